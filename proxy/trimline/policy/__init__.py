@@ -1,0 +1,1 @@
+"""The YAML configuration: its keys (`schema`), how a file becomes a `Config` (`load`), presets, and team lookup."""

@@ -1,0 +1,44 @@
+"""The schema as JSON Schema, and resolved settings as plain YAML values."""
+
+from typing import Any
+
+from trimline.policy.kinds import Amount, Kind, ListOf, MapOf, Scalar, Section
+from trimline.policy.schema import Config
+
+
+def json_schema() -> dict[str, Any]:
+    header = {"$schema": "http://json-schema.org/draft-07/schema#", "title": "Trimline configuration"}
+    return header | _schema(Section(Config))
+
+
+def _schema(kind: Kind) -> dict[str, Any]:
+    """Any setting may be null, which clears it."""
+    if isinstance(kind, Scalar):
+        if "enum" in kind.schema:
+            return {"enum": [*kind.schema["enum"], None]}
+        types = kind.schema["type"]
+        return kind.schema | {"type": [*([types] if isinstance(types, str) else types), "null"]}
+    if isinstance(kind, ListOf):
+        return {"anyOf": [{"type": "array", "items": _schema(kind.item)}, _schema(kind.item)]}
+    if isinstance(kind, MapOf):
+        return {"type": ["object", "null"], "additionalProperties": _schema(kind.value)}
+    if isinstance(kind, Section):
+        properties = {
+            name: {"description": field.metadata["doc"]} | _schema(field.metadata["kind"])
+            for name, field in kind.settings.items()
+        }
+        types = ["object", "null", *["string"] * bool(kind.shorthand)]
+        return {"type": types, "properties": properties, "additionalProperties": False}
+    return {}
+
+
+def plain(value: Any) -> Any:
+    """Settings as they would be written in the file, without those that are unset."""
+    if isinstance(value, Amount):
+        return str(value)
+    if isinstance(value, tuple):
+        return list(map(plain, value))
+    if hasattr(value, "__dataclass_fields__"):
+        settings = {name: plain(getattr(value, name)) for name in Section(type(value)).settings if name != "extends"}
+        return {name: item for name, item in settings.items() if item not in (None, [], {})}
+    return value

@@ -1,0 +1,180 @@
+"""The kinds of value that a setting can hold: how each is read from its text, and its JSON Schema."""
+
+import dataclasses
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
+
+
+@dataclass(frozen=True)
+class Scalar:
+    parse: Callable[[str], Any]  # raises ValueError with what was expected
+    schema: dict[str, Any]
+    secret: bool = False  # never quoted in an error
+
+
+@dataclass(frozen=True)
+class ListOf:
+    item: "Kind"
+
+
+@dataclass(frozen=True)
+class MapOf:
+    value: "Kind"
+
+
+@dataclass(frozen=True)
+class Section:
+    cls: type
+    shorthand: str | None = None  # the key that a bare value stands for
+
+    @property
+    def settings(self) -> dict[str, dataclasses.Field[Any]]:
+        return {field.name: field for field in dataclasses.fields(self.cls) if field.metadata}
+
+
+@dataclass(frozen=True)
+class AnyJson:
+    """Passed on to a provider as it is."""
+
+
+Kind = Scalar | ListOf | MapOf | Section | AnyJson
+
+
+def setting(kind: Kind, doc: str, default: Any = None) -> Any:
+    metadata = {"kind": kind, "doc": doc}
+    if isinstance(kind, MapOf):
+        return dataclasses.field(default_factory=dict, metadata=metadata)
+    return dataclasses.field(default=default, metadata=metadata)
+
+
+class Amount(NamedTuple):
+    count: float
+    unit: str  # messages, turns, tokens or %
+
+    def __str__(self) -> str:
+        count = f"{self.count:.10g}"
+        return f"{count}%" if self.unit == "%" else f"{count} {self.unit.removesuffix('s' * (self.count == 1))}"
+
+
+_QUANTITY = re.compile(r"(\d{1,3}(?:[,_ ]\d{3})+|\d{1,15})(\.\d{1,9})?\s*(k(?![bi]))?\s*([a-z%]*)")
+
+
+def _quantity(text: str) -> tuple[float, str]:
+    match = _QUANTITY.fullmatch(" ".join(text.lower().split()))
+    if not match:
+        return 0, "?"
+    return float(re.sub(r"\D", "", match[1]) + (match[2] or "")) * (1000 if match[3] else 1), match[4]
+
+
+def _quantity_schema(*examples: str) -> dict[str, Any]:
+    return {"type": ["number", "string"], "pattern": r"^\s*\d|\$\{", "examples": list(examples)}
+
+
+def amount(*examples: str, bare: str | None) -> Scalar:
+    """A count in one of the units that the examples use."""
+    units = {_quantity(example)[1] for example in examples}
+
+    def parse(text: str) -> Amount:
+        count, unit = _quantity(text)
+        unit = (unit if unit == "%" else unit.removesuffix("s") + "s") if unit else bare or ""
+        if unit not in units or not (0 < count <= 100 if unit == "%" else count >= 1 and count.is_integer()):
+            raise ValueError("a positive amount such as " + " or ".join(f'"{example}"' for example in examples))
+        return Amount(count if unit == "%" else int(count), unit)
+
+    return Scalar(parse, _quantity_schema(*examples))
+
+
+def _scaled(units: dict[str, float], example: str, *, whole: bool, least: float) -> Scalar:
+    def parse(text: str) -> float:
+        count, unit = _quantity(text)
+        if unit not in units or (value := count * units[unit]) < least or (whole and not unit and count % 1):
+            raise ValueError(f'{"a value" if least < 1 else f"at least {least:g},"} such as "{example}"')
+        return int(value) if whole else value
+
+    return Scalar(parse, _quantity_schema(example))
+
+
+def tokens(least: int) -> Scalar:
+    return _scaled({"": 1, "token": 1, "tokens": 1}, "2000", whole=True, least=least)
+
+
+def choice(*options: str) -> Scalar:
+    def parse(text: str) -> str:
+        # A YAML 1.1 tool that re-saves the file writes `off` as `false`.
+        word = {"false": "off"}.get(text.lower(), text.lower())
+        if word not in options:
+            raise ValueError("one of " + ", ".join(options))
+        return word
+
+    return Scalar(parse, {"enum": [*options, *[False] * ("off" in options)]})
+
+
+def _flag(text: str) -> bool:
+    if text.lower() not in ("true", "yes", "on", "false", "no", "off"):
+        raise ValueError("true or false")
+    return text.lower() in ("true", "yes", "on")
+
+
+def _text(text: str) -> str:
+    if not text:
+        raise ValueError("some text")
+    return text
+
+
+def _matching(pattern: str, expected: str, *, secret: bool = False) -> Scalar:
+    def parse(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(expected)
+        return text
+
+    return Scalar(parse, {"type": ["string", "number"]}, secret)
+
+
+def upstream_url(text: str) -> str:
+    expected = ValueError('a base URL such as "https://api.openai.com/v1", with no user name in it, or "echo"')
+    if text.lower() == "echo":
+        return "echo"
+    try:
+        parts = urlsplit(text)
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and "@" not in parts.netloc
+    except ValueError:
+        raise expected from None
+    if not valid or re.search(r"\s", text):
+        raise expected
+    return parts._replace(path=parts.path.rstrip("/"), fragment="").geturl()
+
+
+def _pattern(text: str) -> str:
+    try:
+        if re.compile(text).match(""):
+            raise ValueError("a regular expression that does not match empty text")
+    except re.error as error:
+        raise ValueError(f"a regular expression ({error})") from None
+    return text
+
+
+_SECONDS = {"": 1, "ms": 0.001, "s": 1, "sec": 1, "second": 1, "seconds": 1, "m": 60, "min": 60, "minutes": 60}
+_BYTES = {"": 1, "b": 1, "kb": 2**10, "kib": 2**10, "mb": 2**20, "mib": 2**20, "gb": 2**30, "gib": 2**30}
+
+TEXT = Scalar(_text, {"type": ["string", "number"]})
+FLAG = Scalar(_flag, {"type": ["boolean", "string"]})
+COUNT = _scaled({"": 1}, "1000", whole=True, least=1)
+DURATION = _scaled(_SECONDS, "30s", whole=False, least=0.001)
+SIZE = _scaled(_BYTES, "64 MB", whole=True, least=0)
+PATTERN = Scalar(_pattern, {"type": "string"})
+URL = Scalar(upstream_url, {"type": "string"}, secret=True)
+SECRET = _matching(r"[!-~]+", "a key of printable ASCII without spaces", secret=True)
+HEADER_VALUE = _matching(r"[ -~]+", "one line of printable ASCII", secret=True)
+TEAM_KEY = _matching(
+    r"(?i:sha256:[0-9a-f]{64})|(?!(?i:sha256:))[!-~]+",
+    'a key without spaces, or "sha256:" and 64 hex digits',
+    secret=True,
+)
+STORE = _matching(
+    r"(?:rediss?|unix)://\S+|sqlite:///.+|(?!.*://).+",
+    '"redis://HOST:PORT/DB" or the path of a SQLite file',
+    secret=True,
+)

@@ -1,0 +1,202 @@
+"""From a file to a `Config`: presets, `extends`, the checks that span keys, and the command line's overrides."""
+
+import dataclasses
+import functools
+import os
+import re
+import ssl
+from importlib import resources
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from trimline.policy.kinds import Kind, ListOf, MapOf, Section, upstream_url
+from trimline.policy.reader import Fields, Problem, Reader, suggestion
+from trimline.policy.schema import Config, Upstream
+from trimline.policy.teams import key_digest
+from trimline.text.decoding import NotText, decode
+
+_NAME = re.compile(r"\w[\w.-]{0,63}")
+_HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
+_CUTS = {"summarize_beyond": "drop_beyond", "drop_beyond": "summarize_beyond"}
+
+
+class ConfigError(ValueError):
+    """Every problem of a configuration, one a line, each as FILE:LINE: CAUSE."""
+
+
+def read_file(path: str | os.PathLike[str]) -> bytes:
+    try:
+        return Path(path).read_bytes()
+    except OSError as error:
+        raise ConfigError(f"{path}: cannot read the file: {error.strerror}") from None
+
+
+def load_config(
+    path: str | os.PathLike[str] | None = None, *, preset: str | None = None, upstream: str | None = None
+) -> Config:
+    return parse_config(b"" if path is None else read_file(path), str(path), preset=preset, upstream=upstream)
+
+
+def parse_config(data: bytes, source: str, *, preset: str | None = None, upstream: str | None = None) -> Config:
+    try:
+        text = decode(data)
+    except NotText as error:
+        raise ConfigError(f"{source}:{error.line}: {error}") from None
+    reader = Reader()
+    fields = reader.read_document(text, Section(Config))
+    fields["policies"] = _resolve_policies(fields.get("policies") or Fields(), reader.problems)
+    _check_references(fields, reader.problems)
+    if reader.problems:
+        raise ConfigError("\n".join(f"{source}:{line}: {cause}" for line, cause in sorted(set(reader.problems))))
+    config: Config = _build(fields, Section(Config))
+    if preset is not None:
+        preset = _find_policy(preset, config.policies)
+        if preset not in config.policies:
+            raise ConfigError(f'unknown preset or policy "{preset}". {suggestion(preset, config.policies)}')
+        config = dataclasses.replace(config, default_policy=preset)
+    if upstream is not None:
+        config = dataclasses.replace(config, upstream=_override(config.upstream, upstream))
+    return config
+
+
+@functools.cache
+def presets() -> dict[str, Fields]:
+    text = resources.files(__package__).joinpath("presets.yaml").read_text("utf-8")
+    return dict(Reader().read_document(text, Section(Config))["policies"])
+
+
+def _find_policy(name: str, policies: dict[str, Any]) -> str:
+    return name.lower() if name not in policies and name.lower() in presets() else name
+
+
+def _override(configured: Upstream, url: str) -> Upstream:
+    try:
+        url = upstream_url(url)
+    except ValueError as error:
+        raise ConfigError(f"--upstream: expected {error}") from None
+    if urlsplit(url)[:2] == urlsplit(configured.url)[:2]:
+        return dataclasses.replace(configured, url=url)
+    # The file's key and headers were meant for the file's host.
+    return Upstream(url=url, timeouts=configured.timeouts, ca_file=configured.ca_file)
+
+
+def _merge(base: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for key, value in own.items():
+        both_maps = isinstance(value, dict) and isinstance(base.get(key), dict)
+        merged[key] = _merge(base[key], value) if both_maps else value
+    return merged
+
+
+def _resolve_policies(declared: Fields, problems: list[Problem]) -> dict[str, dict[str, Any]]:
+    resolved: dict[str, dict[str, Any]] = dict(presets())
+
+    def resolve(name: str, chain: tuple[str, ...]) -> dict[str, Any]:
+        if name in resolved:
+            return resolved[name]
+        own = declared[name] or Fields(declared.line_of(name))
+        base: dict[str, Any] = {}
+        if parent := own.get("extends"):
+            parent = _find_policy(parent, declared)
+            if parent in chain:
+                problems.append(
+                    Problem(own.line_of("extends"), f"extends goes in a circle: {' > '.join((*chain, parent))}")
+                )
+            elif parent in declared or parent in resolved:
+                base = resolve(parent, (*chain, parent))
+            else:
+                hint = suggestion(parent, [*presets(), *declared])
+                problems.append(Problem(own.line_of("extends"), f'extends an unknown policy "{parent}". {hint}'))
+        cleared = {other: None for key, other in _CUTS.items() if own.get(key)}
+        resolved[name] = _merge(base | cleared, own)
+        _check_policy(own, resolved[name], problems)
+        return resolved[name]
+
+    for name in declared:
+        if name in presets():
+            cause = f'"{name}" is a preset\'s name. Choose another, and write "extends: {name}"'
+            problems.append(Problem(declared.line_of(name), cause))
+        _check_name(name, declared, problems)
+        resolve(name, (name,))
+    return resolved
+
+
+def _check_name(name: str, parent: Fields, problems: list[Problem]) -> None:
+    if not _NAME.fullmatch(name):
+        problems.append(Problem(parent.line_of(name), f'the name "{name}" must be up to 64 letters, digits, _ . or -'))
+
+
+def _check_policy(own: Fields, merged: dict[str, Any], problems: list[Problem]) -> None:
+    if all(own.get(key) for key in _CUTS):
+        problems.append(Problem(own.line_of("drop_beyond"), "set summarize_beyond or drop_beyond, not both"))
+    keep = merged.get("keep_last")
+    for key in _CUTS:
+        limit = merged.get(key)
+        if keep and limit and keep.unit == limit.unit and keep.count > limit.count:
+            line = own.line_of(key if key in own else "keep_last")
+            problems.append(Problem(line, f"keep_last ({keep}) is more than {key} ({limit})"))
+    summary = merged.get("summary") or {}
+    if summary.get("model") and (summary.get("window") or 16_000) < 3 * (summary.get("max_tokens") or 600):
+        problems.append(Problem(own.line_of("summary"), "summary.window must be at least three times max_tokens"))
+
+
+def _check_references(fields: Fields, problems: list[Problem]) -> None:
+    def check_policy_name(owner: Fields, key: str) -> None:
+        if owner.get(key):
+            name = owner[key] = _find_policy(owner[key], fields["policies"])
+            if name not in fields["policies"]:
+                problems.append(
+                    Problem(owner.line_of(key), f'unknown policy "{name}". {suggestion(name, fields["policies"])}')
+                )
+
+    check_policy_name(fields, "default_policy")
+    for key in ("upstream", "summary_upstream"):
+        _check_upstream(fields.get(key), problems)
+    teams = fields.get("teams") or Fields()
+    owners: dict[bytes, str] = {}
+    for name, team in teams.items():
+        _check_name(name, teams, problems)
+        if team is None:
+            continue
+        check_policy_name(team, "policy")
+        _check_upstream(team.get("upstream"), problems)
+        if "keys" in team and not team["keys"] and team.complete:
+            problems.append(Problem(team.line_of("keys"), "keys is empty. Remove it to open the team to any caller"))
+        if (record := team.get("record")) is not None and record.complete and not record.get("path"):
+            problems.append(Problem(record.line, "record needs a path"))
+        for key in team.get("keys") or ():
+            if (owner := owners.setdefault(key_digest(key), name)) != name:
+                problems.append(Problem(team.line_of("keys"), f'teams "{owner}" and "{name}" share a key'))
+
+
+def _check_upstream(upstream: Fields | None, problems: list[Problem]) -> None:
+    if upstream is None:
+        return
+    if upstream.complete and not upstream.get("url"):
+        problems.append(Problem(upstream.line, "an upstream needs a url"))
+    headers = upstream.get("headers") or Fields()
+    for name in headers:
+        if not _HEADER_NAME.fullmatch(name) or headers[name] is None:
+            problems.append(Problem(headers.line_of(name), f'"{name}" is not a header name with a value'))
+    if path := upstream.get("ca_file"):
+        try:
+            ssl.create_default_context(cafile=path)
+        except OSError as error:
+            problems.append(Problem(upstream.line_of("ca_file"), f"cannot load ca_file {path}: {error.strerror}"))
+
+
+def _build(value: Any, kind: Kind, name: str | None = None) -> Any:
+    if isinstance(kind, Section):
+        settings = {
+            key: _build(item, kind.settings[key].metadata["kind"])
+            for key, item in (value or {}).items()
+            if item is not None
+        }
+        return kind.cls(**settings) if name is None else kind.cls(name=name, **settings)
+    if isinstance(kind, MapOf):
+        named = isinstance(kind.value, Section)
+        return {key: _build(item, kind.value, key) for key, item in value.items() if named or item is not None}
+    if isinstance(kind, ListOf):
+        return tuple(_build(item, kind.item) for item in value)
+    return value

@@ -1,0 +1,157 @@
+"""Reads YAML against the schema into plain values, collecting every problem with its line.
+
+Scalars are read as text and parsed by their setting's kind, so YAML's guesses (`off`, `no`, `1e3`) never apply.
+"""
+
+import difflib
+import json
+import os
+import re
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import yaml
+
+from trimline.policy.kinds import AnyJson, Kind, ListOf, MapOf, Scalar, Section
+
+_VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
+_NULL, _MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
+_INVALID = object()
+
+
+class Problem(NamedTuple):
+    line: int
+    cause: str
+
+
+class Fields(dict[str, Any]):
+    """A mapping that remembers where it and its keys stood."""
+
+    def __init__(self, line: int = 1) -> None:
+        super().__init__()
+        self.line = line
+        self.lines: dict[str, int] = {}
+        self.complete = True  # False if a key was refused, so that no second error says it is missing
+
+    def line_of(self, key: str) -> int:
+        return self.lines.get(key, self.line)
+
+
+def suggestion(word: str, valid: Iterable[str]) -> str:
+    names = list(valid)
+    if nearest := difflib.get_close_matches(word.lower(), names, n=1, cutoff=0.55):
+        return f'Did you mean "{nearest[0]}"?'
+    return f"Valid here: {', '.join(names) or 'none'}."
+
+
+def _line(node: yaml.Node) -> int:
+    return int(node.start_mark.line) + 1
+
+
+class Reader:
+    def __init__(self) -> None:
+        self.problems: list[Problem] = []
+
+    def read_document(self, text: str, section: Section) -> Fields:
+        try:
+            documents = [node for node in yaml.compose_all(text, yaml.SafeLoader) if node.tag != _NULL]
+            if len(documents) > 1:
+                self._refuse(documents[1], "a second YAML document begins here; the file must hold one")
+            value = self._read(documents[0], section, "") if documents else None
+        except yaml.MarkedYAMLError as error:
+            mark = error.problem_mark or error.context_mark
+            line = mark.line + 1 if mark else 1
+            source = "".join(text.splitlines()[line - 1 : line])
+            hint = ' Put "${VAR}" in quotes inside [ ] or { }.' * ("${" in source) + " Indent with spaces." * (
+                "\t" in source
+            )
+            begun = f" ({error.context}, line {error.context_mark.line + 1})" if error.context_mark else ""
+            self.problems.append(Problem(line, f"not valid YAML: {error.problem}{begun}.{hint}"))
+            return Fields()
+        except yaml.reader.ReaderError as error:
+            self.problems.append(Problem(text.count("\n", 0, error.position) + 1, f"not valid YAML: {error.reason}"))
+            return Fields()
+        except RecursionError:
+            self.problems.append(Problem(1, "the file nests too deep, or an anchor refers to itself"))
+            return Fields()
+        return value if isinstance(value, Fields) else Fields()
+
+    def _refuse(self, node: yaml.Node, cause: str) -> object:
+        self.problems.append(Problem(_line(node), cause))
+        return _INVALID
+
+    def _read(self, node: yaml.Node, kind: Kind, path: str) -> Any:
+        if node.tag == _NULL:
+            return None
+        if isinstance(kind, Scalar):
+            return self._scalar(node, kind, path)
+        if isinstance(kind, AnyJson):
+            try:
+                return json.loads(json.dumps(yaml.safe_load(yaml.serialize(node)), allow_nan=False))
+            except (TypeError, ValueError):
+                return self._refuse(node, f"{path}: expected a JSON value")
+        if isinstance(kind, ListOf):
+            items = []
+            for item in node.value if isinstance(node, yaml.SequenceNode) else [node]:
+                value = self._read(item, kind.item, path)
+                items.append(self._refuse(item, f"{path}: an item is empty") if value is None else value)
+            return tuple(item for item in items if item is not _INVALID)
+        if isinstance(node, yaml.ScalarNode) and isinstance(kind, Section) and kind.shorthand:
+            node = yaml.MappingNode("", [(yaml.ScalarNode("", kind.shorthand, node.start_mark), node)], node.start_mark)
+        if not isinstance(node, yaml.MappingNode):
+            return self._refuse(node, f'{path or "the file"}: expected "key: value" lines')
+        return self._mapping(node, kind, path)
+
+    def _mapping(self, node: yaml.MappingNode, kind: MapOf | Section, path: str) -> Fields:
+        fields = Fields(_line(node))
+        known = len(self.problems)
+        for name, (key, value_node) in self._members(node).items():
+            if isinstance(kind, Section) and name not in kind.settings:
+                self._refuse(key, f'unknown key "{name}"{path and " in "}{path}. {suggestion(name, kind.settings)}')
+                continue
+            inner = kind.value if isinstance(kind, MapOf) else kind.settings[name].metadata["kind"]
+            value = self._read(value_node, inner, f"{path}.{name}".lstrip("."))
+            if value is not _INVALID:
+                fields[name], fields.lines[name] = value, _line(key)
+        fields.complete = len(self.problems) == known
+        return fields
+
+    def _members(self, node: yaml.MappingNode) -> dict[str, tuple[yaml.Node, yaml.Node]]:
+        inherited: dict[str, tuple[yaml.Node, yaml.Node]] = {}
+        own: dict[str, tuple[yaml.Node, yaml.Node]] = {}
+        for key, value in node.value:
+            if key.tag == _MERGE:
+                for source in value.value if isinstance(value, yaml.SequenceNode) else [value]:
+                    if isinstance(source, yaml.MappingNode):
+                        inherited = self._members(source) | inherited
+                    else:
+                        self._refuse(source, '"<<" takes a mapping')
+            elif not isinstance(key, yaml.ScalarNode):
+                self._refuse(key, "a key must be plain text")
+            elif (name := key.value.strip()) in own:
+                self._refuse(key, f'duplicate key "{name}", first on line {_line(own[name][0])}')
+            else:
+                own[name] = (key, value)
+        return inherited | own
+
+    def _scalar(self, node: yaml.Node, kind: Scalar, path: str) -> Any:
+        if not isinstance(node, yaml.ScalarNode):
+            return self._refuse(node, f"{path}: expected a single value, not a list or mapping")
+        unset = []
+
+        def substitute(match: re.Match[str]) -> str:
+            if match[1]:
+                return match[0][1:]
+            value = os.environ.get(match[2]) or match[3]
+            if value is None:
+                unset.append(match[2])
+            return value or ""
+
+        text = _VARIABLE.sub(substitute, node.value).strip()
+        if unset:
+            return self._refuse(node, f"{path}: the environment variable {unset[0]} is not set, or is empty")
+        try:
+            return kind.parse(text)
+        except ValueError as error:
+            shown = "" if kind.secret else f", not {json.dumps(node.value[:80], ensure_ascii=False)}"
+            return self._refuse(node, f"{path}: expected {error}{shown}")

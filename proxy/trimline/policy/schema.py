@@ -1,0 +1,136 @@
+"""Every key of the YAML file. The reader, the JSON Schema and `trimline check` all work from these classes."""
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from trimline.policy import kinds
+from trimline.policy.kinds import Amount, AnyJson, ListOf, MapOf, Section, setting
+
+MODES = ("off", "shadow", "enforce")  # from the lowest
+CREDENTIAL_HEADERS = ("authorization", "api-key", "x-api-key", "x-goog-api-key")
+_LENGTH = kinds.amount("4 messages", "2 turns", "3000 tokens", bare="messages")
+
+
+class _Fingerprinted:
+    @cached_property
+    def fingerprint(self) -> bytes:
+        """Stands for these settings in the keys of caches and of the store."""
+        return hashlib.sha256(ascii(self).encode()).digest()
+
+
+@dataclass(frozen=True)
+class SummarySettings(_Fingerprinted):
+    max_tokens: int = setting(kinds.tokens(20), "The most that the summary may take.", 600)
+    placement: str = setting(kinds.choice("user", "system"), "The message that holds the summary.", "user")
+    carry: tuple[str, ...] = setting(ListOf(kinds.PATTERN), "Regular expressions whose matches are carried first.", ())
+    model: str | None = setting(kinds.TEXT, "The model that writes summaries. Left out: the built-in summarizer.")
+    instructions: str | None = setting(kinds.TEXT, "Added to the summarizing model's instruction.")
+    window: int = setting(kinds.tokens(1000), "The most tokens of one summary call, reply included.", 16_000)
+    timeout: float = setting(kinds.DURATION, "How long a request waits for the model's summary.", 20.0)
+    params: dict[str, Any] = setting(MapOf(AnyJson()), "Further fields of the summary call, such as temperature.")
+
+
+@dataclass(frozen=True)
+class ToolRule:
+    tools: tuple[str, ...] | None = setting(ListOf(kinds.TEXT), "Tool names, with * and ?. Left out: every tool.")
+    keep: tuple[str, ...] | None = setting(ListOf(kinds.TEXT), "The JSON fields to keep. The others are stripped.")
+    drop: tuple[str, ...] = setting(ListOf(kinds.TEXT), "The JSON fields to strip.", ())
+    keep_numbers: bool = setting(kinds.FLAG, "Spare numbers, with their units and identifiers.", True)
+    compact: bool = setting(kinds.FLAG, "Minify JSON, and write uniform lists as columns and rows.", False)
+    max_tokens: int | None = setting(kinds.tokens(40), "Leave out whole lines or rows beyond this size.")
+
+
+@dataclass(frozen=True)
+class Selection:
+    recall: Amount | None = setting(
+        kinds.amount("1500 tokens", bare="tokens"), "The most that search brings back for the latest question."
+    )
+    keep_documents: Amount | None = setting(
+        kinds.amount("15%", "2000 tokens", bare=None), "How much of long pasted documents stays."
+    )
+
+
+@dataclass(frozen=True)
+class Policy(_Fingerprinted):
+    name: str = ""
+    extends: str | None = setting(kinds.TEXT, "A preset or another policy to start from.")
+    mode: str = setting(kinds.choice(*MODES), "shadow reports what would change and forwards the original.", "enforce")
+    pin_system: bool = setting(kinds.FLAG, "Never cut system and developer messages.", True)
+    keep_last: Amount | None = setting(_LENGTH, "The least that a cut keeps.")
+    summarize_beyond: Amount | None = setting(_LENGTH, "Once more is kept, cut back to keep_last and summarize.")
+    drop_beyond: Amount | None = setting(_LENGTH, "Once more is kept, cut back to keep_last with no summary.")
+    summary: SummarySettings = setting(Section(SummarySettings), "How summaries are written.", SummarySettings())
+    tool_results: tuple[ToolRule, ...] = setting(
+        ListOf(Section(ToolRule)), "Rules for tool results. The first that matches the tool's name wins.", ()
+    )
+    select: Selection = setting(Section(Selection), "Selection by search.", Selection())
+
+    @property
+    def beyond(self) -> Amount | None:
+        return self.summarize_beyond or self.drop_beyond
+
+
+@dataclass(frozen=True)
+class Timeouts:
+    connect: float = setting(kinds.DURATION, "How long to wait for a connection.", 10.0)
+    read: float = setting(kinds.DURATION, "How long the upstream may stay silent.", 600.0)
+
+
+@dataclass(frozen=True, repr=False)
+class Upstream:
+    url: str = setting(kinds.URL, "A base URL as an OpenAI client takes it, or echo.", "echo")
+    api_key: str | None = setting(kinds.SECRET, "Sent in place of the caller's credential. Callers need a team key.")
+    headers: dict[str, str] = setting(MapOf(kinds.HEADER_VALUE), "Headers added to each request.")
+    timeouts: Timeouts = setting(Section(Timeouts), "Time limits of the upstream call.", Timeouts())
+    ca_file: str | None = setting(kinds.TEXT, "A PEM file with the certificate authorities to trust.")
+
+    @cached_property
+    def lends_credential(self) -> bool:
+        return bool(self.api_key) or any(name.lower() in CREDENTIAL_HEADERS for name in self.headers)
+
+
+UPSTREAM = Section(Upstream, shorthand="url")
+
+
+@dataclass(frozen=True)
+class Recording:
+    path: str = setting(kinds.TEXT, "The JSON Lines file that the team's requests are added to.", "")
+    max_size: int = setting(kinds.SIZE, "Recording stops when the file is this large.", 100 * 2**20)
+
+
+@dataclass(frozen=True, repr=False)
+class Team:
+    name: str = ""
+    keys: tuple[str, ...] = setting(ListOf(kinds.TEAM_KEY), "The team's keys, plain or as sha256:HEX.", ())
+    policy: str | None = setting(kinds.TEXT, "A policy or preset. Left out: the default policy.")
+    upstream: Upstream | None = setting(UPSTREAM, "Replaces the global upstream whole.")
+    record: Recording | None = setting(Section(Recording, shorthand="path"), "Record requests for trimline replay.")
+
+
+@dataclass(frozen=True)
+class Limits:
+    max_body: int = setting(kinds.SIZE, "The largest chat request, also after decompression.", 64 * 2**20)
+    max_in_flight: int = setting(kinds.COUNT, "Open requests on one worker, past which the answer is 503.", 4096)
+    rewrite_deadline: float = setting(kinds.DURATION, "A rewrite that takes longer forwards the original.", 5.0)
+    cache: int = setting(kinds.SIZE, "Memory for one worker's caches.", 64 * 2**20)
+    shutdown_grace: float = setting(kinds.DURATION, "How long open requests may run on after SIGTERM.", 30.0)
+
+
+@dataclass(frozen=True, repr=False)
+class Config:
+    upstream: Upstream = setting(UPSTREAM, "Where requests go.", Upstream())
+    summary_upstream: Upstream | None = setting(UPSTREAM, "Where summary calls go. Left out: the request's upstream.")
+    store: str | None = setting(kinds.STORE, "Where model-written summaries are kept: a Redis URL or a SQLite file.")
+    admin_key: str | None = setting(kinds.SECRET, "The key for /metrics, which needs one once there are teams.")
+    default_policy: str = setting(kinds.TEXT, "The policy or preset for callers of no team.", "default")
+    policies: dict[str, Policy] = setting(MapOf(Section(Policy)), "Policies by name.")
+    teams: dict[str, Team] = setting(MapOf(Section(Team)), "Teams by name.")
+    limits: Limits = setting(Section(Limits), "Limits of the proxy itself.", Limits())
+
+    def policy_of(self, team: Team | None) -> Policy:
+        return self.policies[(team and team.policy) or self.default_policy]
+
+    def upstream_of(self, team: Team | None) -> Upstream:
+        return (team and team.upstream) or self.upstream

@@ -1,0 +1,158 @@
+"""Select by search, for history: brings back the old text that matches the latest question.
+
+Recall depends only on the history up to the latest user message, so it stays fixed through a tool loop. Tool
+results are never recalled: they would gain the authority of the user message that recall sits in.
+"""
+
+import functools
+import re
+import sys
+from collections.abc import Sequence
+
+import msgspec
+
+from trimline.rewrite import marks
+from trimline.rewrite.documents import Excerpt, Selected
+from trimline.rewrite.work import Sized, Work
+from trimline.text.ranking import best_first, bm25, query_terms, with_neighbours
+from trimline.text.small_talk import is_small_talk
+from trimline.text.spans import chunk_size, chunk_spans
+from trimline.text.terms import term_counts
+from trimline.text.tokens import Counter
+from trimline.text.values import calendar_date
+from trimline.wire.message import Message, digest_of
+
+_WHOLE_MESSAGE_TOKENS = 300
+_PASSAGE_TOKENS = 160
+_NEIGHBOUR_SHARES = (0.35, 0.2)
+_WEAKEST = 0.12  # of the best score
+_AFTER_STAMP = re.compile(r"[:\n]|[ T,]{1,2}\d{1,2}:\d\d")
+_NEAR = 2  # messages over which a date that is only mentioned still counts as near
+
+
+class Passage(msgspec.Struct, frozen=True, gc=False):
+    speaker: str
+    text: str
+    terms: dict[str, int]
+    tokens: int
+    date: str = ""
+    stamped: bool = False  # the date opens the message, as apps stamp it, and so holds until the next stamp
+
+
+def recall(
+    messages: Sequence[Message],
+    removed: Sequence[int],
+    selected: dict[int, Selected],
+    question: str,
+    budget: int,
+    work: Work,
+) -> str:
+    """The block to put before `question`, within `budget` tokens, or nothing."""
+    spoken = [index for index in removed if messages[index].role in ("user", "assistant")]
+    if not (spoken or selected) or is_small_talk(question):
+        return ""
+
+    def compute() -> Sized[str]:
+        read = functools.partial(_read_message, counter=work.counter)
+        by_index = dict(zip(spoken, work.each("passages", [messages[i] for i in spoken], read), strict=True))
+        for index, found in selected.items():
+            effort = sum(len(excerpt.text) for excerpt in found.left_out)
+            read_all = functools.partial(_read_excerpts, found.left_out, work.counter)
+            by_index[index] = by_index.get(index, ()) + work.remember(("left out", found.key), effort, read_all)
+        block = _search([by_index[index] for index in sorted(by_index)], question, budget, work.counter)
+        return block, 2 * len(block) + sys.getsizeof(question)
+
+    sources = digest_of(messages[index] for index in spoken), *(found.key for found in selected.values())
+    return work.remember(("recall", sources, question, budget), 20 * len(spoken), compute)
+
+
+def _passage(speaker: str, text: str, counter: Counter, context: str = "") -> Passage:
+    shown = marks.quoted(text)
+    date = calendar_date(text)
+    stamped = bool(date) and _is_stamp(text, date)
+    return Passage(
+        speaker, shown, term_counts(f"{context} {text}"), counter.count(f"{speaker}: {shown}"), date, stamped
+    )
+
+
+def _is_stamp(text: str, date: str) -> bool:
+    """As in "[3 May 2024] Hello" or "2024-05-03 10:15 Hello", but not in "May 3 is my deadline"."""
+    if text[0] in "[(":
+        return text.find(date) < 30
+    return text.startswith(date) and _AFTER_STAMP.match(text, len(date)) is not None
+
+
+def _sized(passages: list[Passage]) -> Sized[tuple[Passage, ...]]:
+    return tuple(passages), sum(
+        150 + sys.getsizeof(p.text) + sys.getsizeof(p.terms) + 30 * len(p.terms) for p in passages
+    )
+
+
+def _read_message(message: Message, counter: Counter) -> Sized[tuple[Passage, ...]]:
+    text = message.text.strip()
+    name = marks.quoted(" ".join(message.name[:64].split()))
+    speaker = f"{message.role} ({name})" if name else message.role
+    if message.tokens <= _WHOLE_MESSAGE_TOKENS:
+        pieces = [text]
+    else:
+        pieces = [text[a:b].strip() for a, b in chunk_spans(text, 0, len(text), chunk_size(text, _PASSAGE_TOKENS))]
+    return _sized([_passage(speaker, piece, counter, name) for piece in pieces if piece])
+
+
+def _read_excerpts(excerpts: Sequence[Excerpt], counter: Counter) -> Sized[tuple[Passage, ...]]:
+    passages = []
+    for heading, text in excerpts:
+        speaker = f"pasted document ({marks.quoted(heading.lstrip('# '))})" if heading else "pasted document"
+        passages.append(msgspec.structs.replace(_passage(speaker, text, counter, heading), date="", stamped=False))
+    return _sized(passages)
+
+
+def _search(messages: list[tuple[Passage, ...]], question: str, budget: int, counter: Counter) -> str:
+    passages = [passage for message in messages for passage in message]
+    query = query_terms(question)
+    stamps, stamp = [], ""
+    for passage in passages:
+        if passage.stamped:
+            stamp = passage.date
+        stamps.append(stamp)
+    scores = with_neighbours(bm25(query, [passage.terms for passage in passages]), _NEIGHBOUR_SHARES)
+    if stamp:
+        # A question that names a month or a day favours what was said then.
+        dates = list(dict.fromkeys(stamps))
+        matches = dict(zip(dates, bm25(query, list(map(term_counts, dates))), strict=True))
+        scores = [score * (1 + 0.4 * matches[date]) for score, date in zip(scores, stamps, strict=True)]
+
+    def date_of(index: int) -> str:
+        if stamps[index]:
+            return stamps[index]
+        near = next((p.date for p in reversed(passages[max(index - _NEAR, 0) : index + 1]) if p.date), "")
+        return "" if not near or passages[index].date else f"near a mention of {near}"
+
+    chosen: dict[int, None] = {}
+    texts: set[str] = set()
+    dates_shown = {""}
+    room = budget - counter.count(marks.RECALL_OPEN + marks.RECALL_CLOSE)
+    for index in best_first(scores, _WEAKEST)[:400]:
+        passage, date = passages[index], date_of(index)
+        cost = passage.tokens + 1 + (date not in dates_shown) * (counter.count(date) + 2)
+        if cost <= room and passage.text not in texts:
+            chosen[index] = None
+            texts.add(passage.text)
+            dates_shown.add(date)
+            room -= cost
+    while chosen:
+        lines, shown, previous = [marks.RECALL_OPEN], "", -1
+        for index in sorted(chosen):
+            date = date_of(index)
+            if date != shown and (date or index != previous + 1):
+                lines.append(f"({date or 'later'})")
+                shown = date
+            elif previous >= 0 and index != previous + 1:
+                lines.append("")
+            lines.append(f"{passages[index].speaker}: {passages[index].text}")
+            previous = index
+        block = "\n".join([*lines, marks.RECALL_CLOSE])
+        if counter.count(block) <= budget:
+            return block
+        chosen.popitem()
+    return ""

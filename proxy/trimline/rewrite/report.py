@@ -1,0 +1,34 @@
+"""What a rewrite did. Headers, logs, metrics, `explain` and `replay` all read this one report."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from trimline.rewrite.summary.compose import Summary
+from trimline.wire.message import Message
+
+
+class Placed(NamedTuple):
+    source: int | None  # the index in the original; None for a summary in its own system message
+    message: Message
+
+
+@dataclass(slots=True)
+class Report:
+    policy: str
+    outcome: str = "unchanged"  # rewritten, unchanged, shadow, off or fallback
+    reasons: list[str] = field(default_factory=list)  # why a step was skipped or failed
+    tokenizer: str = ""
+    model: str = ""
+    tokens_before: int = 0  # both are 0 for a request that could not be read
+    tokens_after: int = 0  # in shadow mode, what enforcing would have sent
+    seconds: float = 0.0
+    before: Sequence[Message] = ()
+    after: Sequence[Placed] = ()  # empty if nothing changes
+    rules: dict[int, list[str]] = field(default_factory=dict)  # what changed each kept message
+    cut_rule: str = ""  # what removed the others
+    summary: Summary | None = None
+
+    def forget_messages(self) -> None:
+        """So that a long stream does not hold its conversation in memory."""
+        self.before, self.after, self.summary = (), (), None

@@ -1,0 +1,103 @@
+"""How strongly a sentence states a condition: a limit, a must or never, a preference, a deadline, a change of mind.
+
+Cues are listed for English and Korean, with the commonest of Chinese and Japanese. A sentence with no cue is not
+lost, only ranked lower.
+"""
+
+import re
+from itertools import pairwise
+
+from trimline.text.values import has_date, has_money
+
+CONDITION = 2  # the strength from which a sentence counts as a condition
+FIRM = 4
+
+_WORDS = re.compile(r"[a-z]+(?:'[a-z]+)?|\d")
+
+
+def _cues(text: str) -> frozenset[str]:
+    return frozenset(cue.replace("_", " ") for cue in text.split())
+
+
+_FIRM = _cues(
+    """budget max maximum minimum limit limited cap ceiling deadline must mustn't never allergic allergy allergies
+    intolerant intolerance vegan vegetarian halal kosher celiac coeliac wheelchair diabetic pregnant avoid forbidden
+    required requirement mandatory exceed afford dealbreaker tops at_most at_least no_more no_less
+    no_later no_earlier not_more not_over make_sure be_sure has_to can_only only_use use_only only_want only_if
+    please_don't please_do please_no do_not remember_that keep_in from_now now_on or_less or_under or_fewer
+    off_limits non_negotiable can't_eat can't_have cannot_eat can't_go can't_spend can't_do
+    can't_stand don't_use don't_want don't_book don't_ever don't_eat don't_touch don't_change not_allowed
+    no_circumstances stay_under stay_within keep_it stick_to stay_away steer_clear"""
+)
+_PREFERENCE = _cues(
+    """prefer prefers preferred preferably preference rather want wants need needs require requires should shouldn't
+    only always except unless ideally dislike hate cannot ensure due cheapest cheaper i'd_like would_like looking_for
+    have_to i_like we_like don't_like a_fan rule exclude skip i_can't we_can't i_won't important_that
+    actually instead correction my_mind scratch_that make_it make_that no_longer second_thought second_thoughts
+    after_all forget_the forget_what forget_about i_meant go_with is_now anymore switch_to"""
+)
+_HINT = _cues("without don't can't won't nothing important not no favorite favourite love")
+_IDIOM = re.compile(
+    r"must(?:'ve| have)? (?:been|felt|say|admit)|must be (?:so|really|very|such|nice|great|tough|hard|fun|amazing)"
+    r"|keep it up|never (?:give up|mind|know|knew|thought|seen|been|tried|forget|felt)|(?:can't|cannot) (?:wait|believe)"
+    r"|make it happen"
+)
+_CHANGE = _cues(
+    """actually instead correction change changed raise raised lower lowered increase increased reduce bump stretch
+    update switch scratch_that make_it make_that no_longer second_thought second_thoughts my_mind after_all
+    forget_the forget_what forget_about i_meant go_up go_with let's_say is_now anymore"""
+)
+_BOUND = _cues("under below over above within than up_to between until till before by around exactly")
+_COMMAND = re.compile(
+    r"(?:(?:oh|and|but|also|please|just|ok|okay),? ){0,3}"
+    r"(?:no (?!problem|worries|way|thanks|thank|idea|kidding|doubt|wonder)[a-z]|don't (?!worry)|always |only |nothing "
+    r"|(?:answer|reply|respond|write|speak) (?:in|with|only)|call me )"
+)
+
+_FIRM_CJK = re.compile(
+    r"예산|이하|이내|미만|초과|최대|최소|한도|상한|마감|기한|절대|반드시|무조건|필수|금지|알레르기|알러지|채식|비건|휠체어"
+    r"|(?<![가-힣])꼭(?![가-힣])|안 ?(?:돼|됩|되)|지 ?(?:마|말)|넘[지으기어]|못 ?[먹타마가]|[어아여해돼]야 ?(?:해|합|돼|됩|하|함|한)"
+    r"|빼 ?(?:주|줘|고)|제외|피해 ?[주줘]|피하|사절|곤란"
+    r"|预算|預算|不能|不要|必须|必須|不超过|以内|以下|最多|至少|过敏|截止|予算|絶対|必ず|ないで|禁止|アレルギー|締め切り|期限"
+)
+_PREFERENCE_CJK = re.compile(
+    r"선호|좋겠|좋아[하해합]|싫|원[해합하]|싶|필요|으면 (?:해|합)|항상|가급적|되도록|말고|없는|없이|별로|위주|찾고|만 (?:해|써|사용|보여|추천)"
+    r"|로 (?:해|부탁|답)|喜欢|希望|想要|需要|欲しい|ほしい|好き|嫌い|苦手"
+)
+_CHANGE_CJK = re.compile(
+    r"바[꿔꾸꿀꿨뀌]|변경|대신|아니라|정정|취소|올[려릴렸리]|늘[려릴렸리]|줄[여일였이]|낮[춰출췄추]|생각해 ?보니|改成|改为|変更|やっぱり"
+)
+_BOUND_CJK = re.compile(r"까지|이상|안으로|안에|전에|아래|밑으로|정도|내외|선에서|まで|之前")
+_KOREAN_NUMBER = re.compile(r"[일이삼사오육칠팔구]?[십백천만] ?(?:만|원)|(?:한|두|세|네|다섯|여섯) ?(?:명|개|시간|박)")
+_NUMBER_WORDS = _cues("two three four five six seven eight nine ten twelve twenty fifty hundred thousand grand million")
+_REFERS_BACK = re.compile(
+    r"그 ?이상|그 ?이하|그보다|그건|그거|그것|그 ?전|^(?:that|it|this)\b|\b(?:than|over|above|exceed|beyond|past) (?:that|it|this)\b"
+)
+
+
+def strength(sentence: str) -> int:
+    """0 for none, 1 for a hint, CONDITION for a preference, FIRM for a rule, and more where an amount or a date is bound."""
+    text = sentence.lower().replace("’", "'")
+    words = _WORDS.findall(_IDIOM.sub(lambda idiom: "my mind" * (idiom[0] == "never mind"), text))
+    cues = {*words, *map(" ".join, pairwise(words))}
+    cjk = not text.isascii()
+
+    def says(english: frozenset[str], other: re.Pattern[str]) -> bool:
+        return not english.isdisjoint(cues) or (cjk and other.search(text) is not None)
+
+    firm = says(_FIRM, _FIRM_CJK) or _COMMAND.match(text) is not None
+    change = says(_CHANGE, _CHANGE_CJK)
+    score = FIRM if firm else CONDITION if says(_PREFERENCE, _PREFERENCE_CJK) or says(frozenset(), _CHANGE_CJK) else 0
+    number = any(map(str.isdigit, words)) or says(_NUMBER_WORDS, _KOREAN_NUMBER)
+    if number and has_money(text):
+        return FIRM + 1 + 2 * (firm or change or says(_BOUND, _BOUND_CJK))
+    if (says(_BOUND, _BOUND_CJK) or change) and (number or has_date(sentence)):
+        return FIRM + firm + change
+    if not score:
+        return int(change or not _HINT.isdisjoint(cues))
+    return score + (number and firm) - (text.endswith("?") and not number)
+
+
+def refers_back(sentence: str) -> bool:
+    """Whether a condition such as "no more than that" needs the sentence before it."""
+    return _REFERS_BACK.search(sentence.lower()) is not None

@@ -1,0 +1,21 @@
+"""Text files as editors and shells save them: UTF-8, UTF-16 or UTF-32, with or without a byte-order mark."""
+
+import json
+
+
+class NotText(ValueError):
+    def __init__(self, line: int) -> None:
+        super().__init__("this is not UTF-8 text. Save the file as UTF-8")
+        self.line = line
+
+
+def encoding_of(head: bytes) -> str:
+    """Judged by the first four bytes. A legacy code page cannot be told from another, so none is guessed."""
+    return json.detect_encoding(head[:4])
+
+
+def decode(data: bytes) -> str:
+    try:
+        return data.decode(encoding_of(data))
+    except UnicodeDecodeError as error:
+        raise NotText(data.count(b"\n", 0, error.start) + 1) from None

@@ -1,0 +1,108 @@
+"""JSON that comes out as it went in: number spellings, repeated keys, non-Latin text and lone surrogates."""
+
+import json
+from json.encoder import encode_basestring
+from typing import Any
+
+MAX_DEPTH = 200
+
+
+class TooDeep(ValueError):
+    def __init__(self) -> None:
+        super().__init__(f"it nests more than {MAX_DEPTH} levels deep")
+
+
+class Number:
+    """A number as it was spelled. Python's own types would turn 1.10 into 1.1 and 1e400 into Infinity."""
+
+    __slots__ = ("text",)
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Number) and other.text == self.text
+
+    def __hash__(self) -> int:
+        return hash(self.text)
+
+    def __str__(self) -> str:
+        return self.text
+
+
+class _Shadowed(str):
+    """A key that a later one repeats. It equals only itself, so both stay and a look-up finds the last."""
+
+    __hash__ = object.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        return self is other
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members = dict(pairs)
+    if len(members) == len(pairs):
+        return members
+    last = {key: index for index, (key, _) in enumerate(pairs)}
+    return {key if last[key] == index else _Shadowed(key): value for index, (key, value) in enumerate(pairs)}
+
+
+def _refuse(name: str) -> None:
+    raise ValueError(f"{name} is not a JSON value")
+
+
+DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_int=Number, parse_float=Number, parse_constant=_refuse)
+
+
+def loads(text: str, max_depth: int = MAX_DEPTH) -> Any:
+    """Raises ValueError for anything that is not JSON or nests too deep."""
+    try:
+        value = DECODER.decode(text)
+    except RecursionError:
+        raise TooDeep from None
+    level = [value] if isinstance(value, (dict, list)) else []
+    for _ in range(max_depth):
+        if not level:
+            break
+        level = [
+            child
+            for parent in level
+            for child in (parent.values() if type(parent) is dict else parent)
+            if type(child) is dict or type(child) is list
+        ]
+    if level:
+        raise TooDeep
+    return value
+
+
+def container_in(text: str) -> dict[str, Any] | list[Any] | None:
+    """The object or array that `text` is, if it is one."""
+    if text[:200].lstrip()[:1] not in ("{", "["):
+        return None
+    try:
+        value: dict[str, Any] | list[Any] = loads(text)
+    except ValueError:
+        return None
+    return value
+
+
+def _dump(value: Any) -> str:
+    kind = type(value)
+    if kind is str:
+        return encode_basestring(value)
+    if kind is Number:
+        return str(value.text)
+    if kind is dict:
+        return "{" + ",".join([f"{encode_basestring(key)}:{_dump(item)}" for key, item in value.items()]) + "}"
+    if kind is list:
+        return "[" + ",".join([_dump(item) for item in value]) + "]"
+    return json.dumps(value, ensure_ascii=False)
+
+
+def encode(value: Any) -> bytes:
+    """Minified UTF-8. Half a surrogate pair has no UTF-8 form, and goes back to the escape that it came as."""
+    return _dump(value).encode("utf-8", "backslashreplace")
+
+
+def dumps(value: Any) -> str:
+    return encode(value).decode()

@@ -1,0 +1,131 @@
+"""Token counts: tiktoken where its vocabulary is at hand, an estimate elsewhere."""
+
+import contextlib
+import functools
+import hashlib
+import os
+import tempfile
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import tiktoken
+
+_ENCODINGS = ("o200k_base", "cl100k_base")
+_VOCABULARY_URL = "https://openaipublic.blob.core.windows.net/encodings/{}.tiktoken"
+_DOWNLOAD_WAIT = 0.7
+_SLICE = 8192  # tiktoken slows down, then panics, on very long runs without a break
+
+ESTIMATE_NOTICE = (
+    "Token counts are estimates: tiktoken's vocabulary is not on this machine. For exact counts, run "
+    "`trimline vocabulary FOLDER` where there is network, and set TIKTOKEN_CACHE_DIR to that folder."
+)
+
+
+@dataclass(frozen=True)
+class Counter:
+    name: str
+    count_slice: Callable[[str], int]
+
+    def count(self, text: str) -> int:
+        if len(text) <= _SLICE:
+            return self.count_slice(text)
+        total = start = 0
+        while start < len(text):
+            end = start + _SLICE
+            if end < len(text):
+                end = max(text.rfind(" ", end - 200, end), 0) or end
+            total += self.count_slice(text[start:end])
+            start = end
+        return total
+
+
+def _byte_class(byte: int) -> int:
+    if byte >= 0x80:
+        return ord("-" if byte < 0xC0 else "2" if byte < 0xE0 else "3")
+    char = chr(byte)
+    if char.isalnum():
+        return ord("a" if char.islower() else "A" if char.isupper() else "0")
+    return ord(" " if char.isspace() else ".")
+
+
+_BYTE_CLASSES = bytes(map(_byte_class, range(256)))
+# Tokens per character class and per word start, fitted to o200k_base on prose, code, JSON and Korean.
+# "2" and "3" are characters of two, and of three or four, UTF-8 bytes.
+_WEIGHTS = {
+    b"a": 0.1, b"A": 0.73, b"0": 0.4, b".": 0.48, b" ": 0.01, b"2": 0.35, b"3": 0.82,
+    b" a": 0.58, b" 0": 1.84, b".a": 0.7, b".0": 1.23,
+}  # fmt: skip
+
+
+def _estimate(text: str) -> int:
+    classes = text.encode("utf-8", "replace").translate(_BYTE_CLASSES)
+    return int(sum([classes.count(pattern) * weight for pattern, weight in _WEIGHTS.items()]) + 0.99)
+
+
+ESTIMATE = Counter("estimate", _estimate)
+
+
+def exact_counter(encoding: tiktoken.Encoding) -> Counter:
+    return Counter(encoding.name, lambda text: len(encoding.encode_ordinary(text)))
+
+
+class Tokenizers:
+    """The counters of one process. They never change, because the cut depends on the counts."""
+
+    def __init__(self, counters: Mapping[str, Counter]) -> None:
+        self._counters = counters
+        self.default = counters.get(_ENCODINGS[0], ESTIMATE)
+
+    def for_model(self, model: str) -> Counter:
+        """Models that tiktoken does not know, other vendors' included, are counted as OpenAI's current ones."""
+        return self._counters.get(_encoding_of(model[-100:]), self.default)
+
+
+@functools.lru_cache(maxsize=256)
+def _encoding_of(model: str) -> str:
+    try:
+        return tiktoken.encoding_name_for_model(model.rpartition("/")[2])
+    except KeyError:
+        return _ENCODINGS[0]
+
+
+def _on_disk() -> list[str]:
+    default = os.environ.get("DATA_GYM_CACHE_DIR", os.path.join(tempfile.gettempdir(), "data-gym-cache"))
+    folder = os.environ.get("TIKTOKEN_CACHE_DIR", default)
+    files = {name: hashlib.sha1(_VOCABULARY_URL.format(name).encode()).hexdigest() for name in _ENCODINGS}
+    return [name for name, file in files.items() if folder and Path(folder, file).is_file()]
+
+
+def download_vocabularies() -> None:
+    for name in _ENCODINGS:
+        tiktoken.get_encoding(name)
+
+
+def available_vocabularies(*, download: bool) -> list[str]:
+    """The encodings that load without network.
+
+    tiktoken's download has no timeout, so it runs in the background and is waited for only briefly. One that ends
+    later serves the next start. A folder that the operator named is taken as complete.
+    """
+    if download and not _on_disk() and "TIKTOKEN_CACHE_DIR" not in os.environ:
+        thread = threading.Thread(target=_try_download, daemon=True)
+        thread.start()
+        thread.join(_DOWNLOAD_WAIT)
+        if thread.is_alive():
+            return []
+    return _on_disk()
+
+
+def _try_download() -> None:
+    with contextlib.suppress(Exception):
+        download_vocabularies()
+
+
+def load_tokenizers(vocabularies: list[str] | None = None) -> Tokenizers:
+    counters = {}
+    for name in _on_disk() if vocabularies is None else vocabularies:
+        with contextlib.suppress(OSError, ValueError):  # an unreadable or damaged file: estimate
+            counters[name] = exact_counter(tiktoken.get_encoding(name))
+    return Tokenizers(counters)
