@@ -21,7 +21,7 @@ class ByteCache:
         return self.get_many((key,))[0]
 
     def get_many(self, keys: Iterable[Hashable]) -> list[Any]:
-        found = []
+        found: list[Any] = []
         lookup, refresh = self._entries.get, self._entries.move_to_end
         with self._lock:
             for key in keys:

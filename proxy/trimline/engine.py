@@ -24,7 +24,6 @@ from trimline.wire.body import BadRequest, Body, UnknownShape
 _INLINE_BODY = 1_000_000
 _INLINE_WORK = 120_000  # bytes of text that is not yet cached
 _REPLY_TOKENS = 3
-_COUNTED_FIELDS = ("tools", "functions")
 _SMALL_FIELD = 200
 
 T = TypeVar("T")
@@ -109,7 +108,7 @@ class Engine:
         fixed = _REPLY_TOKENS
         for name, raw in body.fields.items():
             # A small field is too small to nest too deep, and splitting has already found it well-formed.
-            if name in _COUNTED_FIELDS or len(raw) > _SMALL_FIELD:
+            if name in wire.TOOL_FIELDS or len(raw) > _SMALL_FIELD:
                 fixed += work.remember((name, raw), len(raw), functools.partial(_read_field, name, raw, counter))
         messages = work.read(body.messages)
         plan = Plan(policy, messages, messages) if mode == "off" else pipeline.plan(messages, policy, work)
@@ -144,16 +143,13 @@ class Engine:
 
     def _give_up(self, data: bytes, policy: Policy, mode: str, error: Exception) -> Result:
         """Only the error's kind is reported, since its text may quote the prompt."""
+        tokenizer = self.tokenizers.default.name
         if isinstance(error, UnknownShape):
-            outcome, reason = "unchanged" if mode == "enforce" else mode, "unknown_shape"
-        else:
-            outcome, reason = (
-                "fallback",
-                "deadline" if isinstance(error, TimeoutError) else f"error:{type(error).__name__}",
-            )
-        return Result(data, Report(policy.name, outcome, [reason], self.tokenizers.default.name))
+            return Result(data, Report.unread(policy.name, mode, "unknown_shape", tokenizer))
+        reason = "deadline" if isinstance(error, TimeoutError) else f"error:{type(error).__name__}"
+        return Result(data, Report(policy.name, "fallback", [reason], tokenizer))
 
 
 def _read_field(name: str, raw: bytes, counter: Counter) -> Sized[int]:
     value = wire.parse(raw, 1)
-    return counter.count(exact_json.dumps(value)) if name in _COUNTED_FIELDS else 0, len(raw)
+    return counter.count(exact_json.dumps(value)) if name in wire.TOOL_FIELDS else 0, len(raw)

@@ -10,18 +10,18 @@ def policy_warnings(policy: Policy) -> list[str]:
     found = []
     keep, beyond = policy.keep_last, policy.beyond
     if keep and not beyond:
-        remedy = keep._replace(count=keep.count * 4)
+        remedy = keep._replace(size=keep.size * 4)
         found.append(
             "keep_last alone slides on every request, which defeats prompt caching and can raise the bill. "
             f'Add "summarize_beyond: {remedy}" or "drop_beyond: {remedy}".'
         )
-    elif keep and beyond and beyond.count * _TYPICAL_TOKENS[beyond.unit] < 2 * keep.count * _TYPICAL_TOKENS[keep.unit]:
+    elif keep and beyond and beyond.size * _TYPICAL_TOKENS[beyond.unit] < 2 * keep.size * _TYPICAL_TOKENS[keep.unit]:
         found.append(
             f"the cut moves on almost every request ({beyond} back to {keep}), which defeats prompt caching. "
-            f'Raise the limit to "{keep._replace(count=keep.count * 4)}".'
+            f'Raise the limit to "{keep._replace(size=keep.size * 4)}".'
         )
     recall = policy.select.recall
-    if recall and beyond and beyond.count * _TYPICAL_TOKENS[beyond.unit] < 5 * recall.count:
+    if recall and beyond and beyond.size * _TYPICAL_TOKENS[beyond.unit] < 5 * recall.size:
         found.append(
             f"recalled text (up to {recall}) is new on each turn and never served from the prompt cache, so short "
             "conversations can cost more than without it. Compare with trimline replay; lower select.recall if so."
@@ -53,6 +53,8 @@ def config_warnings(config: Config) -> list[str]:
     ]
     if config.upstream.lends_credential and not config.teams:
         found.append("the upstream has a credential, which serves only callers with a team key. Add a team with keys.")
+    if config.summary_upstream and config.summary_upstream.lends_credential and not config.teams:
+        found.append("summary_upstream has a credential, which serves only callers with a team key. Add a team.")
     if config.teams and not config.admin_key:
         found.append("/metrics is closed, because there are teams. Set admin_key.")
     return found

@@ -3,7 +3,7 @@
 from typing import Any
 
 from trimline.policy.kinds import Amount, Kind, ListOf, MapOf, Scalar, Section
-from trimline.policy.schema import Config
+from trimline.policy.schema import Config, Upstream
 
 
 def json_schema() -> dict[str, Any]:
@@ -30,6 +30,11 @@ def _schema(kind: Kind) -> dict[str, Any]:
         types = ["object", "null", *["string"] * bool(kind.shorthand)]
         return {"type": types, "properties": properties, "additionalProperties": False}
     return {}
+
+
+def public_url(upstream: Upstream) -> str:
+    """Without the query, which may hold a key."""
+    return upstream.url.partition("?")[0]
 
 
 def plain(value: Any) -> Any:

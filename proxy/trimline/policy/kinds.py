@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
@@ -51,12 +51,12 @@ def setting(kind: Kind, doc: str, default: Any = None) -> Any:
 
 
 class Amount(NamedTuple):
-    count: float
+    size: float
     unit: str  # messages, turns, tokens or %
 
     def __str__(self) -> str:
-        count = f"{self.count:.10g}"
-        return f"{count}%" if self.unit == "%" else f"{count} {self.unit.removesuffix('s' * (self.count == 1))}"
+        count = f"{self.size:.10g}"
+        return f"{count}%" if self.unit == "%" else f"{count} {self.unit.removesuffix('s' * (self.size == 1))}"
 
 
 _QUANTITY = re.compile(r"(\d{1,3}(?:[,_ ]\d{3})+|\d{1,15})(\.\d{1,9})?\s*(k(?![bi]))?\s*([a-z%]*)")
@@ -87,7 +87,7 @@ def amount(*examples: str, bare: str | None) -> Scalar:
     return Scalar(parse, _quantity_schema(*examples))
 
 
-def _scaled(units: dict[str, float], example: str, *, whole: bool, least: float) -> Scalar:
+def _scaled(units: Mapping[str, float], example: str, *, whole: bool, least: float) -> Scalar:
     def parse(text: str) -> float:
         count, unit = _quantity(text)
         if unit not in units or (value := count * units[unit]) < least or (whole and not unit and count % 1):

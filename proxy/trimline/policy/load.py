@@ -5,14 +5,17 @@ import functools
 import os
 import re
 import ssl
+from collections.abc import Mapping
 from importlib import resources
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+import yaml
+
 from trimline.policy.kinds import Kind, ListOf, MapOf, Section, upstream_url
 from trimline.policy.reader import Fields, Problem, Reader, suggestion
-from trimline.policy.schema import Config, Upstream
+from trimline.policy.schema import Config, Policy, Upstream
 from trimline.policy.teams import key_digest
 from trimline.text.decoding import NotText, decode
 
@@ -32,18 +35,33 @@ def read_file(path: str | os.PathLike[str]) -> bytes:
         raise ConfigError(f"{path}: cannot read the file: {error.strerror}") from None
 
 
-def load_config(
-    path: str | os.PathLike[str] | None = None, *, preset: str | None = None, upstream: str | None = None
+def load_config(path: str | os.PathLike[str] | None, *, secrets: bool = True) -> Config:
+    return parse_config(b"" if path is None else read_file(path), str(path), secrets=secrets)
+
+
+def policy_document(name: str, settings: Mapping[str, Any]) -> bytes:
+    """A configuration whose default policy has these settings."""
+    try:
+        return yaml.safe_dump({"default_policy": name, "policies": {name: dict(settings)}}).encode()
+    except yaml.YAMLError:
+        raise ConfigError("a policy may hold only text, numbers, booleans, lists and dicts") from None
+
+
+def policy_named(name: str, config: Config) -> Policy:
+    if (found := _find_policy(name, config.policies)) not in config.policies:
+        raise ConfigError(f'unknown preset or policy "{name}". {suggestion(name, config.policies)}')
+    return config.policies[found]
+
+
+def parse_config(
+    data: bytes, source: str, *, preset: str | None = None, upstream: str | None = None, secrets: bool = True
 ) -> Config:
-    return parse_config(b"" if path is None else read_file(path), str(path), preset=preset, upstream=upstream)
-
-
-def parse_config(data: bytes, source: str, *, preset: str | None = None, upstream: str | None = None) -> Config:
+    """Without `secrets`, an unset variable in a key or a URL is passed over. Such a result must never serve."""
     try:
         text = decode(data)
     except NotText as error:
         raise ConfigError(f"{source}:{error.line}: {error}") from None
-    reader = Reader()
+    reader = Reader(secrets)
     fields = reader.read_document(text, Section(Config))
     fields["policies"] = _resolve_policies(fields.get("policies") or Fields(), reader.problems)
     _check_references(fields, reader.problems)
@@ -51,10 +69,7 @@ def parse_config(data: bytes, source: str, *, preset: str | None = None, upstrea
         raise ConfigError("\n".join(f"{source}:{line}: {cause}" for line, cause in sorted(set(reader.problems))))
     config: Config = _build(fields, Section(Config))
     if preset is not None:
-        preset = _find_policy(preset, config.policies)
-        if preset not in config.policies:
-            raise ConfigError(f'unknown preset or policy "{preset}". {suggestion(preset, config.policies)}')
-        config = dataclasses.replace(config, default_policy=preset)
+        config = dataclasses.replace(config, default_policy=policy_named(preset, config).name)
     if upstream is not None:
         config = dataclasses.replace(config, upstream=_override(config.upstream, upstream))
     return config
@@ -133,7 +148,7 @@ def _check_policy(own: Fields, merged: dict[str, Any], problems: list[Problem]) 
     keep = merged.get("keep_last")
     for key in _CUTS:
         limit = merged.get(key)
-        if keep and limit and keep.unit == limit.unit and keep.count > limit.count:
+        if keep and limit and keep.unit == limit.unit and keep.size > limit.size:
             line = own.line_of(key if key in own else "keep_last")
             problems.append(Problem(line, f"keep_last ({keep}) is more than {key} ({limit})"))
     summary = merged.get("summary") or {}

@@ -11,11 +11,11 @@ policies:
   # Long conversations.
   chat:
     keep_last: 2 turns
-    summarize_beyond: 1200 tokens
+    summarize_beyond: 1000 tokens
     summary:
-      max_tokens: 400
+      max_tokens: 300
     select:
-      recall: 2000 tokens
+      recall: 2200 tokens
 
   # Tool loops.
   agent:

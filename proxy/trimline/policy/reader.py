@@ -49,8 +49,9 @@ def _line(node: yaml.Node) -> int:
 
 
 class Reader:
-    def __init__(self) -> None:
+    def __init__(self, secrets: bool = True) -> None:
         self.problems: list[Problem] = []
+        self._secrets = secrets
 
     def read_document(self, text: str, section: Section) -> Fields:
         try:
@@ -148,6 +149,8 @@ class Reader:
             return value or ""
 
         text = _VARIABLE.sub(substitute, node.value).strip()
+        if unset and kind.secret and not self._secrets:
+            return node.value
         if unset:
             return self._refuse(node, f"{path}: the environment variable {unset[0]} is not set, or is empty")
         try:

@@ -59,21 +59,21 @@ def _starts_and_points(messages: Sequence[Message]) -> tuple[list[int], list[int
 
 def moves_of(messages: Sequence[Message], policy: Policy) -> list[Move]:
     beyond = policy.beyond
-    keep = policy.keep_last or (beyond and beyond._replace(count=max(beyond.count // 2, 1)))
+    keep = policy.keep_last or (beyond and beyond._replace(size=max(beyond.size // 2, 1)))
     if not keep:
         return []
     beyond = beyond or keep
     pinned = SYSTEM_ROLES if policy.pin_system else ()
     sizes = _totals(messages, beyond.unit, pinned)
-    if sizes[-1] <= beyond.count:
+    if sizes[-1] <= beyond.size:
         return []
     keep_sizes = sizes if keep.unit == beyond.unit else _totals(messages, keep.unit, pinned)
     starts, points = _starts_and_points(messages)
     moves = []
     at = next(index for index, message in enumerate(messages) if message.role not in pinned)
     for point in points:
-        if sizes[point] - sizes[at] > beyond.count:
-            latest = bisect_right(keep_sizes, keep_sizes[point] - keep.count) - 1
+        if sizes[point] - sizes[at] > beyond.size:
+            latest = bisect_right(keep_sizes, keep_sizes[point] - keep.size) - 1
             candidates = bisect_right(starts, latest)
             if candidates and starts[candidates - 1] > at:
                 at = starts[candidates - 1]

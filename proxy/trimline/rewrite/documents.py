@@ -55,7 +55,7 @@ def _select(message: Message, share: Amount, counter: Counter) -> Sized[tuple[Se
     chunks = [index for index in order if pieces[index].role is Role.CHUNK]
     costs = [counter.count(text) for text in texts]
     total = sum(cost for cost, piece in zip(costs, pieces, strict=True) if piece.role is not Role.OWN)
-    budget = max(total * share.count / 100, _LEAST_KEPT) if share.unit == "%" else share.count
+    budget = max(total * share.size / 100, _LEAST_KEPT) if share.unit == "%" else share.size
     if total < _SHORTEST or total <= budget:
         return (), 0
     headings = {

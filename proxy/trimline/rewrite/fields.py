@@ -14,7 +14,8 @@ _GONE = object()
 _KEY_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W\dA-Za-z_]+")
 _UNITS = frozenset("currency ccy unit units uom timezone tz columns headers 통화 단위 화폐".split())
 _IDENTIFIERS = frozenset(
-    "id ids uuid guid sku code key ref reference number no isbn symbol ticker slug 번호 코드 아이디 주문번호 상품코드".split()
+    "id ids uuid guid sku code key ref reference number no isbn symbol ticker slug "
+    "번호 코드 아이디 주문번호 상품코드".split()
 )
 _NAMES = frozenset("name title label 이름 상품명 제품명 제목".split())
 _NOT_A_QUANTITY = re.compile(r"://|^www\.|^/|\.(?:png|jpe?g|gif|webp|svg|html?)$")

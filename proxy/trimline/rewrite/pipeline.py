@@ -132,5 +132,5 @@ def _recall(plan: Plan, latest: int, work: Work) -> str:
     hidden += sum(plan.original[index].tokens - messages[index].tokens for index in earlier)
     # Recall is paid for in full on every turn, so it takes back only a part of what was saved.
     assert policy.select.recall
-    budget = min(int(policy.select.recall.count), max(hidden // 4, _SMALL_RECALL), hidden - summary - 2 * _SMALLEST_CUT)
+    budget = min(int(policy.select.recall.size), max(hidden // 4, _SMALL_RECALL), hidden - summary - 2 * _SMALLEST_CUT)
     return recall(messages, cut.removed, earlier, "\n".join(_own_words(plan, latest)), budget, work)

@@ -24,7 +24,7 @@ from trimline.wire.message import Message, digest_of
 
 _WHOLE_MESSAGE_TOKENS = 300
 _PASSAGE_TOKENS = 160
-_NEIGHBOUR_SHARES = (0.35, 0.2)
+_NEIGHBOUR_SHARES = (0.5, 0.35, 0.2, 0.1)
 _WEAKEST = 0.12  # of the best score
 _AFTER_STAMP = re.compile(r"[:\n]|[ T,]{1,2}\d{1,2}:\d\d")
 _NEAR = 2  # messages over which a date that is only mentioned still counts as near

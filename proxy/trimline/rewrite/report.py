@@ -29,6 +29,16 @@ class Report:
     cut_rule: str = ""  # what removed the others
     summary: Summary | None = None
 
+    @classmethod
+    def unread(cls, policy: str, mode: str, reason: str, tokenizer: str) -> "Report":
+        """For a request in a form that is not known here, and so is forwarded as it is."""
+        return cls(policy, "unchanged" if mode == "enforce" else mode, [reason], tokenizer)
+
+    @property
+    def forwarded(self) -> Sequence[Message]:
+        """In shadow mode, what enforcing would have sent."""
+        return [entry.message for entry in self.after] or self.before
+
     def forget_messages(self) -> None:
         """So that a long stream does not hold its conversation in memory."""
         self.before, self.after, self.summary = (), (), None

@@ -39,7 +39,8 @@ _PREFERENCE = _cues(
 _HINT = _cues("without don't can't won't nothing important not no favorite favourite love")
 _IDIOM = re.compile(
     r"must(?:'ve| have)? (?:been|felt|say|admit)|must be (?:so|really|very|such|nice|great|tough|hard|fun|amazing)"
-    r"|keep it up|never (?:give up|mind|know|knew|thought|seen|been|tried|forget|felt)|(?:can't|cannot) (?:wait|believe)"
+    r"|keep it up|never (?:give up|mind|know|knew|thought|seen|been|tried|forget"
+    r"|felt)|(?:can't|cannot) (?:wait|believe)"
     r"|make it happen"
 )
 _CHANGE = _cues(
@@ -56,22 +57,26 @@ _COMMAND = re.compile(
 
 _FIRM_CJK = re.compile(
     r"예산|이하|이내|미만|초과|최대|최소|한도|상한|마감|기한|절대|반드시|무조건|필수|금지|알레르기|알러지|채식|비건|휠체어"
-    r"|(?<![가-힣])꼭(?![가-힣])|안 ?(?:돼|됩|되)|지 ?(?:마|말)|넘[지으기어]|못 ?[먹타마가]|[어아여해돼]야 ?(?:해|합|돼|됩|하|함|한)"
+    r"|(?<![가-힣])꼭(?![가-힣])|안 ?(?:돼|됩|되)|지 ?(?:마|말)|넘[지으기어]|못 ?[먹타마가]"
+    r"|[어아여해돼]야 ?(?:해|합|돼|됩|하|함|한)"
     r"|빼 ?(?:주|줘|고)|제외|피해 ?[주줘]|피하|사절|곤란"
     r"|预算|預算|不能|不要|必须|必須|不超过|以内|以下|最多|至少|过敏|截止|予算|絶対|必ず|ないで|禁止|アレルギー|締め切り|期限"
 )
 _PREFERENCE_CJK = re.compile(
-    r"선호|좋겠|좋아[하해합]|싫|원[해합하]|싶|필요|으면 (?:해|합)|항상|가급적|되도록|말고|없는|없이|별로|위주|찾고|만 (?:해|써|사용|보여|추천)"
+    r"선호|좋겠|좋아[하해합]|싫|원[해합하]|싶|필요|으면 (?:해|합)|항상|가급적|되도록|말고|없는|없이"
+    r"|별로|위주|찾고|만 (?:해|써|사용|보여|추천)"
     r"|로 (?:해|부탁|답)|喜欢|希望|想要|需要|欲しい|ほしい|好き|嫌い|苦手"
 )
 _CHANGE_CJK = re.compile(
-    r"바[꿔꾸꿀꿨뀌]|변경|대신|아니라|정정|취소|올[려릴렸리]|늘[려릴렸리]|줄[여일였이]|낮[춰출췄추]|생각해 ?보니|改成|改为|変更|やっぱり"
+    r"바[꿔꾸꿀꿨뀌]|변경|대신|아니라|정정|취소|올[려릴렸리]|늘[려릴렸리]|줄[여일였이]"
+    r"|낮[춰출췄추]|생각해 ?보니|改成|改为|変更|やっぱり"
 )
 _BOUND_CJK = re.compile(r"까지|이상|안으로|안에|전에|아래|밑으로|정도|내외|선에서|まで|之前")
 _KOREAN_NUMBER = re.compile(r"[일이삼사오육칠팔구]?[십백천만] ?(?:만|원)|(?:한|두|세|네|다섯|여섯) ?(?:명|개|시간|박)")
 _NUMBER_WORDS = _cues("two three four five six seven eight nine ten twelve twenty fifty hundred thousand grand million")
 _REFERS_BACK = re.compile(
-    r"그 ?이상|그 ?이하|그보다|그건|그거|그것|그 ?전|^(?:that|it|this)\b|\b(?:than|over|above|exceed|beyond|past) (?:that|it|this)\b"
+    r"그 ?이상|그 ?이하|그보다|그건|그거|그것|그 ?전|^(?:that|it|this)\b|\b(?:than|over|above"
+    r"|exceed|beyond|past) (?:that|it|this)\b"
 )
 
 

@@ -44,11 +44,13 @@ _ADDRESSES = re.compile(
 )
 _WANTS_ALL = re.compile(
     r"\b(?:summari[sz]e|summary|tl;?dr|translate|proofread|rewrite|rephrase|paraphrase|reformat|outline|overview|gist"
-    r"|(?:review|edit|check|convert|critique|analy[sz]e|compare|classify|rank|improve|fix) (?:this|these|the|my|it|them)"
+    r"|(?:review|edit|check|convert|critique|analy[sz]e|compare|classify|rank|improve|fix)"
+    r" (?:this|these|the|my|it|them)"
     r"|(?:main|key) (?:points?|ideas?|themes?|takeaways?)|(?:list|extract|find|count) (?:all|every|each)"
     r"|(?:each|every|all|all the|all of the|whole|entire) (?:documents?|passages?|sections?|text)|typos"
     r"|(?:is|are) (?:this|these|it)(?: \w{1,12})? about)\b"
-    r"|요약|번역(?:해|하[여세라고]|을|좀| )|정리해|교정|검토해|다듬어|총정리|总结|總結|概括|摘要|翻译|翻譯|要約|翻訳|まとめ|校正",
+    r"|요약|번역(?:해|하[여세라고]|을|좀| )|정리해|교정|검토해|다듬어|총정리"
+    r"|总结|總結|概括|摘要|翻译|翻譯|要約|翻訳|まとめ|校正",
     re.IGNORECASE,
 )
 _CODE_LINE = re.compile(r"[;{}]\s*$|^\s*(?:def|class|import|from|return|if|for)\b.{0,200}[:)]\s*$|^\s+\S+ = ")

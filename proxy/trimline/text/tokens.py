@@ -98,29 +98,25 @@ def _on_disk() -> list[str]:
     return [name for name, file in files.items() if folder and Path(folder, file).is_file()]
 
 
-def download_vocabularies() -> None:
-    for name in _ENCODINGS:
-        tiktoken.get_encoding(name)
+def download_vocabularies(wait: float) -> bool:
+    """Whether all are on disk within `wait` seconds. tiktoken's download has no timeout, so it gets a thread."""
+
+    def download() -> None:
+        with contextlib.suppress(Exception):
+            for name in _ENCODINGS:
+                tiktoken.get_encoding(name)
+
+    thread = threading.Thread(target=download, daemon=True)
+    thread.start()
+    thread.join(wait)
+    return not thread.is_alive() and len(_on_disk()) == len(_ENCODINGS)
 
 
-def available_vocabularies(*, download: bool) -> list[str]:
-    """The encodings that load without network.
-
-    tiktoken's download has no timeout, so it runs in the background and is waited for only briefly. One that ends
-    later serves the next start. A folder that the operator named is taken as complete.
-    """
-    if download and not _on_disk() and "TIKTOKEN_CACHE_DIR" not in os.environ:
-        thread = threading.Thread(target=_try_download, daemon=True)
-        thread.start()
-        thread.join(_DOWNLOAD_WAIT)
-        if thread.is_alive():
-            return []
-    return _on_disk()
-
-
-def _try_download() -> None:
-    with contextlib.suppress(Exception):
-        download_vocabularies()
+def available_vocabularies() -> list[str]:
+    """The encodings to serve with. A slow download serves the next start. A named folder is taken as complete."""
+    if _on_disk() or "TIKTOKEN_CACHE_DIR" in os.environ or download_vocabularies(_DOWNLOAD_WAIT):
+        return _on_disk()
+    return []
 
 
 def load_tokenizers(vocabularies: list[str] | None = None) -> Tokenizers:

@@ -4,7 +4,8 @@ import re
 
 _NUMBER = re.compile(r"\d{1,40}(?:,\d{3}(?!\d)){0,12}(?:\.\d{1,40})?")
 _MONEY = re.compile(
-    r"[$€£¥₩] ?\d|\b(?:usd|eur|gbp|krw|jpy) ?\d|[\d십백천만억] ?(?:원|달러|유로|위안|엔|円|元|块|€)|\d ?[만억](?![가-힣])|\d만(?:까지|으로)"
+    r"[$€£¥₩] ?\d|\b(?:usd|eur|gbp|krw|jpy) ?\d|[\d십백천만억] ?(?:원|달러|유로|위안|엔|円|元|块|€)"
+    r"|\d ?[만억](?![가-힣])|\d만(?:까지|으로)"
     r"|(?:\dk?|hundred|thousand|million|ty) ?(?:dollars?|bucks|euros?|pounds|won|yen|usd|eur|gbp|krw|grand|quid)\b",
     re.IGNORECASE,
 )
@@ -27,7 +28,8 @@ _NAME = re.compile(
     r"(?<=[a-z,] )[A-Z][a-z]{1,30}|[가-힣]{2,4} ?(?:씨|님|팀장|과장|대리|부장|교수)|[\"“「][^\"”」]{2,40}[\"”」]"
 )
 _INTRODUCTION = re.compile(
-    r"(?:[Mm]y|[Hh]is|[Hh]er|'s) name|\bI(?:['’]m| am) [A-Z]|[Tt]his is [A-Z]|\b(?:named|called) [A-Z]|\bI (?:live|work)\b"
+    r"(?:[Mm]y|[Hh]is|[Hh]er|'s) name|\bI(?:['’]m| am) [A-Z]|[Tt]his is [A-Z]|\b(?:named|called) [A-Z]"
+    r"|\bI (?:live|work)\b"
     r"|이름은|성함|라고 (?:합니다|해요|불러)|저는 [가-힣]{2,4}(?:입니다|이에요|예요)|我叫|と申します"
 )
 _IDENTIFIER_BYTES = bytes(
@@ -73,7 +75,7 @@ def introduces(sentence: str) -> bool:
 
 def identifiers(text: str) -> list[str]:
     """Paths, ids, amounts and names from code, once each and in order: words that must be repeated exactly."""
-    found = {}
+    found: dict[str, None] = {}
     data = text.encode("utf-8", "replace").replace(b"</", b" ").replace(b"://", b" ")
     for word in dict.fromkeys(data.translate(_IDENTIFIER_BYTES).split()):
         if not word.isalpha() and 2 < len(word) <= 160:

@@ -10,6 +10,10 @@ import msgspec
 
 from trimline.text import exact_json
 
+TOOL_FIELDS = ("tools", "functions")
+PROMPT_FIELDS = ("model", *TOOL_FIELDS)  # what a recording keeps beside the messages
+SINGLE_REQUEST = "single_request"  # marks a recorded line: its earlier turns have lines of their own
+
 _FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _ITEMS = msgspec.json.Decoder(list[msgspec.Raw])
 _BEFORE_VALUE = re.compile(rb'\s*[{,]\s*"[^"\\]*"\s*:\s*')

@@ -171,7 +171,8 @@ def _section_lines(section: Section, facts: list[Fact]) -> list[str]:
 
 
 def _render(facts: list[Fact], conditions_left_out: int, *, opening: str, apart: bool) -> tuple[str, str]:
-    speech, tools = [opening], []
+    speech = [opening]
+    tools: list[str] = []
     for section in Section:
         if members := sorted((fact for fact in facts if fact.section is section), key=lambda fact: fact.position):
             lines = [_HEADINGS[section], *_section_lines(section, members)]

@@ -22,7 +22,8 @@ _FIRST_PERSON = re.compile(
     r"\b(?:I|[Mm]y|me|[Ww]e|[Oo]ur|[Yy]ou|[Pp]lease|[Bb]udget)\b|[요줘][.!]?$|예산|(?:^| )(?:저는|제가|나는|내가)"
 )
 _FINDING = re.compile(
-    r"\b(?:issue|problem|bug|cause|fix|error) (?:is|was)|\bbecause\b|\b(?:fixed|found|passe[sd]|pass|fail(?:s|ed)|confirmed"
+    r"\b(?:issue|problem|bug|cause|fix|error) (?:is|was)|\bbecause\b|\b(?:fixed|found"
+    r"|passe[sd]|pass|fail(?:s|ed)|confirmed"
     r"|cancell?ed|booked|updated|refunded|decided|recommend)\b|완료|추천|예약|원인"
 )
 _INTENTION = re.compile(r"(?:(?:Now|First|Next|But|So),? )?(?:[Ll]et me|[Ll]et's|I'll|I will)\b")
@@ -85,7 +86,7 @@ def _read_user(message: Message) -> list[Sentence]:
 
 
 def _read_assistant(message: Message) -> list[Sentence]:
-    found = []
+    found: list[Sentence] = []
     for _, words in _sentences(message.text[:20_000]):
         if _INTENTION.match(words) or words.endswith((":", "?")) or len(words) < 4:
             continue

@@ -26,7 +26,8 @@ _READS = re.compile(
     r"get|search|list|find|read|view|look|fetch|query|show|think|calculat|grep|glob|check", re.IGNORECASE
 )
 _WRITES = re.compile(
-    r"sed -i|(?<![\d&=-])>>? ?(?!/dev)[\w./]|\bgit (?:commit|apply|checkout|push|stash)|\b(?:rm|mv|patch|install) |\.write"
+    r"sed -i|(?<![\d&=-])>>? ?(?!/dev)[\w./]|\bgit (?:commit|apply|checkout|push"
+    r"|stash)|\b(?:rm|mv|patch|install) |\.write"
 )
 _DEFINITION = re.compile(r"(?:def|class|function|func|fn) (\w{3,60})")
 _LINE_NUMBER = re.compile(r"(?:^|[\s:])(\d{1,6})[:\t-]\s*(?:async )?$")

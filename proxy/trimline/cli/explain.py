@@ -1,0 +1,110 @@
+"""`trimline explain`."""
+
+import argparse
+import shutil
+from itertools import islice
+from typing import Any
+
+from trimline.cli.inputs import chosen_policies, open_input
+from trimline.cli.terminal import Failure, aligned, one_line, say, width
+from trimline.engine import Engine
+from trimline.policy.schema import Policy
+from trimline.replay.reading import BadLine, read_conversations, request_bodies
+from trimline.rewrite.changes import Change, changes_of, shown
+from trimline.rewrite.report import Report
+from trimline.text import exact_json
+from trimline.text.tokens import load_tokenizers
+from trimline.wire.body import BadRequest, parse
+
+_LONGEST_SHOWN = 12_000
+_MOST_LEFT_OUT = 20
+
+
+def run(options: argparse.Namespace) -> int:
+    if options.preset and options.team:
+        raise Failure("Give --preset or --team, not both.")
+    (policy,) = chosen_policies(options.config, [*filter(None, [options.preset])], [*filter(None, [options.team])])
+    try:
+        report = Engine(load_tokenizers()).rewrite(_request(options.request), policy).report
+    except BadRequest as error:
+        raise Failure(f"{options.request}: {error}") from None
+    if options.json:
+        print(exact_json.dumps(_as_json(report)))
+    else:
+        _print(report, policy)
+    return 0
+
+
+def _request(name: str) -> bytes:
+    with open_input(name) as file:
+        found = list(islice(read_conversations(file, name), 2))
+    if bad := next((item for item in found if isinstance(item, BadLine)), None):
+        raise Failure(str(bad))
+    if len(found) != 1 or isinstance(found[0], BadLine):
+        raise Failure(f"{name}: " + ("holds several requests; trimline replay reads those" if found else "is empty"))
+    return next(request_bodies(found[0], [len(found[0].messages)]))
+
+
+def _as_json(report: Report) -> dict[str, Any]:
+    summary = report.summary
+    return {
+        "policy": report.policy,
+        "outcome": report.outcome,
+        "reasons": report.reasons,
+        "tokenizer": report.tokenizer,
+        "tokens_before": report.tokens_before,
+        "tokens_after": report.tokens_after,
+        "messages": [
+            {
+                "index": change.source,
+                "role": change.message.role,
+                "fate": change.fate,
+                "rules": change.rules,
+                "tokens_before": change.before.tokens if change.before else 0,
+                "tokens_after": change.after.tokens if change.after else 0,
+            }
+            for change in changes_of(report)
+        ],
+        "carried": list(summary.carried) if summary else [],
+        "left_out": list(summary.left_out) if summary else [],
+        "left_out_count": summary.left_out_count if summary else 0,
+        "forwarded": [parse(message.raw, 2) for message in report.forwarded],
+    }
+
+
+def _cells(change: Change) -> list[str]:
+    tokens = [f"{message.tokens:,}" if message else "-" for message in (change.before, change.after)]
+    number = "+" if change.source is None else str(change.source)
+    return [number, change.message.role, change.fate, *tokens, ", ".join(change.rules)]
+
+
+def _print(report: Report, policy: Policy) -> None:
+    columns = shutil.get_terminal_size((120, 0)).columns
+    changes = changes_of(report)
+    lines = aligned([["#", "role", "fate", "before", "after", "rule"], *map(_cells, changes)], left=(1, 2, 5))
+    for line, text in zip(lines, ["text", *(shown(change.message) for change in changes)], strict=True):
+        say(f"{line}  {one_line(text, max(columns - width(line) - 3, 20))}")
+    for change in changes:
+        if change.after and change.rules:
+            title = "The added message" if change.source is None else f"Message {change.source}"
+            text = shown(change.after)
+            more = f"\n({len(text) - _LONGEST_SHOWN:,} more characters; see --json)" * (len(text) > _LONGEST_SHOWN)
+            say(f"\n{title}, as forwarded:")
+            say("\n".join(f"  | {line}" for line in (text[:_LONGEST_SHOWN] + more).splitlines()))
+    if summary := report.summary:
+        say(f"\nFacts carried: {len(summary.carried)}, in the summary above. Left out: {summary.left_out_count}.")
+        for fact in summary.left_out[:_MOST_LEFT_OUT]:
+            say(f"  - {one_line(fact, columns - 5)}")
+        if summary.left_out_count > _MOST_LEFT_OUT:
+            say(f"  and {summary.left_out_count - _MOST_LEFT_OUT} lesser ones")
+        if policy.summary.model:
+            say(f"No model was called: the proxy would add a recap by {policy.summary.model}.")
+    if policy.mode != "enforce":
+        say(
+            f"\nThe policy's mode is {policy.mode}, so the proxy would forward the original. This is what enforce does."
+        )
+    reasons = f" ({', '.join(report.reasons)})" * bool(report.reasons)
+    say(
+        f"\nPolicy {report.policy}: {report.outcome}{reasons}. {report.tokens_before:,} tokens before, "
+        f"{report.tokens_after:,} after, counted by {report.tokenizer}."
+    )

@@ -1,0 +1,96 @@
+"""The arguments of every subcommand. Exit status: 0 done, 1 a check or gate failed, 2 the input is unusable."""
+
+import argparse
+import importlib
+import io
+import math
+import os
+import sys
+from collections.abc import Callable, Sequence
+from importlib import metadata
+
+from trimline.cli.terminal import Failure, complain
+from trimline.policy.load import ConfigError
+
+
+def _number(kind: type[float] | type[int], least: float, most: float = math.inf) -> Callable[[str], float]:
+    def parse(text: str) -> float:
+        try:
+            if least <= (value := kind(text)) <= most:
+                return value
+        except ValueError:
+            pass
+        bounds = f"of {least} or more" if most == math.inf else f"from {least} to {most}"
+        raise argparse.ArgumentTypeError(f'expected a {"whole " * (kind is int)}number {bounds}, not "{text}"')
+
+    return parse
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="trimline", description="A proxy that shrinks chat context by policy.")
+    parser.add_argument("--version", action="version", version=f"trimline {metadata.version('trimline')}")
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    def command(name: str, summary: str, *, config: bool = True) -> Callable[..., argparse.Action]:
+        add = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False).add_argument
+        if config:
+            add("--config", metavar="FILE", help="the YAML file of policies and teams")
+        return add
+
+    add = command("serve", "Run the proxy.")
+    add("--preset", metavar="NAME", help="the default policy: default, chat, agent, rag, or one from the file")
+    add("--upstream", metavar="URL", help="a base URL as an OpenAI client takes it (default: the file's, else echo)")
+    add("--host", default="127.0.0.1", help="default: %(default)s")
+    add("--port", type=_number(int, 0, 65535), default=8080, metavar="N", help="default: %(default)s")
+    add("--workers", type=_number(int, 1), default=1, metavar="N", help="processes (default: %(default)s)")
+
+    add = command("check", "List a file's errors and warnings, and each team's resolved policy.", config=False)
+    add("config", nargs="?", metavar="CONFIG")
+    add("--schema", action="store_true", help="print the JSON Schema of the file instead")
+
+    add = command("explain", "Show what a policy does to one request, message by message.")
+    add("request", nargs="?", default="-", metavar="REQUEST.json", help="default: standard input")
+    add("--preset", metavar="NAME", help="a preset, or a policy from the file")
+    add("--team", metavar="NAME", help="use this team's policy")
+    add("--json", action="store_true", help="print JSON, with the forwarded request")
+
+    add = command("replay", "Compare policies on recorded conversations, with no network.")
+    add(
+        "files", nargs="*", metavar="FILE", help="JSON Lines, a JSON array or a batch file, gzipped or not; - for stdin"
+    )
+    add("--examples", action="store_true", help="replay the built-in example conversations")
+    add("--preset", "--policy", action="append", default=[], metavar="NAME", help="a preset or policy; repeatable")
+    add("--team", action="append", default=[], metavar="NAME", help="a team's policy; repeatable")
+    add("--window", type=_number(int, 1), default=20, metavar="N", help="the sliding window's messages (default: 20)")
+    add("--model", help="count and price as this model, whatever the requests name")
+    add("--cache-read", type=_number(float, 0, 10), metavar="X", help="a cached token's share of the price (0.1)")
+    add("--cache-write", type=_number(float, 0, 10), metavar="X", help="a newly cached token's share (1.25)")
+    add("--cache-minimum", type=_number(int, 0), default=1024, metavar="N", help="the shortest cached prefix (1024)")
+    add("--max-bill", type=_number(float, 0), metavar="X", help="exit 1 if a policy's warm bill is over this share")
+    add(
+        "--min-kept", type=_number(float, 0, 1), metavar="X", help="exit 1 if a policy keeps under this share of values"
+    )
+    add("--html", metavar="FILE", help="write a self-contained page with charts")
+    add("--json", action="store_true", help="print JSON")
+
+    add = command("vocabulary", "Download tiktoken's vocabularies, for use as TIKTOKEN_CACHE_DIR.", config=False)
+    add("folder", metavar="FOLDER")
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = build_parser().parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8" if getattr(options, "json", False) else None, errors="backslashreplace")
+    try:
+        status: int = importlib.import_module(f"trimline.cli.{options.command}").run(options)
+        sys.stdout.flush()
+    except (ConfigError, Failure) as error:
+        complain(str(error))
+        return 1 if options.command == "check" and isinstance(error, ConfigError) else 2
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # as with `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    return status

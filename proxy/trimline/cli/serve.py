@@ -1,0 +1,30 @@
+"""`trimline serve`."""
+
+import argparse
+
+from trimline.cli.terminal import Failure, complain
+from trimline.policy.advice import config_warnings
+from trimline.policy.describe import public_url
+from trimline.server import run as server
+from trimline.server.reload import Source
+from trimline.text.tokens import ESTIMATE_NOTICE, available_vocabularies
+
+
+def run(options: argparse.Namespace) -> int:
+    source = Source(options.config, options.preset, options.upstream)
+    data = source.read()
+    config = source.parse(data)
+    vocabularies = available_vocabularies()
+    try:
+        listener = server.listen(options.host, options.port)
+    except OSError as error:
+        raise Failure(f"cannot listen on {options.host}:{options.port}: {error.strerror}") from None
+    host = f"[{options.host}]" if ":" in options.host else options.host
+    complain(
+        f"Trimline is at http://{host}:{listener.getsockname()[1]}/v1 "
+        f"(policy {config.default_policy}, upstream {public_url(config.upstream)})"
+    )
+    for warning in [*config_warnings(config), *[ESTIMATE_NOTICE] * (not vocabularies)]:
+        complain(f"warning: {warning}")
+    server.run(listener, source, data, vocabularies, options.workers)
+    return 0

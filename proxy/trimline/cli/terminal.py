@@ -1,0 +1,49 @@
+"""Text for a terminal, where a Korean letter is two columns wide and a control character is a command."""
+
+import re
+import sys
+import unicodedata
+from collections.abc import Container, Sequence
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+class Failure(Exception):
+    """Ends the command with this message and no traceback."""
+
+
+def harmless(text: str) -> str:
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def say(text: str = "") -> None:
+    print(harmless(text))
+
+
+def complain(text: str) -> None:
+    print(harmless(text), file=sys.stderr)
+
+
+def width(text: str) -> int:
+    return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
+
+
+def one_line(text: str, columns: int) -> str:
+    line = harmless(" ".join(text[: columns * 8].split()))
+    if width(line) <= columns:
+        return line
+    line = line[:columns]
+    while width(line) >= columns:
+        line = line[:-1]
+    return f"{line}…"
+
+
+def aligned(rows: Sequence[Sequence[str]], left: Container[int]) -> list[str]:
+    """Lines of equal width. Columns are flush right, except those in `left`."""
+    widths = [max(map(width, column)) for column in zip(*rows, strict=True)]
+
+    def padded(column: int, cell: str) -> str:
+        padding = " " * (widths[column] - width(cell))
+        return cell + padding if column in left else padding + cell
+
+    return ["  ".join(padded(column, cell) for column, cell in enumerate(row)) for row in rows]

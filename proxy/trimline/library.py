@@ -1,0 +1,73 @@
+"""Applies a policy to a list of messages, without the server."""
+
+import functools
+import json
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from trimline.engine import Engine
+from trimline.policy.load import parse_config, policy_document, read_file
+from trimline.policy.schema import Policy
+from trimline.text.tokens import load_tokenizers
+
+
+@dataclass(frozen=True)
+class Trimmed:
+    messages: list[Any]  # a message that did not change is the caller's own object
+    tokens_before: int
+    tokens_after: int
+    outcome: str  # as in X-Trimline-Outcome
+    reasons: tuple[str, ...]
+
+
+def trim(
+    messages: Iterable[Any],
+    policy: str | Mapping[str, Any] | None = None,
+    *,
+    config: str | os.PathLike[str] | None = None,
+    model: str = "gpt-4o",
+) -> Trimmed:
+    """The messages that the proxy would forward. Pass the whole history each time, and keep it: this is only a view.
+
+    `policy` is the name of a preset or of a policy in the `config` file, or a policy's keys as a mapping. `model`
+    picks the tokenizer. No model is called: the built-in summary stands in for `summary.model`.
+    Raises ConfigError for a wrong policy, and TypeError or ValueError for messages that are not JSON.
+    """
+    if isinstance(messages, str | bytes | Mapping):
+        raise TypeError(f"messages must be a list of messages, not a {type(messages).__name__}")
+    if isinstance(policy, Mapping):
+        if config is not None:
+            raise TypeError("with config, policy must be the name of a policy")
+        resolved = _policy(policy_document("inline", policy), "policy", None)
+    else:
+        resolved = _policy(b"" if config is None else read_file(config), str(config), policy)
+    given = list(messages)
+    body = json.dumps({"model": model, "messages": given}, default=_as_json).encode()
+    report = _engine().rewrite(body, resolved, resolved.mode).report
+    if report.outcome == "rewritten":
+        given = [
+            json.loads(message.raw) if source is None or source in report.rules else given[source]
+            for source, message in report.after
+        ]
+    return Trimmed(given, report.tokens_before, report.tokens_after, report.outcome, tuple(report.reasons))
+
+
+def _as_json(value: Any) -> Any:
+    """Apps append the `openai` client's own reply objects to their histories."""
+    if hasattr(value, "model_dump"):
+        return value.model_dump(mode="json", exclude_unset=True)
+    if isinstance(value, Mapping):
+        return dict(value)
+    raise TypeError(f"a message holds a {type(value).__name__}, which has no JSON form")
+
+
+@functools.lru_cache(maxsize=64)
+def _policy(document: bytes, source: str, name: str | None) -> Policy:
+    return parse_config(document, source, preset=name).policy_of(None)
+
+
+@functools.cache
+def _engine() -> Engine:
+    return Engine(load_tokenizers())

@@ -1,0 +1,129 @@
+"""Replays conversations request by request through several policies, beside two baselines."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from trimline.engine import Engine
+from trimline.policy.kinds import Amount
+from trimline.policy.schema import Policy
+from trimline.replay.bill import Bill, CachePrices
+from trimline.replay.reading import BadLine, Conversation, request_bodies, request_ends
+from trimline.replay.used_values import Loss, UsedValues
+from trimline.rewrite.report import Report
+from trimline.text import exact_json
+from trimline.wire.body import BadRequest
+
+_MOST_EXAMPLES, _EXAMPLES_OF_ONE = 12, 3
+_LONGEST_SHOWN = 3
+
+
+@dataclass
+class Tally:
+    policy: Policy
+    bill: Bill
+    tokens: int = 0
+    lost: int = 0
+    examples: list[Loss] = field(default_factory=list)
+    reasons: Counter[str] = field(default_factory=Counter)
+
+
+class Row(NamedTuple):
+    """One policy's result. Shares are of sending everything."""
+
+    policy: str
+    baseline: bool
+    mean_tokens: int
+    tokens: float
+    warm_bill: float
+    cold_bill: float
+    warm_dollars: float | None
+    cold_dollars: float | None
+    summary_calls: int
+    kept: float | None  # None if no answer used a value from its history
+    lost: int
+    examples: list[Loss]
+    reasons: dict[str, int]
+
+
+class Comparison:
+    def __init__(self, engine: Engine, policies: Sequence[Policy], window: int, prices: CachePrices) -> None:
+        sliding = Policy(f"last {window} messages", keep_last=Amount(window, "messages"))
+        self.tallies = [Tally(policy, Bill(prices)) for policy in (Policy("send everything"), sliding, *policies)]
+        self.prices = prices
+        self.conversations = self.requests = self.needed = 0
+        self.tokenizers: set[str] = set()
+        self.longest: list[tuple[int, Conversation]] = []  # with their tokens, for the charts
+        self._engine = engine
+
+    def add(self, conversation: Conversation) -> BadLine | None:
+        try:
+            (whole,) = self.reports(conversation, self.tallies[0].policy, [len(conversation.messages)])
+        except BadRequest as error:
+            return BadLine(conversation.source, str(error))
+        if not whole.before:
+            return BadLine(conversation.source, "a role or content is in a shape that the proxy would forward unread")
+        self.conversations += 1
+        self.tokenizers.add(whole.tokenizer)
+        self._note_length(conversation, whole.tokens_before)
+        ends = request_ends(conversation)
+        # A recorded request is billed as it was sent, and holds the answer that judges the request before it.
+        ends = ends[-2:] if conversation.single else ends
+        tools = hash(exact_json.encode(conversation.fields))
+        used = UsedValues()
+        for end, body in zip(ends, request_bodies(conversation, ends), strict=True):
+            history = whole.before[:end]
+            needed = used.needed(history, whole.before[end]) if end < len(whole.before) else []
+            billed = not conversation.single or end == ends[-1]
+            self.needed += len(needed)
+            self.requests += billed
+            for tally in self.tallies:
+                report = self._engine.rewrite(body, tally.policy).report
+                if billed:
+                    self._bill(tally, report, tools)
+                for value in used.lost(needed, report.forwarded) if needed and report.after else ():
+                    tally.lost += 1
+                    alike = [loss.value for loss in tally.examples if loss.source == conversation.source]
+                    if len(tally.examples) < _MOST_EXAMPLES and len(alike) < _EXAMPLES_OF_ONE and value not in alike:
+                        tally.examples.append(used.loss(conversation.source, history, value))
+        return None
+
+    def reports(self, conversation: Conversation, policy: Policy, ends: list[int]) -> list[Report]:
+        return [self._engine.rewrite(body, policy).report for body in request_bodies(conversation, ends)]
+
+    def rows(self) -> list[Row]:
+        everything = self.tallies[0]
+        return [
+            Row(
+                policy=tally.policy.name,
+                baseline=position < 2,
+                mean_tokens=round(tally.tokens / self.requests),
+                tokens=tally.tokens / everything.tokens,
+                warm_bill=tally.bill.cost(warm=True) / (everything.bill.cost(warm=True) or 1),
+                cold_bill=tally.bill.cost(warm=False) / everything.bill.cost(warm=False),
+                warm_dollars=tally.bill.dollars(warm=True),
+                cold_dollars=tally.bill.dollars(warm=False),
+                summary_calls=tally.bill.summary_calls,
+                kept=1 - tally.lost / self.needed if self.needed else None,
+                lost=tally.lost,
+                examples=tally.examples,
+                reasons=dict(tally.reasons),
+            )
+            for position, tally in enumerate(self.tallies)
+        ]
+
+    def _bill(self, tally: Tally, report: Report, tools: int) -> None:
+        tally.tokens += report.tokens_after
+        tally.reasons.update(report.reasons)
+        tally.bill.add(report, tools)
+        tally.bill.add_summary_calls(report, tally.policy.summary, self._engine.tokenizers.for_model(report.model))
+
+    def _note_length(self, conversation: Conversation, tokens: int) -> None:
+        """A recording holds one conversation at many lengths, of which the longest is enough."""
+        others = [
+            (size, other)
+            for size, other in self.longest
+            if other.messages != conversation.messages[: len(other.messages)]
+        ]
+        self.longest = sorted([*others, (tokens, conversation)], key=lambda entry: -entry[0])[:_LONGEST_SHOWN]

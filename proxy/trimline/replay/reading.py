@@ -1,0 +1,153 @@
+"""Reads conversations from JSON Lines, a JSON array, an OpenAI batch file or one request, gzipped or not.
+
+One scanner serves them all: it takes JSON values one after another, and steps over the brackets and commas between.
+"""
+
+import gzip
+import io
+import json
+import re
+import zlib
+from collections.abc import Iterator
+from typing import Any, NamedTuple, TextIO
+
+from trimline.text import exact_json
+from trimline.text.decoding import encoding_of
+from trimline.wire.body import PROMPT_FIELDS, SINGLE_REQUEST
+
+_BLOCK = 2**18
+_BETWEEN = re.compile(r"[\s,\[\ufeff\x1a\x1e]*")
+_LIST_END = object()
+
+
+class Conversation(NamedTuple):
+    source: str  # FILE:LINE
+    fields: dict[str, Any]  # the model and the tools
+    messages: list[dict[str, Any]]
+    single: bool = False  # one recorded request, whose earlier turns have lines of their own
+
+
+class BadLine(NamedTuple):
+    source: str
+    cause: str
+
+    def __str__(self) -> str:
+        return f"{self.source}: {self.cause}"
+
+
+class _Unreadable(NamedTuple):
+    cause: str
+
+
+def read_conversations(file: io.BufferedReader, name: str) -> Iterator[Conversation | BadLine]:
+    line = 1
+    loose: list[tuple[int, Any]] = []  # a bare list of messages is one conversation
+    try:
+        binary = io.BufferedReader(gzip.GzipFile(fileobj=file)) if file.peek(2)[:2] == b"\x1f\x8b" else file
+        text = io.TextIOWrapper(binary, encoding_of(binary.peek(4)), "surrogateescape")
+        for line, value in _Scanner(text).values():
+            if isinstance(value, dict) and "role" in value and "messages" not in value:
+                loose.append((line, value))
+                continue
+            if loose and not isinstance(value, _Unreadable):
+                yield Conversation(f"{name}:{loose[0][0]}", {}, [message for _, message in loose])
+                loose = []
+            if value is not _LIST_END:
+                yield _conversation(f"{name}:{line}", value)
+    except (OSError, EOFError, zlib.error, UnicodeError) as error:
+        yield BadLine(f"{name}:{line}", f"the rest of the file cannot be read: {error}")
+
+
+def _conversation(source: str, value: Any) -> Conversation | BadLine:
+    if isinstance(value, _Unreadable):
+        return BadLine(source, value.cause)
+    request = value.get("body", value) if isinstance(value, dict) and "messages" not in value else value
+    messages = request.get("messages") if isinstance(request, dict) else None
+    if not isinstance(messages, list) or not messages:
+        return BadLine(source, 'expected an object with a list of "messages"')
+    for index, message in enumerate(messages):
+        if not isinstance(message, dict) or not isinstance(message.get("role"), str):
+            return BadLine(source, f'messages[{index}] is not an object with a "role"')
+    fields = {name: request[name] for name in PROMPT_FIELDS if request.get(name)}
+    return Conversation(source, fields, messages, request.get(SINGLE_REQUEST) is True)
+
+
+class _Scanner:
+    def __init__(self, file: TextIO) -> None:
+        self._file = file
+        self._text, self._at, self._line = "", 0, 1
+        self._indent = ""  # of the line that the scanner is in
+
+    def values(self) -> Iterator[tuple[int, Any]]:
+        while True:
+            between = _BETWEEN.match(self._text, self._at)
+            self._advance(between.end() if between else self._at)
+            if self._at == len(self._text):
+                if not self._read_more():
+                    yield self._line, _LIST_END
+                    return
+            elif self._text[self._at] == "]":
+                self._advance(self._at + 1)
+                yield self._line, _LIST_END
+            else:
+                yield self._line, self._value()
+
+    def _value(self) -> Any:
+        while True:
+            try:
+                value, end = exact_json.DECODER.raw_decode(self._text, self._at)
+                self._text[self._at : end].encode()
+            except json.JSONDecodeError as error:
+                unfinished = error.pos > len(self._text) - 12 or error.msg.startswith("Unterminated")
+                if unfinished and self._read_more():
+                    continue
+                return self._skip(error.msg.removesuffix(" at"), error.pos)
+            except UnicodeEncodeError:
+                self._advance(end)
+                return _Unreadable("this is not UTF-8 text. Save the file as UTF-8")
+            except (ValueError, RecursionError) as error:
+                return self._skip(str(error if isinstance(error, ValueError) else exact_json.TooDeep()), self._at)
+            self._advance(end)
+            return value
+
+    def _skip(self, fault: str, position: int) -> _Unreadable:
+        """Goes on at the next line that opens an object as far indented as the bad one."""
+        opening = f"\n{self._indent}{{"
+        if (following := self._text.find(opening, self._at)) >= 0:
+            position = min(position, following)  # a line that was cut short runs on into the next
+        line = self._line + self._text.count("\n", self._at, position)
+        while (following := self._text.find(opening, self._at)) < 0:
+            self._advance(max(len(self._text) - len(opening), self._at))
+            if not self._read_more():
+                following = len(self._text)
+                break
+        self._advance(following)
+        return _Unreadable(f"not valid JSON: {fault} (line {line})")
+
+    def _advance(self, to: int) -> None:
+        if (last := self._text.rfind("\n", self._at, to)) >= 0:
+            self._line += self._text.count("\n", self._at, to)
+            start = self._text[last + 1 : last + 100]
+            self._indent = start[: len(start) - len(start.lstrip(" \t"))]
+        self._at = to
+
+    def _read_more(self) -> bool:
+        """Doubles what is held, so that a large value is parsed only a few times."""
+        if more := self._file.read(max(_BLOCK, len(self._text) - self._at)):
+            self._text, self._at = self._text[self._at :] + more, 0
+        return bool(more)
+
+
+def request_bodies(conversation: Conversation, ends: list[int]) -> Iterator[bytes]:
+    """The request that holds the first `end` messages, for each of `ends`."""
+    head = exact_json.encode(conversation.fields | {"messages": []})[:-2]
+    messages = list(map(exact_json.encode, conversation.messages))
+    return (b"".join((head, b",".join(messages[:end]), b"]}")) for end in ends)
+
+
+def request_ends(conversation: Conversation) -> list[int]:
+    """A request was made before each assistant message, and at the end unless the assistant spoke last."""
+    roles = [message["role"] for message in conversation.messages]
+    first = roles.index("user") if "user" in roles else 0
+    ends = [index for index, role in enumerate(roles) if role == "assistant" and index > first]
+    return ends if ends and roles[-1] == "assistant" else [*ends, len(roles)]

@@ -1,0 +1,64 @@
+"""The table and the remarks that both the terminal and the page show."""
+
+from trimline.replay.comparison import Comparison, Row
+
+
+def headline(comparison: Comparison) -> str:
+    return f"{_counted(comparison.conversations, 'conversation')}, {_counted(comparison.requests, 'request')}"
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def _dollars(amount: float | None) -> str:
+    return "unknown" if amount is None else f"${amount:,.{2 if amount >= 1 else 4}f}"
+
+
+def table(rows: list[Row]) -> list[list[str]]:
+    """With its header first."""
+    priced = any(row.warm_dollars is not None for row in rows)
+    header = ["policy", "tokens/request", "tokens", "warm bill", "cold bill", "values kept"]
+    return [header + ["warm", "cold"] * priced] + [
+        [
+            row.policy,
+            f"{row.mean_tokens:,}",
+            *(f"{share:.3f}" for share in (row.tokens, row.warm_bill, row.cold_bill)),
+            "-" if row.kept is None else f"{row.kept:.3f}",
+            *[_dollars(row.warm_dollars), _dollars(row.cold_dollars)] * priced,
+        ]
+        for row in rows
+    ]
+
+
+def findings(rows: list[Row]) -> list[str]:
+    found = []
+    for row in rows:
+        if not row.baseline:
+            if row.warm_bill > 1.0005:
+                found.append(
+                    f"{row.policy} costs {row.warm_bill - 1:.1%} MORE than sending everything, with a warm cache."
+                )
+            if row.summary_calls:
+                found.append(f"{row.policy}: the bills include {_counted(row.summary_calls, 'summary call')}.")
+            found += [f"{row.policy}: {reason} on {_counted(n, 'request')}." for reason, n in row.reasons.items()]
+    return found
+
+
+def method(comparison: Comparison, rows: list[Row]) -> list[str]:
+    rates = comparison.prices.relative
+    notes = [
+        f"Shares are of sending everything. Warm: a prefix of {comparison.prices.minimum:,} tokens or more that was "
+        f"sent before costs {rates.read:g}, the rest {rates.write:g}. Cold: no prompt cache.",
+        f"Values kept: of {comparison.needed:,} ids, paths and amounts that a recorded answer took from its history, "
+        "the share still in the prompt. That measures surviving text, not a model's answers.",
+    ]
+    if any(row.warm_dollars is not None for row in rows):
+        notes.append(
+            "Money is for prompts only, at list prices, with each model's own cache prices unless you set them."
+        )
+    else:
+        notes.append("No money is shown: a model is not named or not in the price table. --model names one.")
+    if "estimate" in comparison.tokenizers:
+        notes.append("Token counts are estimates: tiktoken's vocabulary is not on this machine.")
+    return notes

@@ -1,0 +1,39 @@
+"""What is known of one request so far. The response headers, the log and the metrics all come from it."""
+
+import secrets
+import time
+from dataclasses import dataclass, field
+from urllib.parse import quote
+
+from trimline.rewrite.report import Report
+from trimline.server.client import Headers
+from trimline.server.usage import Usage
+
+
+@dataclass(slots=True)
+class Exchange:
+    method: str
+    path: str
+    id: str = field(default_factory=lambda: secrets.token_hex(12))
+    started: float = field(default_factory=time.perf_counter)
+    team: str = ""
+    policy: str = ""
+    status: int = 0  # 0 until the response has begun
+    error: str = ""  # the code of the proxy's own error, if there was one
+    report: Report | None = None  # of a chat request
+    usage: Usage | None = None
+    upstream_id: str = ""
+
+    def headers(self) -> Headers:
+        headers = [(b"x-trimline-request-id", self.id.encode())]
+        if report := self.report:
+            headers += [
+                (b"x-trimline-policy", quote(report.policy).encode()),
+                (b"x-trimline-outcome", report.outcome.encode()),
+                (b"x-trimline-tokens-before", b"%d" % report.tokens_before),
+                (b"x-trimline-tokens-after", b"%d" % report.tokens_after),
+                (b"x-trimline-tokenizer", report.tokenizer.encode()),
+            ]
+            if report.reasons:
+                headers.append((b"x-trimline-reason", ", ".join(report.reasons).encode()))
+        return headers

@@ -1,0 +1,106 @@
+"""Addresses a request for its upstream: the URL, the headers, and whose credential goes with it."""
+
+import functools
+import json
+import re
+from collections.abc import AsyncIterator
+from typing import Any
+from urllib.parse import quote, unquote, urlsplit
+
+import httpx
+
+from trimline.policy.schema import Upstream
+from trimline.policy.teams import Caller, Refusal
+from trimline.server.client import CREDENTIALS, Client, Headers
+
+_HOP_BY_HOP = frozenset(
+    b"connection keep-alive proxy-authenticate proxy-authorization proxy-connection te trailer transfer-encoding "
+    b"upgrade".split()
+)
+_NOT_FORWARDED = frozenset((b"host", b"expect", b"content-length"))
+# These describe one body or one attempt, so they do not fit a rewritten body or a summary call.
+_OF_THE_BODY = frozenset(b"content-encoding content-md5 content-digest digest".split())
+_OF_THE_CALL = _OF_THE_BODY.union(b"content-type accept accept-encoding idempotency-key x-request-id".split())
+
+_VENDOR_ROOTS = ("/openai/", "/v1beta/")
+_API_ROOT = r"(?:/v1|/openai(?:/v1|/deployments/[\w.-]+)?|/v1beta(?:/openai)?)?"
+_BASE_ENDING = re.compile(_API_ROOT + "$")
+_LENT_ROUTES = re.compile(rf"POST {_API_ROOT}/(?:chat/completions|embeddings)/?|GET {_API_ROOT}/models(?:/[\w.:@/-]*)?")
+_DEPLOYMENT = re.compile(r"(?<=/openai/deployments/)[^/]+")
+
+
+def end_to_end(headers: Headers, *, without: frozenset[bytes] = frozenset()) -> Headers:
+    """Leaves out the headers that concern one connection, and Trimline's own. Names must be in lower case."""
+    dropped = _HOP_BY_HOP | without
+    for name, value in headers:
+        if name == b"connection":
+            dropped = dropped.union(token.strip() for token in value.lower().split(b","))
+    return [pair for pair in headers if pair[0] not in dropped and not pair[0].startswith(b"x-trimline-")]
+
+
+def check_allowed(client: Client, caller: Caller, upstream: Upstream) -> None:
+    path = unquote(client.path)
+    if "." in path and not {".", ".."}.isdisjoint(re.split(r"[/\\;]", unquote(path))):
+        raise Refusal(400, "invalid_path", 'The path has a "." or ".." segment.')
+    if not upstream.lends_credential:
+        return
+    if not caller.has_team_key:
+        raise Refusal(401, "invalid_api_key", "This upstream serves only callers that hold a team key.")
+    below_base = path.removeprefix(urlsplit(upstream.url).path)
+    if not any(_LENT_ROUTES.fullmatch(f"{client.method} {spelling}") for spelling in (path, below_base)):
+        raise Refusal(403, "route_not_allowed", "This upstream serves only chat completions, embeddings and models.")
+
+
+@functools.lru_cache(maxsize=256)
+def target(base_url: str, path: str, query: bytes) -> httpx.URL:
+    """`/v1` stands for the base URL. Azure's and Gemini's clients spell out the vendor's own root instead."""
+    base = urlsplit("http://echo/v1" if base_url == "echo" else base_url)
+    if base.path and path.startswith(f"{base.path}/"):
+        full = path
+    elif path.startswith("/v1/"):
+        full = base.path + path[3:]
+    elif path.startswith(_VENDOR_ROOTS):
+        full = _BASE_ENDING.sub("", base.path, count=1) + path
+    else:
+        full = base.path + path
+    asked = query.decode("latin-1")
+    names = {pair.partition("=")[0] for pair in asked.split("&")}
+    pairs = [asked, *(pair for pair in base.query.split("&") if pair.partition("=")[0] not in names)]
+    try:
+        return httpx.URL(base._replace(path=full, query="&".join(filter(None, pairs))).geturl())
+    except httpx.InvalidURL:
+        raise Refusal(400, "invalid_path", "The path or query is too long, or has a control character.") from None
+
+
+def forwarded(client: Client, upstream: Upstream, body: bytes | AsyncIterator[bytes], rewritten: bool) -> httpx.Request:
+    headers = end_to_end(client.headers, without=_NOT_FORWARDED | _OF_THE_BODY if rewritten else _NOT_FORWARDED)
+    if not isinstance(body, bytes) and b"content-length" in client.header:
+        headers.append((b"content-length", client.header[b"content-length"]))
+    return _request(client.method, target(upstream.url, client.path, client.query), upstream, headers, body)
+
+
+def summary_call(client: Client, upstream: Upstream, apart: Upstream | None, body: dict[str, Any]) -> httpx.Request:
+    """Goes the request's own way, or to the `apart` upstream, which is shown nothing of the caller's."""
+    if apart:
+        url, headers = target(apart.url, "/v1/chat/completions", b""), []
+    else:
+        path = _DEPLOYMENT.sub(quote(body["model"], safe=""), client.path)
+        url = target(upstream.url, path, client.query)
+        headers = end_to_end(client.headers, without=_NOT_FORWARDED | _OF_THE_CALL)
+    headers.append((b"content-type", b"application/json"))
+    return _request("POST", url, apart or upstream, headers, json.dumps(body).encode())
+
+
+def _request(
+    method: str, url: httpx.URL, upstream: Upstream, headers: Headers, body: bytes | AsyncIterator[bytes]
+) -> httpx.Request:
+    if upstream.api_key or upstream.headers:
+        own = {name.lower().encode(): value.encode() for name, value in upstream.headers.items()}
+        if upstream.api_key and (url.host.endswith(".azure.com") or _DEPLOYMENT.search(url.path)):
+            own[b"api-key"] = upstream.api_key.encode()
+        elif upstream.api_key:
+            own[b"authorization"] = f"Bearer {upstream.api_key}".encode()
+        replaced = CREDENTIALS.union(own) if upstream.lends_credential else frozenset(own)
+        headers = [*(pair for pair in headers if pair[0] not in replaced), *own.items()]
+    timeout = {"connect": upstream.timeouts.connect, "read": upstream.timeouts.read}
+    return httpx.Request(method, url, headers=headers, content=body, extensions={"timeout": timeout})

@@ -1,0 +1,112 @@
+"""The request handler: pick the team, rewrite, forward, relay."""
+
+import asyncio
+import contextlib
+import functools
+from collections.abc import AsyncIterator
+
+import httpx
+from starlette.types import Receive, Scope, Send
+
+from trimline.engine import Engine
+from trimline.policy.schema import Config
+from trimline.policy.teams import Caller, Refusal
+from trimline.rewrite.report import Report
+from trimline.server import outgoing
+from trimline.server.client import ZLIB_ENCODINGS, Client, decompress, keys_in
+from trimline.server.errors import error_response
+from trimline.server.exchange import Exchange
+from trimline.server.relay import relay
+from trimline.server.reload import LiveConfig
+from trimline.server.summary_access import summary_access
+from trimline.server.transports import Transports
+from trimline.server.watch.log import Log
+from trimline.server.watch.metrics import Metrics
+from trimline.server.watch.recording import Recorder
+from trimline.wire.body import BadRequest
+
+_HUNG_UP = 499  # nginx's status for it; logged, never sent
+
+
+class Proxy:
+    def __init__(self, live: LiveConfig, engine: Engine, metrics: Metrics, log: Log) -> None:
+        self._live, self._engine, self._metrics, self._log = live, engine, metrics, log
+        self._transports = Transports()
+        self._recorder = Recorder(log, metrics)
+        self._in_flight = 0
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        client = Client(scope, receive)
+        exchange = Exchange(client.method, client.path)
+        self._count(+1)
+        try:
+            await self._answer(client, send, exchange)
+        except Refusal as refusal:
+            client.stop_watching()
+            response = error_response(refusal)
+            response.raw_headers += exchange.headers()
+            exchange.status, exchange.error = refusal.status, refusal.code
+            await response(scope, receive, send)
+        except asyncio.CancelledError:
+            exchange.status = exchange.status or _HUNG_UP
+            exchange.error = "client_hung_up" if client.hung_up else "cancelled"
+            task = asyncio.current_task()
+            if not client.hung_up or (task and task.uncancel()):
+                raise
+        except Exception as error:
+            exchange.status, exchange.error = exchange.status or 500, f"error:{type(error).__name__}"
+            raise
+        finally:
+            client.stop_watching()
+            self._count(-1)
+            self._metrics.observe(exchange)
+            self._log.request(exchange)
+
+    async def close(self) -> None:
+        await self._transports.close()
+        await self._engine.close()
+        self._recorder.close()
+
+    def _count(self, change: int) -> None:
+        self._in_flight += change
+        self._metrics.in_flight.set(self._in_flight)
+
+    async def _answer(self, client: Client, send: Send, exchange: Exchange) -> None:
+        config, directory = self._live.current  # one version for the whole request, whatever is reloaded meanwhile
+        caller = directory.identify(keys_in(client.headers), client.team_name)
+        upstream = config.upstream_of(caller.team)
+        exchange.team, exchange.policy = caller.team.name if caller.team else "", config.policy_of(caller.team).name
+        outgoing.check_allowed(client, caller, upstream)
+        if self._in_flight > config.limits.max_in_flight:
+            raise Refusal(503, "overloaded", "Too many requests are in flight (limits.max_in_flight). Try again.")
+        response = await self._transports.send(upstream, await self._request(client, caller, config, exchange))
+        try:
+            whole = await relay(response, send, exchange)
+            client.stop_watching()
+            if whole:
+                await send({"type": "http.response.body"})
+        finally:
+            with contextlib.suppress(httpx.HTTPError):
+                await response.aclose()
+
+    async def _request(self, client: Client, caller: Caller, config: Config, exchange: Exchange) -> httpx.Request:
+        upstream, policy, limits = config.upstream_of(caller.team), config.policy_of(caller.team), config.limits
+        if not client.is_chat:
+            upload: bytes | AsyncIterator[bytes] = await client.body_or_stream()
+            return outgoing.forwarded(client, upstream, upload, rewritten=False)
+        mode = client.lowered(policy.mode)
+        sent = plain = await client.body(limits.max_body)
+        if client.encoding in ZLIB_ENCODINGS:
+            plain = await asyncio.to_thread(decompress, sent, limits.max_body)
+        elif client.encoding:
+            exchange.report = Report.unread(policy.name, mode, "unknown_encoding", self._engine.tokenizers.default.name)
+            return outgoing.forwarded(client, upstream, sent, rewritten=False)
+        access = functools.partial(summary_access, client, caller, config, self._transports, self._metrics)
+        try:
+            body, exchange.report = await self._engine.serve(plain, policy, mode, limits.rewrite_deadline, access)
+        except BadRequest as error:
+            raise Refusal(400, "invalid_json", str(error)) from None
+        if caller.team and caller.team.record and exchange.report.before:
+            self._recorder.add(caller.team.record, plain)
+        exchange.report.forget_messages()
+        return outgoing.forwarded(client, upstream, sent if body is plain else body, rewritten=body is not plain)

@@ -1,0 +1,53 @@
+"""Passes the upstream's answer on as it arrives. Each chunk is awaited, so a slow reader slows its upstream."""
+
+import httpx
+from starlette.types import Send
+
+from trimline.policy.teams import Refusal
+from trimline.server.errors import error_body
+from trimline.server.exchange import Exchange
+from trimline.server.outgoing import end_to_end
+from trimline.server.transports import failure
+from trimline.server.usage import UsageReader
+
+_EVENT_ENDS = (b"\n\n", b"\r\n\r\n", b"\r\r")
+_TAIL = 64
+
+
+async def relay(response: httpx.Response, send: Send, exchange: Exchange) -> bool:
+    """Whether the answer was whole. If not, the caller must leave the response unfinished, so that it looks broken."""
+    raw = [(name.lower(), value) for name, value in response.headers.raw]
+    header = dict(raw)
+    chunked = b"transfer-encoding" in header
+    encoding = header.get(b"content-encoding", b"").lower().removeprefix(b"identity")
+    headers = end_to_end(raw, without=frozenset([b"content-length"] * chunked)) + exchange.headers()
+    is_events = header.get(b"content-type", b"").lower().startswith(b"text/event-stream")
+    if is_events and b"x-accel-buffering" not in header:
+        headers.append((b"x-accel-buffering", b"no"))
+    open_ended = is_events and not encoding and (chunked or b"content-length" not in header)
+    exchange.status = response.status_code
+    exchange.upstream_id = header.get(b"x-request-id", b"")[:100].decode("latin-1")
+    await send({"type": "http.response.start", "status": response.status_code, "headers": headers})
+
+    reader = UsageReader(encoding) if exchange.report else None
+    tail = _EVENT_ENDS[0]
+    broken = None
+    assert isinstance(response.stream, httpx.AsyncByteStream)
+    try:
+        async for chunk in response.stream:
+            await send({"type": "http.response.body", "body": chunk, "more_body": True})
+            tail = (tail + chunk[-_TAIL:])[-_TAIL:]
+            if reader:
+                reader.feed(chunk)
+    except Exception as error:
+        broken = failure(error)
+    finally:
+        exchange.usage = reader.usage() if reader else None
+    # Where only the closing of the connection ends the body, HTTP cannot tell an end from a break.
+    if not broken and reader and open_ended and not chunked and b"[DONE]" not in tail:
+        broken = Refusal(502, "upstream_broke_off", "The upstream closed the stream before its end.")
+    if broken:
+        exchange.error = broken.code
+        if open_ended and tail.endswith(_EVENT_ENDS):
+            await send({"type": "http.response.body", "body": b"data: %b\n\n" % error_body(broken), "more_body": True})
+    return not broken

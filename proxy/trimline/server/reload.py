@@ -1,0 +1,86 @@
+"""The configuration in force, which follows its file.
+
+The file's bytes are polled, since that works through a ConfigMap's symlink swap, an editor's rename and a network
+file system alike.
+"""
+
+import asyncio
+import contextlib
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from trimline.policy.advice import config_warnings
+from trimline.policy.load import ConfigError, parse_config, read_file
+from trimline.policy.schema import Config
+from trimline.policy.teams import Directory
+from trimline.server.watch.log import Log
+from trimline.server.watch.metrics import Metrics
+
+_INTERVAL = 0.4
+
+
+@dataclass(frozen=True)
+class Source:
+    path: str | None = None
+    preset: str | None = None
+    upstream: str | None = None
+    last_good: Path | None = None  # a copy, so that a worker which restarts while the file is bad can still serve
+
+    def read(self) -> bytes:
+        return b"" if self.path is None else read_file(self.path)
+
+    def parse(self, data: bytes) -> Config:
+        return parse_config(data, str(self.path), preset=self.preset, upstream=self.upstream)
+
+    def keep(self, data: bytes) -> None:
+        if self.last_good:
+            with contextlib.suppress(OSError):
+                draft = self.last_good.with_suffix(f".{os.getpid()}")
+                draft.write_bytes(data)
+                draft.replace(self.last_good)
+
+
+class LiveConfig:
+    def __init__(self, source: Source, log: Log, metrics: Metrics) -> None:
+        self._source, self._log, self._metrics = source, log, metrics
+        kept = source.last_good
+        self._data = kept.read_bytes() if kept and kept.exists() else source.read()
+        self._adopt(source.parse(self._data))
+
+    async def follow(self) -> None:
+        """A change is acted on once two polls agree, so that a file is not read while it is being written."""
+        settled = previous = (self._data, "")
+        while self._source.path:
+            await asyncio.sleep(_INTERVAL)
+            seen = await asyncio.to_thread(self._look)
+            if seen == previous != settled:
+                settled = seen
+                await self._reload(*seen)
+            previous = seen
+
+    def _look(self) -> tuple[bytes, str]:
+        """The bytes, or why there are none."""
+        try:
+            return self._source.read(), ""
+        except ConfigError as error:
+            return b"", str(error)
+
+    async def _reload(self, data: bytes, problem: str) -> None:
+        try:
+            if problem or not data.strip():  # an empty file is valid, but would drop every team's keys at once
+                raise ConfigError(problem or f"{self._source.path}: the file is empty")
+            config = await asyncio.to_thread(self._source.parse, data)
+        except Exception as error:
+            self._metrics.config_ok.set(0)
+            self._metrics.reloads.labels("failed").inc()
+            self._log.event("config_reload_failed", errors=str(error).splitlines())
+            return
+        self._adopt(config)
+        self._source.keep(data)
+        self._metrics.reloads.labels("ok").inc()
+        self._log.event("config_reloaded", warnings=config_warnings(config))
+
+    def _adopt(self, config: Config) -> None:
+        self.current = (config, Directory(config))
+        self._metrics.config_ok.set(1)

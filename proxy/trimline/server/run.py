@@ -1,0 +1,86 @@
+"""Runs the application under uvicorn, in one process or several."""
+
+import asyncio
+import contextlib
+import dataclasses
+import functools
+import gc
+import logging
+import math
+import os
+import socket
+import sys
+import tempfile
+from pathlib import Path
+
+import uvicorn
+from starlette.applications import Starlette
+from uvicorn.supervisors import Multiprocess
+
+from trimline.server.app import build_app
+from trimline.server.reload import Source
+from trimline.text.tokens import load_tokenizers
+
+_BACKLOG = 4096
+_KEEP_ALIVE = 75  # seconds: longer than clients and load balancers keep theirs, so that they close first
+
+
+def listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    listener = socket.create_server((host, port), family=family, backlog=_BACKLOG)
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def run(listener: socket.socket, source: Source, data: bytes, vocabularies: list[str], workers: int) -> None:
+    """`data` is the file as it was checked. All workers count with the same `vocabularies`, and so cut alike."""
+    _raise_file_limit()
+    configure = functools.partial(
+        uvicorn.Config,
+        factory=True,
+        workers=workers,
+        backlog=_BACKLOG,
+        ws="none",
+        lifespan="on",
+        log_level="warning",
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        date_header=False,
+        timeout_keep_alive=_KEEP_ALIVE,
+        timeout_graceful_shutdown=math.ceil(source.parse(data).limits.shutdown_grace),
+    )
+    if workers == 1:
+        uvicorn.Server(configure(functools.partial(_worker, source, vocabularies))).run([listener])
+        return
+    with tempfile.TemporaryDirectory(prefix="trimline-") as folder:
+        os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder
+        source = dataclasses.replace(source, last_good=Path(folder, "config"))
+        source.keep(data)
+        Multiprocess(configure(functools.partial(_worker, source, vocabularies)), [listener]).run()
+
+
+def _worker(source: Source, vocabularies: list[str]) -> Starlette:
+    app = build_app(source, load_tokenizers(vocabularies))
+    logging.getLogger("uvicorn.error").addFilter(_is_unexpected)
+    # The event loop waits this long for the interpreter, after each system call, while a thread is rewriting.
+    sys.setswitchinterval(0.0005)
+    gc.freeze()
+    gc.set_threshold(20_000, 10, 10)
+    return app
+
+
+def _is_unexpected(record: logging.LogRecord) -> bool:
+    """A response is left unfinished on purpose when its upstream breaks, and the request's log line says so."""
+    cancelled = record.exc_info and record.exc_info[0] is asyncio.CancelledError
+    return not cancelled and "without completing response" not in str(record.msg)
+
+
+def _raise_file_limit() -> None:
+    """Each open stream takes two descriptors, and the usual soft limit is 1,024."""
+    with contextlib.suppress(ImportError, ValueError, OSError):
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = 65_536 if hard == resource.RLIM_INFINITY else hard
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))

@@ -1,0 +1,40 @@
+"""How one caller's request may have a model write its summary."""
+
+import functools
+import hashlib
+from typing import Any
+
+from trimline.policy.schema import Config
+from trimline.policy.teams import Caller
+from trimline.server import outgoing
+from trimline.server.client import Client, keys_in
+from trimline.server.transports import Transports
+from trimline.server.watch.metrics import Metrics
+from trimline.summaries.model import SummaryFailed
+from trimline.summaries.writer import Access
+
+_LONGEST_REPLY = 2**20
+
+
+def summary_access(client: Client, caller: Caller, config: Config, transports: Transports, metrics: Metrics) -> Access:
+    upstream, apart = config.upstream_of(caller.team), config.summary_upstream
+    team = caller.team.name if caller.team else ""
+
+    async def send(body: dict[str, Any]) -> tuple[int, bytes]:
+        if apart and apart.lends_credential and not caller.has_team_key:
+            raise SummaryFailed("needs_team_key")
+        response = await transports.send(apart or upstream, outgoing.summary_call(client, upstream, apart, body))
+        reply = bytearray()
+        try:
+            async for chunk in response.aiter_bytes():
+                reply += chunk
+                if len(reply) > _LONGEST_REPLY:
+                    raise SummaryFailed("too_long")
+        finally:
+            await response.aclose()
+        return response.status_code, bytes(reply)
+
+    # The query is part of the credential, since Gemini takes its key there.
+    scope = (team, sorted(keys_in(client.headers)), client.query, upstream.url, apart and apart.url)
+    on_call = functools.partial(metrics.summary_call, team, config.policy_of(caller.team).name)
+    return Access(hashlib.sha256(ascii(scope).encode()).digest(), config.store, send, on_call)

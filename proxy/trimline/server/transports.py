@@ -1,0 +1,86 @@
+"""Connections to upstreams, and what their failures mean to the caller.
+
+The aiohttp transport is called directly. `httpx.AsyncClient` would share cookies between callers, and its own pool
+is rescanned on each request, which costs nine tenths of the throughput at 256 connections.
+"""
+
+import asyncio
+import contextlib
+import ipaddress
+import ssl
+import urllib.request
+
+import aiohttp
+import httpx
+from httpx_aiohttp import AiohttpTransport
+
+from trimline.policy.schema import Upstream
+from trimline.policy.teams import Refusal
+from trimline.server.echo import EchoTransport
+
+# Idle connections expire before uvicorn's and Node's 5 seconds, so that none is reused just as it is closed.
+_LIMITS = httpx.Limits(max_connections=None, keepalive_expiry=4)
+
+
+class _NeverRetrying(AiohttpTransport):
+    def get_client(self) -> aiohttp.ClientSession:
+        session = super().get_client()
+        session._retry_connection = False  # aiohttp repeats GET, PUT and DELETE, and has no public switch for that
+        return session
+
+
+def proxy_for(url: httpx.URL) -> str | None:
+    """By HTTPS_PROXY, HTTP_PROXY, ALL_PROXY and NO_PROXY, where the last may also hold address ranges."""
+    proxies = urllib.request.getproxies_environment()
+    proxy = proxies.get(url.scheme) or proxies.get("all")
+    if not proxy or urllib.request.proxy_bypass_environment(url.netloc.decode(), proxies):  # type: ignore[attr-defined]
+        return None
+    for entry in proxies.get("no", "").split(","):
+        with contextlib.suppress(ValueError):
+            if ipaddress.ip_address(url.host) in ipaddress.ip_network(entry.strip(), strict=False):
+                return None
+    return proxy if "://" in proxy else f"http://{proxy}"
+
+
+class Transports:
+    def __init__(self) -> None:
+        self._open: dict[tuple[str, str | None], httpx.AsyncBaseTransport] = {("echo", None): EchoTransport()}
+
+    async def send(self, upstream: Upstream, request: httpx.Request) -> httpx.Response:
+        """Returns once the headers are in. The caller closes the response."""
+        timeouts = upstream.timeouts
+        # The read timeout starts only once the body is written, so an upstream that stops reading needs another.
+        in_hand = isinstance(request.stream, httpx.ByteStream)
+        try:
+            async with asyncio.timeout(timeouts.connect + timeouts.read if in_hand else None):
+                return await self._transport(upstream).handle_async_request(request)
+        except Exception as error:
+            raise failure(error) from error
+
+    async def close(self) -> None:
+        for transport in self._open.values():
+            await transport.aclose()
+
+    def _transport(self, upstream: Upstream) -> httpx.AsyncBaseTransport:
+        key = (upstream.url, None if upstream.url == "echo" else upstream.ca_file)
+        if key not in self._open:
+            proxy = proxy_for(httpx.URL(upstream.url))
+            verify = ssl.create_default_context(cafile=upstream.ca_file) if upstream.ca_file else True
+            self._open[key] = _NeverRetrying(verify, limits=_LIMITS, proxy=httpx.Proxy(proxy) if proxy else None)
+        return self._open[key]
+
+
+def failure(error: BaseException) -> Refusal:
+    """Names the kind of failure only: the error's own text may hold an internal address or a proxy's password."""
+    cause = error.__cause__
+    if isinstance(error, httpx.ConnectTimeout):
+        return Refusal(502, "upstream_unreachable", "The upstream could not be reached (upstream.timeouts.connect).")
+    if isinstance(error, httpx.TimeoutException | TimeoutError):
+        return Refusal(504, "upstream_timeout", "The upstream stayed silent for too long (upstream.timeouts.read).")
+    if isinstance(error, httpx.ProxyError):
+        return Refusal(502, "upstream_unreachable", "The proxy in HTTPS_PROXY or HTTP_PROXY refused the connection.")
+    if isinstance(cause, aiohttp.ClientConnectorCertificateError):
+        return Refusal(502, "upstream_untrusted", "The upstream's certificate is not trusted (upstream.ca_file).")
+    if isinstance(cause, aiohttp.ClientConnectorError):
+        return Refusal(502, "upstream_unreachable", f"The upstream could not be reached ({type(cause).__name__}).")
+    return Refusal(502, "upstream_broke_off", f"The upstream broke off its answer ({type(cause or error).__name__}).")

@@ -1,0 +1,61 @@
+"""Finds the upstream's own token counts in a copy of its answer, streamed or not, holding only a few kilobytes."""
+
+import json
+import re
+import zlib
+from typing import Any, NamedTuple
+
+from trimline.server.client import ANY_ZLIB_HEADER, ZLIB_ENCODINGS
+
+# Inside a JSON string these quotes would be escaped, so a model's text cannot match.
+_OPENING = re.compile(rb'"usage"\s{0,20}:\s{0,20}(?=\{)')
+_OVERLAP = 64
+_LONGEST = 4096
+_MOST_INFLATED = 8 * 2**20  # from one chunk
+_DECODER = json.JSONDecoder()
+
+
+class Usage(NamedTuple):
+    prompt: int
+    cached: int
+    completion: int
+
+
+class UsageReader:
+    def __init__(self, encoding: bytes) -> None:
+        self._inflater = zlib.decompressobj(ANY_ZLIB_HEADER) if encoding in ZLIB_ENCODINGS else None
+        self._readable = not encoding or self._inflater is not None
+        self._tail = self._found = b""
+
+    def feed(self, chunk: bytes) -> None:
+        if self._readable and self._inflater:
+            try:
+                chunk = self._inflater.decompress(chunk, _MOST_INFLATED)
+                self._readable = not self._inflater.unconsumed_tail
+            except zlib.error:
+                self._readable = False
+        if not self._readable:
+            return
+        if self._found and len(self._found) < _LONGEST:
+            self._found += chunk[:_LONGEST]
+        window = self._tail + chunk
+        for match in _OPENING.finditer(window):
+            self._found = window[match.end() : match.end() + _LONGEST]
+        self._tail = window[-_OVERLAP:]
+
+    def usage(self) -> Usage | None:
+        """The last one stated: some servers send a running total with every chunk."""
+        try:
+            fields = _DECODER.raw_decode(self._found.decode("latin-1"))[0]
+        except (ValueError, RecursionError):
+            return None
+        details = fields.get("prompt_tokens_details")
+        cached = _count(details, "cached_tokens") or _count(
+            fields, "prompt_cache_hit_tokens", "cache_read_input_tokens"
+        )
+        return Usage(_count(fields, "prompt_tokens"), cached, _count(fields, "completion_tokens"))
+
+
+def _count(fields: Any, *names: str) -> int:
+    found = [fields.get(name) for name in names] if isinstance(fields, dict) else []
+    return next((value for value in found if type(value) is int and 0 < value < 2**40), 0)

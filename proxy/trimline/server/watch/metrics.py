@@ -1,0 +1,82 @@
+"""Prometheus metrics. Labels come from the configuration and from fixed lists, never from a request."""
+
+import functools
+import os
+from pathlib import Path
+from typing import Any
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest, multiprocess
+
+from trimline.server.exchange import Exchange
+
+_SECONDS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self._registry = registry = CollectorRegistry()
+
+        def by_team(name: str, meaning: str, *labels: str) -> Counter:
+            return Counter(f"trimline_{name}", meaning, ("team", "policy", *labels), registry=registry)
+
+        self._requests = by_team("requests", "Requests, by the status of the answer.", "status")
+        self._errors = by_team("errors", "Refusals, upstream failures and hang-ups.", "code")
+        self._outcomes = by_team("outcomes", "Chat requests, by what was done to them.", "outcome")
+        self._reasons = by_team("reasons", "Steps that were skipped or failed.", "reason")
+        self._before = by_team("tokens_before", "Prompt tokens received.", "outcome")
+        self._after = by_team("tokens_after", "Prompt tokens forwarded; for shadow, what would have been.", "outcome")
+        self._usage = by_team("upstream_tokens", "The upstream's own counts. cached is a part of prompt.", "kind")
+        self._summaries = by_team("summary_calls", "Calls to a summarizing model.", "result")
+        self._seconds = Histogram(
+            "trimline_rewrite_seconds", "Time to rewrite.", ("team", "policy"), buckets=_SECONDS, registry=registry
+        )
+        self.reloads = Counter("trimline_config_reloads", "Reloads, by each worker.", ["result"], registry=registry)
+        self.dropped = Counter("trimline_dropped_lines", "Lines that were not written.", ["kind"], registry=registry)
+        self.in_flight = Gauge("trimline_in_flight", "Open requests.", registry=registry, multiprocess_mode="livesum")
+        self.config_ok = Gauge(
+            "trimline_config_ok", "0 while the file is refused.", registry=registry, multiprocess_mode="livemin"
+        )
+        self._series = functools.lru_cache(maxsize=10_000)(_series)
+
+    def observe(self, exchange: Exchange) -> None:
+        series, who = self._series, (exchange.team, exchange.policy)
+        series(self._requests, who, exchange.status).inc()
+        if exchange.error:
+            series(self._errors, who, exchange.error).inc()
+        if report := exchange.report:
+            series(self._outcomes, who, report.outcome).inc()
+            series(self._before, who, report.outcome).inc(report.tokens_before)
+            series(self._after, who, report.outcome).inc(report.tokens_after)
+            series(self._seconds, who).observe(report.seconds)
+            for reason in report.reasons:
+                series(self._reasons, who, reason).inc()
+        if exchange.usage:
+            for kind, count in zip(exchange.usage._fields, exchange.usage, strict=True):
+                series(self._usage, who, kind).inc(count)
+
+    def summary_call(self, team: str, policy: str, result: str) -> None:
+        self._summaries.labels(team, policy, result).inc()
+
+    def render(self) -> bytes:
+        folder = os.environ.get("PROMETHEUS_MULTIPROC_DIR")
+        if not folder:
+            return generate_latest(self._registry)
+        for pid in {int(file.stem.rpartition("_")[2]) for file in Path(folder).glob("gauge_live*.db")}:
+            if _has_ended(pid):
+                multiprocess.mark_process_dead(pid, folder)  # type: ignore[no-untyped-call]
+        registry = CollectorRegistry()
+        multiprocess.MultiProcessCollector(registry, folder)  # type: ignore[no-untyped-call]
+        return generate_latest(registry)
+
+
+def _series(metric: Counter | Histogram, who: tuple[str, str], *labels: object) -> Any:
+    return metric.labels(*who, *labels)
+
+
+def _has_ended(pid: int) -> bool:
+    try:
+        if os.name == "posix":  # elsewhere, signal 0 is not harmless
+            os.kill(pid, 0)
+    except OSError:
+        return True
+    return False
