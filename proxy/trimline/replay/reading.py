@@ -3,13 +3,14 @@
 One scanner serves them all: it takes JSON values one after another, and steps over the brackets and commas between.
 """
 
+import codecs
 import gzip
 import io
 import json
 import re
 import zlib
 from collections.abc import Iterator
-from typing import Any, NamedTuple, TextIO
+from typing import Any, NamedTuple
 
 from trimline.text import exact_json
 from trimline.text.decoding import encoding_of
@@ -40,22 +41,34 @@ class _Unreadable(NamedTuple):
 
 
 def read_conversations(file: io.BufferedReader, name: str) -> Iterator[Conversation | BadLine]:
+    damage: list[Exception] = []
     line = 1
     loose: list[tuple[int, Any]] = []  # a bare list of messages is one conversation
-    try:
-        binary = io.BufferedReader(gzip.GzipFile(fileobj=file)) if file.peek(2)[:2] == b"\x1f\x8b" else file
-        text = io.TextIOWrapper(binary, encoding_of(binary.peek(4)), "surrogateescape")
-        for line, value in _Scanner(text).values():
-            if isinstance(value, dict) and "role" in value and "messages" not in value:
-                loose.append((line, value))
-                continue
-            if loose and not isinstance(value, _Unreadable):
-                yield Conversation(f"{name}:{loose[0][0]}", {}, [message for _, message in loose])
-                loose = []
-            if value is not _LIST_END:
-                yield _conversation(f"{name}:{line}", value)
-    except (OSError, EOFError, zlib.error, UnicodeError) as error:
+    for line, value in _Scanner(_blocks(file, damage)).values():
+        if isinstance(value, dict) and "role" in value and "messages" not in value:
+            loose.append((line, value))
+            continue
+        if loose and not isinstance(value, _Unreadable):
+            yield Conversation(f"{name}:{loose[0][0]}", {}, [message for _, message in loose])
+            loose = []
+        if value is not _LIST_END:
+            yield _conversation(f"{name}:{line}", value)
+    for error in damage:
         yield BadLine(f"{name}:{line}", f"the rest of the file cannot be read: {error}")
+
+
+def _blocks(file: io.BufferedReader, damage: list[Exception]) -> Iterator[str]:
+    """The text up to the end, or up to an error, which is added to `damage`."""
+    try:
+        binary = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
+        data = binary.read(4)
+        decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding_of(data))("surrogateescape"), True)
+        while data:
+            yield decoder.decode(data)
+            data = binary.read1(_BLOCK)
+        yield decoder.decode(b"", True)
+    except (OSError, EOFError, zlib.error, UnicodeError) as error:
+        damage.append(error)
 
 
 def _conversation(source: str, value: Any) -> Conversation | BadLine:
@@ -73,8 +86,8 @@ def _conversation(source: str, value: Any) -> Conversation | BadLine:
 
 
 class _Scanner:
-    def __init__(self, file: TextIO) -> None:
-        self._file = file
+    def __init__(self, blocks: Iterator[str]) -> None:
+        self._blocks = blocks
         self._text, self._at, self._line = "", 0, 1
         self._indent = ""  # of the line that the scanner is in
 
@@ -113,8 +126,6 @@ class _Scanner:
     def _skip(self, fault: str, position: int) -> _Unreadable:
         """Goes on at the next line that opens an object as far indented as the bad one."""
         opening = f"\n{self._indent}{{"
-        if (following := self._text.find(opening, self._at)) >= 0:
-            position = min(position, following)  # a line that was cut short runs on into the next
         line = self._line + self._text.count("\n", self._at, position)
         while (following := self._text.find(opening, self._at)) < 0:
             self._advance(max(len(self._text) - len(opening), self._at))
@@ -122,7 +133,7 @@ class _Scanner:
                 following = len(self._text)
                 break
         self._advance(following)
-        return _Unreadable(f"not valid JSON: {fault} (line {line})")
+        return _Unreadable(f"not valid JSON: {fault} (noticed on line {line})")
 
     def _advance(self, to: int) -> None:
         if (last := self._text.rfind("\n", self._at, to)) >= 0:
@@ -133,9 +144,14 @@ class _Scanner:
 
     def _read_more(self) -> bool:
         """Doubles what is held, so that a large value is parsed only a few times."""
-        if more := self._file.read(max(_BLOCK, len(self._text) - self._at)):
-            self._text, self._at = self._text[self._at :] + more, 0
-        return bool(more)
+        parts, size = [self._text[self._at :]], 0
+        for block in self._blocks:
+            parts.append(block)
+            if (size := size + len(block)) > len(parts[0]):
+                break
+        if size:
+            self._text, self._at = "".join(parts), 0
+        return size > 0
 
 
 def request_bodies(conversation: Conversation, ends: list[int]) -> Iterator[bytes]:

@@ -81,7 +81,7 @@ _REFERS_BACK = re.compile(
 
 
 def strength(sentence: str) -> int:
-    """0 for none, 1 for a hint, CONDITION for a preference, FIRM for a rule, and more where an amount or a date is bound."""
+    """0 for none, 1 for a hint, CONDITION for a preference, FIRM for a rule, more where it binds an amount or date."""
     text = sentence.lower().replace("’", "'")
     words = _WORDS.findall(_IDIOM.sub(lambda idiom: "my mind" * (idiom[0] == "never mind"), text))
     cues = {*words, *map(" ".join, pairwise(words))}

@@ -53,7 +53,10 @@ _WANTS_ALL = re.compile(
     r"|总结|總結|概括|摘要|翻译|翻譯|要約|翻訳|まとめ|校正",
     re.IGNORECASE,
 )
-_CODE_LINE = re.compile(r"[;{}]\s*$|^\s*(?:def|class|import|from|return|if|for)\b.{0,200}[:)]\s*$|^\s+\S+ = ")
+_CODE_LINE = re.compile(
+    r"[;{}]\s*$|^\s*(?:def|class|import|from|return|if|for)\b.{0,200}[:)]\s*$|^\s+\S+ = "
+    r'|^[\s\[{]{0,40}"[^"]{1,60}":'
+)
 
 
 class Role(Enum):

@@ -1,0 +1,110 @@
+import json
+import re
+
+import pytest
+
+from tests.support.messages import calls, result, rewrite, text_of, user
+
+PROSE = "A long description that nobody needs in order to answer the question at hand. " * 3
+
+
+def trimmed(content, rules, tool="lookup"):
+    content = json.dumps(content) if isinstance(content, dict) else content
+    return text_of(rewrite([user("Go."), calls("a", tool=tool), result("a", content)], f"tool_results: [{rules}]")[-1])
+
+
+@pytest.mark.parametrize("rule", ["{keep: [name]}", "{drop: [about, a, b, c, d, e, f]}", "{compact: true}"])
+def test_numbers_stay_as_spelled_under_their_own_keys(rule):
+    numbers = ['"a":1.10', '"b":9007199254740993', '"c":1e400', '"d":"30만원"', '"e":-0', '"f":' + "7" * 5000]
+    text = trimmed(
+        "{\n   " + ",\n   ".join([*numbers, f'"about": "{PROSE}"']).replace('":', '" : ') + "\n}" + " " * 400, rule
+    )
+    assert all(number in text for number in numbers)
+
+
+def test_a_number_keeps_its_unit_and_its_rows_identifier_and_the_mark_names_what_went():
+    rows = [{"sku": "red-kettle", "price": {"amount": 12, "currency": "EUR"}, "about": PROSE, "status": "new"}]
+    assert json.loads(trimmed({"items": rows}, "{keep: [status]}")) == {
+        "items": [{"sku": "red-kettle", "price": {"amount": 12, "currency": "EUR"}, "status": "new"}],
+        "…": "omitted from this view: about",
+    }
+    assert "12" not in trimmed({"items": rows}, "{keep: [status], keep_numbers: false}")
+
+
+def test_a_bare_name_matches_at_any_depth_and_a_path_from_the_root():
+    value = {"about": PROSE, "items": [{"about": PROSE}], "other": {"items": [{"about": PROSE}]}}
+    assert trimmed(value, "{drop: [about]}").count(PROSE) == 0
+    assert json.loads(trimmed(value, "{drop: [items.*.about]}"))["items"] == [{}]
+    assert trimmed(value, "{drop: [items.*.about]}").count(PROSE) == 2
+
+
+def test_the_first_rule_that_matches_wins():
+    rules = "{tools: [search_*], drop: [a]}, {drop: [b]}"
+    value = {"a": PROSE, "b": PROSE}
+    assert ["a" in json.loads(trimmed(value, rules, tool)) for tool in ("search_web", "get")] == [False, True]
+
+
+def test_results_are_paired_with_calls_by_position_when_ids_repeat():
+    content = json.dumps({"about": PROSE})
+    history = [user("Go."), calls("a", tool="x"), result("a", content), calls("a", tool="y"), result("a", content)]
+    forwarded = rewrite(history, "tool_results: [{tools: [x], drop: [about]}]")
+    assert PROSE not in forwarded[2]["content"] and forwarded[4] == history[4]
+
+
+def test_compact_writes_rows_and_loses_nothing_not_even_korean():
+    rows = [{"이름": f"호텔 {n}", "price_per_night": n, "breakfast": True} for n in range(5)]
+    text = trimmed(json.dumps(rows), "{compact: true}")
+    table = json.loads(text)
+    assert [dict(zip(table["columns"], row, strict=True)) for row in table["rows"]] == rows
+    assert "호텔 3" in text
+
+
+@pytest.mark.parametrize(
+    "content", ["plain words " * 99, '{"broken": ', json.dumps(list("abcde" * 10), separators=",:")]
+)
+def test_what_no_rule_can_shrink_is_left_alone(content):
+    assert trimmed(content, "{drop: [x], compact: true}") == content
+
+
+def test_a_result_in_text_parts_is_trimmed_too():
+    text = json.dumps({"about": PROSE, "total": 5})
+    for pieces in ([text], [text[:40], text[40:]]):
+        parts = [{"type": "text", "text": piece} for piece in pieces]
+        assert json.loads(trimmed(parts, "{drop: [about]}")) == {"total": 5, "…": "omitted from this view: about"}
+
+
+def test_max_tokens_removes_whole_lines_and_counts_them_as_a_matter_of_this_view():
+    lines = [f"-rw-r--r-- {n * 131} report_{n}.txt" for n in range(500)]
+    kept = trimmed("\n".join(lines), "{max_tokens: 200}").splitlines()
+    (mark,) = [line for line in kept if line not in lines]
+    assert mark == f"[{501 - len(kept)} lines omitted from this view]"
+    assert (kept[0], kept[-1]) == (lines[0], lines[-1]) and len(kept) < 30
+
+
+def test_max_tokens_removes_whole_rows_and_leaves_json():
+    rows = [{"id": n, "price": n * 1.5} for n in range(300)]
+    value = json.loads(trimmed({"total": 300, "rows": rows}, "{max_tokens: 200}"))
+    *kept, mark = value["rows"]
+    assert value["total"] == 300 and kept and kept == rows[: len(kept)]
+    assert mark == f"[{300 - len(kept)} rows omitted from this view]"
+
+
+@pytest.mark.parametrize("shift", range(7))
+def test_shortening_never_ends_inside_an_escape(shift):
+    value = json.loads(trimmed({"text": "x" * shift + "é😀" * 900}, "{max_tokens: 100}"))
+    assert re.fullmatch(r"x*[é😀]+ \[\d+ characters omitted from this view]", value["text"])
+
+
+def test_each_of_many_parallel_results_shrinks_and_none_is_dropped():
+    ids = [f"c{n}" for n in range(40)]
+    forwarded = rewrite(
+        [user("Go."), calls(*ids), *(result(id, "a line of output\n" * 800) for id in ids)],
+        "keep_last: 2, summarize_beyond: 4, tool_results: [{max_tokens: 100}]",
+    )
+    assert [message["tool_call_id"] for message in forwarded[2:]] == ids and len(text_of(*forwarded)) < 20_000
+
+
+@pytest.mark.parametrize(("tool", "changes"), [("read_file", False), ("Bash", False), ("get_order", True)])
+def test_the_agent_preset_leaves_file_and_shell_output_exact(tool, changes):
+    history = [user("Go."), calls("a", tool=tool), result("a", json.dumps({"a": list(range(50))}, indent=4))]
+    assert (rewrite(history, "agent") != history) == changes

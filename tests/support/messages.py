@@ -1,0 +1,73 @@
+"""Short ways to write a history, and to run it through a policy."""
+
+import json
+
+from trimline.engine import Engine
+from trimline.policy.load import parse_config
+from trimline.text.tokens import Tokenizers
+
+
+def system(content="Be brief."):
+    return {"role": "system", "content": content}
+
+
+def user(content):
+    return {"role": "user", "content": content}
+
+
+def assistant(content, **fields):
+    return {"role": "assistant", "content": content, **fields}
+
+
+def calls(*ids, tool="lookup", arguments="{}", **fields):
+    made = [{"id": id, "type": "function", "function": {"name": tool, "arguments": arguments}} for id in ids]
+    return assistant(None, tool_calls=made, **fields)
+
+
+def result(id, content="done"):
+    return {"role": "tool", "tool_call_id": id, "content": content}
+
+
+def step(tool, arguments, content):
+    return [calls("c", tool=tool, arguments=json.dumps(arguments)), result("c", content)]
+
+
+def chatter(turns, start=0):
+    pairs = [
+        (
+            user(f"Tell me more about sight {n}."),
+            assistant(f"Sight {n} is a pleasant place with a view and a long past."),
+        )
+        for n in range(start, start + turns)
+    ]
+    return [message for pair in pairs for message in pair]
+
+
+def text_of(*messages):
+    contents = [message.get("content") or "" for message in messages]
+    return "\n".join(c if isinstance(c, str) else "\n".join(part.get("text", "") for part in c) for c in contents)
+
+
+def policy(settings):
+    """A preset's name, or a policy's keys in YAML."""
+    if ":" not in settings:
+        settings = f"extends: {settings}"
+    return parse_config(f"policies: {{p: {{{settings}}}}}".encode(), "test").policies["p"]
+
+
+def new_engine(cache=2**26):
+    return Engine(Tokenizers({}), cache)
+
+
+def body_of(messages, **fields):
+    return json.dumps({"model": "gpt-4o", "messages": messages, **fields}).encode()
+
+
+def report_of(messages, settings):
+    return new_engine().rewrite(body_of(messages), policy(settings)).report
+
+
+def rewrite(messages, settings, engine=None):
+    body, report = (engine or new_engine()).rewrite(body_of(messages), policy(settings))
+    assert report.outcome != "fallback", report.reasons
+    return json.loads(body)["messages"]

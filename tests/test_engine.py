@@ -1,0 +1,65 @@
+import threading
+
+import pytest
+
+from tests.support.messages import body_of, chatter, new_engine, policy, user
+from trimline.cache import ByteCache
+from trimline.engine import Engine
+from trimline.rewrite import pipeline
+from trimline.text.tokens import ESTIMATE, Counter, Tokenizers
+
+BODY = body_of([*chatter(9), user("So?")])
+
+
+async def test_a_rewriter_that_raises_forwards_the_original_and_quotes_nothing(monkeypatch):
+    def explode(*arguments):
+        raise KeyError("the prompt")
+
+    monkeypatch.setattr(pipeline, "apply", explode)
+    body, report = await new_engine().serve(BODY, policy("keep_last: 1"), "enforce", 5, None)
+    assert (body, report.outcome, report.reasons) == (BODY, "fallback", ["error:KeyError"])
+
+
+def test_a_rewrite_that_breaks_a_rule_forwards_the_original(monkeypatch):
+    monkeypatch.setattr(pipeline, "cut_for", lambda *arguments: pipeline.Cut(3, [], [], [0, 1, 2]))
+    body, report = new_engine().rewrite(BODY, policy("keep_last: 1"))
+    assert (body, report.outcome, report.reasons) == (BODY, "fallback", ["check_failed:first_message_not_user"])
+
+
+async def test_past_the_deadline_the_original_goes_and_the_work_serves_the_next_turn():
+    release, counted = threading.Event(), []
+
+    def slow(text):
+        if text.startswith("huge"):
+            counted.append(text)
+            release.wait(20)
+        return ESTIMATE.count(text)
+
+    engine = Engine(Tokenizers({"o200k_base": Counter("slow", slow)}))
+    history = [user("huge" + " word" * 50_000), *chatter(3)[1:], user("So?")]
+    body, report = await engine.serve(body_of(history), policy("keep_last: 1"), "enforce", 0.05, None)
+    assert (body, report.outcome, report.reasons) == (body_of(history), "fallback", ["deadline"])
+    release.set()
+    for thread in threading.enumerate():
+        if thread.name.startswith("trimline-rewrite"):
+            await engine.close()
+            thread.join(1)
+    assert engine.rewrite(body_of([*history, *chatter(2)[1:3]]), policy("keep_last: 1")).report.outcome == "rewritten"
+    assert len(counted) == 1
+
+
+@pytest.mark.parametrize("oddity", [rb'"\ud83d"', b"1e400", b"1.10", b'{"a":1,"a":2}', b"9" * 5000])
+def test_what_strict_parsers_refuse_or_respell_is_rewritten_and_survives(oddity):
+    message = b'{"role":"user","content":"x\\ud83d","extra":%b}' % oddity
+    sent = BODY.replace(b'{"role": "user", "content": "So?"}]', message + b'], "other" : ' + oddity)
+    body, report = new_engine().rewrite(sent, policy("keep_last: 1, summarize_beyond: 1"))
+    assert report.outcome == "rewritten"
+    assert body.endswith(b'x\\ud83d","extra":%b}], "other" : %b}' % (oddity, oddity))
+
+
+def test_the_cache_stays_within_its_bytes_and_drops_the_least_recently_used():
+    cache = ByteCache(50_000)
+    for number in range(100):
+        cache.put(number, "value", 1000)
+        assert cache.get(0) == "value" and cache.size <= 50_000
+    assert (cache.get(1), cache.get(99)) == (None, "value")
