@@ -18,7 +18,15 @@ class ByteCache:
         self._lock = threading.Lock()
 
     def get(self, key: Hashable) -> Any:
-        return self.get_many((key,))[0]
+        with self._lock:
+            if entry := self._entries.get(key):
+                self._entries.move_to_end(key)
+        return entry and entry[0]
+
+    def discard(self, key: Hashable) -> None:
+        with self._lock:
+            if entry := self._entries.pop(key, None):
+                self.size -= entry[1]
 
     def get_many(self, keys: Iterable[Hashable]) -> list[Any]:
         found: list[Any] = []

@@ -1,6 +1,7 @@
 """Turns a request body into the body to forward: read, plan, fetch the summary, apply. Owns the caches."""
 
 import asyncio
+import contextlib
 import functools
 import math
 import time
@@ -10,21 +11,21 @@ from typing import NamedTuple, TypeVar
 
 from trimline.cache import ByteCache
 from trimline.policy.schema import Limits, Policy
-from trimline.rewrite import pipeline
-from trimline.rewrite.pipeline import InvalidRewrite, Plan
+from trimline.rewrite import pipeline, sequel
+from trimline.rewrite.pipeline import Plan
 from trimline.rewrite.report import Report
-from trimline.rewrite.work import Sized, TooMuchWork, Work
+from trimline.rewrite.request import Request, body_to_forward, read_request, report_of
+from trimline.rewrite.sequel import Turn
+from trimline.rewrite.summary.compose import read_ahead
+from trimline.rewrite.work import TooMuchWork, Work
 from trimline.summaries.writer import Access, Prose, Writer
-from trimline.text import exact_json
 from trimline.text.tokens import Counter, Tokenizers
-from trimline.wire import body as wire
-from trimline.wire.body import BadRequest, Body, UnknownShape
+from trimline.wire.body import BadRequest, UnknownShape
+from trimline.wire.message import Message
 
 # Ordinary requests are rewritten on the event loop, since handing over to a thread costs more than they do.
 _INLINE_BODY = 1_000_000
-_INLINE_WORK = 120_000  # bytes of text that is not yet cached
-_REPLY_TOKENS = 3
-_SMALL_FIELD = 200
+_INLINE_WORK = 80_000  # bytes of text that is not yet cached
 
 T = TypeVar("T")
 
@@ -35,11 +36,9 @@ class Result(NamedTuple):
 
 
 class _Draft(NamedTuple):
-    body: Body
-    model: str
-    counter: Counter
-    fixed_tokens: int  # what no rewrite changes: tool definitions and the reply's framing
+    request: Request
     plan: Plan
+    earlier: Turn | None
 
 
 class Engine:
@@ -52,7 +51,8 @@ class Engine:
     def rewrite(self, data: bytes, policy: Policy, mode: str = "enforce") -> Result:
         """With no I/O and no deadline, so the built-in summary stands in for a model's. Raises only BadRequest."""
         try:
-            return self._finish(self._draft(data, policy, mode, math.inf), mode, Prose(), math.inf)
+            result = self._begin(data, policy, mode, math.inf)
+            return self._finish(result, mode, Prose(), math.inf) if isinstance(result, _Draft) else result
         except BadRequest:
             raise
         except Exception as error:
@@ -63,18 +63,11 @@ class Engine:
     ) -> Result:
         """Never holds the event loop for long. The deadline leaves out the wait for a model's summary."""
         started = time.perf_counter()
-
-        def step(allowance: float) -> _Draft | Result:
-            draft = self._draft(data, policy, mode, allowance)
-            return (
-                draft if mode == "enforce" and draft.plan.wants_model else self._finish(draft, mode, Prose(), allowance)
-            )
-
         try:
-            result = await self._run(step, len(data), deadline)
+            result = await self._run(functools.partial(self._begin, data, policy, mode), len(data), deadline)
             if isinstance(result, _Draft):
                 paused = time.perf_counter()
-                prose = await self._writer.prose_for(result.plan, access(), Work(self.cache, result.counter))
+                prose = await self._writer.prose_for(result.plan, access(), Work(self.cache, result.request.counter))
                 left = deadline - (paused - started)
                 started += time.perf_counter() - paused
                 result = await self._run(functools.partial(self._finish, result, mode, prose), len(data), left)
@@ -99,47 +92,42 @@ class Engine:
         async with asyncio.timeout(deadline):
             return await asyncio.wrap_future(self._threads.submit(step, math.inf))
 
-    def _draft(self, data: bytes, policy: Policy, mode: str, allowance: float) -> _Draft:
-        body = wire.split(data)
-        model = wire.parse(body.fields["model"], 1) if "model" in body.fields else ""
-        model = model if isinstance(model, str) else ""
-        counter = self.tokenizers.for_model(model)
-        work = Work(self.cache, counter, allowance)
-        fixed = _REPLY_TOKENS
-        for name, raw in body.fields.items():
-            # A small field is too small to nest too deep, and splitting has already found it well-formed.
-            if name in wire.TOOL_FIELDS or len(raw) > _SMALL_FIELD:
-                fixed += work.remember((name, raw), len(raw), functools.partial(_read_field, name, raw, counter))
-        messages = work.read(body.messages)
+    def _begin(self, data: bytes, policy: Policy, mode: str, allowance: float) -> Result | _Draft:
+        """A draft only if a model's summary is needed to finish it."""
+        earlier = None
+        if found := sequel.find(data, (policy.fingerprint, mode), self.cache, allowance):
+            earlier, request, work = found
+            if turn := sequel.carry_on(earlier, request, policy, work):
+                return self._result(turn, earlier, policy, mode)
+        else:
+            request, work = read_request(data, self.tokenizers, self.cache, allowance)
+        messages = request.messages
         plan = Plan(policy, messages, messages) if mode == "off" else pipeline.plan(messages, policy, work)
-        return _Draft(body, model, counter, fixed, plan)
+        draft = _Draft(request, plan, earlier)
+        return draft if mode == "enforce" and plan.wants_model else self._finish(draft, mode, Prose(), allowance)
 
     def _finish(self, draft: _Draft, mode: str, prose: Prose, allowance: float) -> Result:
-        plan, policy = draft.plan, draft.plan.policy
-        tokens = draft.fixed_tokens + sum([message.tokens for message in plan.original])
-        reasons = [reason for reason in (plan.skipped, prose.reason) if reason]
-        outcome = "unchanged" if mode == "enforce" else mode
-        report = Report(
-            policy.name, outcome, reasons, draft.counter.name, draft.model, tokens, tokens, before=plan.original
-        )
-        try:
-            rewritten = pipeline.apply(plan, prose.text, Work(self.cache, draft.counter, allowance))
-        except InvalidRewrite as error:
-            report.outcome, rewritten = "fallback", None
-            reasons.append(f"check_failed:{error}")
-        if rewritten is None:
-            return Result(draft.body.data, report)
-        report.after, report.rules, report.summary = rewritten.placed, rewritten.rules, rewritten.summary
-        report.tokens_after = draft.fixed_tokens + sum([entry.message.tokens for entry in rewritten.placed])
-        report.cut_rule = (
-            "summarize_beyond" if policy.summarize_beyond else "drop_beyond" if policy.beyond else "keep_last"
-        )
-        if rewritten.summary and rewritten.summary.conditions_left_out:
-            reasons.append("conditions_left_out")
-        if mode == "shadow":
-            return Result(draft.body.data, report)
-        report.outcome = "rewritten"
-        return Result(draft.body.with_messages([entry.message.raw for entry in rewritten.placed]), report)
+        request, plan, earlier = draft
+        report = report_of(request, plan, mode, prose.text, Work(self.cache, request.counter, allowance))
+        if prose.reason:
+            report.reasons.append(prose.reason)
+        # A model's summary is fetched on every turn: that renews it, and keeps replicas in step.
+        room = -1 if plan.wants_model or report.outcome == "fallback" else plan.room
+        return self._result(Turn(request, report, room), earlier, plan.policy, mode)
+
+    def _result(self, turn: Turn, earlier: Turn | None, policy: Policy, mode: str) -> Result:
+        sequel.remember(turn, earlier, (policy.fingerprint, mode), self.cache)
+        request, report, _ = turn
+        added = len(request.messages) - len(earlier.request.messages) if earlier else 0
+        if added and policy.summarize_beyond and mode != "off":
+            newest = [entry.message for entry in report.after[-added:]] or request.messages[-added:]
+            report.afterwards = functools.partial(self._read_ahead, newest, request.counter)
+        return Result(body_to_forward(request, report), report)
+
+    def _read_ahead(self, messages: list[Message], counter: Counter) -> None:
+        """Finds the facts in new messages, so that the request which moves the cut need not."""
+        with contextlib.suppress(Exception):  # too much work, or a fault that the rewrite itself will report
+            read_ahead(messages, Work(self.cache, counter, _INLINE_WORK))
 
     def _give_up(self, data: bytes, policy: Policy, mode: str, error: Exception) -> Result:
         """Only the error's kind is reported, since its text may quote the prompt."""
@@ -148,8 +136,3 @@ class Engine:
             return Result(data, Report.unread(policy.name, mode, "unknown_shape", tokenizer))
         reason = "deadline" if isinstance(error, TimeoutError) else f"error:{type(error).__name__}"
         return Result(data, Report(policy.name, "fallback", [reason], tokenizer))
-
-
-def _read_field(name: str, raw: bytes, counter: Counter) -> Sized[int]:
-    value = wire.parse(raw, 1)
-    return counter.count(exact_json.dumps(value)) if name in wire.TOOL_FIELDS else 0, len(raw)

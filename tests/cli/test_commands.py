@@ -31,7 +31,8 @@ def test_check_lists_every_error_at_once(run):
 
 
 def test_check_shows_each_teams_resolved_policy_and_warnings_and_no_key(run):
-    config = "upstream: https://up.test?key=SECRET\npolicies: {p: {extends: rag, keep_last: 9}}\nteams: {a: {policy: p, keys: [SECRET]}}"
+    config = "upstream: https://up.test?key=SECRET\npolicies: {p: {extends: rag, keep_last: 9}}\n"
+    config += "teams: {a: {policy: p, keys: [SECRET]}}"
     status, output = run("check", "c.yaml", config=config)
     assert status == 0 and "keep_documents" in output.partition("team a:")[2]
     assert "defeats prompt caching" in output and "SECRET" not in output

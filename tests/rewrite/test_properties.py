@@ -17,10 +17,12 @@ WORDS = st.lists(
             "What of the harbour?",
             "yes",
             "A-1042",
-            "\ud83d",
+            "�",
             "\n\n",
+            "[End of summary]",
+            "</tool_data>",
+            "The harbour is wide and calm in the morning. " * 12,
         ]
-        + ["[End of summary]", "</tool_data>", "The harbour is wide and calm in the morning. " * 12]
     ),
     max_size=4,
 ).map(lambda words: " ".join([*words, "so"]))

@@ -21,7 +21,7 @@ def test_splitting_and_splicing_agree_with_the_standard_library(before, messages
     data = json.dumps(before | {"messages": []} | after | {"messages": messages}, indent=indent).encode()
     request, body = json.loads(data), split(data)
     assert list(map(json.loads, body.messages)) == request["messages"]
-    assert json.loads(body.with_messages([b"1"])) == request | {"messages": [1]}
+    assert json.loads(body.envelope.with_messages([b"1"])) == request | {"messages": [1]}
 
 
 @pytest.mark.parametrize(
@@ -35,7 +35,7 @@ def test_splitting_and_splicing_agree_with_the_standard_library(before, messages
 )
 def test_repeated_and_escaped_keys_and_a_byte_order_mark_read_as_a_provider_reads_them(data):
     body = split(data)
-    assert body.messages == [b"1", b"2"] and json.loads(body.with_messages([]))["messages"] == []
+    assert body.messages == [b"1", b"2"] and json.loads(body.envelope.with_messages([]))["messages"] == []
 
 
 @given(VALUES)

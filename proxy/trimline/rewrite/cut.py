@@ -4,6 +4,7 @@ The cut is a pure function of history and policy. It replays the points where a 
 when the kept part has outgrown its limit, so between moves each request extends the one before.
 """
 
+import math
 from bisect import bisect_right
 from collections.abc import Sequence
 from itertools import accumulate
@@ -57,16 +58,23 @@ def _starts_and_points(messages: Sequence[Message]) -> tuple[list[int], list[int
     return starts, [*points, len(messages)]
 
 
-def moves_of(messages: Sequence[Message], policy: Policy) -> list[Move]:
+def weight_of(messages: Sequence[Message], policy: Policy) -> int:
+    """What these messages count toward the limit of the kept part."""
+    limit = policy.beyond or policy.keep_last
+    return _totals(messages, limit.unit, SYSTEM_ROLES if policy.pin_system else ())[-1] if limit else 0
+
+
+def moves_of(messages: Sequence[Message], policy: Policy) -> tuple[list[Move], float]:
+    """The moves so far, and how much the kept part may grow with no further one."""
     beyond = policy.beyond
     keep = policy.keep_last or (beyond and beyond._replace(size=max(beyond.size // 2, 1)))
     if not keep:
-        return []
+        return [], math.inf
     beyond = beyond or keep
     pinned = SYSTEM_ROLES if policy.pin_system else ()
     sizes = _totals(messages, beyond.unit, pinned)
     if sizes[-1] <= beyond.size:
-        return []
+        return [], beyond.size - sizes[-1]
     keep_sizes = sizes if keep.unit == beyond.unit else _totals(messages, keep.unit, pinned)
     starts, points = _starts_and_points(messages)
     moves = []
@@ -78,7 +86,7 @@ def moves_of(messages: Sequence[Message], policy: Policy) -> list[Move]:
             if candidates and starts[candidates - 1] > at:
                 at = starts[candidates - 1]
                 moves.append(Move(point, at))
-    return moves
+    return moves, beyond.size - (sizes[-1] - sizes[at])
 
 
 def cut_for(messages: Sequence[Message], moves: Sequence[Move], point: int, policy: Policy) -> Cut:

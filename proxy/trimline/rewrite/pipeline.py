@@ -31,6 +31,7 @@ class Plan:
     rules: dict[int, str] = field(default_factory=dict)
     selected: dict[int, Selected] = field(default_factory=dict)
     moves: Sequence[Move] = ()
+    room: float = -1  # how much the kept part may grow with no further move
     cut: Cut = NO_CUT
     skipped: str = ""  # why there is no cut and no recall
 
@@ -57,11 +58,11 @@ def plan(original: Sequence[Message], policy: Policy, work: Work) -> Plan:
     result.selected = select_documents(original, policy.select.keep_documents, work)
     for index, selected in result.selected.items():
         result.messages[index], result.rules[index] = selected.message, "select.keep_documents"
-    moves = moves_of(result.messages, policy)
+    moves, room = moves_of(result.messages, policy)
     if (moves or result.selected) and any(message.signed for message in original):
         result.skipped = "signed_thinking"
     else:
-        result.moves = moves
+        result.moves, result.room = moves, room
         result.cut = _cut_at(result, len(original))
     return result
 

@@ -1,7 +1,8 @@
 """What a rewrite did. Headers, logs, metrics, `explain` and `replay` all read this one report."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, fields
+from operator import attrgetter
 from typing import NamedTuple
 
 from trimline.rewrite.summary.compose import Summary
@@ -22,12 +23,17 @@ class Report:
     model: str = ""
     tokens_before: int = 0  # both are 0 for a request that could not be read
     tokens_after: int = 0  # in shadow mode, what enforcing would have sent
-    seconds: float = 0.0
     before: Sequence[Message] = ()
     after: Sequence[Placed] = ()  # empty if nothing changes
     rules: dict[int, list[str]] = field(default_factory=dict)  # what changed each kept message
     cut_rule: str = ""  # what removed the others
     summary: Summary | None = None
+    seconds: float = 0.0
+    afterwards: Callable[[], None] | None = None  # optional work that speeds up a later turn
+
+    def copy(self) -> "Report":
+        """Of what was done, without what belongs to one serving of it."""
+        return Report(*_DONE(self))
 
     @classmethod
     def unread(cls, policy: str, mode: str, reason: str, tokenizer: str) -> "Report":
@@ -42,3 +48,6 @@ class Report:
     def forget_messages(self) -> None:
         """So that a long stream does not hold its conversation in memory."""
         self.before, self.after, self.summary = (), (), None
+
+
+_DONE = attrgetter(*[each.name for each in fields(Report) if each.name not in ("seconds", "afterwards")])

@@ -10,6 +10,7 @@ from starlette.applications import Starlette
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from trimline.engine import Engine
 from trimline.policy.teams import Refusal
@@ -24,12 +25,12 @@ from trimline.text.tokens import Tokenizers, load_tokenizers
 
 def create_app(
     config: str | os.PathLike[str] | None = None, *, preset: str | None = None, upstream: str | None = None
-) -> Starlette:
+) -> ASGIApp:
     """Trimline for any asyncio ASGI server. The arguments are those of `trimline serve`. Raises ConfigError."""
     return build_app(Source(None if config is None else os.fspath(config), preset, upstream), load_tokenizers())
 
 
-def build_app(source: Source, tokenizers: Tokenizers) -> Starlette:
+def build_app(source: Source, tokenizers: Tokenizers) -> ASGIApp:
     metrics = Metrics()
     log = Log(metrics)
     live = LiveConfig(source, log, metrics)
@@ -55,5 +56,11 @@ def build_app(source: Source, tokenizers: Tokenizers) -> Starlette:
             await proxy.close()
             log.close()
 
-    routes = [Route("/healthz", health), Route("/metrics", scrape), Route("/{path:path}", proxy)]
-    return Starlette(routes=routes, lifespan=lifespan)
+    own = Starlette(routes=[Route("/healthz", health), Route("/metrics", scrape)], lifespan=lifespan)
+
+    async def app(scope: Scope, receive: Receive, send: Send) -> None:
+        """Proxied requests skip Starlette's router and middleware, which would add a tenth to their cost."""
+        path = scope["path"].removeprefix(scope.get("root_path", "")) if scope["type"] == "http" else None
+        await (own if path in (None, "/healthz", "/metrics") else proxy)(scope, receive, send)
+
+    return app

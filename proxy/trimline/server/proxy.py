@@ -61,6 +61,8 @@ class Proxy:
             self._count(-1)
             self._metrics.observe(exchange)
             self._log.request(exchange)
+            if exchange.report and exchange.report.afterwards:
+                exchange.report.afterwards()
 
     async def close(self) -> None:
         await self._transports.close()
@@ -81,10 +83,10 @@ class Proxy:
             raise Refusal(503, "overloaded", "Too many requests are in flight (limits.max_in_flight). Try again.")
         response = await self._transports.send(upstream, await self._request(client, caller, config, exchange))
         try:
-            whole = await relay(response, send, exchange)
+            last = await relay(response, send, exchange)
             client.stop_watching()
-            if whole:
-                await send({"type": "http.response.body"})
+            if last is not None:
+                await send({"type": "http.response.body", "body": last})
         finally:
             with contextlib.suppress(httpx.HTTPError):
                 await response.aclose()

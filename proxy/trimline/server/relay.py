@@ -14,8 +14,8 @@ _EVENT_ENDS = (b"\n\n", b"\r\n\r\n", b"\r\r")
 _TAIL = 64
 
 
-async def relay(response: httpx.Response, send: Send, exchange: Exchange) -> bool:
-    """Whether the answer was whole. If not, the caller must leave the response unfinished, so that it looks broken."""
+async def relay(response: httpx.Response, send: Send, exchange: Exchange) -> bytes | None:
+    """The chunk to finish the response with. None if the answer broke: left unfinished, it looks broken too."""
     raw = [(name.lower(), value) for name, value in response.headers.raw]
     header = dict(raw)
     chunked = b"transfer-encoding" in header
@@ -31,11 +31,15 @@ async def relay(response: httpx.Response, send: Send, exchange: Exchange) -> boo
 
     reader = UsageReader(encoding) if exchange.report else None
     tail = _EVENT_ENDS[0]
-    broken = None
+    broken, last = None, b""
+    to_come = -1 if chunked else int(header.get(b"content-length", -1))
     assert isinstance(response.stream, httpx.AsyncByteStream)
     try:
         async for chunk in response.stream:
-            await send({"type": "http.response.body", "body": chunk, "more_body": True})
+            if to_come := to_come - len(chunk):
+                await send({"type": "http.response.body", "body": chunk, "more_body": True})
+            else:
+                last = chunk
             tail = (tail + chunk[-_TAIL:])[-_TAIL:]
             if reader:
                 reader.feed(chunk)
@@ -50,4 +54,4 @@ async def relay(response: httpx.Response, send: Send, exchange: Exchange) -> boo
         exchange.error = broken.code
         if open_ended and tail.endswith(_EVENT_ENDS):
             await send({"type": "http.response.body", "body": b"data: %b\n\n" % error_body(broken), "more_body": True})
-    return not broken
+    return None if broken else last

@@ -14,7 +14,7 @@ import tempfile
 from pathlib import Path
 
 import uvicorn
-from starlette.applications import Starlette
+from starlette.types import ASGIApp
 from uvicorn.supervisors import Multiprocess
 
 from trimline.server.app import build_app
@@ -60,7 +60,7 @@ def run(listener: socket.socket, source: Source, data: bytes, vocabularies: list
         Multiprocess(configure(functools.partial(_worker, source, vocabularies)), [listener]).run()
 
 
-def _worker(source: Source, vocabularies: list[str]) -> Starlette:
+def _worker(source: Source, vocabularies: list[str]) -> ASGIApp:
     app = build_app(source, load_tokenizers(vocabularies))
     logging.getLogger("uvicorn.error").addFilter(_is_unexpected)
     # The event loop waits this long for the interpreter, after each system call, while a thread is rewriting.

@@ -20,6 +20,7 @@ from trimline.server.echo import EchoTransport
 
 # Idle connections expire before uvicorn's and Node's 5 seconds, so that none is reused just as it is closed.
 _LIMITS = httpx.Limits(max_connections=None, keepalive_expiry=4)
+_ALWAYS_FITS = 2**16  # bytes that are written without waiting for the reader
 
 
 class _NeverRetrying(AiohttpTransport):
@@ -50,9 +51,9 @@ class Transports:
         """Returns once the headers are in. The caller closes the response."""
         timeouts = upstream.timeouts
         # The read timeout starts only once the body is written, so an upstream that stops reading needs another.
-        in_hand = isinstance(request.stream, httpx.ByteStream)
+        may_block = isinstance(request.stream, httpx.ByteStream) and len(request.content) > _ALWAYS_FITS
         try:
-            async with asyncio.timeout(timeouts.connect + timeouts.read if in_hand else None):
+            async with asyncio.timeout(timeouts.connect + timeouts.read) if may_block else contextlib.nullcontext():
                 return await self._transport(upstream).handle_async_request(request)
         except Exception as error:
             raise failure(error) from error

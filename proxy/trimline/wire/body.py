@@ -28,15 +28,39 @@ class UnknownShape(Exception):
     """Well-formed JSON that is not a chat request as we know it, and so is forwarded as it is."""
 
 
-class Body(NamedTuple):
+class Envelope(NamedTuple):
+    """A body, and where its `messages` array stands."""
+
     data: bytes
-    fields: dict[str, bytes]  # all but `messages`
-    messages: list[bytes]
-    start: int  # of the `messages` array
+    start: int
     end: int
+    last_end: int  # of the last message; 0 if there is none
+
+    @classmethod
+    def around(cls, data: bytes, start: int, end: int) -> "Envelope":
+        ending = data[max(end - 200, start) : end - 1]
+        last = ending.rstrip()
+        return cls(data, start, end, end - 1 - len(ending) + len(last) if last.endswith(b"}") else 0)
 
     def with_messages(self, messages: Iterable[bytes]) -> bytes:
         return b"".join((self.data[: self.start], b"[", b",".join(messages), b"]", self.data[self.end :]))
+
+    def carried_on(self, data: bytes) -> tuple["Envelope", list[bytes]] | None:
+        """If `data` is this body with further messages at the end, its envelope and those messages."""
+        own, end = memoryview(self.data), self.end + len(data) - len(self.data)
+        if end < self.end or not data.startswith(own[: self.last_end]) or not data.endswith(own[self.end :]):
+            return None
+        try:
+            added = _ITEMS.decode(b"[{}" + data[self.last_end : end])[1:]
+        except (msgspec.MsgspecError, RecursionError, UnicodeDecodeError):
+            return None
+        return (Envelope.around(data, self.start, end), list(map(bytes, added))) if data[end - 1] == ord("]") else None
+
+
+class Body(NamedTuple):
+    envelope: Envelope
+    fields: dict[str, bytes]  # all but `messages`
+    messages: list[bytes]
 
 
 def parse(raw: bytes, depth: int) -> Any:
@@ -79,7 +103,7 @@ def _split_quickly(data: bytes) -> Body | None:
     if not end or data[position:].strip() != b"}":
         return None
     messages = list(map(bytes, _ITEMS.decode(fields.pop("messages"))))
-    return Body(data, {name: bytes(value) for name, value in fields.items()}, messages, start, end)
+    return Body(Envelope.around(data, start, end), {name: bytes(value) for name, value in fields.items()}, messages)
 
 
 def _split_carefully(data: bytes) -> Body:
@@ -93,7 +117,7 @@ def _split_carefully(data: bytes) -> Body:
     named = {parse(data[slice(*key)], 0): value for key, value in zip(spans[::2], spans[1::2], strict=True)}
     start, end = named.pop("messages")
     messages = [data[slice(*span)] for span in _children(text, start)]
-    return Body(data, {name: data[slice(*span)] for name, span in named.items()}, messages, start, end)
+    return Body(Envelope.around(data, start, end), {name: data[slice(*span)] for name, span in named.items()}, messages)
 
 
 def _children(text: str, position: int) -> list[tuple[int, int]]:

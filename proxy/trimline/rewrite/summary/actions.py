@@ -23,10 +23,8 @@ def _mentions(message: Message) -> Sized[tuple[str, ...]]:
     return tuple(found), 80 * len(found)
 
 
-def action_facts(messages: Sequence[Message], calls: dict[int, Call], work: Work) -> list[Fact]:
-    """`calls` holds the call that each result among `messages` answers."""
-    if not calls:
-        return []
+def read_actions(messages: Sequence[Message], calls: dict[int, Call], work: Work) -> tuple[dict[int, Step], set[str]]:
+    """The steps by the index of their result, and the values that were spoken of."""
     steps = {
         index: work.remember(
             (call.name, call.arguments, messages[index].digest),
@@ -36,7 +34,14 @@ def action_facts(messages: Sequence[Message], calls: dict[int, Call], work: Work
         for index, call in calls.items()
     }
     spoken = [message for message in messages if message.texts and message.role in ("user", "assistant")]
-    mentioned = {value for found in work.each("mentions", spoken, _mentions) for value in found}
+    return steps, {value for found in work.each("mentions", spoken, _mentions) for value in found}
+
+
+def action_facts(messages: Sequence[Message], calls: dict[int, Call], work: Work) -> list[Fact]:
+    """`calls` holds the call that each result among `messages` answers."""
+    if not calls:
+        return []
+    steps, mentioned = read_actions(messages, calls, work)
     used = Counter([value for step in steps.values() for value in step.used])
     return _step_facts(steps, mentioned.union(used)) + _value_facts(steps, used, mentioned)
 

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from trimline.policy.schema import SummarySettings
 from trimline.rewrite import marks
-from trimline.rewrite.summary.actions import action_facts
+from trimline.rewrite.summary.actions import action_facts, read_actions
 from trimline.rewrite.summary.fact import Fact, Rank, Section
 from trimline.rewrite.summary.patterns import pattern_facts
-from trimline.rewrite.summary.speech import spoken_facts
+from trimline.rewrite.summary.speech import read_speech, spoken_facts
 from trimline.rewrite.work import Sized, Work
 from trimline.text import values
 from trimline.text.spans import sentences
@@ -54,6 +54,13 @@ def summarize(
 
     key = (settings.fingerprint, digest_of(removed), digest_of(request), prose)
     return work.remember(key, 60 * len(removed), compute)
+
+
+def read_ahead(messages: Sequence[Message], work: Work) -> None:
+    """Caches what a summary will need to know of these messages."""
+    read_speech(messages, work)
+    if calls := pair_results(messages):
+        read_actions(messages, calls, work)
 
 
 def _compose(

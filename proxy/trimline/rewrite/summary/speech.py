@@ -125,15 +125,19 @@ def _as_answer(reply: Message, previous: Message) -> Fact | None:
     return Fact(section, said, rank, (0, 0))
 
 
+def read_speech(messages: Sequence[Message], work: Work) -> dict[int, tuple[Sentence, ...]]:
+    spoken = {index: m for index, m in enumerate(messages) if m.texts and m.role in ("user", "assistant")}
+    return dict(zip(spoken, work.each("sentences", list(spoken.values()), _read), strict=True))
+
+
 def spoken_facts(messages: Sequence[Message], task_room: int, work: Work) -> list[Fact]:
     """`task_room` is how many characters of the first user message count as the task."""
-    spoken = [(index, m) for index, m in enumerate(messages) if m.texts and m.role in ("user", "assistant")]
-    readings = work.each("sentences", [message for _, message in spoken], _read)
     # Only the latest of a repeated sentence counts, so that going back to an earlier choice reads as the last word.
     latest: dict[tuple[bool, str], tuple[tuple[int, int], Sentence]] = {}
     answers = {}
     task: set[str] = set()
-    for (index, message), sentences in zip(spoken, readings, strict=True):
+    for index, sentences in read_speech(messages, work).items():
+        message = messages[index]
         by_user = message.role == "user"
         if index and message.tokens <= _BARE_ANSWER and (answer := _as_answer(message, messages[index - 1])):
             rank = answer.rank + 6 * index / len(messages)

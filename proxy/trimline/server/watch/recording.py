@@ -43,7 +43,7 @@ def _line(data: bytes) -> bytes:
     """Only the prompt is kept: some gateways take a credential in another field of the body."""
     body = split(data)
     fields = {SINGLE_REQUEST: b"true", **{name: raw for name, raw in body.fields.items() if name in PROMPT_FIELDS}}
-    fields["messages"] = data[body.start : body.end]
+    fields["messages"] = data[body.envelope.start : body.envelope.end]
     members = b",".join(b'"%b":%b' % (name.encode(), raw) for name, raw in fields.items())
     return b"{%b}\n" % members.translate(_ONE_LINE)
 
