@@ -91,7 +91,7 @@ def test_when_conditions_overflow_the_prompt_and_the_report_say_so():
     report = report_of([*history, user("So?")], f"{CUT}, summary: {{max_tokens: 60}}")
     summary = report.summary
     assert report.reasons == ["conditions_left_out"] and summary.tokens <= 60
-    assert all(thing in " ".join(summary.carried + summary.left_out) for thing in things)
+    assert all(thing in " ".join(map(str, summary.carried + summary.left_out)) for thing in things)
     assert f"[{summary.conditions_left_out} others omitted" in summary.text
 
 

@@ -65,8 +65,8 @@ def _as_json(report: Report) -> dict[str, Any]:
             }
             for change in changes_of(report)
         ],
-        "carried": list(summary.carried) if summary else [],
-        "left_out": list(summary.left_out) if summary else [],
+        "carried": list(map(str, summary.carried)) if summary else [],
+        "left_out": list(map(str, summary.left_out)) if summary else [],
         "left_out_count": summary.left_out_count if summary else 0,
         "forwarded": [parse(message.raw, 2) for message in report.forwarded],
     }
@@ -94,7 +94,7 @@ def _print(report: Report, policy: Policy) -> None:
     if summary := report.summary:
         say(f"\nFacts carried: {len(summary.carried)}, in the summary above. Left out: {summary.left_out_count}.")
         for fact in summary.left_out[:_MOST_LEFT_OUT]:
-            say(f"  - {one_line(fact, columns - 5)}")
+            say(f"  - {one_line(str(fact), columns - 5)}")
         if summary.left_out_count > _MOST_LEFT_OUT:
             say(f"  and {summary.left_out_count - _MOST_LEFT_OUT} lesser ones")
         if policy.summary.model:

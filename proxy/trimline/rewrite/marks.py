@@ -21,8 +21,9 @@ _IMITATION = re.compile(
 
 def quoted(text: str) -> str:
     """Text that can neither close the block it stands in nor begin a line of it."""
-    safe = _IMITATION.sub(lambda match: "&lt;" if match[0] == "<" else "(", text)
-    return "\n  ".join(safe.splitlines())
+    if "<" in text or "[" in text:
+        text = _IMITATION.sub(lambda match: "&lt;" if match[0] == "<" else "(", text)
+    return "\n  ".join(text.splitlines())
 
 
 def omitted(count: int, unit: str) -> str:

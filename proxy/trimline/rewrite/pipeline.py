@@ -100,7 +100,7 @@ def apply(plan: Plan, prose: str, work: Work) -> Rewritten | None:
     rules = {index: [rule] for index, rule in plan.rules.items()}
     edited = {}
     for index, blocks in prefaces.items():
-        edited[index] = work.prefaced(messages[index], "\n\n".join(blocks.values()))
+        edited[index] = work.prefaced(messages[index], tuple(blocks.values()))
         rules.setdefault(index, []).extend(blocks)
     placed = [Placed(index, edited.get(index) or messages[index]) for index in (*cut.pinned, *body)]
     if added_system:

@@ -1,6 +1,7 @@
 """What a step works with: the request's token counter, the cache, and a limit on uncached work."""
 
 import math
+import sys
 from collections.abc import Callable, Hashable, Sequence
 from typing import TypeVar
 
@@ -57,9 +58,13 @@ class Work:
             self._cache.put((name, message.raw), message, message.size)
         return messages
 
-    def prefaced(self, message: Message, preface: str) -> Message:
-        def compute() -> Sized[Message]:
-            edited = with_preface(message, preface, self.counter)
-            return edited, edited.size + 2 * len(preface)
+    def count(self, block: str) -> int:
+        """For a block that is counted when it is written, and again when it is placed."""
+        return self.remember(("tokens", block), len(block), lambda: (self.counter.count(block), sys.getsizeof(block)))
 
-        return self.remember((message.fingerprint, preface), len(message.raw), compute)
+    def prefaced(self, message: Message, blocks: tuple[str, ...]) -> Message:
+        def compute() -> Sized[Message]:
+            edited = with_preface(message, "\n\n".join(blocks), sum(map(self.count, blocks)))
+            return edited, edited.size + sum(map(sys.getsizeof, blocks))
+
+        return self.remember((message.fingerprint, blocks), len(message.raw), compute)

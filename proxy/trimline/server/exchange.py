@@ -1,6 +1,6 @@
 """What is known of one request so far. The response headers, the log and the metrics all come from it."""
 
-import secrets
+import random
 import time
 from dataclasses import dataclass, field
 from urllib.parse import quote
@@ -14,7 +14,7 @@ from trimline.server.usage import Usage
 class Exchange:
     method: str
     path: str
-    id: str = field(default_factory=lambda: secrets.token_hex(12))
+    id: str = field(default_factory=lambda: f"{random.getrandbits(96):024x}")
     started: float = field(default_factory=time.perf_counter)
     team: str = ""
     policy: str = ""

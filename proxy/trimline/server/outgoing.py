@@ -103,4 +103,11 @@ def _request(
         replaced = CREDENTIALS.union(own) if upstream.lends_credential else frozenset(own)
         headers = [*(pair for pair in headers if pair[0] not in replaced), *own.items()]
     timeout = {"connect": upstream.timeouts.connect, "read": upstream.timeouts.read}
-    return httpx.Request(method, url, headers=headers, content=body, extensions={"timeout": timeout})
+    if not isinstance(body, bytes):
+        return httpx.Request(method, url, headers=headers, content=body, extensions={"timeout": timeout})
+    # Given a stream, httpx skips working out Host and Content-Length, which the transport does anyway.
+    request = httpx.Request(
+        method, url, headers=headers, stream=httpx.ByteStream(body), extensions={"timeout": timeout}
+    )
+    request.read()
+    return request

@@ -40,6 +40,14 @@ class Counter:
             start = end
         return total
 
+    def count_phrase(self, text: str) -> int:
+        """For the short pieces that one summary after another weighs."""
+        return self._count_remembered(text) if len(text) <= 200 else self.count(text)
+
+    @functools.cached_property
+    def _count_remembered(self) -> Callable[[str], int]:
+        return functools.lru_cache(maxsize=10_000)(self.count_slice)
+
 
 def _byte_class(byte: int) -> int:
     if byte >= 0x80:

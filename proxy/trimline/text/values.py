@@ -1,6 +1,7 @@
 """The values in a text that a paraphrase loses: numbers, amounts, dates, names and identifiers."""
 
 import re
+import string
 
 _NUMBER = re.compile(r"\d{1,40}(?:,\d{3}(?!\d)){0,12}(?:\.\d{1,40})?")
 _MONEY = re.compile(
@@ -38,6 +39,7 @@ _IDENTIFIER_BYTES = bytes(
 _FILE_NAME = re.compile(
     r"[\w.-]{2,}\.(?:py|js|ts|tsx|go|rs|java|rb|cpp|md|txt|json|ya?ml|toml|cfg|ini|csv|sql|sh|html)"
 )
+_WORD_BYTES = frozenset(f"{string.ascii_letters}{string.digits}_".encode())
 DIGIT = re.compile(r"\d")
 
 
@@ -90,12 +92,14 @@ def is_path(value: str) -> bool:
     return "/" in value or ("." in value and _FILE_NAME.fullmatch(value) is not None)
 
 
-def stands_in(value: str, text: str) -> bool:
-    """Whether `text` holds the value whole: 30 does not stand in 130."""
-    start = text.find(value)
+def stands_in(value: str, text: str | bytearray) -> bool:
+    """Whether `text`, which may be UTF-8, holds the value whole: 30 does not stand in 130."""
+    data = text.encode("utf-8", "replace") if isinstance(text, str) else text
+    wanted = value.encode("utf-8", "replace")
+    start = data.find(wanted)
     while start >= 0:
-        edges = text[max(start - 1, 0) : start] + text[start + len(value) : start + len(value) + 1]
-        if not any(char == "_" or (char.isascii() and char.isalnum()) for char in edges):
+        end = start + len(wanted)
+        if not (start and data[start - 1] in _WORD_BYTES) and not (end < len(data) and data[end] in _WORD_BYTES):
             return True
-        start = text.find(value, start + len(value))
+        start = data.find(wanted, end)
     return False

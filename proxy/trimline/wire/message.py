@@ -16,6 +16,7 @@ RESULT_ROLES = ("tool", "function")
 MESSAGE_OVERHEAD = 4  # three tokens of framing and one for the role
 _ROLES = {role: role for role in (*SYSTEM_ROLES, *RESULT_ROLES, "user", "assistant")}
 _MARKERS = ("cache_control", "prompt_cache_breakpoint")
+_UNCOUNTED = Counter("none", lambda text: 0)
 _ATTACHMENT_TOKENS, _LOW_DETAIL_TOKENS = 765, 85  # a 1024-pixel square on gpt-4o
 
 
@@ -172,12 +173,12 @@ def with_texts(message: Message, texts: Sequence[str | None], counter: Counter) 
     return new_message(fields, counter)
 
 
-def with_preface(message: Message, preface: str, counter: Counter) -> Message:
-    """A string stays a string, and a list gains a first text part."""
+def with_preface(message: Message, preface: str, tokens: int) -> Message:
+    """A string stays a string, and a list gains a first text part. `tokens` is the preface's count."""
     fields = parse(message.raw, 2)
     content = fields.get("content")
     if isinstance(content, list):
         fields["content"] = [{"type": "text", "text": f"{preface}\n\n"}, *content]
     else:
         fields["content"] = f"{preface}\n\n{content or ''}"
-    return new_message(fields, counter)
+    return msgspec.structs.replace(new_message(fields, _UNCOUNTED), tokens=message.tokens + tokens)

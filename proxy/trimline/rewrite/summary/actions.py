@@ -85,13 +85,13 @@ def _value_facts(steps: dict[int, Step], used: Counter[str], mentioned: set[str]
     facts = []
     for place, value in enumerate(sorted(scores, key=scores.__getitem__, reverse=True)[:_MOST_VALUES]):
         index, step = defined.get(value) or sources[value]
-        if values.is_path(value):
+        if is_path := values.is_path(value):
             label = f"{step.tool}, paths"
         elif value[0].isdigit() and "_" not in value:
             continue  # a bare number says nothing without its call
         else:
             label = f"{step.tool}, names in {step.subject}" if step.subject else f"{step.tool}, other names"
         text = f"{value} (line {step.defined[value]})" if value in defined and step.subject else value
-        score = scores[value] + 3 * (value in used and values.is_path(value))
+        score = scores[value] + 3 * (is_path and value in used)
         facts.append(Fact(Section.VALUES, text, Rank.SEEN + 40 * score / (score + 6), (index, place), label))
     return facts

@@ -2,6 +2,8 @@
 
 import functools
 from collections.abc import Sequence
+from itertools import groupby
+from operator import attrgetter
 from typing import NamedTuple
 
 from trimline.policy.schema import SummarySettings
@@ -29,14 +31,15 @@ _HEADINGS = {
 _SHARES = {Section.RECAP: 0.6, Section.ASSISTANT: 0.2, Section.STEPS: 0.5, Section.VALUES: 0.5}
 _MOST_MISSES = 25
 _MOST_LISTED = 200
+_RANK, _SECTION, _PLACE = attrgetter("rank"), attrgetter("section"), attrgetter("section", "position")
 
 
 class Summary(NamedTuple):
     text: str
     tool_data: str = ""  # apart from `text` only if that goes into a system message
     tokens: int = 0
-    carried: tuple[str, ...] = ()
-    left_out: tuple[str, ...] = ()  # the highest ranked of them
+    carried: tuple[Fact, ...] = ()
+    left_out: tuple[Fact, ...] = ()  # the highest ranked of them
     left_out_count: int = 0
     conditions_left_out: int = 0
 
@@ -48,9 +51,8 @@ def summarize(
 
     def compute() -> Sized[Summary]:
         summary = _compose(removed, request, settings, prose, work)
-        return summary, 2 * len(prose) + sum(
-            80 + 2 * len(text) for text in (*summary[:2], *summary.carried, *summary.left_out)
-        )
+        facts = sum([260 + len(fact.text) for fact in summary.carried + summary.left_out])
+        return summary, 2 * len(prose + summary.text + summary.tool_data) + facts
 
     key = (settings.fingerprint, digest_of(removed), digest_of(request), prose)
     return work.remember(key, 60 * len(removed), compute)
@@ -76,30 +78,30 @@ def _compose(
         *action_facts(messages, calls, work),
         *(Fact(Section.RECAP, text, Rank.RECAP - i / 100, (0, i)) for i, text in enumerate(sentences(prose))),
     ]
-    facts.sort(key=lambda fact: -fact.rank)
+    facts.sort(key=_RANK, reverse=True)
     opening = marks.SUMMARY_OPEN_MID_TASK if request and budget > 100 else marks.SUMMARY_OPEN
     render = functools.partial(_render, opening=opening, apart=settings.placement == "system")
-    picker = _Picker(budget - work.counter.count(f"{opening}\n{marks.SUMMARY_CLOSE}"), replaced, work.counter)
-    picker.visible = "\n".join(message.text[:50_000] for message in request)
-    chosen, waiting = picker.pick(facts)
+    room = budget - work.counter.count_phrase(f"{opening}\n{marks.SUMMARY_CLOSE}")
+    visible = "\n".join(message.text[:50_000] for message in request)
+    chosen, waiting = _Picker(room, replaced, visible, work.counter).pick(facts)
     while True:
         missed = [fact for fact in waiting if fact.rank >= Rank.FILLER and fact.section is not Section.RECAP]
         conditions = sum(fact.section is Section.CONDITIONS for fact in missed)
         text, tool_data = render(chosen, conditions) if chosen else (marks.CUT, "")
-        tokens = work.counter.count(text) + work.counter.count(tool_data)
+        tokens = work.count(text) + work.count(tool_data)
         if tokens <= budget or not chosen:
             break
         for _ in range(min(1 + (tokens - budget) // 12, len(chosen))):
             waiting.insert(0, chosen.pop())
-    carried = tuple(str(fact) for fact in sorted(chosen, key=lambda fact: (fact.section, fact.position)))
-    return Summary(text, tool_data, tokens, carried, tuple(map(str, missed[:_MOST_LISTED])), len(missed), conditions)
+    carried = tuple(sorted(chosen, key=_PLACE))
+    return Summary(text, tool_data, tokens, carried, tuple(missed[:_MOST_LISTED]), len(missed), conditions)
 
 
 class _Picker:
     """Takes facts from the highest rank down, as long as they fit and say something new."""
 
-    def __init__(self, budget: int, replaced: int, counter: Counter) -> None:
-        self.visible = ""
+    def __init__(self, budget: int, replaced: int, visible: str, counter: Counter) -> None:
+        self._visible = bytearray(visible.encode("utf-8", "replace"))  # bytes are searched and extended faster
         self._budget, self._replaced, self._counter = budget, replaced, counter
         self._spent = dict.fromkeys(Section, 0)
         self._total = 0
@@ -116,32 +118,34 @@ class _Picker:
                 if misses[fact.section] > _MOST_MISSES:
                     waiting.append(fact)
                 elif not self._is_known(fact):
-                    if self._take(fact, shares.get(fact.section, 1) if fact.rank < Rank.PATTERN else 1):
+                    if self._take(fact, self._room_for(fact, shares.get(fact.section, 1))):
                         chosen.append(fact)
                     else:
                         waiting.append(fact)
                         misses[fact.section] += 1
             facts = waiting
-        chosen.sort(key=lambda fact: -fact.rank)
+        chosen.sort(key=_RANK, reverse=True)
         return chosen, facts
 
     def _is_known(self, fact: Fact) -> bool:
         if fact.section is Section.VALUES:
-            return values.stands_in(fact.text, self.visible)
+            return values.stands_in(fact.text, self._visible)
         if fact.section is Section.STEPS:
             return not fact.text and fact.label in self._labels
         # Conditions are always spelled out, so that their order shows which one holds.
         return fact.section is not Section.CONDITIONS and fact.text in self._recap
 
-    def _take(self, fact: Fact, share: float) -> bool:
+    def _room_for(self, fact: Fact, share: float) -> float:
         # A summary that nearly equals what it replaces saves nothing, so lesser facts stop sooner.
         part = 1 if fact.rank >= Rank.NAME else 0.6 if fact.section is Section.USER else 0.35
-        room = min(self._budget, self._replaced * part) - self._total
-        room = min(room, self._budget * share - self._spent[fact.section])
+        own_share = self._budget * (share if fact.rank < Rank.PATTERN else 1) - self._spent[fact.section]
+        return min(self._budget - self._total, self._replaced * part - self._total, own_share)
+
+    def _take(self, fact: Fact, room: float) -> bool:
         new_label = fact.label not in self._labels
         if room < 2 + (len(fact.text) + new_label * len(fact.label)) // 8:
             return False
-        count = self._counter.count
+        count = self._counter.count_phrase
         cost = count(fact.text) + 1 + (count(fact.label) + 2 if new_label else 0)
         if not self._spent[fact.section]:
             cost += count(_HEADINGS[fact.section]) + 1
@@ -152,7 +156,7 @@ class _Picker:
         self._spent[fact.section] += cost
         self._total += cost
         self._labels.add(fact.label)
-        self.visible += f"\n{fact.label * new_label} {fact.text}"
+        self._visible += f"\n{fact.label * new_label} {fact.text}".encode("utf-8", "replace")
         if fact.section is Section.RECAP:
             self._recap += f" {fact.text}"
         return True
@@ -180,12 +184,11 @@ def _section_lines(section: Section, facts: list[Fact]) -> list[str]:
 def _render(facts: list[Fact], conditions_left_out: int, *, opening: str, apart: bool) -> tuple[str, str]:
     speech = [opening]
     tools: list[str] = []
-    for section in Section:
-        if members := sorted((fact for fact in facts if fact.section is section), key=lambda fact: fact.position):
-            lines = [_HEADINGS[section], *_section_lines(section, members)]
-            if section is Section.CONDITIONS and conditions_left_out:
-                lines.append(f"- {marks.omitted(conditions_left_out, 'others')}")
-            (tools if section >= Section.STEPS else speech).extend(lines)
+    for section, members in groupby(sorted(facts, key=_PLACE), _SECTION):
+        lines = [_HEADINGS[section], *_section_lines(section, list(members))]
+        if section is Section.CONDITIONS and conditions_left_out:
+            lines.append(f"- {marks.omitted(conditions_left_out, 'others')}")
+        (tools if section >= Section.STEPS else speech).extend(lines)
     if tools:
         tools = [marks.TOOL_DATA_OPEN, *tools, marks.TOOL_DATA_CLOSE]
     if apart:

@@ -1,0 +1,107 @@
+"""A mock upstream and proxy processes, all on loopback."""
+
+import asyncio
+import contextlib
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from typing import NamedTuple
+
+import aiohttp
+import psutil
+from aiohttp import web
+
+TRIMLINE = f"{sys.executable} -m trimline serve --port {{port}} --upstream {{upstream}}/v1"
+CHAT = "/v1/chat/completions"
+REPLY = json.dumps(
+    {
+        "id": "c",
+        "object": "chat.completion",
+        "created": 1,
+        "model": "gpt-4o",
+        "choices": [{"index": 0, "message": {"role": "assistant", "content": "ok"}, "finish_reason": "stop"}],
+        "usage": {"prompt_tokens": 1, "completion_tokens": 1, "total_tokens": 2},
+    }
+).encode()
+
+
+class Proxy(NamedTuple):
+    url: str
+    process: psutil.Process
+    ready_seconds: float
+
+    @property
+    def megabytes(self):
+        return self.process.memory_info().rss / 2**20
+
+
+async def answer(request):
+    while await request.content.readany():
+        pass
+    return web.Response(body=REPLY, content_type="application/json")
+
+
+@contextlib.asynccontextmanager
+async def upstream(handler=answer):
+    runner = web.ServerRunner(web.Server(handler, handler_cancellation=True, access_log=None), shutdown_timeout=0.1)
+    await runner.setup()
+    await web.TCPSite(runner, "127.0.0.1", 0, backlog=4096).start()
+    try:
+        yield f"http://127.0.0.1:{runner.addresses[0][1]}"
+    finally:
+        await runner.cleanup()
+
+
+def client():
+    headers = {"Authorization": "Bearer sk-test", "Content-Type": "application/json"}
+    return aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), headers=headers)
+
+
+@contextlib.asynccontextmanager
+async def proxy(command, upstream_url):
+    """Runs `command` with {port} and {upstream} filled in, and waits until it answers."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    line, url = command.format(port=port, upstream=upstream_url), f"http://127.0.0.1:{port}"
+    started = time.perf_counter()
+    quiet = subprocess.DEVNULL
+    process = subprocess.Popen(f"exec {line}", shell=True, stdout=quiet, stderr=quiet, start_new_session=True)
+    try:
+        async with client() as http, asyncio.timeout(300):
+            while True:
+                if process.poll() is not None:
+                    raise SystemExit(f"It did not start: {line}")
+                with contextlib.suppress(aiohttp.ClientError):
+                    async with http.get(f"{url}/healthz"):
+                        break
+                await asyncio.sleep(0.02)
+        yield Proxy(url, psutil.Process(process.pid), time.perf_counter() - started)
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+async def timed(http, url, body):
+    """Milliseconds."""
+    started = time.perf_counter()
+    async with http.post(url + CHAT, data=body) as response:
+        await response.read()
+    if response.status != 200 or response.headers.get("X-Trimline-Outcome") == "fallback":
+        raise SystemExit(f"Status {response.status}, reason {response.headers.get('X-Trimline-Reason')}")
+    return (time.perf_counter() - started) * 1000
+
+
+def body_of(messages, **fields):
+    return json.dumps({"model": "gpt-4o", "messages": messages, **fields}).encode()
+
+
+def conclude(targets):
+    """`targets` maps a statement to whether it held."""
+    for statement, held in targets.items():
+        print("met   " if held else "MISSED", statement)
+    sys.exit(not all(targets.values()))
