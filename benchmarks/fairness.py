@@ -1,6 +1,7 @@
 """How long other callers' streams stall while one huge request is rewritten cold."""
 
 import asyncio
+import io
 import itertools
 import time
 
@@ -41,7 +42,7 @@ async def main():
                 await asyncio.sleep(0.3)
                 delays.clear()
                 started = time.perf_counter()
-                async with http.post(proxy.url + harness.CHAT, data=body) as response:
+                async with http.post(proxy.url + harness.CHAT, data=io.BytesIO(body)) as response:
                     took = time.perf_counter() - started
                 await asyncio.sleep(0.1)
                 for listener in listeners:

@@ -14,7 +14,7 @@ TOKENIZERS = load_tokenizers()
 PRESETS = load_config(None).policies
 SHAPES = {
     "1M tokens": lambda scale: conversations.chat(1, 250 * scale + 1, 360),
-    "5,000 messages": lambda scale: conversations.chat(2, 500 * scale + 1, 24),
+    "5,000 messages": lambda scale: conversations.chat(2, 500 * scale + 1, 72),
     "10 MB tool result": lambda scale: conversations.tool_result(3, 10**6 * scale),
     "1M tokens pasted": lambda scale: conversations.documents(4, 88_000 * scale),
 }
@@ -60,7 +60,7 @@ def peak_bytes(history, policy):
 
 def main():
     gc.freeze()
-    gc.set_threshold(20_000, 10, 10)  # as the server does
+    gc.set_threshold(10_000, 3, 30)  # as the server does
     ratios = []
     print(f"{'':28}  cold, 1x and 10x   next turn, 1x and 10x   time ratios  memory ratios")
     for shape, make in SHAPES.items():

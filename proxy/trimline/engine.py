@@ -19,12 +19,12 @@ from trimline.rewrite.sequel import Turn
 from trimline.rewrite.summary.compose import read_ahead
 from trimline.rewrite.work import TooMuchWork, Work
 from trimline.summaries.writer import Access, Prose, Writer
+from trimline.text.pauses import HUGE
 from trimline.text.tokens import Counter, Tokenizers
 from trimline.wire.body import BadRequest, UnknownShape
 from trimline.wire.message import Message
 
 # Ordinary requests are rewritten on the event loop, since handing over to a thread costs more than they do.
-_INLINE_BODY = 1_000_000
 _INLINE_WORK = 80_000  # bytes of text that is not yet cached
 
 T = TypeVar("T")
@@ -83,7 +83,7 @@ class Engine:
         await self._writer.close()
 
     async def _run(self, step: Callable[[float], T], size: int, deadline: float) -> T:
-        if size <= _INLINE_BODY:
+        if size <= HUGE:
             try:
                 return step(_INLINE_WORK)
             except TooMuchWork:

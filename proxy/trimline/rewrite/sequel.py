@@ -40,8 +40,9 @@ def remember(turn: Turn, earlier: Turn | None, scope: Hashable, cache: ByteCache
     """`scope` stands for the policy and the mode. A conversation takes one entry, however many turns it has had."""
     if earlier:
         cache.discard(_key_of(earlier, scope))
-    size = 4 * len(turn.request.envelope.data) + 700 * len(turn.request.messages)
-    if turn.request.envelope.last_end >= _STRIDE and size < cache.limit // 4:
+    if turn.request.envelope.last_end >= _STRIDE:
+        # The body, each message's bytes and its text, and as much again for edits and wide characters.
+        size = 4 * len(turn.request.envelope.data) + 700 * len(turn.request.messages)
         cache.put(_key_of(turn, scope), Turn(turn.request, turn.report.copy(), turn.room), size)
 
 

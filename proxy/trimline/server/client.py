@@ -9,6 +9,7 @@ from starlette.types import Receive, Scope
 
 from trimline.policy.schema import CREDENTIAL_HEADERS, MODES
 from trimline.policy.teams import Refusal
+from trimline.text.pauses import HUGE
 
 Headers = list[tuple[bytes, bytes]]
 
@@ -57,7 +58,7 @@ class Client:
                 chunks.append(chunk)
                 if (size := size + len(chunk)) > limit:
                     raise _too_large(limit)
-            body = b"".join(chunks)
+            body = await asyncio.to_thread(b"".join, chunks) if size > HUGE else b"".join(chunks)
         if len(body) > limit:
             raise _too_large(limit)
         return body

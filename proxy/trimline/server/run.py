@@ -66,7 +66,7 @@ def _worker(source: Source, vocabularies: list[str]) -> ASGIApp:
     # The event loop waits this long for the interpreter, after each system call, while a thread is rewriting.
     sys.setswitchinterval(0.0005)
     gc.freeze()
-    gc.set_threshold(20_000, 10, 10)
+    gc.set_threshold(10_000, 3, 30)  # rare collections, each over few objects
     return app
 
 

@@ -4,9 +4,10 @@ In doubt a paragraph counts as an instruction, since instructions always stay an
 """
 
 import re
-from dataclasses import dataclass, field
 from enum import Enum
 from typing import NamedTuple
+
+import msgspec
 
 from trimline.text.spans import chunk_size, chunk_spans, line_spans
 
@@ -65,13 +66,12 @@ class Role(Enum):
     CHUNK = "document text"
 
 
-@dataclass
-class Piece:
+class Piece(msgspec.Struct, gc=False):
     part: int
     start: int
     end: int
     role: Role
-    frames: list[int] = field(default_factory=list)  # indexes of the pieces that must stay with this one
+    frames: list[int] = []  # indexes of the pieces that must stay with this one
     tagged: bool = False
 
 

@@ -4,7 +4,12 @@ import json
 from json.encoder import encode_basestring
 from typing import Any
 
+import msgspec
+
+from trimline.text.pauses import make_way
+
 MAX_DEPTH = 200
+_SLICE = 2**17  # characters escaped in one call, which no other thread can interrupt
 
 
 class TooDeep(ValueError):
@@ -12,22 +17,18 @@ class TooDeep(ValueError):
         super().__init__(f"it nests more than {MAX_DEPTH} levels deep")
 
 
-class Number:
+class Number(msgspec.Struct, frozen=True, gc=False):
     """A number as it was spelled. Python's own types would turn 1.10 into 1.1 and 1e400 into Infinity."""
 
-    __slots__ = ("text",)
-
-    def __init__(self, text: str) -> None:
-        self.text = text
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Number) and other.text == self.text
-
-    def __hash__(self) -> int:
-        return hash(self.text)
+    text: str
 
     def __str__(self) -> str:
         return self.text
+
+
+def _number(text: str) -> Number:
+    """Python code, so that the parser lets other threads run in the middle of a long list of numbers."""
+    return Number(text)
 
 
 class _Shadowed(str):
@@ -51,15 +52,17 @@ def _refuse(name: str) -> None:
     raise ValueError(f"{name} is not a JSON value")
 
 
-DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_int=Number, parse_float=Number, parse_constant=_refuse)
+DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_int=_number, parse_float=_number, parse_constant=_refuse)
 
 
 def loads(text: str, max_depth: int = MAX_DEPTH) -> Any:
     """Raises ValueError for anything that is not JSON or nests too deep."""
+    make_way(len(text))
     try:
         value = DECODER.decode(text)
     except RecursionError:
         raise TooDeep from None
+    make_way(len(text))
     level = [value] if isinstance(value, (dict, list)) else []
     for _ in range(max_depth):
         if not level:
@@ -86,16 +89,25 @@ def container_in(text: str) -> dict[str, Any] | list[Any] | None:
     return value
 
 
+def _joined(opening: str, items: list[str], closing: str) -> str:
+    text = f"{opening}{','.join(items)}{closing}"
+    make_way(len(text))
+    return text
+
+
 def _dump(value: Any) -> str:
     kind = type(value)
     if kind is str:
-        return encode_basestring(value)
+        if len(value) <= _SLICE:
+            return encode_basestring(value)
+        slices = [encode_basestring(value[at : at + _SLICE])[1:-1] for at in range(0, len(value), _SLICE)]
+        return "".join(['"', *slices, '"'])
     if kind is Number:
         return str(value.text)
     if kind is dict:
-        return "{" + ",".join([f"{encode_basestring(key)}:{_dump(item)}" for key, item in value.items()]) + "}"
+        return _joined("{", [f"{encode_basestring(key)}:{_dump(item)}" for key, item in value.items()], "}")
     if kind is list:
-        return "[" + ",".join([_dump(item) for item in value]) + "]"
+        return _joined("[", [_dump(item) for item in value], "]")
     return json.dumps(value, ensure_ascii=False)
 
 
@@ -105,4 +117,5 @@ def encode(value: Any) -> bytes:
 
 
 def dumps(value: Any) -> str:
-    return encode(value).decode()
+    text = _dump(value)
+    return text if text.isascii() else text.encode("utf-8", "backslashreplace").decode()

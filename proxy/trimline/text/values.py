@@ -16,9 +16,9 @@ _MONTH = (
 )
 _DAY = r"\d{1,2}(?:st|nd|rd|th)?"
 _DATE = re.compile(
-    rf"(?<!\w)(?:\d{{4}}[-/.] ?\d{{1,2}}[-/.] ?\d{{1,2}}|\d{{1,2}}/\d{{1,2}}/\d{{2,4}}"
+    rf"(?=[\dADFJMNOS])(?:(?<!\w)(?:\d{{4}}[-/.] ?\d{{1,2}}[-/.] ?\d{{1,2}}|\d{{1,2}}/\d{{1,2}}/\d{{2,4}}"
     rf"|{_DAY} (?:of )?{_MONTH}\b(?:,? \d{{4}})?|{_MONTH}\.? {_DAY}\b(?:,? \d{{4}})?|{_MONTH},? \d{{4}})"
-    r"|(?:\d{4}[년年] ?)?\d{1,2}[월月] ?\d{1,2}[일日]"
+    r"|(?:\d{4}[년年] ?)?\d{1,2}[월月] ?\d{1,2}[일日])"
 )
 _RELATIVE_DATE = re.compile(
     r"\b(?:(?:mon|tues|wednes|thurs|fri|satur|sun)day|tomorrow|tonight|noon|midnight|eod|end of|next (?:week|month))\b"

@@ -16,6 +16,7 @@ RESULT_ROLES = ("tool", "function")
 MESSAGE_OVERHEAD = 4  # three tokens of framing and one for the role
 _ROLES = {role: role for role in (*SYSTEM_ROLES, *RESULT_ROLES, "user", "assistant")}
 _MARKERS = ("cache_control", "prompt_cache_breakpoint")
+_SLICE = 2**18
 _UNCOUNTED = Counter("none", lambda text: 0)
 _ATTACHMENT_TOKENS, _LOW_DETAIL_TOKENS = 765, 85  # a 1024-pixel square on gpt-4o
 
@@ -136,7 +137,9 @@ def _describe(raw: bytes, fields: Any, counter: Counter) -> Message:
         tokens += counter.count(reasoning)
     digest = hashlib.sha256(f"{role} {len(texts)} {len(others)} {tokens}".encode())
     for words in (name, *said):
-        digest.update(b"\xff" + words.encode("utf-8", "surrogatepass"))
+        digest.update(b"\xff")
+        for start in range(0, len(words), _SLICE):
+            digest.update(words[start : start + _SLICE].encode("utf-8", "surrogatepass"))
     rest = [] if role == "assistant" else [{key: value for key, value in fields.items() if key != "content"}, others]
     return Message(
         raw=raw,

@@ -1,6 +1,7 @@
 """Facts from what the user and the assistant said. Only the user's own sentences can be conditions."""
 
 import re
+import sys
 from collections import Counter
 from collections.abc import Sequence
 
@@ -16,15 +17,15 @@ from trimline.wire.message import Message
 
 _EDGE = 1200  # in a longer message, text this far from both ends is taken to be pasted
 _MOST_SENTENCES = 150
+_MOST_OF_AN_ANSWER = 12
 _BARE_ANSWER = 18  # tokens
 _CHATTER = 4  # sentences that differ only in their digits
 _FIRST_PERSON = re.compile(
     r"\b(?:I|[Mm]y|me|[Ww]e|[Oo]ur|[Yy]ou|[Pp]lease|[Bb]udget)\b|[요줘][.!]?$|예산|(?:^| )(?:저는|제가|나는|내가)"
 )
 _FINDING = re.compile(
-    r"\b(?:issue|problem|bug|cause|fix|error) (?:is|was)|\bbecause\b|\b(?:fixed|found"
-    r"|passe[sd]|pass|fail(?:s|ed)|confirmed"
-    r"|cancell?ed|booked|updated|refunded|decided|recommend)\b|완료|추천|예약|원인"
+    r"\b(?:(?:issue|problem|bug|cause|fix|error) (?:is|was)|(?:because|fixed|found|passe[sd]|pass|fail(?:s|ed)"
+    r"|confirmed|cancell?ed|booked|updated|refunded|decided|recommend)\b)|완료|추천|예약|원인"
 )
 _INTENTION = re.compile(r"(?:(?:Now|First|Next|But|So),? )?(?:[Ll]et me|[Ll]et's|I'll|I will)\b")
 _TRIVIAL = re.compile(r"[\W\d_]+")
@@ -34,7 +35,7 @@ class Sentence(msgspec.Struct, frozen=True, gc=False):
     text: str
     rank: float
     is_condition: bool
-    shape: str  # the same for sentences that differ only in digits and punctuation
+    shape: int  # the same for sentences that differ only in digits and punctuation
     terms: tuple[str, ...] = ()
 
 
@@ -64,8 +65,8 @@ def _user_sentence(text: str, strength: int, pasted: bool) -> Sentence:
         rank = Rank.NAME if strength or values.has_name(text) else Rank.USER_WORDS - 4 * text.endswith("?")
     shape = _TRIVIAL.sub(" ", text.lower())
     if pasted:
-        return Sentence(text, rank / 4, False, shape)
-    return Sentence(text, rank, strength >= conditions.CONDITION, shape, tuple(term_counts(shape)))
+        return Sentence(text, rank / 4, False, hash(shape))
+    return Sentence(text, rank, strength >= conditions.CONDITION, hash(shape), tuple(term_counts(shape)))
 
 
 def _read_user(message: Message) -> list[Sentence]:
@@ -81,7 +82,7 @@ def _read_user(message: Message) -> list[Sentence]:
             strength = conditions.strength(words)
         found.append(_user_sentence(words, strength, pasted))
     if message.attachments:
-        found.append(Sentence(f"({message.attachments} attached, no longer shown)", Rank.USER_WORDS, False, "attached"))
+        found.append(Sentence(f"({message.attachments} attached, no longer shown)", Rank.USER_WORDS, False, 0))
     return found
 
 
@@ -97,13 +98,14 @@ def _read_assistant(message: Message) -> list[Sentence]:
             rank = Rank.SEEN - 2
         if _FINDING.search(words):
             rank = max(rank, Rank.SEEN) + 8
-        found.append(Sentence(words, rank - min(len(found), 10), False, _TRIVIAL.sub(" ", words.lower())))
-    return found
+        found.append(Sentence(words, rank - min(len(found), 10), False, hash(_TRIVIAL.sub(" ", words.lower()))))
+    best = set(sorted(range(len(found)), key=lambda place: -found[place].rank)[:_MOST_OF_AN_ANSWER])
+    return [sentence for place, sentence in enumerate(found) if place in best]
 
 
 def _read(message: Message) -> Sized[tuple[Sentence, ...]]:
     found = _read_user(message) if message.role == "user" else _read_assistant(message)
-    return tuple(found), sum(250 + 4 * len(sentence.text) + 20 * len(sentence.terms) for sentence in found)
+    return tuple(found), sum(180 + sys.getsizeof(sentence.text) + 20 * len(sentence.terms) for sentence in found)
 
 
 def _as_answer(reply: Message, previous: Message) -> Fact | None:
