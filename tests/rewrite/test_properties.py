@@ -3,10 +3,12 @@
 import itertools
 import json
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.messages import assistant, body_of, calls, new_engine, policy, result, system, text_of, user
+from trimline.rewrite import sequel
 
 WORDS = st.lists(
     st.sampled_from(
@@ -33,6 +35,11 @@ ROWS = st.integers(0, 30).map(
     lambda n: json.dumps([{"id": i, "note": "fine and well", "price": 1.5} for i in range(n)])
 )
 OUTPUT = WORDS | ROWS | st.just("") | ROWS.map(lambda text: [{"type": "text", "text": text}])
+
+
+@pytest.fixture(autouse=True)
+def remember_even_short_requests(monkeypatch):
+    monkeypatch.setattr(sequel, "_STRIDE", 128)
 
 
 @st.composite

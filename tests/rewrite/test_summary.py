@@ -42,6 +42,36 @@ def test_chatter_that_sounds_like_conditions_pushes_out_no_real_one():
     )
 
 
+@pytest.mark.parametrize(
+    ("first", "later"),
+    [
+        ("We can spend 2,000 dollars.", "Let's make it 2,500."),
+        ("no red-eyes please", "Red-eyes are fine now."),
+        ("The report is due March 3.", "The deadline moved to March 10."),
+        ("예산은 30만원 이하", "아 45만원까지 괜찮아요"),
+        ("금요일까지 끝내야 해요", "다음 주 월요일로 미뤄졌어요"),
+    ],
+)
+def test_a_condition_and_its_change_both_outlast_a_crowd_of_other_wishes(first, later):
+    things = "museum castle market harbour garden bridge temple aquarium stadium vineyard lighthouse gallery".split()
+    wishes = (
+        "I want to see the {}.",
+        "We must not miss the {}!",
+        "예산 안에서 {} 가고 싶어요.",
+        "I'll make sure to find the {}.",
+    )
+    crowd = [m for thing in things for wish in wishes for m in (user(wish.format(thing)), assistant("Good idea."))]
+    text = summary_of(
+        [*crowd[:8], user(first), assistant("Ok."), *crowd[8:50], user(later), assistant("Ok."), *crowd[50:]]
+    ).text
+    assert "omitted" in text and text.index(first) < text.index(later)
+
+
+def test_a_hidden_files_name_keeps_its_dot():
+    history = [user("Look."), *step("bash", {"command": "ls -a"}, "total 8\n" * 9 + ".gitlab-ci.yml"), *chatter(20)[1:]]
+    assert ".gitlab-ci.yml" in summary_of(history, "max_tokens: 600").text
+
+
 def test_going_back_to_an_earlier_choice_reads_as_the_last_word():
     said = ["The budget is $300.", "The budget is $500.", "The budget is $300."]
     text = summary_of([m for words in said for m in (user(words), assistant("Ok."), *chatter(5))]).text

@@ -208,6 +208,7 @@ async def test_bad_input_gets_an_error_that_names_the_cause(serve, upstream):
         (b"", {}, 400, "not valid JSON"),
         (b'{"messages": [}', {}, 400, "line 1 column 15"),
         (b'{"messages": [{"role": "user", "content": "\xff"}]}', {}, 400, "UTF-8"),
+        (b'{"user": "\x96", "messages": []}', {}, 400, "UTF-8"),
         (b'{"messages": [], "x": ' + b"[" * 5000 + b"]" * 5000 + b"}", {}, 400, "nests more than 200"),
         (b" " * 200_000, {}, 413, "102,400 bytes"),
         (chunked(), {}, 413, "102,400 bytes"),

@@ -13,7 +13,7 @@ policies:
     keep_last: 2 turns
     summarize_beyond: 1000 tokens
     summary:
-      max_tokens: 300
+      max_tokens: 400
     select:
       recall: 2200 tokens
 
@@ -22,7 +22,7 @@ policies:
     keep_last: 3000 tokens
     summarize_beyond: 12000 tokens
     summary:
-      max_tokens: 2000
+      max_tokens: 2400
     tool_results:
       # File and shell tools stay as they are: a later edit must match their text exactly.
       - tools: [file*, "*_file*", "*-file*", "*readfile*", "*getfile*", "*filesystem*", "fs_*",

@@ -25,7 +25,8 @@ from trimline.wire.message import Message, digest_of
 _WHOLE_MESSAGE_TOKENS = 300
 _PASSAGE_TOKENS = 160
 _NEIGHBOUR_SHARES = (0.5, 0.35, 0.2, 0.1)
-_WEAKEST = 0.12  # of the best score
+_SHARPNESS = 1.3  # so that one good match outranks a run of weak ones
+_WEAKEST = 0.07  # of the best score
 _AFTER_STAMP = re.compile(r"[:\n]|[ T,]{1,2}\d{1,2}:\d\d")
 _NEAR = 2  # messages over which a date that is only mentioned still counts as near
 
@@ -115,7 +116,8 @@ def _search(messages: list[tuple[Passage, ...]], question: str, budget: int, cou
         if passage.stamped:
             stamp = passage.date
         stamps.append(stamp)
-    scores = with_neighbours(bm25(query, [passage.terms for passage in passages]), _NEIGHBOUR_SHARES)
+    own = bm25(query, [passage.terms for passage in passages])
+    scores = with_neighbours([score**_SHARPNESS for score in own], _NEIGHBOUR_SHARES)
     if stamp:
         # A question that names a month or a day favours what was said then.
         dates = list(dict.fromkeys(stamps))

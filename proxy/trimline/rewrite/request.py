@@ -32,8 +32,8 @@ def read_request(data: bytes, tokenizers: Tokenizers, cache: ByteCache, allowanc
     work = Work(cache, tokenizers.for_model(model), allowance)
     fixed = _REPLY_TOKENS
     for name, raw in body.fields.items():
-        # A small field is too small to nest too deep, and splitting has already found it well-formed.
-        if name in wire.TOOL_FIELDS or len(raw) > _SMALL_FIELD:
+        # Splitting has checked a field's syntax, but neither its depth nor its encoding.
+        if name in wire.TOOL_FIELDS or len(raw) > _SMALL_FIELD or not raw.isascii():
             fixed += work.remember((name, raw), len(raw), functools.partial(_read_field, name, raw, work.counter))
     return Request(body.envelope, model, work.counter, fixed, work.read(body.messages)), work
 

@@ -11,6 +11,7 @@ from trimline.text.values import has_date, has_money
 
 CONDITION = 2  # the strength from which a sentence counts as a condition
 FIRM = 4
+_SHORT = 60  # characters
 
 _WORDS = re.compile(r"[a-z]+(?:'[a-z]+)?|\d")
 
@@ -27,7 +28,7 @@ _FIRM = _cues(
     please_don't please_do please_no do_not remember_that keep_in from_now now_on or_less or_under or_fewer
     off_limits non_negotiable can't_eat can't_have cannot_eat can't_go can't_spend can't_do
     can't_stand don't_use don't_want don't_book don't_ever don't_eat don't_touch don't_change not_allowed
-    no_circumstances stay_under stay_within keep_it stick_to stay_away steer_clear"""
+    no_circumstances stay_under stay_within keep_it stick_to stay_away steer_clear i_only we_only"""
 )
 _PREFERENCE = _cues(
     """prefer prefers preferred preferably preference rather want wants need needs require requires should shouldn't
@@ -38,20 +39,26 @@ _PREFERENCE = _cues(
 )
 _HINT = _cues("without don't can't won't nothing important not no favorite favourite love")
 _IDIOM = re.compile(
-    r"must(?:'ve| have)? (?:been|felt|say|admit)|must be (?:so|really|very|such|nice|great|tough|hard|fun|amazing)"
+    r"must(?:'ve| have)? (?:been|had|felt|say|admit)|must be (?:so|really|very|such|nice|great|tough|hard|fun|amazing)"
     r"|keep it up|never (?:give up|mind|know|knew|thought|seen|been|tried|forget"
     r"|felt)|(?:can't|cannot) (?:wait|believe)"
-    r"|make it happen"
+    r"|make it happen|never-ending|remember that[.!]"
+    r"|not only|that must|(?:'ll|'s|they|he|we|i|to|will|gonna) (?:make|be) sure|알고 싶|묻고 싶|여쭤보고 싶"
 )
+_MAX_THE_NAME = re.compile(r"(?<=[a-z,] )Max\b(?! ?[:$\d])")
 _CHANGE = _cues(
     """actually instead correction change changed raise raised lower lowered increase increased reduce bump stretch
     update switch scratch_that make_it make_that no_longer second_thought second_thoughts my_mind after_all
-    forget_the forget_what forget_about i_meant go_up go_with let's_say is_now anymore"""
+    forget_the forget_what forget_about i_meant go_up go_with let's_say is_now anymore moved postponed pushed extended
+    is_fine are_fine is_ok are_ok is_okay are_okay don't_mind"""
 )
-_BOUND = _cues("under below over above within than up_to between until till before by around exactly")
+_REVISION = _CHANGE - _cues("change raise raised lower increase increased reduce stretch update make_it moved pushed")
+_CHOICE = _cues("prefer prefers preferred preferably i'd_rather would_rather")
+_BOUND = _cues("under below over above within than up_to between until till before by around exactly due")
 _COMMAND = re.compile(
     r"(?:(?:oh|and|but|also|please|just|ok|okay),? ){0,3}"
-    r"(?:no (?!problem|worries|way|thanks|thank|idea|kidding|doubt|wonder)[a-z]|don't (?!worry)|always |only |nothing "
+    r"(?:no (?!problem|worries|way|thanks|thank|idea|kidding|doubt|wonder)[a-z]|don't (?!worry)|always |only "
+    r"|nothing (?!much|too s|new|beats|like|quite)"
     r"|(?:answer|reply|respond|write|speak) (?:in|with|only)|call me )"
 )
 
@@ -59,7 +66,7 @@ _FIRM_CJK = re.compile(
     r"예산|이하|이내|미만|초과|최대|최소|한도|상한|마감|기한|절대|반드시|무조건|필수|금지|알레르기|알러지|채식|비건|휠체어"
     r"|(?<![가-힣])꼭(?![가-힣])|안 ?(?:돼|됩|되)|지 ?(?:마|말)|넘[지으기어]|못 ?[먹타마가]"
     r"|[어아여해돼]야 ?(?:해|합|돼|됩|하|함|한)"
-    r"|빼 ?(?:주|줘|고)|제외|피해 ?[주줘]|피하|사절|곤란"
+    r"|싫[어습은다고]|빼 ?(?:주|줘|고)|제외|피해 ?[주줘]|피하|사절|곤란"
     r"|预算|預算|不能|不要|必须|必須|不超过|以内|以下|最多|至少|过敏|截止|予算|絶対|必ず|ないで|禁止|アレルギー|締め切り|期限"
 )
 _PREFERENCE_CJK = re.compile(
@@ -69,8 +76,10 @@ _PREFERENCE_CJK = re.compile(
 )
 _CHANGE_CJK = re.compile(
     r"바[꿔꾸꿀꿨뀌]|변경|대신|아니라|정정|취소|올[려릴렸리]|늘[려릴렸리]|줄[여일였이]"
-    r"|낮[춰출췄추]|생각해 ?보니|改成|改为|変更|やっぱり"
+    r"|낮[춰출췄추]|미[뤄뤘룰루]|당[겨겼길]|연기|연장|생각해 ?보니|改成|改为|変更|やっぱり"
 )
+_CHOICE_CJK = re.compile(r"선호")
+_RELENTS_CJK = re.compile(r"괜찮|상관 ?없|[어아여해]도 (?:돼|됩|되)")
 _BOUND_CJK = re.compile(r"까지|이상|안으로|안에|전에|아래|밑으로|정도|내외|선에서|まで|之前")
 _KOREAN_NUMBER = re.compile(r"[일이삼사오육칠팔구]?[십백천만] ?(?:만|원)|(?:한|두|세|네|다섯|여섯) ?(?:명|개|시간|박)")
 _NUMBER_WORDS = _cues("two three four five six seven eight nine ten twelve twenty fifty hundred thousand grand million")
@@ -80,10 +89,24 @@ _REFERS_BACK = re.compile(
 )
 
 
+def _plain(sentence: str) -> str:
+    """In lower case, and without the phrases that only look like cues."""
+    text = (_MAX_THE_NAME.sub("", sentence) if "Max" in sentence else sentence).lower().replace("’", "'")
+    return _IDIOM.sub(lambda idiom: "my mind" * (idiom[0] == "never mind"), text)
+
+
+def revises(sentence: str) -> bool:
+    """Whether it may change or lift something said earlier."""
+    words = _WORDS.findall(sentence.lower().replace("’", "'"))
+    if not _REVISION.isdisjoint([*words, *map(" ".join, pairwise(words))]):
+        return True
+    return not sentence.isascii() and bool(_CHANGE_CJK.search(sentence) or _RELENTS_CJK.search(sentence))
+
+
 def strength(sentence: str) -> int:
     """0 for none, 1 for a hint, CONDITION for a preference, FIRM for a rule, more where it binds an amount or date."""
-    text = sentence.lower().replace("’", "'")
-    words = _WORDS.findall(_IDIOM.sub(lambda idiom: "my mind" * (idiom[0] == "never mind"), text))
+    text = _plain(sentence)
+    words = _WORDS.findall(text)
     cues = {*words, *map(" ".join, pairwise(words))}
     cjk = not text.isascii()
 
@@ -97,10 +120,13 @@ def strength(sentence: str) -> int:
     if number and has_money(text):
         return FIRM + 1 + 2 * (firm or change or says(_BOUND, _BOUND_CJK))
     if (says(_BOUND, _BOUND_CJK) or change) and (number or has_date(sentence)):
-        return FIRM + firm + change
+        # A short "make that 450" names no subject, so it must rank with the highest that it could override.
+        return FIRM + 3 if change and len(text) < _SHORT else FIRM + firm + change + (len(text) < _SHORT)
     if not score:
         return int(change or not _HINT.isdisjoint(cues))
-    return score + (number and firm) - (text.endswith("?") and not number)
+    if text.endswith("?") and not number:
+        return score // 2
+    return score + (number if firm else says(_CHOICE, _CHOICE_CJK))
 
 
 def refers_back(sentence: str) -> bool:

@@ -82,7 +82,7 @@ def identifiers(text: str) -> list[str]:
     for word in dict.fromkeys(data.translate(_IDENTIFIER_BYTES).split()):
         if not word.isalpha() and 2 < len(word) <= 160:
             value = word.decode().rstrip("./-@").removeprefix("./").lstrip("-@")
-            value = value if "/" in value else value.lstrip(".")
+            value = value if is_path(value) and not value.startswith("...") else value.lstrip(".")
             if len(value.strip("_")) > 2 and ("_" in value or is_path(value) or DIGIT.search(value) or "@" in value):
                 found[value] = None
     return list(found)

@@ -137,7 +137,7 @@ class _Picker:
 
     def _room_for(self, fact: Fact, share: float) -> float:
         # A summary that nearly equals what it replaces saves nothing, so lesser facts stop sooner.
-        part = 1 if fact.rank >= Rank.NAME else 0.6 if fact.section is Section.USER else 0.35
+        part = 1 if fact.rank >= Rank.NAME else 0.7 if fact.section < Section.STEPS else 0.35
         own_share = self._budget * (share if fact.rank < Rank.PATTERN else 1) - self._spent[fact.section]
         return min(self._budget - self._total, self._replaced * part - self._total, own_share)
 

@@ -37,6 +37,7 @@ class Sentence(msgspec.Struct, frozen=True, gc=False):
     is_condition: bool
     shape: int  # the same for sentences that differ only in digits and punctuation
     terms: tuple[str, ...] = ()
+    revises: bool = False
 
 
 def _sentences(text: str) -> list[tuple[int, str]]:
@@ -58,7 +59,7 @@ def _user_sentence(text: str, strength: int, pasted: bool) -> Sentence:
     elif values.introduces(text):
         rank = Rank.IDENTITY
     elif strength >= conditions.CONDITION:
-        rank = Rank.PREFERENCE
+        rank = Rank.PREFERENCE + 18 * (strength - conditions.CONDITION)
     elif values.DIGIT.search(text) or values.identifiers(text) or values.has_date(text):
         rank = Rank.USER_VALUE
     else:
@@ -66,7 +67,8 @@ def _user_sentence(text: str, strength: int, pasted: bool) -> Sentence:
     shape = _TRIVIAL.sub(" ", text.lower())
     if pasted:
         return Sentence(text, rank / 4, False, hash(shape))
-    return Sentence(text, rank, strength >= conditions.CONDITION, hash(shape), tuple(term_counts(shape)))
+    revises = (strength > 0 or not text.isascii()) and conditions.revises(text)
+    return Sentence(text, rank, strength >= conditions.CONDITION, hash(shape), tuple(term_counts(shape)), revises)
 
 
 def _read_user(message: Message) -> list[Sentence]:
@@ -94,7 +96,7 @@ def _read_assistant(message: Message) -> list[Sentence]:
         rank: float = Rank.FILLER - 5
         if values.DIGIT.search(words, 2) or "_" in words:
             rank = Rank.ASSISTANT_VALUE + 4 * values.has_money(words)
-        elif values.has_name(words):
+        elif values.has_name(words) or not (found or message.calls):  # a reply's first sentence is its answer
             rank = Rank.SEEN - 2
         if _FINDING.search(words):
             rank = max(rank, Rank.SEEN) + 8
@@ -167,20 +169,25 @@ def _ranked(said: dict[tuple[bool, str], tuple[tuple[int, int], Sentence]], task
     for (by_user, text), (position, sentence) in said.items():
         rank = sentence.rank + 6 * position[0] / count
         rare = [term for term in sentence.terms if spread[term] <= common]
-        if sentence.terms:  # chatter keeps to the same few words, however it varies them
+        if sentence.terms and sentence.rank <= Rank.RULE:  # chatter keeps to the same few words, however it varies them
             rank -= (rank - Rank.FILLER) * 0.5 * (1 - len(rare) / len(sentence.terms)) ** 2
         if text in task and by_user:
-            rank = max(rank + 6, Rank.TASK - position[1] / 10)
+            opening = Rank.RULE + 8 if sentence.rank >= Rank.PREFERENCE else Rank.TASK
+            rank = max(rank + 6, opening - position[1] / 10)
+        is_condition = sentence.is_condition
         repeated = repeats[sentence.shape]
         if repeated >= _CHATTER and sentence.shape in seen_shapes and last_of_shape[sentence.shape] != position:
             if repeated > 3 * _CHATTER and not sentence.is_condition:
                 continue
             rank = Rank.FILLER + rank / 10
-        elif sentence.is_condition:
+        elif is_condition or sentence.revises:
             # A later word on the same subject may override an earlier one, so it must never be the first to go.
-            rank = max([rank, *[topic_rank.get(term, 0) + 0.01 for term in rare]])
-            topic_rank.update(dict.fromkeys(rare, rank))
+            earlier = [topic_rank[term] for term in rare if term in topic_rank]
+            if earlier and len(earlier) * (10 if sentence.revises else 3) >= len(sentence.terms):
+                rank, is_condition = max(rank, max(earlier) + 0.01), True
+            if is_condition:
+                topic_rank.update({term: max(rank, topic_rank.get(term, 0)) for term in rare})
         seen_shapes.add(sentence.shape)
-        section = Section.CONDITIONS if sentence.is_condition else Section.USER if by_user else Section.ASSISTANT
+        section = Section.CONDITIONS if is_condition else Section.USER if by_user else Section.ASSISTANT
         facts.append(Fact(section, text, rank, position))
     return facts
