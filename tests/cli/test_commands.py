@@ -80,6 +80,7 @@ def test_explain_reads_standard_input():
         (["explain", "missing.json"], "", "cannot read the file"),
         (["explain", "c.yaml"], "", "is empty"),
         (["explain", "c.yaml"], '{\n"messages": [\n{"role" "user"}]}', "line 3"),
+        (["explain", "c.yaml"], '[{"role": "USER"}]', 'messages[0] has the role "USER"'),
         (["explain", "request.json", "--team", "x"], "", 'unknown team "x"'),
         (["replay", "c.yaml"], "no json", "No conversation could be read"),
         (["replay", "request.json", "--html", "request.json"], "", "would overwrite"),

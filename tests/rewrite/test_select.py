@@ -72,6 +72,13 @@ def test_the_matching_chunk_stays_with_its_heading_and_the_users_own_words(layou
     assert len(text) < len(LAYOUTS["markdown"]) / 3 and text.count("<document") == text.count("</document>")
 
 
+def test_no_part_is_left_blank():
+    prose = "The harbour is wide and calm in the morning. " * 30
+    parts = [f"Be??{prose}A?", f"{prose}A??\n{prose}", f"%{prose}", "%", f"\n{prose}arbour?"]
+    (forwarded,) = rewrite([user([{"type": "text", "text": part} for part in parts])], "select: {keep_documents: 20%}")
+    assert marks.DOCUMENTS in text_of(forwarded) and all(part["text"].strip() for part in forwarded["content"])
+
+
 def test_chunks_keep_their_order():
     text = text_of(
         *rewrite(

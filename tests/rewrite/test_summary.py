@@ -1,4 +1,5 @@
 import json
+import unicodedata
 
 import pytest
 
@@ -19,6 +20,8 @@ def summary_of(history, settings="max_tokens: 200"):
         "예산은 30만원 이하",
         "50만원 생각하고 있어요. 그 이상은 안 돼요.",
         "땅콩은 빼주세요",
+        unicodedata.normalize("NFD", "예산은 30만원 이하"),
+        "at\u00a0most ３００\u00a0euros",
         "금요일까지 끝내야 해요",
         "창가 자리가 좋겠어요",
         "no red-eyes please",

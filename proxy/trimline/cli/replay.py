@@ -102,7 +102,7 @@ def _print_json(comparison: Comparison, rows: list[Row], skipped: int) -> None:
 def _print(comparison: Comparison, rows: list[Row], skipped: int) -> None:
     say(wording.headline(comparison) + f"; {skipped:,} skipped" * bool(skipped) + "\n")
     say("\n".join(aligned(wording.table(rows), left=(0,))))
-    if findings := wording.findings(rows):
+    if findings := wording.findings(comparison, rows):
         say("\n" + "\n".join(findings))
     for row in rows:
         if row.lost and not row.baseline:

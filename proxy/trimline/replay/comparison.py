@@ -63,7 +63,9 @@ class Comparison:
         except BadRequest as error:
             return BadLine(conversation.source, str(error))
         if not whole.before:
-            return BadLine(conversation.source, "a role or content is in a shape that the proxy would forward unread")
+            return BadLine(
+                conversation.source, "a content or tool call is in a shape that the proxy would forward unread"
+            )
         self.conversations += 1
         self.tokenizers.add(whole.tokenizer)
         self._note_length(conversation, whole.tokens_before)

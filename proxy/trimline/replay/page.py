@@ -49,7 +49,7 @@ def render(comparison: Comparison) -> str:
         "main",
         _tag("h1", "Trimline replay"),
         _tag("p.quiet", f"{wording.headline(comparison)}. This page quotes them: share it as you would share them."),
-        [_tag("p.finding", finding) for finding in wording.findings(rows)],
+        [_tag("p.finding", finding) for finding in wording.findings(comparison, rows)],
         _tag("h2", "Policies compared"),
         _tag(
             "div.charts",

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from trimline.text import exact_json
 from trimline.text.decoding import encoding_of
 from trimline.wire.body import PROMPT_FIELDS, SINGLE_REQUEST
+from trimline.wire.message import ROLES
 
 _BLOCK = 2**18
 _BETWEEN = re.compile(r"[\s,\[\ufeff\x1a\x1e]*")
@@ -49,7 +50,7 @@ def read_conversations(file: io.BufferedReader, name: str) -> Iterator[Conversat
             loose.append((line, value))
             continue
         if loose and not isinstance(value, _Unreadable):
-            yield Conversation(f"{name}:{loose[0][0]}", {}, [message for _, message in loose])
+            yield _conversation(f"{name}:{loose[0][0]}", {"messages": [message for _, message in loose]})
             loose = []
         if value is not _LIST_END:
             yield _conversation(f"{name}:{line}", value)
@@ -81,6 +82,9 @@ def _conversation(source: str, value: Any) -> Conversation | BadLine:
     for index, message in enumerate(messages):
         if not isinstance(message, dict) or not isinstance(message.get("role"), str):
             return BadLine(source, f'messages[{index}] is not an object with a "role"')
+        if message["role"] not in ROLES:
+            role = json.dumps(message["role"][:40], ensure_ascii=False)
+            return BadLine(source, f"messages[{index}] has the role {role}, which is none of {', '.join(ROLES)}")
     fields = {name: request[name] for name in PROMPT_FIELDS if request.get(name)}
     return Conversation(source, fields, messages, request.get(SINGLE_REQUEST) is True)
 

@@ -8,9 +8,7 @@ from trimline.text import exact_json, values
 from trimline.text.spans import clip
 from trimline.wire.message import SYSTEM_ROLES, Message
 
-_AMOUNT = re.compile(
-    r"[$€£₩]\d{1,9}(?:[,.]\d{1,3}){0,4}|(?<![\d,])\d{1,9}(?:,\d{3}){0,4}(?:[만천억]? ?원|[명박시월일개])"
-)
+_AMOUNT = re.compile(r"[$€£₩]\d{1,2}(?![,.]?\d)|(?<![\d,])\d{1,9}(?:,\d{3}){0,4}(?:[만천억]? ?원|[명박시월일개])")
 
 
 class Loss(NamedTuple):

@@ -31,13 +31,14 @@ def table(rows: list[Row]) -> list[list[str]]:
     ]
 
 
-def findings(rows: list[Row]) -> list[str]:
-    found = []
+def findings(comparison: Comparison, rows: list[Row]) -> list[str]:
+    found, rates = [], comparison.prices.relative
     for row in rows:
         if not row.baseline:
             if row.warm_bill > 1.0005:
                 found.append(
-                    f"{row.policy} costs {row.warm_bill - 1:.1%} MORE than sending everything, with a warm cache."
+                    f"{row.policy} costs {row.warm_bill - 1:.1%} MORE than sending everything, with a warm cache "
+                    f"that costs {rates.read:g} to read and {rates.write:g} to write."
                 )
             if row.summary_calls:
                 found.append(f"{row.policy}: the bills include {_counted(row.summary_calls, 'summary call')}.")

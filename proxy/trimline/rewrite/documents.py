@@ -106,4 +106,4 @@ def _render(parts: tuple[str, ...], pieces: list[Piece], order: list[int], kept:
             out.append("\n" * bool(out and not out[-1].endswith("\n")) + f"{mark}\n")
             mark, in_gap = marks.GAP, True
         ends[piece.part] = piece.end
-    return ["".join(out) or None for out in written]
+    return [text if (text := "".join(out)).strip() else None for out in written]

@@ -5,6 +5,7 @@ lost, only ranked lower.
 """
 
 import re
+import unicodedata
 from itertools import pairwise
 
 from trimline.text.values import has_date, has_money
@@ -89,18 +90,23 @@ _REFERS_BACK = re.compile(
 )
 
 
+def _folded(sentence: str) -> str:
+    """macOS saves Korean as separate letters, and word processors curl apostrophes."""
+    return unicodedata.normalize("NFKC", sentence).lower().replace("’", "'")
+
+
 def _plain(sentence: str) -> str:
     """In lower case, and without the phrases that only look like cues."""
-    text = (_MAX_THE_NAME.sub("", sentence) if "Max" in sentence else sentence).lower().replace("’", "'")
+    text = _folded(_MAX_THE_NAME.sub("", sentence) if "Max" in sentence else sentence)
     return _IDIOM.sub(lambda idiom: "my mind" * (idiom[0] == "never mind"), text)
 
 
 def revises(sentence: str) -> bool:
     """Whether it may change or lift something said earlier."""
-    words = _WORDS.findall(sentence.lower().replace("’", "'"))
+    words = _WORDS.findall(text := _folded(sentence))
     if not _REVISION.isdisjoint([*words, *map(" ".join, pairwise(words))]):
         return True
-    return not sentence.isascii() and bool(_CHANGE_CJK.search(sentence) or _RELENTS_CJK.search(sentence))
+    return not text.isascii() and bool(_CHANGE_CJK.search(text) or _RELENTS_CJK.search(text))
 
 
 def strength(sentence: str) -> int:
@@ -119,7 +125,7 @@ def strength(sentence: str) -> int:
     number = any(map(str.isdigit, words)) or says(_NUMBER_WORDS, _KOREAN_NUMBER)
     if number and has_money(text):
         return FIRM + 1 + 2 * (firm or change or says(_BOUND, _BOUND_CJK))
-    if (says(_BOUND, _BOUND_CJK) or change) and (number or has_date(sentence)):
+    if (says(_BOUND, _BOUND_CJK) or change) and (number or has_date(unicodedata.normalize("NFKC", sentence))):
         # A short "make that 450" names no subject, so it must rank with the highest that it could override.
         return FIRM + 3 if change and len(text) < _SHORT else FIRM + firm + change + (len(text) < _SHORT)
     if not score:
@@ -131,4 +137,4 @@ def strength(sentence: str) -> int:
 
 def refers_back(sentence: str) -> bool:
     """Whether a condition such as "no more than that" needs the sentence before it."""
-    return _REFERS_BACK.search(sentence.lower()) is not None
+    return _REFERS_BACK.search(_folded(sentence)) is not None

@@ -62,8 +62,8 @@ _BYTE_CLASSES = bytes(map(_byte_class, range(256)))
 # Tokens per character class and per word start, fitted to o200k_base on prose, code, JSON and Korean.
 # "2" and "3" are characters of two, and of three or four, UTF-8 bytes.
 _WEIGHTS = {
-    b"a": 0.1, b"A": 0.73, b"0": 0.4, b".": 0.48, b" ": 0.01, b"2": 0.35, b"3": 0.82,
-    b" a": 0.58, b" 0": 1.84, b".a": 0.7, b".0": 1.23,
+    b"a": 0.09, b"A": 0.62, b"0": 0.31, b".": 0.32, b" ": 0.14, b"2": 0.35, b"3": 0.77,
+    b" a": 0.56, b" 0": 1.85, b" .": 0.89, b".a": 0.53, b".0": 1.27,
 }  # fmt: skip
 
 

@@ -14,7 +14,7 @@ from trimline.wire.body import UnknownShape, parse
 SYSTEM_ROLES = ("system", "developer")
 RESULT_ROLES = ("tool", "function")
 MESSAGE_OVERHEAD = 4  # three tokens of framing and one for the role
-_ROLES = {role: role for role in (*SYSTEM_ROLES, *RESULT_ROLES, "user", "assistant")}
+ROLES = {role: role for role in (*SYSTEM_ROLES, *RESULT_ROLES, "user", "assistant")}
 _MARKERS = ("cache_control", "prompt_cache_breakpoint")
 _SLICE = 2**18
 _UNCOUNTED = Counter("none", lambda text: 0)
@@ -116,7 +116,7 @@ def read_message(raw: bytes, counter: Counter) -> Message:
 
 
 def _describe(raw: bytes, fields: Any, counter: Counter) -> Message:
-    role = _ROLES.get(_string(fields.get("role"))) if isinstance(fields, dict) else None
+    role = ROLES.get(_string(fields.get("role"))) if isinstance(fields, dict) else None
     if role is None:
         raise UnknownShape
     content = fields.get("content")
