@@ -1,6 +1,8 @@
 import asyncio
 import gzip
+import io
 import json
+import socket
 
 import aiohttp
 import openai
@@ -183,6 +185,25 @@ async def test_other_routes_pass_through_whatever_their_size(serve, upstream):
         ("GET", CHAT, b""),
     ]
     assert upstream.seen[0].headers["Content-Length"] == str(len(upload))
+
+
+async def test_a_client_that_offers_http2_as_javas_does_keeps_its_body(serve, upstream):
+    proxy = await serve()
+    offer = {"Connection": "Upgrade, HTTP2-Settings", "Upgrade": "h2c", "HTTP2-Settings": "AAMAAABk"}
+    async with aiohttp.ClientSession(headers=offer) as java:
+        for _ in range(2):
+            async with java.post(proxy.url + CHAT, json=HELLO) as response:
+                assert await response.json() == completion()
+    assert upstream.seen[1].json == HELLO and "HTTP2-Settings" not in upstream.seen[1].headers
+
+
+@pytest.mark.parametrize("path", [CHAT, "/v1/files"])
+async def test_an_upstream_that_stops_reading_a_large_body_is_504(serve, path):
+    with socket.create_server(("127.0.0.1", 0)) as deaf:
+        url = f"http://127.0.0.1:{deaf.getsockname()[1]}"
+        proxy = await serve(f"upstream: {{url: '{url}', timeouts: {{connect: 300ms, read: 300ms}}}}")
+        reply = await proxy.chat(io.BytesIO(b'"%b"' % (b"x" * 30_000_000)), path)
+    assert reply.code == (504, "upstream_timeout")
 
 
 async def test_a_compressed_request_is_rewritten_or_else_left_as_it_came(serve, upstream):

@@ -20,7 +20,10 @@ async def relay(response: httpx.Response, send: Send, exchange: Exchange) -> byt
     header = dict(raw)
     chunked = b"transfer-encoding" in header
     encoding = header.get(b"content-encoding", b"").lower().removeprefix(b"identity")
-    headers = end_to_end(raw, without=frozenset([b"content-length"] * chunked)) + exchange.headers()
+    headers = (
+        end_to_end(raw, without=frozenset([b"content-length"] * (chunked or response.status_code in (204, 304))))
+        + exchange.headers()
+    )
     is_events = header.get(b"content-type", b"").lower().startswith(b"text/event-stream")
     if is_events and b"x-accel-buffering" not in header:
         headers.append((b"x-accel-buffering", b"no"))

@@ -18,11 +18,14 @@ from starlette.types import ASGIApp
 from uvicorn.supervisors import Multiprocess
 
 from trimline.server.app import build_app
+from trimline.server.protocol import Protocol
 from trimline.server.reload import Source
 from trimline.text.tokens import load_tokenizers
 
 _BACKLOG = 4096
 _KEEP_ALIVE = 75  # seconds: longer than clients and load balancers keep theirs, so that they close first
+# A response is left unfinished on purpose when its upstream breaks, and upgrades are declined on purpose.
+_EXPECTED = ("without completing response", "Unsupported upgrade", "No supported WebSocket")
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -40,6 +43,7 @@ def run(listener: socket.socket, source: Source, data: bytes, vocabularies: list
         factory=True,
         workers=workers,
         backlog=_BACKLOG,
+        http=Protocol,
         ws="none",
         lifespan="on",
         log_level="warning",
@@ -71,9 +75,8 @@ def _worker(source: Source, vocabularies: list[str]) -> ASGIApp:
 
 
 def _is_unexpected(record: logging.LogRecord) -> bool:
-    """A response is left unfinished on purpose when its upstream breaks, and the request's log line says so."""
     cancelled = record.exc_info and record.exc_info[0] is asyncio.CancelledError
-    return not cancelled and "without completing response" not in str(record.msg)
+    return not cancelled and not any(words in str(record.msg) for words in _EXPECTED)
 
 
 def _raise_file_limit() -> None:

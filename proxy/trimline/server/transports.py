@@ -9,6 +9,7 @@ import contextlib
 import ipaddress
 import ssl
 import urllib.request
+from collections.abc import AsyncIterator
 
 import aiohttp
 import httpx
@@ -49,12 +50,11 @@ class Transports:
 
     async def send(self, upstream: Upstream, request: httpx.Request) -> httpx.Response:
         """Returns once the headers are in. The caller closes the response."""
-        timeouts = upstream.timeouts
-        # The read timeout starts only once the body is written, so an upstream that stops reading needs another.
-        may_block = isinstance(request.stream, httpx.ByteStream) and len(request.content) > _ALWAYS_FITS
         try:
-            async with asyncio.timeout(timeouts.connect + timeouts.read) if may_block else contextlib.nullcontext():
-                return await self._transport(upstream).handle_async_request(request)
+            transport = self._transport(upstream)
+            if isinstance(request.stream, httpx.ByteStream) and len(request.content) <= _ALWAYS_FITS:
+                return await transport.handle_async_request(request)
+            return await _send_large(transport, request, upstream.timeouts.connect + upstream.timeouts.read)
         except Exception as error:
             raise failure(error) from error
 
@@ -69,6 +69,27 @@ class Transports:
             verify = ssl.create_default_context(cafile=upstream.ca_file) if upstream.ca_file else True
             self._open[key] = _NeverRetrying(verify, limits=_LIMITS, proxy=httpx.Proxy(proxy) if proxy else None)
         return self._open[key]
+
+
+async def _send_large(transport: httpx.AsyncBaseTransport, request: httpx.Request, patience: float) -> httpx.Response:
+    """The read timeout starts only once the body is written, so an upstream that stops reading needs this one."""
+    async with asyncio.timeout(patience) as deadline:
+        if isinstance(request.stream, httpx.AsyncByteStream) and not isinstance(request.stream, httpx.ByteStream):
+            request.stream = _Upload(request.stream, deadline, patience)
+        return await transport.handle_async_request(request)
+
+
+class _Upload(httpx.AsyncByteStream):
+    """Puts off the deadline as long as the body keeps moving."""
+
+    def __init__(self, body: httpx.AsyncByteStream, deadline: asyncio.Timeout, patience: float) -> None:
+        self._body, self._deadline, self._patience = body, deadline, patience
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        async for chunk in self._body:
+            with contextlib.suppress(RuntimeError):  # the upstream has already answered
+                self._deadline.reschedule(asyncio.get_running_loop().time() + self._patience)
+            yield chunk
 
 
 def failure(error: BaseException) -> Refusal:
