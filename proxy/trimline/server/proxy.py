@@ -58,16 +58,20 @@ class Proxy:
             raise
         finally:
             client.stop_watching()
-            self._count(-1)
-            self._metrics.observe(exchange)
-            self._log.request(exchange)
-            if exchange.report and exchange.report.afterwards:
-                exchange.report.afterwards()
+            # uvloop sends what was written only when this pass of the loop ends.
+            asyncio.get_running_loop().call_soon(self._after, exchange)
 
     async def close(self) -> None:
         await self._transports.close()
         await self._engine.close()
         self._recorder.close()
+
+    def _after(self, exchange: Exchange) -> None:
+        self._count(-1)
+        self._metrics.observe(exchange)
+        self._log.request(exchange)
+        if exchange.report and exchange.report.afterwards:
+            exchange.report.afterwards()
 
     def _count(self, change: int) -> None:
         self._in_flight += change
