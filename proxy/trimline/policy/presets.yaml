@@ -11,11 +11,11 @@ policies:
   # Long conversations.
   chat:
     keep_last: 2 turns
-    summarize_beyond: 1000 tokens
+    summarize_beyond: 700 tokens
     summary:
       max_tokens: 400
     select:
-      recall: 2200 tokens
+      recall: 2170 tokens
 
   # Tool loops.
   agent:

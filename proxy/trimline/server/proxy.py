@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import traceback
 from collections.abc import AsyncIterator
 
 import httpx
@@ -43,6 +44,7 @@ class Proxy:
             await self._answer(client, send, exchange)
         except Refusal as refusal:
             client.stop_watching()
+            _let_go(refusal)
             response = error_response(refusal)
             response.raw_headers += exchange.headers()
             exchange.status, exchange.error = refusal.status, refusal.code
@@ -116,3 +118,10 @@ class Proxy:
             self._recorder.add(caller.team.record, plain)
         exchange.report.forget_messages()
         return outgoing.forwarded(client, upstream, sent if body is plain else body, rewritten=body is not plain)
+
+
+def _let_go(error: BaseException | None) -> None:
+    """A failed call's frames hold its body in a reference cycle. In an outage those would pile up between collections."""
+    while error:
+        traceback.clear_frames(error.__traceback__)
+        error = error.__cause__ or error.__context__
