@@ -1,7 +1,7 @@
 """How the engine's time and memory grow with ten times the input, cold and on the next turn. No HTTP."""
 
 import gc
-import math
+import statistics
 import time
 import tracemalloc
 
@@ -40,12 +40,10 @@ def run(history, policy):
 
 
 def seconds(history, policy, tries):
-    best = [math.inf] * 2
-    for _ in range(tries):
-        gc.collect()
-        marks = [time.perf_counter() for _ in run(history, policy)]
-        best = [min(best[n], marks[n + 1] - marks[n]) for n in range(2)]
-    return best
+    """Medians. The best of several would favour the small size, which fits into a quiet moment of the machine."""
+    gc.collect()
+    marks = [[time.perf_counter() for _ in run(history, policy)] for _ in range(tries)]
+    return [statistics.median(each[n + 1] - each[n] for each in marks) for n in range(2)]
 
 
 def peak_bytes(history, policy):
@@ -66,7 +64,7 @@ def main():
     for shape, make in SHAPES.items():
         small, large = make(1), make(10)
         for name, policy in PRESETS.items():
-            times = seconds(small, policy, 5), seconds(large, policy, 3)
+            times = seconds(small, policy, 15), seconds(large, policy, 3)
             peaks = peak_bytes(small, policy), peak_bytes(large, policy)
             found = [ten / one for pair in (times, peaks) for one, ten in zip(*pair, strict=True)]
             ratios += found
@@ -81,7 +79,7 @@ def main():
         for size in (10**5, 10**6):
             text = piece * (size // len(piece)) + "x"
             said = [{"role": "user", "content": f"{text}\n\nWhy?"}, *conversations.tool_step(text)]
-            times.append(sum(seconds([*said, {"role": "assistant", "content": text}, *said[:1]], every_step, 2)))
+            times.append(sum(seconds([*said, {"role": "assistant", "content": text}, *said[:1]], every_step, 1)))
         slow[piece] = times[1] / times[0]
         print(f"a million characters of {piece!r:9} {times[1]:5.2f} s, {slow[piece]:.1f} times a tenth of them")
     return {

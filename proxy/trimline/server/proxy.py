@@ -121,7 +121,7 @@ class Proxy:
 
 
 def _let_go(error: BaseException | None) -> None:
-    """A failed call's frames hold its body in a reference cycle. In an outage those would pile up between collections."""
+    """A failed call's frames hold its body in a reference cycle. In an outage those would pile up."""
     while error:
         traceback.clear_frames(error.__traceback__)
         error = error.__cause__ or error.__context__

@@ -41,7 +41,7 @@ class Counter:
         return total
 
     def count_phrase(self, text: str) -> int:
-        """For the short pieces that one summary after another weighs."""
+        """For the short pieces that recur: tool names, and the facts that each summary weighs."""
         return self._count_remembered(text) if len(text) <= 200 else self.count(text)
 
     @functools.cached_property

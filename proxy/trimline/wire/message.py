@@ -129,8 +129,11 @@ def _describe(raw: bytes, fields: Any, counter: Counter) -> Message:
         raise UnknownShape
     name = _string(fields.get("name"))
     said = [*texts, *[words for call in calls for words in (call.name, call.arguments)]]
-    tokens = MESSAGE_OVERHEAD + sum(map(counter.count, said)) + 3 * len(calls)
-    tokens += sum([_attachment_tokens(part, counter) for part in others])
+    tokens = MESSAGE_OVERHEAD + sum(map(counter.count, texts))
+    for call in calls:
+        tokens += 3 + counter.count_phrase(call.name) + counter.count(call.arguments)
+    for part in others:
+        tokens += _attachment_tokens(part, counter)
     if name:
         tokens += 1 + counter.count(name)
     if isinstance(reasoning := fields.get("reasoning_content"), str):
