@@ -3,6 +3,7 @@ import threading
 import pytest
 
 from tests.support.messages import body_of, chatter, new_engine, policy, user
+from tests.support.servers import eventually
 from trimline.cache import ByteCache
 from trimline.engine import Engine
 from trimline.rewrite import pipeline
@@ -40,10 +41,7 @@ async def test_past_the_deadline_the_original_goes_and_the_work_serves_the_next_
     body, report = await engine.serve(body_of(history), policy("keep_last: 1"), "enforce", 0.05, None)
     assert (body, report.outcome, report.reasons) == (body_of(history), "fallback", ["deadline"])
     release.set()
-    for thread in threading.enumerate():
-        if thread.name.startswith("trimline-rewrite"):
-            await engine.close()
-            thread.join(1)
+    await eventually(lambda: engine.cache.size > 500_000)
     assert engine.rewrite(body_of([*history, *chatter(2)[1:3]]), policy("keep_last: 1")).report.outcome == "rewritten"
     assert len(counted) == 1
 

@@ -267,6 +267,21 @@ async def test_past_the_limit_in_flight_the_answer_is_503_with_retry_after(serve
     assert [reply.status for reply in [*await waiting, await proxy.chat()]] == [200] * 3
 
 
+async def test_hundreds_of_streams_are_open_at_once_and_none_is_mixed_up(serve, upstream):
+    everyone = asyncio.Barrier(300)
+
+    async def own_number(request, body):
+        response = await open_stream(request)
+        await everyone.wait()
+        await response.write(event(content=json.loads(body)["user"]))
+        return response
+
+    upstream.handler = own_number
+    proxy = await serve()
+    replies = await asyncio.gather(*(proxy.chat(HELLO | {"user": str(n)}) for n in range(300)))
+    assert [reply.body for reply in replies] == [event(content=str(n)) for n in range(300)]
+
+
 async def test_a_reader_that_stops_holds_up_its_upstream(serve, upstream):
     held_up = asyncio.get_running_loop().create_future()
 
