@@ -37,10 +37,12 @@ def run(options: argparse.Namespace) -> int:
 
 def _request(name: str) -> bytes:
     with open_input(name) as file:
-        found = list(islice(read_conversations(file, name), 2))
-    if bad := next((item for item in found if isinstance(item, BadLine)), None):
-        raise Failure(str(bad))
-    if len(found) != 1 or isinstance(found[0], BadLine):
+        found = []
+        for item in islice(read_conversations(file, name), 2):
+            if isinstance(item, BadLine):
+                raise Failure(str(item))
+            found.append(item)
+    if len(found) != 1:
         raise Failure(f"{name}: " + ("holds several requests; trimline replay reads those" if found else "is empty"))
     return next(request_bodies(found[0], [len(found[0].messages)]))
 

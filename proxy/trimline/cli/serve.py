@@ -26,5 +26,5 @@ def run(options: argparse.Namespace) -> int:
     )
     for warning in [*config_warnings(config), *[ESTIMATE_NOTICE] * (not vocabularies)]:
         complain(f"warning: {warning}")
-    server.run(listener, source, data, vocabularies, options.workers)
+    server.run(listener, source, data, vocabularies, options.workers, config.limits.shutdown_grace)
     return 0

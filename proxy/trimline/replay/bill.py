@@ -76,10 +76,11 @@ class Bill:
         self._by_model: dict[str, _Tokens] = defaultdict(_Tokens)
         self._sent, self._summarized = _Prefixes(), _Prefixes()
 
-    def add(self, report: Report, tools: Hashable) -> None:
+    def add(self, report: Report, fields: Hashable) -> None:
+        """`fields` stands for the model and the tools, with which every prompt begins."""
         messages = report.forwarded
         sizes = [report.tokens_after - sum(m.tokens for m in messages), *(m.tokens for m in messages)]
-        cached = sum(sizes[: self._sent.longest_seen((report.model, tools), messages, remember_all=True)])
+        cached = sum(sizes[: self._sent.longest_seen(fields, messages, remember_all=True)])
         tokens = self._by_model[report.model]
         if report.tokens_after < self._prices.minimum:
             tokens.plain += report.tokens_after

@@ -72,7 +72,7 @@ class Comparison:
         ends = request_ends(conversation)
         # A recorded request is billed as it was sent, and holds the answer that judges the request before it.
         ends = ends[-2:] if conversation.single else ends
-        tools = hash(exact_json.encode(conversation.fields))
+        fields = hash(exact_json.encode(conversation.fields))
         used = UsedValues()
         for end, body in zip(ends, request_bodies(conversation, ends), strict=True):
             history = whole.before[:end]
@@ -83,7 +83,7 @@ class Comparison:
             for tally in self.tallies:
                 report = self._engine.rewrite(body, tally.policy).report
                 if billed:
-                    self._bill(tally, report, tools)
+                    self._bill(tally, report, fields)
                 for value in used.lost(needed, report.forwarded) if needed and report.after else ():
                     tally.lost += 1
                     alike = [loss.value for loss in tally.examples if loss.source == conversation.source]
@@ -115,10 +115,10 @@ class Comparison:
             for position, tally in enumerate(self.tallies)
         ]
 
-    def _bill(self, tally: Tally, report: Report, tools: int) -> None:
+    def _bill(self, tally: Tally, report: Report, fields: int) -> None:
         tally.tokens += report.tokens_after
         tally.reasons.update(report.reasons)
-        tally.bill.add(report, tools)
+        tally.bill.add(report, fields)
         tally.bill.add_summary_calls(report, tally.policy.summary, self._engine.tokenizers.for_model(report.model))
 
     def _note_length(self, conversation: Conversation, tokens: int) -> None:

@@ -14,6 +14,12 @@ class Placed(NamedTuple):
     message: Message
 
 
+def outcome_of(mode: str, *, changed: bool) -> str:
+    if mode != "enforce":
+        return mode
+    return "rewritten" if changed else "unchanged"
+
+
 @dataclass(slots=True)
 class Report:
     policy: str
@@ -38,7 +44,7 @@ class Report:
     @classmethod
     def unread(cls, policy: str, mode: str, reason: str, tokenizer: str) -> "Report":
         """For a request in a form that is not known here, and so is forwarded as it is."""
-        return cls(policy, "unchanged" if mode == "enforce" else mode, [reason], tokenizer)
+        return cls(policy, outcome_of(mode, changed=False), [reason], tokenizer)
 
     @property
     def forwarded(self) -> Sequence[Message]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from trimline.cache import ByteCache
 from trimline.rewrite import pipeline
 from trimline.rewrite.pipeline import InvalidRewrite, Plan
-from trimline.rewrite.report import Report
+from trimline.rewrite.report import Report, outcome_of
 from trimline.rewrite.work import Sized, Work
 from trimline.text import exact_json
 from trimline.text.tokens import Counter, Tokenizers
@@ -47,7 +47,7 @@ def report_of(request: Request, plan: Plan, mode: str, prose: str, work: Work) -
     """Applies the plan."""
     policy = plan.policy
     tokens = request.fixed_tokens + sum([message.tokens for message in request.messages])
-    outcome = "unchanged" if mode == "enforce" else mode
+    outcome = outcome_of(mode, changed=False)
     reasons = [plan.skipped] if plan.skipped else []
     report = Report(policy.name, outcome, reasons, work.counter.name, request.model, tokens, tokens, request.messages)
     try:
@@ -56,7 +56,7 @@ def report_of(request: Request, plan: Plan, mode: str, prose: str, work: Work) -
         report.outcome, rewritten = "fallback", None
         reasons.append(f"check_failed:{error}")
     if rewritten:
-        report.outcome = "rewritten" if mode == "enforce" else mode
+        report.outcome = outcome_of(mode, changed=True)
         report.after, report.rules, report.summary = rewritten.placed, rewritten.rules, rewritten.summary
         report.tokens_after = request.fixed_tokens + sum([entry.message.tokens for entry in rewritten.placed])
         report.cut_rule = (

@@ -59,7 +59,7 @@ def build_app(source: Source, tokenizers: Tokenizers) -> ASGIApp:
     own = Starlette(routes=[Route("/healthz", health), Route("/metrics", scrape)], lifespan=lifespan)
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
-        """Proxied requests skip Starlette's router and middleware, which would add a tenth to their cost."""
+        """Proxied requests skip Starlette's router and middleware, which they do not need and would pay for."""
         path = scope["path"].removeprefix(scope.get("root_path", "")) if scope["type"] == "http" else None
         await (own if path in (None, "/healthz", "/metrics") else proxy)(scope, receive, send)
 

@@ -25,6 +25,7 @@ class Client:
         self.headers: Headers = scope["headers"]
         self.query: bytes = scope["query_string"]
         self.header: dict[bytes, bytes] = dict(self.headers)
+        self.encoding = content_encoding(self.header)
         path: str = (scope.get("raw_path") or scope["path"].encode()).decode("latin-1")
         self.path = path.removeprefix(scope.get("root_path", ""))  # as it was spelled, without /t/TEAM
         team = self.header.get(b"x-trimline-team", b"").decode("utf-8", "replace")
@@ -37,10 +38,6 @@ class Client:
         self._receive = receive
         self._task = asyncio.current_task()
         self._watcher: asyncio.Task[None] | None = None
-
-    @property
-    def encoding(self) -> bytes:
-        return self.header.get(b"content-encoding", b"").lower().removeprefix(b"identity")
 
     def lowered(self, mode: str) -> str:
         asked = self.header.get(b"x-trimline-mode", b"").decode("latin-1").lower() or mode
@@ -102,6 +99,11 @@ class Client:
         if self._task:
             self.hung_up = True
             self._task.cancel()
+
+
+def content_encoding(header: dict[bytes, bytes]) -> bytes:
+    """Empty if the body is not compressed."""
+    return header.get(b"content-encoding", b"").lower().removeprefix(b"identity")
 
 
 def keys_in(headers: Headers) -> list[bytes]:

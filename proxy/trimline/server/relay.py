@@ -4,6 +4,7 @@ import httpx
 from starlette.types import Send
 
 from trimline.policy.teams import Refusal
+from trimline.server.client import content_encoding
 from trimline.server.errors import error_body
 from trimline.server.exchange import Exchange
 from trimline.server.outgoing import end_to_end
@@ -12,6 +13,7 @@ from trimline.server.usage import UsageReader
 
 _EVENT_ENDS = (b"\n\n", b"\r\n\r\n", b"\r\r")
 _TAIL = 64
+_LENGTH = frozenset([b"content-length"])
 
 
 async def relay(response: httpx.Response, send: Send, exchange: Exchange) -> bytes | None:
@@ -19,11 +21,9 @@ async def relay(response: httpx.Response, send: Send, exchange: Exchange) -> byt
     raw = [(name.lower(), value) for name, value in response.headers.raw]
     header = dict(raw)
     chunked = b"transfer-encoding" in header
-    encoding = header.get(b"content-encoding", b"").lower().removeprefix(b"identity")
-    headers = (
-        end_to_end(raw, without=frozenset([b"content-length"] * (chunked or response.status_code in (204, 304))))
-        + exchange.headers()
-    )
+    encoding = content_encoding(header)
+    length_holds = not chunked and response.status_code not in (204, 304)
+    headers = end_to_end(raw, without=frozenset() if length_holds else _LENGTH) + exchange.headers()
     is_events = header.get(b"content-type", b"").lower().startswith(b"text/event-stream")
     if is_events and b"x-accel-buffering" not in header:
         headers.append((b"x-accel-buffering", b"no"))

@@ -35,7 +35,9 @@ def listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def run(listener: socket.socket, source: Source, data: bytes, vocabularies: list[str], workers: int) -> None:
+def run(
+    listener: socket.socket, source: Source, data: bytes, vocabularies: list[str], workers: int, grace: float
+) -> None:
     """`data` is the file as it was checked. All workers count with the same `vocabularies`, and so cut alike."""
     _raise_file_limit()
     configure = functools.partial(
@@ -52,7 +54,7 @@ def run(listener: socket.socket, source: Source, data: bytes, vocabularies: list
         server_header=False,
         date_header=False,
         timeout_keep_alive=_KEEP_ALIVE,
-        timeout_graceful_shutdown=math.ceil(source.parse(data).limits.shutdown_grace),
+        timeout_graceful_shutdown=math.ceil(grace),
     )
     if workers == 1:
         uvicorn.Server(configure(functools.partial(_worker, source, vocabularies))).run([listener])

@@ -101,10 +101,16 @@ def _plain(sentence: str) -> str:
     return _IDIOM.sub(lambda idiom: "my mind" * (idiom[0] == "never mind"), text)
 
 
+def _phrases(text: str) -> set[str]:
+    """Each word or digit, and each pair of them."""
+    words = _WORDS.findall(text)
+    return {*words, *map(" ".join, pairwise(words))}
+
+
 def revises(sentence: str) -> bool:
     """Whether it may change or lift something said earlier."""
-    words = _WORDS.findall(text := _folded(sentence))
-    if not _REVISION.isdisjoint([*words, *map(" ".join, pairwise(words))]):
+    text = _folded(sentence)
+    if not _REVISION.isdisjoint(_phrases(text)):
         return True
     return not text.isascii() and bool(_CHANGE_CJK.search(text) or _RELENTS_CJK.search(text))
 
@@ -112,8 +118,7 @@ def revises(sentence: str) -> bool:
 def strength(sentence: str) -> int:
     """0 for none, 1 for a hint, CONDITION for a preference, FIRM for a rule, more where it binds an amount or date."""
     text = _plain(sentence)
-    words = _WORDS.findall(text)
-    cues = {*words, *map(" ".join, pairwise(words))}
+    cues = _phrases(text)
     cjk = not text.isascii()
 
     def says(english: frozenset[str], other: re.Pattern[str]) -> bool:
@@ -122,7 +127,7 @@ def strength(sentence: str) -> int:
     firm = says(_FIRM, _FIRM_CJK) or _COMMAND.match(text) is not None
     change = says(_CHANGE, _CHANGE_CJK)
     score = FIRM if firm else CONDITION if says(_PREFERENCE, _PREFERENCE_CJK) or says(frozenset(), _CHANGE_CJK) else 0
-    number = any(map(str.isdigit, words)) or says(_NUMBER_WORDS, _KOREAN_NUMBER)
+    number = any(map(str.isdigit, cues)) or says(_NUMBER_WORDS, _KOREAN_NUMBER)
     if number and has_money(text):
         return FIRM + 1 + 2 * (firm or change or says(_BOUND, _BOUND_CJK))
     if (says(_BOUND, _BOUND_CJK) or change) and (number or has_date(unicodedata.normalize("NFKC", sentence))):
