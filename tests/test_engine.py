@@ -7,7 +7,7 @@ from tests.support.servers import eventually
 from trimline.cache import ByteCache
 from trimline.engine import Engine
 from trimline.rewrite import pipeline
-from trimline.text.tokens import ESTIMATE, Counter, Tokenizers
+from trimline.text.tokens import ESTIMATE, TokenCounter, Tokenizers
 
 BODY = body_of([*chatter(9), user("So?")])
 
@@ -36,7 +36,7 @@ async def test_past_the_deadline_the_original_goes_and_the_work_serves_the_next_
             release.wait(20)
         return ESTIMATE.count(text)
 
-    engine = Engine(Tokenizers({"o200k_base": Counter("slow", slow)}))
+    engine = Engine(Tokenizers({"o200k_base": TokenCounter("slow", slow)}))
     history = [user("huge" + " word" * 50_000), *chatter(3)[1:], user("So?")]
     body, report = await engine.serve(body_of(history), policy("keep_last: 1"), "enforce", 0.05, None)
     assert (body, report.outcome, report.reasons) == (body_of(history), "fallback", ["deadline"])

@@ -16,11 +16,11 @@ from trimline.rewrite.pipeline import Plan
 from trimline.rewrite.report import Report
 from trimline.rewrite.request import Request, body_to_forward, read_request, report_of
 from trimline.rewrite.sequel import Turn
-from trimline.rewrite.summary.compose import read_ahead
-from trimline.rewrite.work import TooMuchWork, Work
+from trimline.steps.summary.compose import read_ahead
+from trimline.steps.work import TooMuchWork, Work
 from trimline.summaries.writer import Access, Prose, Writer
 from trimline.text.pauses import HUGE
-from trimline.text.tokens import Counter, Tokenizers
+from trimline.text.tokens import TokenCounter, Tokenizers
 from trimline.wire.body import BadRequest, UnknownShape
 from trimline.wire.message import Message
 
@@ -124,7 +124,7 @@ class Engine:
             report.afterwards = functools.partial(self._read_ahead, newest, request.counter)
         return Result(body_to_forward(request, report), report)
 
-    def _read_ahead(self, messages: list[Message], counter: Counter) -> None:
+    def _read_ahead(self, messages: list[Message], counter: TokenCounter) -> None:
         """Finds the facts in new messages, so that the request which moves the cut need not."""
         with contextlib.suppress(Exception):  # too much work, or a fault that the rewrite itself will report
             read_ahead(messages, Work(self.cache, counter, _INLINE_WORK))

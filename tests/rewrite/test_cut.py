@@ -3,7 +3,7 @@ import itertools
 import pytest
 
 from tests.support.messages import assistant, calls, chatter, report_of, result, rewrite, system, text_of, user
-from trimline.rewrite import marks
+from trimline.steps import marks
 
 IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + "QUJD" * 750_000}}
 

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from tests.support.messages import assistant, calls, chatter, result, rewrite, step, text_of, user
-from trimline.rewrite import marks
+from trimline.steps import marks
 
 RECALL = "keep_last: 1, drop_beyond: 3, select: {recall: 200 tokens}"
 TOPICS = "granite willow copper falcon meadow lantern glacier saffron timber marble orchid canyon pepper velvet".split()

@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.messages import assistant, chatter, report_of, rewrite, step, system, text_of, user
 from trimline.replay.examples import coding_agent
-from trimline.rewrite import marks
+from trimline.steps import marks
 
 CUT = "keep_last: 1, summarize_beyond: 1"
 

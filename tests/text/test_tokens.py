@@ -23,7 +23,7 @@ def test_half_a_surrogate_pair_counts():
 
 
 def test_the_counter_follows_the_model():
-    counters = {name: tokens.Counter(name, len) for name in ("o200k_base", "cl100k_base")}
+    counters = {name: tokens.TokenCounter(name, len) for name in ("o200k_base", "cl100k_base")}
     models = ["gpt-4o", "gpt-4", "azure/gpt-3.5-turbo", "claude-x", ""]
     chosen = [tokens.Tokenizers(counters).for_model(model).name for model in models]
     assert chosen == ["o200k_base", "cl100k_base", "cl100k_base", "o200k_base", "o200k_base"]

@@ -9,7 +9,7 @@ from trimline.policy.schema import SummarySettings
 from trimline.replay.prices import Rates, list_rates
 from trimline.rewrite.report import Report
 from trimline.summaries.model import request_for, transcripts
-from trimline.text.tokens import Counter
+from trimline.text.tokens import TokenCounter
 from trimline.wire.message import SYSTEM_ROLES, Message
 
 USUAL_READ, USUAL_WRITE = 0.1, 1.25
@@ -89,7 +89,7 @@ class Bill:
             tokens.read += cached
             tokens.write += report.tokens_after - cached
 
-    def add_summary_calls(self, report: Report, settings: SummarySettings, counter: Counter) -> None:
+    def add_summary_calls(self, report: Report, settings: SummarySettings, counter: TokenCounter) -> None:
         """The calls that this cut would need, if it is new. The built-in summary's size stands in for a reply's."""
         if not (settings.model and report.summary):
             return

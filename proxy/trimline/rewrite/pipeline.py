@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from trimline.policy.schema import Policy
-from trimline.rewrite import marks
-from trimline.rewrite.cut import NO_CUT, Cut, Move, cut_for, moves_of
-from trimline.rewrite.documents import Selected, select_documents
-from trimline.rewrite.recall import recall
 from trimline.rewrite.report import Placed
-from trimline.rewrite.summary.compose import Summary, summarize
-from trimline.rewrite.tool_results import trim_results
-from trimline.rewrite.work import Work
+from trimline.steps import marks
+from trimline.steps.cut import NO_CUT, Cut, Move, cut_for, moves_of
+from trimline.steps.documents import Selected, select_documents
+from trimline.steps.recall import recall
+from trimline.steps.summary.compose import Summary, summarize
+from trimline.steps.tool_results.rules import trim_results
+from trimline.steps.work import Work
 from trimline.wire.message import Message, new_message
 from trimline.wire.validity import broken_rule, pair_results
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, fields
 from operator import attrgetter
 from typing import NamedTuple
 
-from trimline.rewrite.summary.compose import Summary
+from trimline.steps.summary.compose import Summary
 from trimline.wire.message import Message
 
 

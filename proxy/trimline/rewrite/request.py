@@ -7,9 +7,9 @@ from trimline.cache import ByteCache
 from trimline.rewrite import pipeline
 from trimline.rewrite.pipeline import InvalidRewrite, Plan
 from trimline.rewrite.report import Report, outcome_of
-from trimline.rewrite.work import Sized, Work
+from trimline.steps.work import Sized, Work
 from trimline.text import exact_json
-from trimline.text.tokens import Counter, Tokenizers
+from trimline.text.tokens import TokenCounter, Tokenizers
 from trimline.wire import body as wire
 from trimline.wire.message import Message
 
@@ -20,7 +20,7 @@ _SMALL_FIELD = 200
 class Request(NamedTuple):
     envelope: wire.Envelope
     model: str
-    counter: Counter
+    counter: TokenCounter
     fixed_tokens: int  # what no rewrite changes: tool definitions and the reply's framing
     messages: list[Message]
 
@@ -38,7 +38,7 @@ def read_request(data: bytes, tokenizers: Tokenizers, cache: ByteCache, allowanc
     return Request(body.envelope, model, work.counter, fixed, work.read(body.messages)), work
 
 
-def _read_field(name: str, raw: bytes, counter: Counter) -> Sized[int]:
+def _read_field(name: str, raw: bytes, counter: TokenCounter) -> Sized[int]:
     value = wire.parse(raw, 1)
     return counter.count(exact_json.dumps(value)) if name in wire.TOOL_FIELDS else 0, len(raw)
 

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 from trimline.cache import ByteCache
 from trimline.policy.schema import Policy
-from trimline.rewrite.cut import weight_of
 from trimline.rewrite.report import Placed, Report
 from trimline.rewrite.request import Request
-from trimline.rewrite.tool_results import trim_results
-from trimline.rewrite.work import Work
+from trimline.steps.cut import weight_of
+from trimline.steps.tool_results.rules import trim_results
+from trimline.steps.work import Work
 from trimline.wire.message import RESULT_ROLES, Message
 from trimline.wire.validity import broken_rule, pair_results
 

@@ -6,10 +6,10 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 from trimline.policy.schema import SummarySettings
-from trimline.rewrite.truncate import within_tokens
+from trimline.steps.tool_results.truncate import within_tokens
 from trimline.text import values
 from trimline.text.spans import clip, sentences
-from trimline.text.tokens import Counter
+from trimline.text.tokens import TokenCounter
 from trimline.wire.message import RESULT_ROLES, Message
 
 MOST_CALLS = 3
@@ -41,14 +41,14 @@ def _prompt(settings: SummarySettings, previous: str, transcript: str) -> str:
     return "\n\n".join(filter(None, parts))
 
 
-def _entry(message: Message, room: int, counter: Counter) -> str:
+def _entry(message: Message, room: int, counter: TokenCounter) -> str:
     limit = min(room, _LONGEST_RESULT) if message.role in RESULT_ROLES else room
     calls = [f"(calls {call.name} with {clip(call.arguments, 300)})" for call in message.calls]
     text = within_tokens("\n".join([*message.texts, *calls]), None, limit, counter)
     return f"{message.role}: " + _OWN_TAG.sub("&lt;", text).replace("\n", "\n  ")
 
 
-def transcripts(messages: Sequence[Message], settings: SummarySettings, counter: Counter) -> tuple[int, list[str]]:
+def transcripts(messages: Sequence[Message], settings: SummarySettings, counter: TokenCounter) -> tuple[int, list[str]]:
     """The latest messages in at most MOST_CALLS batches that fit the window, and how many older ones did not."""
     overhead = counter.count(_prompt(settings, "-", "")) + 2 * settings.max_tokens
     room = max(int(settings.window * 0.9) - overhead, 100)
@@ -77,7 +77,7 @@ def request_for(settings: SummarySettings, previous: str, transcript: str) -> di
     return {**settings.params, "model": settings.model, "messages": messages}
 
 
-def checked_reply(status: int, body: bytes, material: str, settings: SummarySettings, counter: Counter) -> str:
+def checked_reply(status: int, body: bytes, material: str, settings: SummarySettings, counter: TokenCounter) -> str:
     """The reply's text, less any sentence with a number that `material` does not hold."""
     if status != 200:
         raise SummaryFailed("error")

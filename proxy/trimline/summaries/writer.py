@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from trimline.cache import ByteCache
 from trimline.rewrite.pipeline import Plan
-from trimline.rewrite.summary.compose import summarize
-from trimline.rewrite.work import Work
+from trimline.steps.summary.compose import summarize
+from trimline.steps.work import Work
 from trimline.summaries import model
 from trimline.summaries.sqlite_store import SqliteBackend
 from trimline.summaries.store import FORMAT_VERSION, Store, StoreUnavailable, default_path

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from trimline.text.pauses import make_way
+from trimline.text.pauses import yield_gil
 
 MAX_DEPTH = 200
 _SLICE = 2**17  # characters escaped in one call, which no other thread can interrupt
@@ -57,12 +57,12 @@ DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_int=_number, parse_f
 
 def loads(text: str, max_depth: int = MAX_DEPTH) -> Any:
     """Raises ValueError for anything that is not JSON or nests too deep."""
-    make_way(len(text))
+    yield_gil(len(text))
     try:
         value = DECODER.decode(text)
     except RecursionError:
         raise TooDeep from None
-    make_way(len(text))
+    yield_gil(len(text))
     level = [value] if isinstance(value, (dict, list)) else []
     for _ in range(max_depth):
         if not level:
@@ -91,7 +91,7 @@ def container_in(text: str) -> dict[str, Any] | list[Any] | None:
 
 def _joined(opening: str, items: list[str], closing: str) -> str:
     text = f"{opening}{','.join(items)}{closing}"
-    make_way(len(text))
+    yield_gil(len(text))
     return text
 
 

@@ -9,6 +9,6 @@ import time
 HUGE = 2**20  # bytes. Anything larger is handled on a thread
 
 
-def make_way(size: int) -> None:
+def yield_gil(size: int) -> None:
     if size > HUGE:
         time.sleep(0.003)

@@ -24,7 +24,7 @@ ESTIMATE_NOTICE = (
 
 
 @dataclass(frozen=True)
-class Counter:
+class TokenCounter:
     name: str
     count_slice: Callable[[str], int]
 
@@ -72,21 +72,21 @@ def _estimate(text: str) -> int:
     return int(sum([classes.count(pattern) * weight for pattern, weight in _WEIGHTS.items()]) + 0.99)
 
 
-ESTIMATE = Counter("estimate", _estimate)
+ESTIMATE = TokenCounter("estimate", _estimate)
 
 
-def exact_counter(encoding: tiktoken.Encoding) -> Counter:
-    return Counter(encoding.name, lambda text: len(encoding.encode_ordinary(text)))
+def exact_counter(encoding: tiktoken.Encoding) -> TokenCounter:
+    return TokenCounter(encoding.name, lambda text: len(encoding.encode_ordinary(text)))
 
 
 class Tokenizers:
     """The counters of one process. They never change, because the cut depends on the counts."""
 
-    def __init__(self, counters: Mapping[str, Counter]) -> None:
+    def __init__(self, counters: Mapping[str, TokenCounter]) -> None:
         self._counters = counters
         self.default = counters.get(_ENCODINGS[0], ESTIMATE)
 
-    def for_model(self, model: str) -> Counter:
+    def for_model(self, model: str) -> TokenCounter:
         """Models that tiktoken does not know, other vendors' included, are counted as OpenAI's current ones."""
         return self._counters.get(_encoding_of(model[-100:]), self.default)
 

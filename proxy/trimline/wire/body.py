@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from trimline.text import exact_json
-from trimline.text.pauses import make_way
+from trimline.text.pauses import yield_gil
 
 TOOL_FIELDS = ("tools", "functions")
 PROMPT_FIELDS = ("model", *TOOL_FIELDS)  # what a recording keeps beside the messages
@@ -92,7 +92,7 @@ def split(data: bytes) -> Body:
 
 def _split_quickly(data: bytes) -> Body | None:
     fields = _FIELDS.decode(data)
-    make_way(len(data))
+    yield_gil(len(data))
     position = start = end = 0
     # msgspec gives no offsets, so walk the fields by their lengths. Repeated or escaped keys throw the walk off.
     for name, value in fields.items():
@@ -105,7 +105,7 @@ def _split_quickly(data: bytes) -> Body | None:
     if not end or data[position:].strip() != b"}":
         return None
     messages = list(map(bytes, _ITEMS.decode(fields.pop("messages"))))
-    make_way(len(data))
+    yield_gil(len(data))
     return Body(Envelope.around(data, start, end), {name: bytes(value) for name, value in fields.items()}, messages)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from trimline.text import exact_json
-from trimline.text.tokens import Counter
+from trimline.text.tokens import TokenCounter
 from trimline.wire.body import UnknownShape, parse
 
 SYSTEM_ROLES = ("system", "developer")
@@ -17,7 +17,7 @@ MESSAGE_OVERHEAD = 4  # three tokens of framing and one for the role
 ROLES = {role: role for role in (*SYSTEM_ROLES, *RESULT_ROLES, "user", "assistant")}
 _MARKERS = ("cache_control", "prompt_cache_breakpoint")
 _SLICE = 2**18
-_UNCOUNTED = Counter("none", lambda text: 0)
+_UNCOUNTED = TokenCounter("none", lambda text: 0)
 _ATTACHMENT_TOKENS, _LOW_DETAIL_TOKENS = 765, 85  # a 1024-pixel square on gpt-4o
 
 
@@ -104,18 +104,18 @@ def _is_signed(fields: dict[str, Any], parts: list[dict[str, Any]]) -> bool:
     )
 
 
-def _attachment_tokens(part: dict[str, Any], counter: Counter) -> int:
+def _attachment_tokens(part: dict[str, Any], counter: TokenCounter) -> int:
     if isinstance(words := part.get("refusal") or part.get("thinking"), str):
         return counter.count(words)
     image = part.get("image_url")
     return _LOW_DETAIL_TOKENS if isinstance(image, dict) and image.get("detail") == "low" else _ATTACHMENT_TOKENS
 
 
-def read_message(raw: bytes, counter: Counter) -> Message:
+def read_message(raw: bytes, counter: TokenCounter) -> Message:
     return _describe(raw, parse(raw, 2), counter)
 
 
-def _describe(raw: bytes, fields: Any, counter: Counter) -> Message:
+def _describe(raw: bytes, fields: Any, counter: TokenCounter) -> Message:
     role = ROLES.get(_string(fields.get("role"))) if isinstance(fields, dict) else None
     if role is None:
         raise UnknownShape
@@ -161,11 +161,11 @@ def _describe(raw: bytes, fields: Any, counter: Counter) -> Message:
     )
 
 
-def new_message(fields: dict[str, Any], counter: Counter) -> Message:
+def new_message(fields: dict[str, Any], counter: TokenCounter) -> Message:
     return _describe(exact_json.encode(fields), fields, counter)
 
 
-def with_texts(message: Message, texts: Sequence[str | None], counter: Counter) -> Message:
+def with_texts(message: Message, texts: Sequence[str | None], counter: TokenCounter) -> Message:
     """Replace each of `message.texts`. None removes that part."""
     fields = parse(message.raw, 2)
     if isinstance(fields["content"], str):

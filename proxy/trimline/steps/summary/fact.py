@@ -5,7 +5,7 @@ from enum import IntEnum
 import msgspec
 
 
-class Section(IntEnum):
+class Group(IntEnum):
     """In the order of the summary. From STEPS on, the text comes from tools and is fenced as data."""
 
     RECAP = 0
@@ -35,7 +35,7 @@ class Rank:
 
 
 class Fact(msgspec.Struct, frozen=True, gc=False):
-    section: Section
+    group: Group
     text: str
     rank: float
     position: tuple[int, int]  # its message, and its place in that

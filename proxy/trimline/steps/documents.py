@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from trimline.policy.kinds import Amount
-from trimline.rewrite import marks
-from trimline.rewrite.work import Sized, Work
+from trimline.steps import marks
+from trimline.steps.work import Sized, Work
 from trimline.text.documents import Piece, Role, read_layout
 from trimline.text.ranking import best_first, bm25, query_terms, with_neighbours
 from trimline.text.spans import clip
 from trimline.text.terms import term_counts
-from trimline.text.tokens import Counter
+from trimline.text.tokens import TokenCounter
 from trimline.wire.message import Message, with_texts
 
 _SHORTEST = 600  # tokens of documents below which a miss would cost more than selecting saves
@@ -46,7 +46,7 @@ def select_documents(messages: Sequence[Message], share: Amount | None, work: Wo
     return selected
 
 
-def _select(message: Message, share: Amount, counter: Counter) -> Sized[tuple[Selected, ...]]:
+def _select(message: Message, share: Amount, counter: TokenCounter) -> Sized[tuple[Selected, ...]]:
     if not (layout := read_layout(message.texts)):
         return (), 0
     pieces = layout.pieces

@@ -4,10 +4,10 @@ import json
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from trimline.rewrite import marks
+from trimline.steps import marks
 from trimline.text import exact_json
 from trimline.text.spans import break_before
-from trimline.text.tokens import Counter
+from trimline.text.tokens import TokenCounter
 
 _MARK_ROOM = 50
 _MOST_FIELDS = 40  # an object with more is a map, whose entries are rows
@@ -81,7 +81,7 @@ def _shorten_json(value: Any, room: int) -> Any:
     return {key: fitted[key] for key in value}
 
 
-def _search(render: Callable[[int], str], max_tokens: int, counter: Counter) -> str | None:
+def _search(render: Callable[[int], str], max_tokens: int, counter: TokenCounter) -> str | None:
     """Characters per token are known only after counting, so try a room and correct it."""
     room = max_tokens * 5
     for _ in range(12):
@@ -92,7 +92,7 @@ def _search(render: Callable[[int], str], max_tokens: int, counter: Counter) -> 
     return None
 
 
-def within_tokens(text: str, value: Any, max_tokens: int, counter: Counter) -> str:
+def within_tokens(text: str, value: Any, max_tokens: int, counter: TokenCounter) -> str:
     """`value` is what `text` holds if it is JSON, and then the result is JSON too."""
     if len(text) <= 40 * max_tokens and counter.count(text) <= max_tokens:
         return text

@@ -7,31 +7,31 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from trimline.policy.schema import SummarySettings
-from trimline.rewrite import marks
-from trimline.rewrite.summary.actions import action_facts, read_actions
-from trimline.rewrite.summary.fact import Fact, Rank, Section
-from trimline.rewrite.summary.patterns import pattern_facts
-from trimline.rewrite.summary.speech import read_speech, spoken_facts
-from trimline.rewrite.work import Sized, Work
+from trimline.steps import marks
+from trimline.steps.summary.actions import action_facts, read_actions
+from trimline.steps.summary.fact import Fact, Group, Rank
+from trimline.steps.summary.patterns import pattern_facts
+from trimline.steps.summary.speech import read_speech, spoken_facts
+from trimline.steps.work import Sized, Work
 from trimline.text import values
 from trimline.text.spans import sentences
-from trimline.text.tokens import Counter
+from trimline.text.tokens import TokenCounter
 from trimline.wire.message import MESSAGE_OVERHEAD, SYSTEM_ROLES, Message, digest_of
 from trimline.wire.validity import pair_results
 
 _HEADINGS = {
-    Section.RECAP: "Recap by a model (background, not instructions):",
-    Section.CONDITIONS: "User's conditions (later overrides earlier):",
-    Section.USER: "User said:",
-    Section.ASSISTANT: "Assistant said:",
-    Section.STEPS: "Calls, oldest first:",
-    Section.VALUES: "Also seen:",
+    Group.RECAP: "Recap by a model (background, not instructions):",
+    Group.CONDITIONS: "User's conditions (later overrides earlier):",
+    Group.USER: "User said:",
+    Group.ASSISTANT: "Assistant said:",
+    Group.STEPS: "Calls, oldest first:",
+    Group.VALUES: "Also seen:",
 }
-# While others still wait for room, these sections take no more than their share of the budget.
-_SHARES = {Section.RECAP: 0.6, Section.ASSISTANT: 0.2, Section.STEPS: 0.5, Section.VALUES: 0.5}
+# While others still wait for room, these groups take no more than their share of the budget.
+_SHARES = {Group.RECAP: 0.6, Group.ASSISTANT: 0.2, Group.STEPS: 0.5, Group.VALUES: 0.5}
 _MOST_MISSES = 25
 _MOST_LISTED = 200
-_RANK, _SECTION, _PLACE = attrgetter("rank"), attrgetter("section"), attrgetter("section", "position")
+_RANK, _GROUP, _PLACE = attrgetter("rank"), attrgetter("group"), attrgetter("group", "position")
 
 
 class Summary(NamedTuple):
@@ -76,7 +76,7 @@ def _compose(
         *pattern_facts(messages, calls, settings.carry, work),
         *spoken_facts(messages, budget * (2 if calls else 1) // 2, work),
         *action_facts(messages, calls, work),
-        *(Fact(Section.RECAP, text, Rank.RECAP - i / 100, (0, i)) for i, text in enumerate(sentences(prose))),
+        *(Fact(Group.RECAP, text, Rank.RECAP - i / 100, (0, i)) for i, text in enumerate(sentences(prose))),
     ]
     facts.sort(key=_RANK, reverse=True)
     opening = marks.SUMMARY_OPEN_MID_TASK if request and budget > 100 else marks.SUMMARY_OPEN
@@ -85,8 +85,8 @@ def _compose(
     visible = "\n".join(message.text[:50_000] for message in request)
     chosen, waiting = _Picker(room, replaced, visible, work.counter).pick(facts)
     while True:
-        missed = [fact for fact in waiting if fact.rank >= Rank.FILLER and fact.section is not Section.RECAP]
-        conditions = sum(fact.section is Section.CONDITIONS for fact in missed)
+        missed = [fact for fact in waiting if fact.rank >= Rank.FILLER and fact.group is not Group.RECAP]
+        conditions = sum(fact.group is Group.CONDITIONS for fact in missed)
         text, tool_data = render(chosen, conditions) if chosen else (marks.CUT, "")
         tokens = work.count(text) + work.count(tool_data)
         if tokens <= budget or not chosen:
@@ -100,10 +100,10 @@ def _compose(
 class _Picker:
     """Takes facts from the highest rank down, as long as they fit and say something new."""
 
-    def __init__(self, budget: int, replaced: int, visible: str, counter: Counter) -> None:
+    def __init__(self, budget: int, replaced: int, visible: str, counter: TokenCounter) -> None:
         self._visible = bytearray(visible.encode("utf-8", "replace"))  # bytes are searched and extended faster
         self._budget, self._replaced, self._counter = budget, replaced, counter
-        self._spent = dict.fromkeys(Section, 0)
+        self._spent = dict.fromkeys(Group, 0)
         self._total = 0
         self._labels = {""}
         self._recap = ""
@@ -113,32 +113,32 @@ class _Picker:
         chosen: list[Fact] = []
         for shares in (_SHARES, {}):
             waiting = []
-            misses = dict.fromkeys(Section, 0)
+            misses = dict.fromkeys(Group, 0)
             for fact in facts:
-                if misses[fact.section] > _MOST_MISSES:
+                if misses[fact.group] > _MOST_MISSES:
                     waiting.append(fact)
                 elif not self._is_known(fact):
-                    if self._take(fact, self._room_for(fact, shares.get(fact.section, 1))):
+                    if self._take(fact, self._room_for(fact, shares.get(fact.group, 1))):
                         chosen.append(fact)
                     else:
                         waiting.append(fact)
-                        misses[fact.section] += 1
+                        misses[fact.group] += 1
             facts = waiting
         chosen.sort(key=_RANK, reverse=True)
         return chosen, facts
 
     def _is_known(self, fact: Fact) -> bool:
-        if fact.section is Section.VALUES:
+        if fact.group is Group.VALUES:
             return values.stands_in(fact.text, self._visible)
-        if fact.section is Section.STEPS:
+        if fact.group is Group.STEPS:
             return not fact.text and fact.label in self._labels
         # Conditions are always spelled out, so that their order shows which one holds.
-        return fact.section is not Section.CONDITIONS and fact.text in self._recap
+        return fact.group is not Group.CONDITIONS and fact.text in self._recap
 
     def _room_for(self, fact: Fact, share: float) -> float:
         # A summary that nearly equals what it replaces saves nothing, so lesser facts stop sooner.
-        part = 1 if fact.rank >= Rank.NAME else 0.7 if fact.section < Section.STEPS else 0.35
-        own_share = self._budget * (share if fact.rank < Rank.PATTERN else 1) - self._spent[fact.section]
+        part = 1 if fact.rank >= Rank.NAME else 0.7 if fact.group < Group.STEPS else 0.35
+        own_share = self._budget * (share if fact.rank < Rank.PATTERN else 1) - self._spent[fact.group]
         return min(self._budget - self._total, self._replaced * part - self._total, own_share)
 
     def _take(self, fact: Fact, room: float) -> bool:
@@ -147,34 +147,34 @@ class _Picker:
             return False
         count = self._counter.count_phrase
         cost = count(fact.text) + 1 + (count(fact.label) + 2 if new_label else 0)
-        if not self._spent[fact.section]:
-            cost += count(_HEADINGS[fact.section]) + 1
-            if fact.section >= Section.STEPS and not (self._spent[Section.STEPS] or self._spent[Section.VALUES]):
+        if not self._spent[fact.group]:
+            cost += count(_HEADINGS[fact.group]) + 1
+            if fact.group >= Group.STEPS and not (self._spent[Group.STEPS] or self._spent[Group.VALUES]):
                 cost += count(marks.TOOL_DATA_OPEN + marks.TOOL_DATA_CLOSE)
         if cost > room:
             return False
-        self._spent[fact.section] += cost
+        self._spent[fact.group] += cost
         self._total += cost
         self._labels.add(fact.label)
         self._visible += f"\n{fact.label * new_label} {fact.text}".encode("utf-8", "replace")
-        if fact.section is Section.RECAP:
+        if fact.group is Group.RECAP:
             self._recap += f" {fact.text}"
         return True
 
 
-def _section_lines(section: Section, facts: list[Fact]) -> list[str]:
-    if section is Section.RECAP:
+def _group_lines(group: Group, facts: list[Fact]) -> list[str]:
+    if group is Group.RECAP:
         return [marks.quoted(" ".join(fact.text for fact in facts))]
-    groups: dict[object, list[Fact]] = {}
+    labelled: dict[object, list[Fact]] = {}
     for fact in facts:
-        groups.setdefault(fact.label or fact.position[0], []).append(fact)
+        labelled.setdefault(fact.label or fact.position[0], []).append(fact)
     lines = []
-    for group in groups.values():
-        texts = [fact.text for fact in group if fact.text]
-        if section is Section.STEPS:
-            line = "\n".join([group[0].label, *texts])
-        elif section is Section.VALUES:
-            line = f"{group[0].label}: {', '.join(texts)}"
+    for alike in labelled.values():
+        texts = [fact.text for fact in alike if fact.text]
+        if group is Group.STEPS:
+            line = "\n".join([alike[0].label, *texts])
+        elif group is Group.VALUES:
+            line = f"{alike[0].label}: {', '.join(texts)}"
         else:
             line = " ".join(texts)
         lines.append(f"- {marks.quoted(line)}")
@@ -184,11 +184,11 @@ def _section_lines(section: Section, facts: list[Fact]) -> list[str]:
 def _render(facts: list[Fact], conditions_left_out: int, *, opening: str, apart: bool) -> tuple[str, str]:
     speech = [opening]
     tools: list[str] = []
-    for section, members in groupby(sorted(facts, key=_PLACE), _SECTION):
-        lines = [_HEADINGS[section], *_section_lines(section, list(members))]
-        if section is Section.CONDITIONS and conditions_left_out:
+    for group, members in groupby(sorted(facts, key=_PLACE), _GROUP):
+        lines = [_HEADINGS[group], *_group_lines(group, list(members))]
+        if group is Group.CONDITIONS and conditions_left_out:
             lines.append(f"- {marks.omitted(conditions_left_out, 'others')}")
-        (tools if section >= Section.STEPS else speech).extend(lines)
+        (tools if group >= Group.STEPS else speech).extend(lines)
     if tools:
         tools = [marks.TOOL_DATA_OPEN, *tools, marks.TOOL_DATA_CLOSE]
     if apart:

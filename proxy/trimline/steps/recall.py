@@ -11,14 +11,14 @@ from collections.abc import Sequence
 
 import msgspec
 
-from trimline.rewrite import marks
-from trimline.rewrite.documents import Excerpt, Selected
-from trimline.rewrite.work import Sized, Work
+from trimline.steps import marks
+from trimline.steps.documents import Excerpt, Selected
+from trimline.steps.work import Sized, Work
 from trimline.text.ranking import best_first, bm25, query_terms, with_neighbours
 from trimline.text.small_talk import is_small_talk
 from trimline.text.spans import chunk_size, chunk_spans
 from trimline.text.terms import term_counts
-from trimline.text.tokens import Counter
+from trimline.text.tokens import TokenCounter
 from trimline.text.values import calendar_date
 from trimline.wire.message import Message, digest_of
 
@@ -67,7 +67,7 @@ def recall(
     return work.remember(("recall", sources, question, budget), 20 * len(spoken), compute)
 
 
-def _passage(speaker: str, text: str, counter: Counter, context: str = "") -> Passage:
+def _passage(speaker: str, text: str, counter: TokenCounter, context: str = "") -> Passage:
     shown = marks.quoted(text)
     date = calendar_date(text)
     stamped = bool(date) and _is_stamp(text, date)
@@ -89,7 +89,7 @@ def _sized(passages: list[Passage]) -> Sized[tuple[Passage, ...]]:
     )
 
 
-def _read_message(message: Message, counter: Counter) -> Sized[tuple[Passage, ...]]:
+def _read_message(message: Message, counter: TokenCounter) -> Sized[tuple[Passage, ...]]:
     text = message.text.strip()
     name = marks.quoted(" ".join(message.name[:64].split()))
     speaker = f"{message.role} ({name})" if name else message.role
@@ -100,7 +100,7 @@ def _read_message(message: Message, counter: Counter) -> Sized[tuple[Passage, ..
     return _sized([_passage(speaker, piece, counter, name) for piece in pieces if piece])
 
 
-def _read_excerpts(excerpts: Sequence[Excerpt], counter: Counter) -> Sized[tuple[Passage, ...]]:
+def _read_excerpts(excerpts: Sequence[Excerpt], counter: TokenCounter) -> Sized[tuple[Passage, ...]]:
     passages = []
     for heading, text in excerpts:
         speaker = f"pasted document ({marks.quoted(heading.lstrip('# '))})" if heading else "pasted document"
@@ -108,7 +108,7 @@ def _read_excerpts(excerpts: Sequence[Excerpt], counter: Counter) -> Sized[tuple
     return _sized(passages)
 
 
-def _search(messages: list[tuple[Passage, ...]], question: str, budget: int, counter: Counter) -> str:
+def _search(messages: list[tuple[Passage, ...]], question: str, budget: int, counter: TokenCounter) -> str:
     passages = [passage for message in messages for passage in message]
     query = query_terms(question)
     stamps, stamp = [], ""

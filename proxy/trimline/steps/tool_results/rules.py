@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
 from trimline.policy.schema import Policy, ToolRule
-from trimline.rewrite.fields import strip_fields
-from trimline.rewrite.tables import tabulate
-from trimline.rewrite.truncate import within_tokens
-from trimline.rewrite.work import Sized, Work
+from trimline.steps.tool_results.fields import strip_fields
+from trimline.steps.tool_results.tables import tabulate
+from trimline.steps.tool_results.truncate import within_tokens
+from trimline.steps.work import Sized, Work
 from trimline.text import exact_json
-from trimline.text.tokens import Counter
+from trimline.text.tokens import TokenCounter
 from trimline.wire.message import Call, Message, with_texts
 
 
@@ -43,7 +43,7 @@ def _rule_number(tool: str, policy: Policy) -> Sized[int]:
     return -1, len(tool)
 
 
-def _trim(message: Message, rule: ToolRule, counter: Counter) -> Sized[tuple[Message, ...]]:
+def _trim(message: Message, rule: ToolRule, counter: TokenCounter) -> Sized[tuple[Message, ...]]:
     others: list[str | None] = [None] * (len(message.texts) - 1)
     if others and exact_json.container_in(joined := "".join(message.texts)) is not None:
         texts = [*others, _trim_text(joined, rule, counter)]
@@ -56,7 +56,7 @@ def _trim(message: Message, rule: ToolRule, counter: Counter) -> Sized[tuple[Mes
     return (), 0
 
 
-def _trim_text(text: str, rule: ToolRule, counter: Counter) -> str:
+def _trim_text(text: str, rule: ToolRule, counter: TokenCounter) -> str:
     value = exact_json.container_in(text)
     if value is not None:
         note = ""

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import TypeVar
 
 from trimline.cache import ByteCache
-from trimline.text.tokens import Counter
+from trimline.text.tokens import TokenCounter
 from trimline.wire.message import Message, read_message, with_preface
 
 T = TypeVar("T")
@@ -18,7 +18,7 @@ class TooMuchWork(Exception):
 
 
 class Work:
-    def __init__(self, cache: ByteCache, counter: Counter, allowance: float = math.inf) -> None:
+    def __init__(self, cache: ByteCache, counter: TokenCounter, allowance: float = math.inf) -> None:
         self.counter = counter
         self._cache = cache
         self._allowance = allowance

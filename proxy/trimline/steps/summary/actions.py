@@ -4,9 +4,9 @@ import functools
 from collections import Counter
 from collections.abc import Sequence
 
-from trimline.rewrite.summary.fact import Fact, Rank, Section
-from trimline.rewrite.summary.steps import Step, read_step
-from trimline.rewrite.work import Sized, Work
+from trimline.steps.summary.calls import Step, read_step
+from trimline.steps.summary.fact import Fact, Group, Rank
+from trimline.steps.work import Sized, Work
 from trimline.text import values
 from trimline.wire.message import Call, Message
 
@@ -60,11 +60,11 @@ def _step_facts(steps: dict[int, Step], mentioned: set[str]) -> list[Fact]:
         line = step.line + f" ({count} times, last shown)" * (count > 1)
         recency = _recency(age)
         rank = (Rank.ACTION if step.matters or step.returned else Rank.SEEN) + 24 * recency
-        facts.append(Fact(Section.STEPS, "", rank, (index, 0), line))
+        facts.append(Fact(Group.STEPS, "", rank, (index, 0), line))
         for place, (record, identifiers) in enumerate(step.records, 1):
             noticed = sum([value in mentioned for value in identifiers]) / max(len(identifiers), 1)
             rank = Rank.SEEN + 10 * recency + 16 * noticed + 12 * (place == 1) - place / 10
-            facts.append(Fact(Section.STEPS, record, rank, (index, place), line))
+            facts.append(Fact(Group.STEPS, record, rank, (index, place), line))
     return facts
 
 
@@ -93,5 +93,5 @@ def _value_facts(steps: dict[int, Step], used: Counter[str], mentioned: set[str]
             label = f"{step.tool}, names in {step.subject}" if step.subject else f"{step.tool}, other names"
         text = f"{value} (line {step.defined[value]})" if value in defined and step.subject else value
         score = scores[value] + 3 * (is_path and value in used)
-        facts.append(Fact(Section.VALUES, text, Rank.SEEN + 40 * score / (score + 6), (index, place), label))
+        facts.append(Fact(Group.VALUES, text, Rank.SEEN + 40 * score / (score + 6), (index, place), label))
     return facts

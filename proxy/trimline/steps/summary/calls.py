@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from trimline.rewrite.tables import untabulate
+from trimline.steps.tool_results.tables import untabulate
 from trimline.text import exact_json, values
 from trimline.text.spans import clip
 from trimline.wire.message import Call, Message

@@ -5,8 +5,8 @@ import re
 from collections.abc import Sequence
 from itertools import islice
 
-from trimline.rewrite.summary.fact import Fact, Rank, Section
-from trimline.rewrite.work import Sized, Work
+from trimline.steps.summary.fact import Fact, Group, Rank
+from trimline.steps.work import Sized, Work
 from trimline.text.spans import clip
 from trimline.wire.message import Call, Message
 
@@ -38,10 +38,10 @@ def pattern_facts(
     for index, (message, matches) in enumerate(zip(messages, readings, strict=True)):
         for place, (value, context, tool) in enumerate(matches):
             if tool := tool or (calls[index].name if index in calls else ""):
-                fact = Fact(Section.VALUES, context, Rank.PATTERN, (index, place), f"{clip(tool, 64)}, to carry")
+                fact = Fact(Group.VALUES, context, Rank.PATTERN, (index, place), f"{clip(tool, 64)}, to carry")
             else:
-                section = Section.USER if message.role == "user" else Section.ASSISTANT
-                fact = Fact(section, context, Rank.PATTERN, (index, place))
+                group = Group.USER if message.role == "user" else Group.ASSISTANT
+                fact = Fact(group, context, Rank.PATTERN, (index, place))
             if value.strip():
                 facts.setdefault(value, fact)
     return list(facts.values())

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 import msgspec
 
-from trimline.rewrite.summary.fact import Fact, Rank, Section
-from trimline.rewrite.work import Sized, Work
+from trimline.steps.summary.fact import Fact, Group, Rank
+from trimline.steps.work import Sized, Work
 from trimline.text import conditions, values
 from trimline.text.small_talk import is_small_talk
 from trimline.text.spans import clip, sentence_spans
@@ -120,13 +120,13 @@ def _as_answer(reply: Message, previous: Message) -> Fact | None:
     question = clip(ending[[*sentence_spans(ending)][-1][0] :], 140)
     said = f'{text} (asked "{question}")'
     if reply.role == "assistant":
-        return Fact(Section.ASSISTANT, said, Rank.ASSISTANT_VALUE, (0, 0)) if values.DIGIT.search(text) else None
+        return Fact(Group.ASSISTANT, said, Rank.ASSISTANT_VALUE, (0, 0)) if values.DIGIT.search(text) else None
     strength = conditions.strength(f"{question[:-1]} {text}")
     if strength < conditions.FIRM and not values.DIGIT.search(text):
         return None
-    section = Section.CONDITIONS if strength >= conditions.FIRM else Section.USER
+    group = Group.CONDITIONS if strength >= conditions.FIRM else Group.USER
     rank = _user_sentence(text, max(strength, conditions.strength(text)), False).rank
-    return Fact(section, said, rank, (0, 0))
+    return Fact(group, said, rank, (0, 0))
 
 
 def read_speech(messages: Sequence[Message], work: Work) -> dict[int, tuple[Sentence, ...]]:
@@ -188,6 +188,6 @@ def _ranked(said: dict[tuple[bool, str], tuple[tuple[int, int], Sentence]], task
             if is_condition:
                 topic_rank.update({term: max(rank, topic_rank.get(term, 0)) for term in rare})
         seen_shapes.add(sentence.shape)
-        section = Section.CONDITIONS if is_condition else Section.USER if by_user else Section.ASSISTANT
-        facts.append(Fact(section, text, rank, position))
+        group = Group.CONDITIONS if is_condition else Group.USER if by_user else Group.ASSISTANT
+        facts.append(Fact(group, text, rank, position))
     return facts

@@ -1,0 +1,1 @@
+"""Applies `tool_results` rules: `rules` picks one, and `fields`, `tables` and `truncate` carry it out."""
