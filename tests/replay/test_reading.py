@@ -13,7 +13,7 @@ LINES = [json.dumps(row, ensure_ascii=False) for row in ROWS]
 TEXT = "\n".join(LINES)
 
 
-@pytest.fixture(params=[7, 2**18])
+@pytest.fixture(params=[7, reading._BLOCK])
 def read(request, monkeypatch):
     monkeypatch.setattr(reading, "_BLOCK", request.param)
 
@@ -67,3 +67,8 @@ def test_a_bad_element_of_an_indented_array_loses_no_other(read):
 def test_a_gzip_file_that_is_cut_short_gives_what_it_holds_and_says_so(read):
     *conversations, last = read(gzip.compress((TEXT + "\n").encode() * 200)[:-6])
     assert len(conversations) > 500 and last.startswith("f:")
+
+
+def test_an_array_on_one_line_that_is_cut_short_gives_its_earlier_elements(read):
+    *conversations, last = read(gzip.compress(json.dumps(ROWS * 200).encode())[:-6])
+    assert conversations[:500] == (CONVERSATIONS * 200)[:500] and last == "f:1"

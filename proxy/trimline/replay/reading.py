@@ -3,7 +3,6 @@
 One scanner serves them all: it takes JSON values one after another, and steps over the brackets and commas between.
 """
 
-import codecs
 import gzip
 import io
 import json
@@ -17,7 +16,7 @@ from trimline.text.decoding import encoding_of
 from trimline.wire.body import PROMPT_FIELDS, SINGLE_REQUEST
 from trimline.wire.message import ROLES
 
-_BLOCK = 2**18
+_BLOCK = 2**13  # a longer line is read in pieces: an array may be one line, and damage loses the piece it is in
 _BETWEEN = re.compile(r"[\s,\[\ufeff\x1a\x1e]*")
 _LIST_END = object()
 
@@ -62,12 +61,9 @@ def _blocks(file: io.BufferedReader, damage: list[Exception]) -> Iterator[str]:
     """The text up to the end, or up to an error, which is added to `damage`."""
     try:
         binary = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
-        data = binary.read(4)
-        decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding_of(data))("surrogateescape"), True)
-        while data:
-            yield decoder.decode(data)
-            data = binary.read1(_BLOCK)
-        yield decoder.decode(b"", True)
+        with io.TextIOWrapper(binary, encoding_of(binary.peek(4)), "surrogateescape") as text:
+            while block := text.readline(_BLOCK):
+                yield block
     except (OSError, EOFError, zlib.error, UnicodeError) as error:
         damage.append(error)
 
