@@ -1,6 +1,8 @@
 import threading
+from unittest import mock
 
 import pytest
+import requests
 import tiktoken
 
 from trimline.text import tokens
@@ -33,6 +35,21 @@ def test_a_download_that_hangs_leaves_a_labelled_estimate(monkeypatch, tmp_path)
     release = threading.Event()
     monkeypatch.delenv("TIKTOKEN_CACHE_DIR")
     monkeypatch.setenv("DATA_GYM_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(tiktoken, "get_encoding", lambda name: release.wait(20) and 1 / 0)
+    monkeypatch.setattr(requests, "get", lambda url: release.wait(20) and 1 / 0)
     assert tokens.load_tokenizers(tokens.available_vocabularies()).for_model("gpt-4o").name == "estimate"
     release.set()
+
+
+def test_a_named_folder_without_vocabularies_downloads_nothing(monkeypatch, caplog):
+    monkeypatch.setattr(requests, "get", get := mock.Mock())
+    assert tokens.available_vocabularies() == [] and tokens.load_tokenizers().default is tokens.ESTIMATE
+    assert not get.called and not caplog.text
+
+
+def test_a_damaged_vocabulary_is_reported_and_kept(monkeypatch, tmp_path, caplog):
+    monkeypatch.setenv("TIKTOKEN_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(requests, "get", get := mock.Mock())
+    file = tmp_path / "fb374d419588a4632f3f557e76b4b70aebbca790"  # as `trimline vocabulary` leaves o200k_base
+    file.write_text("cut short")
+    assert tokens.load_tokenizers().default is tokens.ESTIMATE
+    assert file.exists() and not get.called and "o200k_base is not used: the file is damaged" in caplog.text

@@ -2,18 +2,18 @@
 
 import contextlib
 import functools
-import hashlib
+import logging
 import os
-import tempfile
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
+from unittest import mock
 
 import tiktoken
+import tiktoken.load
+import tiktoken.registry
 
 _ENCODINGS = ("o200k_base", "cl100k_base")
-_VOCABULARY_URL = "https://openaipublic.blob.core.windows.net/encodings/{}.tiktoken"
 _DOWNLOAD_WAIT = 0.7
 _SLICE = 8192  # tiktoken slows down, then panics, on very long runs without a break
 
@@ -99,37 +99,58 @@ def _encoding_of(model: str) -> str:
         return _ENCODINGS[0]
 
 
-def _on_disk() -> list[str]:
-    default = os.environ.get("DATA_GYM_CACHE_DIR", os.path.join(tempfile.gettempdir(), "data-gym-cache"))
-    folder = os.environ.get("TIKTOKEN_CACHE_DIR", default)
-    files = {name: hashlib.sha1(_VOCABULARY_URL.format(name).encode()).hexdigest() for name in _ENCODINGS}
-    return [name for name, file in files.items() if folder and Path(folder, file).is_file()]
+def _from_disk(names: Iterable[str]) -> dict[str, tiktoken.Encoding]:
+    """tiktoken has no offline mode: it downloads a missing file, and deletes one that fails its check.
+
+    Both are turned into errors here. Its lock keeps other threads' calls to `get_encoding` out meanwhile.
+    """
+    check_hash = tiktoken.load.check_hash
+
+    def require_hash(data: bytes, expected_hash: str) -> bool:
+        if not check_hash(data, expected_hash):
+            raise ValueError("the file is damaged. `trimline vocabulary FOLDER` replaces it")
+        return True
+
+    encodings = {}
+    for name in names:
+        try:
+            with (
+                tiktoken.registry._lock,
+                mock.patch.object(tiktoken.load, "read_file", side_effect=FileNotFoundError),
+                mock.patch.object(tiktoken.load, "check_hash", require_hash),
+            ):
+                encodings[name] = tiktoken.get_encoding(name)
+        except FileNotFoundError:
+            continue
+        except (OSError, ValueError) as error:
+            logging.getLogger(__name__).warning("The vocabulary %s is not used: %s.", name, error)
+    return encodings
 
 
 def download_vocabularies(wait: float) -> bool:
-    """Whether all are on disk within `wait` seconds. tiktoken's download has no timeout, so it gets a thread."""
+    """Whether all are loaded within `wait` seconds. tiktoken's download has no timeout, so it gets a thread."""
+    complete = threading.Event()
 
     def download() -> None:
         with contextlib.suppress(Exception):
             for name in _ENCODINGS:
                 tiktoken.get_encoding(name)
+            complete.set()
 
     thread = threading.Thread(target=download, daemon=True)
     thread.start()
     thread.join(wait)
-    return not thread.is_alive() and len(_on_disk()) == len(_ENCODINGS)
+    return complete.is_set()
 
 
 def available_vocabularies() -> list[str]:
     """The encodings to serve with. A slow download serves the next start. A named folder is taken as complete."""
-    if _on_disk() or "TIKTOKEN_CACHE_DIR" in os.environ or download_vocabularies(_DOWNLOAD_WAIT):
-        return _on_disk()
-    return []
+    found = list(_from_disk(_ENCODINGS))
+    if found or "TIKTOKEN_CACHE_DIR" in os.environ:
+        return found
+    return list(_ENCODINGS) if download_vocabularies(_DOWNLOAD_WAIT) else []
 
 
-def load_tokenizers(vocabularies: list[str] | None = None) -> Tokenizers:
-    counters = {}
-    for name in _on_disk() if vocabularies is None else vocabularies:
-        with contextlib.suppress(OSError, ValueError):  # an unreadable or damaged file: estimate
-            counters[name] = exact_counter(tiktoken.get_encoding(name))
-    return Tokenizers(counters)
+def load_tokenizers(vocabularies: Iterable[str] = _ENCODINGS) -> Tokenizers:
+    """Uses no network."""
+    return Tokenizers({name: exact_counter(encoding) for name, encoding in _from_disk(vocabularies).items()})
