@@ -30,5 +30,5 @@ def run(options: argparse.Namespace) -> int:
     warnings = config_warnings(config)
     for warning in warnings:
         say(f"warning: {warning}")
-    say(f"The file is valid, with {len(warnings)} warning{'s' * (len(warnings) != 1)}.")
+    say(f"The file is valid, with {len(warnings)} warning{'' if len(warnings) == 1 else 's'}.")
     return 0

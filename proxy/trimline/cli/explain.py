@@ -90,7 +90,8 @@ def _print(report: Report, policy: Policy) -> None:
         if change.after and change.rules:
             title = "The added message" if change.source is None else f"Message {change.source}"
             text = shown(change.after)
-            more = f"\n({len(text) - _LONGEST_SHOWN:,} more characters; see --json)" * (len(text) > _LONGEST_SHOWN)
+            excess = len(text) - _LONGEST_SHOWN
+            more = f"\n({excess:,} more characters; see --json)" if excess > 0 else ""
             say(f"\n{title}, as forwarded:")
             say("\n".join(f"  | {line}" for line in (text[:_LONGEST_SHOWN] + more).splitlines()))
     if summary := report.summary:
@@ -105,7 +106,7 @@ def _print(report: Report, policy: Policy) -> None:
         say(
             f"\nThe policy's mode is {policy.mode}, so the proxy would forward the original. This is what enforce does."
         )
-    reasons = f" ({', '.join(report.reasons)})" * bool(report.reasons)
+    reasons = f" ({', '.join(report.reasons)})" if report.reasons else ""
     say(
         f"\nPolicy {report.policy}: {report.outcome}{reasons}. {report.tokens_before:,} tokens before, "
         f"{report.tokens_after:,} after, counted by {report.tokenizer}."

@@ -21,7 +21,8 @@ def _number(kind: type[float] | type[int], least: float, most: float = math.inf)
         except ValueError:
             pass
         bounds = f"of {least} or more" if most == math.inf else f"from {least} to {most}"
-        raise argparse.ArgumentTypeError(f'expected a {"whole " * (kind is int)}number {bounds}, not "{text}"')
+        noun = "whole number" if kind is int else "number"
+        raise argparse.ArgumentTypeError(f'expected a {noun} {bounds}, not "{text}"')
 
     return parse
 

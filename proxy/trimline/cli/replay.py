@@ -24,7 +24,7 @@ _EXAMPLES_SHOWN = 5
 def run(options: argparse.Namespace) -> int:
     if not (options.files or options.examples):
         raise Failure("Name a file of conversations, or try: trimline replay --examples")
-    names = options.preset or ["chat", "agent"] * (not (options.files or options.config or options.team))
+    names = options.preset or ([] if options.files or options.config or options.team else ["chat", "agent"])
     policies = chosen_policies(options.config, names, options.team)
     _check_paths(options.files, options.html)
     prices = CachePrices(options.cache_read, options.cache_write, options.cache_minimum)
@@ -100,7 +100,7 @@ def _print_json(comparison: Comparison, rows: list[Row], skipped: int) -> None:
 
 
 def _print(comparison: Comparison, rows: list[Row], skipped: int) -> None:
-    say(wording.headline(comparison) + f"; {skipped:,} skipped" * bool(skipped) + "\n")
+    say(wording.headline(comparison) + (f"; {skipped:,} skipped" if skipped else "") + "\n")
     say("\n".join(aligned(wording.table(rows), left=(0,))))
     if findings := wording.findings(comparison, rows):
         say("\n" + "\n".join(findings))

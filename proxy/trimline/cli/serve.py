@@ -24,7 +24,9 @@ def run(options: argparse.Namespace) -> int:
         f"Trimline is at http://{host}:{listener.getsockname()[1]}/v1 "
         f"(policy {config.default_policy}, upstream {public_url(config.upstream)})"
     )
-    for warning in [*config_warnings(config), *[ESTIMATE_NOTICE] * (not vocabularies)]:
+    for warning in config_warnings(config):
         complain(f"warning: {warning}")
+    if not vocabularies:
+        complain(f"warning: {ESTIMATE_NOTICE}")
     server.run(listener, source, data, vocabularies, options.workers, config.limits.shutdown_grace)
     return 0

@@ -27,7 +27,7 @@ def _schema(kind: Kind) -> dict[str, Any]:
             name: {"description": field.metadata["doc"]} | _schema(field.metadata["kind"])
             for name, field in kind.settings.items()
         }
-        types = ["object", "null", *["string"] * bool(kind.shorthand)]
+        types = ["object", "null", "string"] if kind.shorthand else ["object", "null"]
         return {"type": types, "properties": properties, "additionalProperties": False}
     return {}
 

@@ -56,7 +56,8 @@ class Amount(NamedTuple):
 
     def __str__(self) -> str:
         count = f"{self.size:.10g}"
-        return f"{count}%" if self.unit == "%" else f"{count} {self.unit.removesuffix('s' * (self.size == 1))}"
+        unit = self.unit.removesuffix("s") if self.size == 1 else self.unit
+        return f"{count}%" if unit == "%" else f"{count} {unit}"
 
 
 _QUANTITY = re.compile(r"(\d{1,3}(?:[,_ ]\d{3})+|\d{1,15})(\.\d{1,9})?\s*(k(?![bi]))?\s*([a-z%]*)")
@@ -109,7 +110,7 @@ def choice(*options: str) -> Scalar:
             raise ValueError("one of " + ", ".join(options))
         return word
 
-    return Scalar(parse, {"enum": [*options, *[False] * ("off" in options)]})
+    return Scalar(parse, {"enum": [*options, False] if "off" in options else list(options)})
 
 
 def _flag(text: str) -> bool:

@@ -63,9 +63,8 @@ class Reader:
             mark = error.problem_mark or error.context_mark
             line = mark.line + 1 if mark else 1
             source = "".join(text.splitlines()[line - 1 : line])
-            hint = ' Put "${VAR}" in quotes inside [ ] or { }.' * ("${" in source) + " Indent with spaces." * (
-                "\t" in source
-            )
+            hint = ' Put "${VAR}" in quotes inside [ ] or { }.' if "${" in source else ""
+            hint += " Indent with spaces." if "\t" in source else ""
             begun = f" ({error.context}, line {error.context_mark.line + 1})" if error.context_mark else ""
             self.problems.append(Problem(line, f"not valid YAML: {error.problem}{begun}.{hint}"))
             return Fields()

@@ -85,7 +85,7 @@ class Bill:
         if report.tokens_after < self._prices.minimum:
             tokens.plain += report.tokens_after
         else:
-            cached *= cached >= self._prices.minimum
+            cached = cached if cached >= self._prices.minimum else 0
             tokens.read += cached
             tokens.write += report.tokens_after - cached
 

@@ -56,7 +56,7 @@ def render(comparison: Comparison) -> str:
             _bars("Tokens", rows, [row.tokens for row in rows]),
             _bars("Bill, warm cache", rows, [row.warm_bill for row in rows]),
             _bars("Bill, no cache", rows, [row.cold_bill for row in rows]),
-            [_bars("Values kept", rows, [row.kept or 0 for row in rows])] * bool(comparison.needed),
+            [_bars("Values kept", rows, [row.kept or 0 for row in rows])] if comparison.needed else [],
         ),
         _tag("div.scroll", _tag("table", _table_row("th", header), [_table_row("td", line) for line in lines])),
         [_tag("p.quiet", note) for note in wording.method(comparison, rows)],
@@ -137,13 +137,13 @@ def _message(change: Change, message: Message | None, note: str, longest: int) -
     text = shown(message)
     if len(text) > longest:
         text = f"{text[:longest]}\n({len(text) - longest:,} more characters)"
-    label = [f"#{change.source}"] * (change.source is not None) + [message.role, f"{message.tokens:,} tokens", note]
+    label = ["" if change.source is None else f"#{change.source}", message.role, f"{message.tokens:,} tokens", note]
     return _tag(f"div.{change.fate}", _tag("small", " · ".join(filter(None, label))), _tag("pre", text))
 
 
 def _pair(change: Change) -> _Html:
     edited = change.fate in ("changes", "added")
-    before = _message(change, change.before, "before" * edited, _LONGEST_TEXT)
+    before = _message(change, change.before, "before" if edited else "", _LONGEST_TEXT)
     after = _message(change, change.after, f"after {', '.join(change.rules)}", _LONGEST_EDITED) if edited else ""
     return _tag("div.pair", before, after) if edited else before
 

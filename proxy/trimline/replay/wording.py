@@ -8,7 +8,7 @@ def headline(comparison: Comparison) -> str:
 
 
 def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def _dollars(amount: float | None) -> str:
@@ -19,13 +19,13 @@ def table(rows: list[Row]) -> list[list[str]]:
     """With its header first."""
     priced = any(row.warm_dollars is not None for row in rows)
     header = ["policy", "tokens/request", "tokens", "warm bill", "cold bill", "values kept"]
-    return [header + ["warm", "cold"] * priced] + [
+    return [[*header, "warm", "cold"] if priced else header] + [
         [
             row.policy,
             f"{row.mean_tokens:,}",
             *(f"{share:.3f}" for share in (row.tokens, row.warm_bill, row.cold_bill)),
             "-" if row.kept is None else f"{row.kept:.3f}",
-            *[_dollars(row.warm_dollars), _dollars(row.cold_dollars)] * priced,
+            *([_dollars(row.warm_dollars), _dollars(row.cold_dollars)] if priced else []),
         ]
         for row in rows
     ]

@@ -28,4 +28,4 @@ def quoted(text: str) -> str:
 
 def omitted(count: int, unit: str) -> str:
     """Says that only this view is shortened, so that an agent does not take its file or data to be damaged."""
-    return f"[{count} {unit.removesuffix('s' * (count == 1))} omitted from this view]"
+    return f"[{count} {unit.removesuffix('s') if count == 1 else unit} omitted from this view]"

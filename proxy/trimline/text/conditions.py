@@ -98,7 +98,7 @@ def _folded(sentence: str) -> str:
 def _plain(sentence: str) -> str:
     """In lower case, and without the phrases that only look like cues."""
     text = _folded(_MAX_THE_NAME.sub("", sentence) if "Max" in sentence else sentence)
-    return _IDIOM.sub(lambda idiom: "my mind" * (idiom[0] == "never mind"), text)
+    return _IDIOM.sub(lambda idiom: "my mind" if idiom[0] == "never mind" else "", text)
 
 
 def _phrases(text: str) -> set[str]:
@@ -129,7 +129,7 @@ def strength(sentence: str) -> int:
     score = FIRM if firm else CONDITION if says(_PREFERENCE, _PREFERENCE_CJK) or says(frozenset(), _CHANGE_CJK) else 0
     number = any(map(str.isdigit, cues)) or says(_NUMBER_WORDS, _KOREAN_NUMBER)
     if number and has_money(text):
-        return FIRM + 1 + 2 * (firm or change or says(_BOUND, _BOUND_CJK))
+        return FIRM + (3 if firm or change or says(_BOUND, _BOUND_CJK) else 1)
     if (says(_BOUND, _BOUND_CJK) or change) and (number or has_date(unicodedata.normalize("NFKC", sentence))):
         # A short "make that 450" names no subject, so it must rank with the highest that it could override.
         return FIRM + 3 if change and len(text) < _SHORT else FIRM + firm + change + (len(text) < _SHORT)

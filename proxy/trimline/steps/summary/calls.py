@@ -69,7 +69,7 @@ def read_step(call: Call, result: Message) -> Step:
     command = arguments.get("command") or arguments.get("cmd")
     if command:
         first, heredoc, _ = command.partition("<<")
-        shown = clip(first, 110) + " <<…" * bool(heredoc)
+        shown = clip(first, 110) + (" <<…" if heredoc else "")
     else:
         shown = clip(
             ", ".join(f"{key}={clip(item, 90)}".lstrip("=") for key, item in islice(arguments.items(), 20)), 260
@@ -171,7 +171,7 @@ def _short(value: Any) -> str:
     """A scalar, or a list of them, as it is carried. Empty for anything else."""
     if isinstance(value, list):
         items = [] if any(isinstance(item, dict | list) for item in value[:20]) else list(map(_short, value[:20]))
-        return f"[{', '.join(filter(None, items))}{', …' * (len(value) > 20)}]" if any(items) else ""
+        return f"[{', '.join(filter(None, items))}{', …' if len(value) > 20 else ''}]" if any(items) else ""
     if isinstance(value, dict) or value is None:
         return ""
     text = str(value).lower() if isinstance(value, bool) else str(value)
@@ -198,11 +198,14 @@ def _records(value: Any, path: str) -> Iterator[str]:
         if plain and len(value) <= _MOST_FIELDS and not values.DIGIT.search(key):
             fields += [f"{key}.{clip(inner, 40)}={short}" for inner, x in item.items() if (short := _short(x))]
         elif short := _short(item):
-            fields += [f"{key}={short}"] * (key != "…")
+            if key != "…":
+                fields.append(f"{key}={short}")
         elif isinstance(item, dict | list):
             nested.append((f"{path}.{key}".lstrip(".")[-80:], item))
     for start in range(0, len(fields), _MOST_FIELDS):
         # A continued line repeats the first field, which is usually the row's identifier.
-        yield f"{path}: " * bool(path) + ", ".join(fields[:1] * bool(start) + fields[start : start + _MOST_FIELDS])
+        repeated = fields[:1] if start else []
+        line = ", ".join(repeated + fields[start : start + _MOST_FIELDS])
+        yield f"{path}: {line}" if path else line
     for inner_path, item in nested:
         yield from _records(item, inner_path)

@@ -130,5 +130,5 @@ def strip_fields(value: dict[str, Any] | list[Any], rule: ToolRule) -> tuple[Any
         return value, ""
     names = [name[:30] for name, _ in stripper.removed.most_common(_MOST_NAMED)]
     more = len(stripper.removed) - len(names)
-    note = f"omitted from this view: {', '.join(names)}" + f" and {more} more fields" * bool(more)
+    note = f"omitted from this view: {', '.join(names)}" + (f" and {more} more fields" if more else "")
     return type(value)() if left is _GONE else left, note
