@@ -54,11 +54,12 @@ def splitting(data):
     assert report.outcome != "fallback", report.reasons
     assert expected is not REFUSED or report.reasons == ["unknown_shape"]
     if expected is not REFUSED and isinstance(expected, dict) and isinstance(expected.get("messages"), list):
-        body = wire.split(data)
-        assert list(map(by_the_standard_library, body.messages)) == expected["messages"]
-        assert by_the_standard_library(body.envelope.with_messages([])) == expected | {"messages": []}
-        if sequel := wire.split(b'{"messages":[{}]}').envelope.carried_on(data):
-            assert sequel == (body.envelope, body.messages[1:])
+        body = wire.split(data, "messages")
+        assert list(map(by_the_standard_library, body.items)) == expected["messages"]
+        assert by_the_standard_library(body.with_history([])) == expected | {"messages": []}
+        if body.items[:1] == [b"{}"] and data[body.start :].startswith(b"[{}"):
+            rest = wire.split_after(data, "messages", body.start, body.start + 3)
+            assert rest == body._replace(items=body.items[1:])
 
 
 def exact(data):

@@ -16,15 +16,15 @@ async def test_a_rewriter_that_raises_forwards_the_original_and_quotes_nothing(m
     def explode(*arguments):
         raise KeyError("the prompt")
 
-    monkeypatch.setattr(pipeline, "apply", explode)
+    monkeypatch.setattr(pipeline, "render", explode)
     body, report = await new_engine().serve(BODY, policy("keep_last: 1"), "enforce", 5, None)
     assert (body, report.outcome, report.reasons) == (BODY, "fallback", ["error:KeyError"])
 
 
 def test_a_rewrite_that_breaks_a_rule_forwards_the_original(monkeypatch):
-    monkeypatch.setattr(pipeline, "cut_for", lambda *arguments: pipeline.Cut(3, [], [], [0, 1, 2]))
+    monkeypatch.setattr(pipeline.cutting, "split_by", lambda *arguments: pipeline.Split(2, (), (1,), (0,)))
     body, report = new_engine().rewrite(BODY, policy("keep_last: 1"))
-    assert (body, report.outcome, report.reasons) == (BODY, "fallback", ["check_failed:first_message_not_user"])
+    assert (body, report.outcome, report.reasons) == (BODY, "fallback", ["check_failed:message_changed"])
 
 
 async def test_past_the_deadline_the_original_goes_and_the_work_serves_the_next_turn():

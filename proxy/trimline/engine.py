@@ -1,7 +1,8 @@
-"""Turns a request body into the body to forward: read, plan, fetch the summary, apply. Owns the caches."""
+"""Turns a request body into the body to forward: fold, fetch a model's recap if one is due, render. Owns the cache."""
 
 import asyncio
 import contextlib
+import dataclasses
 import functools
 import math
 import time
@@ -11,21 +12,22 @@ from typing import NamedTuple, TypeVar
 
 from trimline.cache import ByteCache
 from trimline.policy.schema import Limits, Policy
-from trimline.rewrite import pipeline, sequel
-from trimline.rewrite.pipeline import Plan
-from trimline.rewrite.report import Report
-from trimline.rewrite.request import Request, body_to_forward, read_request, report_of
-from trimline.rewrite.sequel import Turn
+from trimline.rewrite import pipeline
+from trimline.rewrite.report import Report, outcome_of
+from trimline.rewrite.request import Request, read_request
 from trimline.steps.summary.compose import read_ahead
 from trimline.steps.work import TooMuchWork, Work
+from trimline.summaries.job import Job, job_for, wants_recap
 from trimline.summaries.writer import Access, Prose, Writer
 from trimline.text.pauses import HUGE
-from trimline.text.tokens import TokenCounter, Tokenizers
+from trimline.text.tokens import Tokenizers
 from trimline.wire.body import BadRequest, UnknownShape
-from trimline.wire.message import Message
+from trimline.wire.dialects import CHAT, Dialect
+from trimline.wire.validity import InvalidRewrite
 
 # Ordinary requests are rewritten on the event loop, since handing over to a thread costs more than they do.
 _INLINE_WORK = 80_000  # bytes of text that is not yet cached
+_ONCE_SENT = 0.002  # seconds after which the upstream is at work, and the loop is free
 
 T = TypeVar("T")
 
@@ -35,12 +37,6 @@ class Result(NamedTuple):
     report: Report
 
 
-class _Draft(NamedTuple):
-    request: Request
-    plan: Plan
-    earlier: Turn | None
-
-
 class Engine:
     def __init__(self, tokenizers: Tokenizers, cache_size: int = Limits.cache) -> None:
         self.tokenizers = tokenizers
@@ -48,29 +44,46 @@ class Engine:
         self._writer = Writer(self.cache)
         self._threads = ThreadPoolExecutor(3, thread_name_prefix="trimline-rewrite")
 
-    def rewrite(self, data: bytes, policy: Policy, mode: str = "enforce") -> Result:
+    def rewrite(self, data: bytes, policy: Policy, mode: str = "enforce", dialect: Dialect = CHAT) -> Result:
         """With no I/O and no deadline, so the built-in summary stands in for a model's. Raises only BadRequest."""
         try:
-            result = self._begin(data, policy, mode, math.inf)
-            return self._finish(result, mode, Prose(), math.inf) if isinstance(result, _Draft) else result
+            return self._render(self._fold(data, policy, mode, dialect, math.inf), mode, Prose(), math.inf)
         except BadRequest:
             raise
         except Exception as error:
             return self._give_up(data, policy, mode, error)
 
     async def serve(
-        self, data: bytes, policy: Policy, mode: str, deadline: float, access: Callable[[], Access]
+        self,
+        data: bytes,
+        policy: Policy,
+        mode: str,
+        deadline: float,
+        access: Callable[[], Access],
+        dialect: Dialect = CHAT,
     ) -> Result:
         """Never holds the event loop for long. The deadline leaves out the wait for a model's summary."""
         started = time.perf_counter()
+
+        async def run(step: Callable[[float], T]) -> T:
+            if len(data) <= HUGE:
+                with contextlib.suppress(TooMuchWork):
+                    return step(_INLINE_WORK)
+            # Past the deadline a thread that has begun runs on, and what it caches serves the next turn.
+            async with asyncio.timeout(started + deadline - time.perf_counter()):
+                return await asyncio.wrap_future(self._threads.submit(step, math.inf))
+
         try:
-            result = await self._run(functools.partial(self._begin, data, policy, mode), len(data), deadline)
-            if isinstance(result, _Draft):
+            request, prose = await run(functools.partial(self._fold, data, policy, mode, dialect)), Prose()
+            if mode == "enforce" and wants_recap(request.view):
+                job = await run(functools.partial(self._job, request))
                 paused = time.perf_counter()
-                prose = await self._writer.prose_for(result.plan, access(), Work(self.cache, result.request.counter))
-                left = deadline - (paused - started)
+                # Fetched on every turn: that renews it, and keeps replicas in step.
+                prose = await self._writer.prose_for(job, access(), self._work(request, math.inf))
                 started += time.perf_counter() - paused
-                result = await self._run(functools.partial(self._finish, result, mode, prose), len(data), left)
+            result = await run(functools.partial(self._render, request, mode, prose))
+            if request.known and request.view.terms.policy.summarize_beyond:
+                asyncio.get_running_loop().call_later(_ONCE_SENT, self._read_ahead, request)
         except BadRequest:
             raise
         except Exception as error:
@@ -82,52 +95,39 @@ class Engine:
         self._threads.shutdown(wait=False, cancel_futures=True)
         await self._writer.close()
 
-    async def _run(self, step: Callable[[float], T], size: int, deadline: float) -> T:
-        if size <= HUGE:
-            try:
-                return step(_INLINE_WORK)
-            except TooMuchWork:
-                pass
-        # Past the deadline a thread that has begun runs on, and what it caches serves the next turn.
-        async with asyncio.timeout(deadline):
-            return await asyncio.wrap_future(self._threads.submit(step, math.inf))
+    def _work(self, request: Request, allowance: float) -> Work:
+        return Work(self.cache, request.counter, request.dialect, allowance)
 
-    def _begin(self, data: bytes, policy: Policy, mode: str, allowance: float) -> Result | _Draft:
-        """A draft only if a model's summary is needed to finish it."""
-        earlier = None
-        if found := sequel.find(data, (policy.fingerprint, mode), self.cache, allowance):
-            earlier, request, work = found
-            if turn := sequel.carry_on(earlier, request, policy, work):
-                return self._result(turn, earlier, policy, mode)
-        else:
-            request, work = read_request(data, self.tokenizers, self.cache, allowance)
-        messages = request.messages
-        plan = Plan(policy, messages, messages) if mode == "off" else pipeline.plan(messages, policy, work)
-        draft = _Draft(request, plan, earlier)
-        return draft if mode == "enforce" and plan.wants_model else self._finish(draft, mode, Prose(), allowance)
+    def _fold(self, data: bytes, policy: Policy, mode: str, dialect: Dialect, allowance: float) -> Request:
+        policy = _without_steps(policy.name) if mode == "off" else policy
+        return read_request(data, policy, dialect, self.tokenizers, self.cache, allowance)
 
-    def _finish(self, draft: _Draft, mode: str, prose: Prose, allowance: float) -> Result:
-        request, plan, earlier = draft
-        report = report_of(request, plan, mode, prose.text, Work(self.cache, request.counter, allowance))
-        if prose.reason:
-            report.reasons.append(prose.reason)
-        # A model's summary is fetched on every turn: that renews it, and keeps replicas in step.
-        room = -1 if plan.wants_model or report.outcome == "fallback" else plan.room
-        return self._result(Turn(request, report, room), earlier, plan.policy, mode)
+    def _job(self, request: Request, allowance: float) -> Job:
+        return job_for(request.view, self._work(request, allowance))
 
-    def _result(self, turn: Turn, earlier: Turn | None, policy: Policy, mode: str) -> Result:
-        sequel.remember(turn, earlier, (policy.fingerprint, mode), self.cache)
-        request, report, _ = turn
-        added = len(request.messages) - len(earlier.request.messages) if earlier else 0
-        if added and policy.summarize_beyond and mode != "off":
-            newest = [entry.message for entry in report.after[-added:]] or request.messages[-added:]
-            report.afterwards = functools.partial(self._read_ahead, newest, request.counter)
-        return Result(body_to_forward(request, report), report)
+    def _render(self, request: Request, mode: str, prose: Prose, allowance: float) -> Result:
+        view = dataclasses.replace(request.view, recap=prose.text, prefaces={}, reasons=[])
+        before = request.fixed_tokens + (view.history[-1].totals.received if view.history else 0)
+        reasons = [view.skipped] if view.skipped and mode != "off" else []
+        try:
+            placed = pipeline.render(view, self._work(request, allowance))
+            outcome = outcome_of(mode, changed=bool(placed))
+            reasons += view.reasons
+        except InvalidRewrite as error:
+            placed, outcome = [], "fallback"
+            reasons.append(f"check_failed:{error}")
+        reasons += [prose.reason] if prose.reason else []
+        after = request.fixed_tokens + sum([message.tokens for _, message in placed]) if placed else before
+        name = view.terms.policy.name
+        report = Report(name, outcome, reasons, request.counter.name, request.model, before, after, view, placed)
+        if outcome != "rewritten":
+            return Result(request.body.data, report)
+        return Result(request.body.with_history([message.raw for _, message in placed]), report)
 
-    def _read_ahead(self, messages: list[Message], counter: TokenCounter) -> None:
+    def _read_ahead(self, request: Request) -> None:
         """Finds the facts in new messages, so that the request which moves the cut need not."""
         with contextlib.suppress(Exception):  # too much work, or a fault that the rewrite itself will report
-            read_ahead(messages, Work(self.cache, counter, _INLINE_WORK))
+            read_ahead(request.view.history[request.known :], self._work(request, _INLINE_WORK))
 
     def _give_up(self, data: bytes, policy: Policy, mode: str, error: Exception) -> Result:
         """Only the error's kind is reported, since its text may quote the prompt."""
@@ -135,4 +135,10 @@ class Engine:
         if isinstance(error, UnknownShape):
             return Result(data, Report.unread(policy.name, mode, "unknown_shape", tokenizer))
         reason = "deadline" if isinstance(error, TimeoutError) else f"error:{type(error).__name__}"
+        reason = f"check_failed:{error}" if isinstance(error, InvalidRewrite) else reason
         return Result(data, Report(policy.name, "fallback", [reason], tokenizer))
+
+
+@functools.lru_cache(maxsize=1024)
+def _without_steps(name: str) -> Policy:
+    return Policy(name)

@@ -47,8 +47,9 @@ def trim(
     body = json.dumps({"model": model, "messages": given}, default=_as_json).encode()
     report = _engine().rewrite(body, resolved, resolved.mode).report
     if report.outcome == "rewritten":
+        before = report.before
         given = [
-            json.loads(message.raw) if source is None or source in report.rules else given[source]
+            given[source] if source is not None and message is before[source] else json.loads(message.raw)
             for source, message in report.after
         ]
     return Trimmed(given, report.tokens_before, report.tokens_after, report.outcome, tuple(report.reasons))

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.messages import assistant, body_of, calls, new_engine, policy, result, system, text_of, user
-from trimline.rewrite import sequel
+from trimline.rewrite import memo
 
 WORDS = st.lists(
     st.sampled_from(
@@ -39,7 +39,7 @@ OUTPUT = WORDS | ROWS | st.just("") | ROWS.map(lambda text: [{"type": "text", "t
 
 @pytest.fixture(autouse=True)
 def remember_even_short_requests(monkeypatch):
-    monkeypatch.setattr(sequel, "_STRIDE", 128)
+    monkeypatch.setattr(memo, "_STRIDE", 128)
 
 
 @st.composite

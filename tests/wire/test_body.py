@@ -19,9 +19,9 @@ FIELDS = st.dictionaries(TEXT, VALUES, max_size=2)
 @given(FIELDS, st.lists(VALUES, max_size=4), FIELDS, st.sampled_from([None, 0, 2]))
 def test_splitting_and_splicing_agree_with_the_standard_library(before, messages, after, indent):
     data = json.dumps(before | {"messages": []} | after | {"messages": messages}, indent=indent).encode()
-    request, body = json.loads(data), split(data)
-    assert list(map(json.loads, body.messages)) == request["messages"]
-    assert json.loads(body.envelope.with_messages([b"1"])) == request | {"messages": [1]}
+    request, body = json.loads(data), split(data, "messages")
+    assert list(map(json.loads, body.items)) == request["messages"]
+    assert json.loads(body.with_history([b"1"])) == request | {"messages": [1]}
 
 
 @pytest.mark.parametrize(
@@ -34,8 +34,8 @@ def test_splitting_and_splicing_agree_with_the_standard_library(before, messages
     ],
 )
 def test_repeated_and_escaped_keys_and_a_byte_order_mark_read_as_a_provider_reads_them(data):
-    body = split(data)
-    assert body.messages == [b"1", b"2"] and json.loads(body.envelope.with_messages([]))["messages"] == []
+    body = split(data, "messages")
+    assert body.items == [b"1", b"2"] and json.loads(body.with_history([]))["messages"] == []
 
 
 @given(VALUES)

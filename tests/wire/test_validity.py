@@ -1,18 +1,32 @@
+import json
+
 import pytest
 
 from tests.support.messages import assistant, calls, result, system, user
-from trimline.text.tokens import ESTIMATE
-from trimline.wire.message import new_message
-from trimline.wire.validity import broken_rule
+from trimline.wire.dialects import CHAT
+from trimline.wire.validity import InvalidRewrite, Order, check_edit, check_view, follow
 
 S, U1, C, T, A, U2 = BEFORE = [system(), user("First."), calls("a"), result("a"), assistant("Done."), user("Next.")]
 
 
+def read(message):
+    return CHAT.read(json.dumps(message).encode(), len)
+
+
+def check(view):
+    order = Order()
+    for message in BEFORE:
+        order = follow(order, read(message))[0]
+    check_view(list(map(read, view)), order, request=["Next."], pinned=True)
+
+
+def test_a_sound_view_and_a_sound_edit_pass():
+    assert check([S, U2]) is check_edit(read(T), read(result("a", "shorter")), CHAT) is None
+
+
 @pytest.mark.parametrize(
-    ("after", "rule"),
+    ("view", "rule"),
     [
-        ([S, U2], None),
-        ([S, U1, C, result("a", "shorter"), A, U2], None),
         ([U2], "system_changed"),
         ([S, U1, T, A, U2], "call_without_result"),
         ([S, U1, C, A, U2], "call_without_result"),
@@ -20,11 +34,22 @@ S, U1, C, T, A, U2 = BEFORE = [system(), user("First."), calls("a"), result("a")
         ([S, U1, C, T, U2], "user_twice"),
         ([S, U1, C, T, A], "last_role_changed"),
         ([S, user("Nxt.")], "request_lost"),
-        ([S, U1, assistant("Made up."), U2], "message_changed"),
-        ([S, user(" "), A, U2], "empty_message"),
-        ([S, U2 | {"cache_control": {}}], "cache_marker_added"),
     ],
 )
-def test_each_rule_catches_its_fault(after, rule):
-    before, after = ([new_message(message, ESTIMATE) for message in side] for side in (BEFORE, after))
-    assert broken_rule(before, after, request=["Next."], pinned=True, added_system=None) == rule
+def test_each_rule_of_a_view_catches_its_fault(view, rule):
+    with pytest.raises(InvalidRewrite, match=rule):
+        check(view)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "rule"),
+    [
+        (A, assistant("Made up."), "message_changed"),
+        (T, result("b"), "message_changed"),
+        (U1, user(" "), "empty_message"),
+        (U2, user([{"type": "text", "text": "Next.", "cache_control": {}}]), "cache_marker_added"),
+    ],
+)
+def test_each_rule_of_an_edit_catches_its_fault(before, after, rule):
+    with pytest.raises(InvalidRewrite, match=rule):
+        check_edit(read(before), read(after), CHAT)

@@ -10,8 +10,7 @@ from trimline.cli.terminal import Failure, aligned, one_line, say, width
 from trimline.engine import Engine
 from trimline.policy.schema import Policy
 from trimline.replay.reading import BadLine, read_conversations, request_bodies
-from trimline.rewrite.changes import Change, changes_of, shown
-from trimline.rewrite.report import Report
+from trimline.rewrite.report import Change, Report, shown
 from trimline.text import exact_json
 from trimline.text.tokens import load_tokenizers
 from trimline.wire.body import BadRequest, parse
@@ -65,7 +64,7 @@ def _as_json(report: Report) -> dict[str, Any]:
                 "tokens_before": change.before.tokens if change.before else 0,
                 "tokens_after": change.after.tokens if change.after else 0,
             }
-            for change in changes_of(report)
+            for change in report.changes()
         ],
         "carried": list(map(str, summary.carried)) if summary else [],
         "left_out": list(map(str, summary.left_out)) if summary else [],
@@ -82,7 +81,7 @@ def _cells(change: Change) -> list[str]:
 
 def _print(report: Report, policy: Policy) -> None:
     columns = shutil.get_terminal_size((120, 0)).columns
-    changes = changes_of(report)
+    changes = report.changes()
     lines = aligned([["#", "role", "fate", "before", "after", "rule"], *map(_cells, changes)], left=(1, 2, 5))
     for line, text in zip(lines, ["text", *(shown(change.message) for change in changes)], strict=True):
         say(f"{line}  {one_line(text, max(columns - width(line) - 3, 20))}")

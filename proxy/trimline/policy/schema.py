@@ -13,15 +13,15 @@ CREDENTIAL_HEADERS = ("authorization", "api-key", "x-api-key", "x-goog-api-key")
 _LENGTH = kinds.amount("4 messages", "2 turns", "3000 tokens", bare="messages")
 
 
-class _Fingerprinted:
+class _Digested:
     @cached_property
-    def fingerprint(self) -> bytes:
-        """Stands for these settings in the keys of caches and of the store."""
+    def digest(self) -> bytes:
+        """Stands for these settings in the keys of caches."""
         return hashlib.sha256(ascii(self).encode()).digest()
 
 
 @dataclass(frozen=True)
-class SummarySettings(_Fingerprinted):
+class SummarySettings(_Digested):
     max_tokens: int = setting(kinds.tokens(20), "The most that the summary may take.", 600)
     placement: str = setting(kinds.choice("user", "system"), "The message that holds the summary.", "user")
     carry: tuple[str, ...] = setting(ListOf(kinds.PATTERN), "Regular expressions whose matches are carried first.", ())
@@ -53,7 +53,7 @@ class Selection:
 
 
 @dataclass(frozen=True)
-class Policy(_Fingerprinted):
+class Policy(_Digested):
     name: str = ""
     extends: str | None = setting(kinds.TEXT, "A preset or another policy to start from.")
     mode: str = setting(kinds.choice(*MODES), "shadow reports what would change and forwards the original.", "enforce")

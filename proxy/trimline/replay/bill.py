@@ -8,7 +8,7 @@ from itertools import accumulate
 from trimline.policy.schema import SummarySettings
 from trimline.replay.prices import Rates, list_rates
 from trimline.rewrite.report import Report
-from trimline.summaries.model import request_for, transcripts
+from trimline.summaries.model import prompt_for, transcripts
 from trimline.text.tokens import TokenCounter
 from trimline.wire.message import SYSTEM_ROLES, Message
 
@@ -101,7 +101,7 @@ class Bill:
         tokens = self._by_model[settings.model]
         for number, batch in enumerate(transcripts(removed[done:], settings, counter)[1] if removed[done:] else ()):
             previous = report.summary.text if done or number else ""
-            tokens.plain += counter.count(request_for(settings, previous, batch)["messages"][0]["content"])
+            tokens.plain += counter.count(prompt_for(settings, previous, batch))
             tokens.output += report.summary.tokens
             self.summary_calls += 1
 

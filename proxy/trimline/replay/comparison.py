@@ -62,7 +62,7 @@ class Comparison:
             (whole,) = self.reports(conversation, self.tallies[0].policy, [len(conversation.messages)])
         except BadRequest as error:
             return BadLine(conversation.source, str(error))
-        if not whole.before:
+        if not (messages := whole.before):
             return BadLine(
                 conversation.source, "a content or tool call is in a shape that the proxy would forward unread"
             )
@@ -75,8 +75,8 @@ class Comparison:
         fields = hash(exact_json.encode(conversation.fields))
         used = UsedValues()
         for end, body in zip(ends, request_bodies(conversation, ends), strict=True):
-            history = whole.before[:end]
-            needed = used.needed(history, whole.before[end]) if end < len(whole.before) else []
+            history = messages[:end]
+            needed = used.needed(history, messages[end]) if end < len(messages) else []
             billed = not conversation.single or end == ends[-1]
             self.needed += len(needed)
             self.requests += billed

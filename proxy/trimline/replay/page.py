@@ -8,8 +8,7 @@ from itertools import groupby
 from trimline.replay import wording
 from trimline.replay.comparison import Comparison, Row
 from trimline.replay.reading import Conversation, request_ends
-from trimline.rewrite.changes import Change, changes_of, shown
-from trimline.rewrite.report import Report
+from trimline.rewrite.report import Change, Report, shown
 from trimline.wire.message import Message
 
 _COLOURS = ("#8a8f98", "#d55e00", "#0072b2", "#009e73", "#cc79a7", "#b38600", "#56b4e9")
@@ -150,7 +149,7 @@ def _pair(change: Change) -> _Html:
 
 def _before_and_after(report: Report) -> _Html:
     parts = []
-    for fate, group in groupby(changes_of(report), key=lambda change: change.fate):
+    for fate, group in groupby(report.changes(), key=lambda change: change.fate):
         run = list(group)
         pairs = list(map(_pair, run[:_MOST_POINTS]))
         if fate == "goes" or (fate == "stays" and len(run) > 2):

@@ -1,4 +1,5 @@
-"""The steps of a rewrite, one module each, run in order by `pipeline`. Nothing here does I/O.
+"""The machinery of a rewrite: a fold that decides, then a render that writes. Nothing here does I/O.
 
-Each step is a pure function of history and policy. `Work` remembers results, and only ever saves time.
+`pipeline` lists the steps and runs them, `request` reads a body into the fold, `memo` finds how much of it was folded
+before, and `report` says what was done.
 """

@@ -1,137 +1,102 @@
-"""The steps in order. `plan` goes as far as the cut, so that a model's summary can be fetched before `apply`."""
+"""The steps in order, and the fold and the render that run them.
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+The fold takes one message at a time and never looks ahead, so its state after n messages depends on those and on the
+terms alone. A cold request starts from no entries and a warm one from those remembered: the code is the same.
+"""
 
-from trimline.policy.schema import Policy
+import hashlib
+from collections.abc import Callable
+
 from trimline.rewrite.report import Placed
-from trimline.steps import marks
-from trimline.steps.cut import NO_CUT, Cut, Move, cut_for, moves_of
-from trimline.steps.documents import Selected, select_documents
-from trimline.steps.recall import recall
-from trimline.steps.summary.compose import Summary, summarize
+from trimline.steps import cut as cutting
+from trimline.steps.documents import select_documents
+from trimline.steps.recall import add_recall
+from trimline.steps.state import Admitted, Cut, Entry, History, Split, Terms, Totals, View
+from trimline.steps.summary.place import add_summary
 from trimline.steps.tool_results.rules import trim_results
 from trimline.steps.work import Work
-from trimline.wire.message import Message, new_message
-from trimline.wire.validity import broken_rule, pair_results
+from trimline.wire.message import SYSTEM_ROLES, Message, describe
+from trimline.wire.validity import Order, check_view, follow
 
-_SMALLEST_CUT = 9  # tokens, below which the mark would be no shorter than what it stands for
-_SMALL_RECALL = 300
+# Once for each message, as it arrives.
+ADMIT: tuple[Callable[[Admitted, History, Terms, Work], Admitted], ...] = (trim_results, select_documents)
+# At each point where a request was made. Arithmetic only.
+DECIDE: tuple[Callable[[Cut, History, Terms], Cut], ...] = (cutting.move_by_length,)
+# For the request in hand.
+RENDER: tuple[Callable[[View, Work], None], ...] = (add_summary, add_recall)
 
-
-class InvalidRewrite(Exception):
-    """The argument names the rule of `wire.validity` that the result would break."""
-
-
-@dataclass(slots=True)
-class Plan:
-    policy: Policy
-    original: Sequence[Message]
-    messages: list[Message]  # with tool results trimmed and documents selected
-    rules: dict[int, str] = field(default_factory=dict)
-    selected: dict[int, Selected] = field(default_factory=dict)
-    moves: Sequence[Move] = ()
-    room: float = -1  # how much the kept part may grow with no further move
-    cut: Cut = NO_CUT
-    skipped: str = ""  # why there is no cut and no recall
-
-    @property
-    def wants_model(self) -> bool:
-        return bool(self.cut.removed and self.policy.summarize_beyond and self.policy.summary.model)
+_NOTHING = describe(b"", "", len)
+_START = Entry(_NOTHING, Admitted(_NOTHING, (), ()), Order(), Totals(), Cut(), -1, -1, -1, b"")
 
 
-@dataclass(slots=True)
-class Rewritten:
-    placed: list[Placed]
-    rules: dict[int, list[str]]
-    summary: Summary | None
+def advance(history: History, message: Message, terms: Terms, work: Work) -> Entry:
+    last, index, role = history[-1] if history else _START, len(history), message.role
+    cut = _decide(history, terms) if role == "assistant" else last.cut
+    order, calls = follow(last.order, message)
+    admitted = Admitted(message, calls, message.texts)
+    for step in ADMIT:
+        admitted = step(admitted, history, terms, work)
+    pinned = role in SYSTEM_ROLES and terms.policy.pin_system
+    so_far, tokens = last.totals, admitted.message.tokens
+    totals = Totals(
+        received=so_far.received + message.tokens,
+        admitted=so_far.admitted + tokens,
+        changed=so_far.changed + bool(admitted.rule),
+        selected=so_far.selected + bool(admitted.left_out),
+        signed=so_far.signed + message.signed,
+        tokens=so_far.tokens + (0 if pinned else tokens),
+        messages=so_far.messages + (not pinned),
+        turns=so_far.turns + (role == "user" and last.original.role != "user"),
+    )
+    return Entry(
+        message,
+        admitted,
+        order,
+        totals,
+        cut,
+        last_user=index if role == "user" else last.last_user,
+        last_call=index if message.calls else last.last_call,
+        last_start=index if cutting.may_start(message, last.last_user, last.last_call) else last.last_start,
+        digest=hashlib.sha256((last.digest or terms.policy.digest) + (b"" if pinned else message.digest)).digest(),
+    )
 
 
-def plan(original: Sequence[Message], policy: Policy, work: Work) -> Plan:
-    result = Plan(policy, original, list(original))
-    calls = pair_results(original)
-    if calls is None:
-        result.skipped = "invalid_history"
-        return result
-    for index, (message, rule) in trim_results(original, calls, policy, work).items():
-        result.messages[index], result.rules[index] = message, rule
-    result.selected = select_documents(original, policy.select.keep_documents, work)
-    for index, selected in result.selected.items():
-        result.messages[index], result.rules[index] = selected.message, "select.keep_documents"
-    moves, room = moves_of(result.messages, policy)
-    if (moves or result.selected) and any(message.signed for message in original):
-        result.skipped = "signed_thinking"
-    else:
-        result.moves, result.room = moves, room
-        result.cut = _cut_at(result, len(original))
-    return result
+def _decide(history: History, terms: Terms) -> Cut:
+    if not history:
+        return Cut()
+    cut = history[-1].cut
+    for step in DECIDE:
+        cut = step(cut, history, terms)
+    return cut
 
 
-def _cut_at(plan: Plan, point: int) -> Cut:
-    cut = cut_for(plan.messages, plan.moves, point, plan.policy)
-    worthwhile = len(cut.removed) > 1 or sum(plan.messages[index].tokens for index in cut.removed) >= _SMALLEST_CUT
-    return cut if worthwhile or not plan.policy.summarize_beyond else NO_CUT
+def open_view(history: History, terms: Terms, work: Work) -> View:
+    """Decides once more, for this request. That is not remembered: the next message may turn out to be the user's."""
+    cut, last = _decide(history, terms), history[-1] if history else _START
+    if not last.order.paired:
+        return View(history, terms, Cut(), Split(), "invalid_history")
+    if last.totals.signed and (cut.at or last.totals.selected):
+        return View(history, terms, Cut(), Split(), "signed_thinking")
+    return View(history, terms, cut, cutting.split_by(cut, history, len(history), terms, work), "")
 
 
-def apply(plan: Plan, prose: str, work: Work) -> Rewritten | None:
-    """None if nothing changes. `prose` is the model's summary of what the cut removes, or empty."""
-    if not (plan.rules or plan.cut.removed):
-        return None
-    policy, messages, cut = plan.policy, plan.messages, plan.cut
-    latest = next((i for i in range(len(messages) - 1, -1, -1) if messages[i].role == "user"), None)
-    body = [*cut.request, *range(cut.at, len(messages))]
-    prefaces: dict[int, dict[str, str]] = {}
-    summary = added_system = None
-    if cut.removed and policy.summarize_beyond:
-        summary = _summary(plan, cut, prose, work)
-        preface = summary.text
-        if policy.summary.placement == "system":
-            added_system, preface = (
-                new_message({"role": "system", "content": summary.text}, work.counter),
-                summary.tool_data,
-            )
-        if preface:
-            prefaces[body[0]] = {"summary": preface}
-    elif cut.removed:
-        prefaces[body[0]] = {"mark of the cut": marks.CUT}
-    if latest is not None and policy.select.recall and not plan.skipped and (block := _recall(plan, latest, work)):
-        prefaces.setdefault(latest, {})["select.recall"] = block
-
-    rules = {index: [rule] for index, rule in plan.rules.items()}
-    edited = {}
-    for index, blocks in prefaces.items():
-        edited[index] = work.prefaced(messages[index], tuple(blocks.values()))
-        rules.setdefault(index, []).extend(blocks)
-    placed = [Placed(index, edited.get(index) or messages[index]) for index in (*cut.pinned, *body)]
-    if added_system:
-        placed.insert(len(cut.pinned), Placed(None, added_system))
-
-    request = () if latest is None else _own_words(plan, latest)
-    after = [entry.message for entry in placed]
-    if rule := broken_rule(plan.original, after, request=request, pinned=policy.pin_system, added_system=added_system):
-        raise InvalidRewrite(rule)
-    return Rewritten(placed, rules, summary)
-
-
-def _own_words(plan: Plan, index: int) -> tuple[str, ...]:
-    return plan.selected[index].own_words if index in plan.selected else plan.original[index].texts
-
-
-def _summary(plan: Plan, cut: Cut, prose: str, work: Work) -> Summary:
-    removed, request = ([plan.messages[index] for index in part] for part in (cut.removed, cut.request))
-    return summarize(removed, request, plan.policy.summary, prose, work)
-
-
-def _recall(plan: Plan, latest: int, work: Work) -> str:
-    """Searches what was out of view when the latest user message was first sent, however the cut moved since."""
-    messages, policy = plan.messages, plan.policy
-    point = next((i for i in range(latest, len(messages)) if messages[i].role == "assistant"), len(messages))
-    cut = plan.cut if point == len(messages) else _cut_at(plan, point)
-    earlier = {index: selected for index, selected in plan.selected.items() if index < latest}
-    hidden = sum([messages[index].tokens for index in cut.removed])
-    summary = _summary(plan, cut, "", work).tokens if cut.removed and policy.summarize_beyond else 0
-    hidden += sum(plan.original[index].tokens - messages[index].tokens for index in earlier)
-    # Recall is paid for in full on every turn, so it takes back only a part of what was saved.
-    assert policy.select.recall
-    budget = min(int(policy.select.recall.size), max(hidden // 4, _SMALL_RECALL), hidden - summary - 2 * _SMALLEST_CUT)
-    return recall(messages, cut.removed, earlier, "\n".join(_own_words(plan, latest)), budget, work)
+def render(view: View, work: Work) -> list[Placed]:
+    """The messages to forward, or none if nothing changes. Raises InvalidRewrite."""
+    history, split = view.history, view.split
+    if not history or view.skipped == "invalid_history" or not (split.removed or history[-1].totals.changed):
+        return []
+    for step in RENDER:
+        step(view, work)
+    edited = {
+        index: work.with_preface(history[index].admitted.message, tuple(blocks.values()))
+        for index, blocks in view.prefaces.items()
+    }
+    kept = (*split.pinned, *split.request, *range(split.at, len(history)))
+    placed: list[Placed] = [(index, edited.get(index) or history[index].admitted.message) for index in kept]
+    if split.removed:
+        last = history[-1]
+        request = history[last.last_user].admitted.own_words
+        check_view([message for _, message in placed], last.order, request=request, pinned=view.terms.policy.pin_system)
+    if view.added_system:
+        placed.insert(len(split.pinned), (None, view.added_system))
+    return placed

@@ -1,17 +1,28 @@
 """What a rewrite did. Headers, logs, metrics, `explain` and `replay` all read this one report."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, fields
-from operator import attrgetter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from trimline.steps.summary.compose import Summary
+from trimline.steps.state import View
+from trimline.steps.summary.fact import Summary
 from trimline.wire.message import Message
 
+Placed = tuple[int | None, Message]  # with its index in the original; None for a summary in its own system message
 
-class Placed(NamedTuple):
-    source: int | None  # the index in the original; None for a summary in its own system message
-    message: Message
+
+class Change(NamedTuple):
+    source: int | None  # the index in the original; None for an added message
+    fate: str  # stays, changes, goes or added
+    rules: list[str]
+    before: Message | None
+    after: Message | None
+
+    @property
+    def message(self) -> Message:
+        message = self.before or self.after
+        assert message
+        return message
 
 
 def outcome_of(mode: str, *, changed: bool) -> str:
@@ -29,17 +40,9 @@ class Report:
     model: str = ""
     tokens_before: int = 0  # both are 0 for a request that could not be read
     tokens_after: int = 0  # in shadow mode, what enforcing would have sent
-    before: Sequence[Message] = ()
+    view: View | None = None
     after: Sequence[Placed] = ()  # empty if nothing changes
-    rules: dict[int, list[str]] = field(default_factory=dict)  # what changed each kept message
-    cut_rule: str = ""  # what removed the others
-    summary: Summary | None = None
     seconds: float = 0.0
-    afterwards: Callable[[], None] | None = None  # optional work that speeds up a later turn
-
-    def copy(self) -> "Report":
-        """Of what was done, without what belongs to one serving of it."""
-        return Report(*_DONE(self))
 
     @classmethod
     def unread(cls, policy: str, mode: str, reason: str, tokenizer: str) -> "Report":
@@ -47,13 +50,48 @@ class Report:
         return cls(policy, outcome_of(mode, changed=False), [reason], tokenizer)
 
     @property
-    def forwarded(self) -> Sequence[Message]:
+    def before(self) -> list[Message]:
+        return [entry.original for entry in self.view.history] if self.view else []
+
+    @property
+    def forwarded(self) -> list[Message]:
         """In shadow mode, what enforcing would have sent."""
-        return [entry.message for entry in self.after] or self.before
+        return [message for _, message in self.after] or self.before
+
+    @property
+    def summary(self) -> Summary | None:
+        return self.view.summary if self.view and self.after else None
+
+    @property
+    def cut_rule(self) -> str:
+        if not self.view:
+            return ""
+        policy = self.view.terms.policy
+        return "summarize_beyond" if policy.summarize_beyond else "drop_beyond" if policy.beyond else "keep_last"
+
+    def changes(self) -> list[Change]:
+        """Message by message."""
+        if not (self.view and self.after):
+            return [Change(index, "stays", [], message, message) for index, message in enumerate(self.before)]
+        forwarded = dict(self.after)
+        changes = []
+        for index, entry in enumerate(self.view.history):
+            if index not in forwarded:
+                changes.append(Change(index, "goes", [self.cut_rule], entry.original, None))
+            else:
+                rules = [*filter(None, [entry.admitted.rule]), *self.view.prefaces.get(index, ())]
+                changes.append(Change(index, "changes" if rules else "stays", rules, entry.original, forwarded[index]))
+        if None in forwarded:
+            first_gone = next(position for position, change in enumerate(changes) if change.fate == "goes")
+            changes.insert(first_gone, Change(None, "added", ["summary"], None, forwarded[None]))
+        return changes
 
     def forget_messages(self) -> None:
         """So that a long stream does not hold its conversation in memory."""
-        self.before, self.after, self.summary = (), (), None
+        self.view, self.after = None, ()
 
 
-_DONE = attrgetter(*[each.name for each in fields(Report) if each.name not in ("seconds", "afterwards")])
+def shown(message: Message) -> str:
+    """Its text, calls and attachments, for a person to read."""
+    calls = [f"{call.name}({call.arguments})" for call in message.calls]
+    return "\n".join([*filter(None, message.texts), *calls, *["(attachment)"] * message.attachments])

@@ -10,6 +10,7 @@ from starlette.types import Receive, Scope
 from trimline.policy.schema import CREDENTIAL_HEADERS, MODES
 from trimline.policy.teams import Refusal
 from trimline.text.pauses import HUGE
+from trimline.wire.dialects import dialect_at
 
 Headers = list[tuple[bytes, bytes]]
 
@@ -33,7 +34,7 @@ class Client:
             team, _, rest = self.path[3:].partition("/")
             self.path = f"/{rest}"
         self.team_name = unquote(team) or None
-        self.is_chat = self.method == "POST" and unquote(self.path).rstrip("/").endswith("/chat/completions")
+        self.dialect = dialect_at(unquote(self.path)) if self.method == "POST" else None  # of a request to rewrite
         self.hung_up = False
         self._receive = receive
         self._task = asyncio.current_task()

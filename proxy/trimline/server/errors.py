@@ -1,20 +1,16 @@
-"""The proxy's own errors, in OpenAI's shape."""
-
-import json
+"""The proxy's own errors, in the shape of the route that was called."""
 
 from starlette.responses import Response
 
 from trimline.policy.teams import Refusal
+from trimline.wire.dialects import CHAT, Dialect
 
-_TYPES = {401: "authentication_error", 403: "permission_error"}
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
 
 
-def error_body(refusal: Refusal) -> bytes:
-    kind = _TYPES.get(refusal.status, "server_error" if refusal.status >= 500 else "invalid_request_error")
-    error = {"message": f"Trimline: {refusal.message}", "type": kind, "param": None, "code": refusal.code}
-    return json.dumps({"error": error}).encode()
+def error_body(refusal: Refusal, dialect: Dialect | None = None) -> bytes:
+    return (dialect or CHAT).error_body(refusal.status, refusal.code, f"Trimline: {refusal.message}")
 
 
-def error_response(refusal: Refusal) -> Response:
-    return Response(error_body(refusal), refusal.status, _HEADERS.get(refusal.status), "application/json")
+def error_response(refusal: Refusal, dialect: Dialect | None = None) -> Response:
+    return Response(error_body(refusal, dialect), refusal.status, _HEADERS.get(refusal.status), "application/json")

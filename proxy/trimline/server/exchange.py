@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 from trimline.rewrite.report import Report
 from trimline.server.client import Headers
-from trimline.server.usage import Usage
+from trimline.wire.dialects.base import Usage
 
 
 @dataclass(slots=True)

@@ -12,6 +12,7 @@ import httpx
 from trimline.policy.schema import Upstream
 from trimline.policy.teams import Caller, Refusal
 from trimline.server.client import CREDENTIALS, Client, Headers
+from trimline.wire.dialects import CHAT
 
 _HOP_BY_HOP = frozenset(
     b"connection keep-alive proxy-authenticate proxy-authorization proxy-connection te trailer transfer-encoding "
@@ -82,7 +83,7 @@ def forwarded(client: Client, upstream: Upstream, body: bytes | AsyncIterator[by
 def summary_call(client: Client, upstream: Upstream, apart: Upstream | None, body: dict[str, Any]) -> httpx.Request:
     """Goes the request's own way, or to the `apart` upstream, which is shown nothing of the caller's."""
     if apart:
-        url, headers = target(apart.url, "/v1/chat/completions", b""), []
+        url, headers = target(apart.url, f"/v1{CHAT.route}", b""), []
     else:
         path = _DEPLOYMENT.sub(quote(body["model"], safe=""), client.path)
         url = target(upstream.url, path, client.query)

@@ -45,7 +45,7 @@ class Proxy:
         except Refusal as refusal:
             client.stop_watching()
             _let_go(refusal)
-            response = error_response(refusal)
+            response = error_response(refusal, client.dialect)
             response.raw_headers += exchange.headers()
             exchange.status, exchange.error = refusal.status, refusal.code
             await response(scope, receive, send)
@@ -72,8 +72,6 @@ class Proxy:
         self._count(-1)
         self._metrics.observe(exchange)
         self._log.request(exchange)
-        if exchange.report and exchange.report.afterwards:
-            exchange.report.afterwards()
 
     def _count(self, change: int) -> None:
         self._in_flight += change
@@ -89,7 +87,7 @@ class Proxy:
             raise Refusal(503, "overloaded", "Too many requests are in flight (limits.max_in_flight). Try again.")
         response = await self._transports.send(upstream, await self._request(client, caller, config, exchange))
         try:
-            last = await relay(response, send, exchange)
+            last = await relay(response, send, exchange, client.dialect)
             client.stop_watching()
             if last is not None:
                 await send({"type": "http.response.body", "body": last})
@@ -99,7 +97,7 @@ class Proxy:
 
     async def _request(self, client: Client, caller: Caller, config: Config, exchange: Exchange) -> httpx.Request:
         upstream, policy, limits = config.upstream_of(caller.team), config.policy_of(caller.team), config.limits
-        if not client.is_chat:
+        if not (dialect := client.dialect):
             upload: bytes | AsyncIterator[bytes] = await client.body_or_stream()
             return outgoing.forwarded(client, upstream, upload, rewritten=False)
         mode = client.lowered(policy.mode)
@@ -111,11 +109,13 @@ class Proxy:
             return outgoing.forwarded(client, upstream, sent, rewritten=False)
         access = functools.partial(summary_access, client, caller, config, self._transports, self._metrics)
         try:
-            body, exchange.report = await self._engine.serve(plain, policy, mode, limits.rewrite_deadline, access)
+            body, exchange.report = await self._engine.serve(
+                plain, policy, mode, limits.rewrite_deadline, access, dialect
+            )
         except BadRequest as error:
             raise Refusal(400, "invalid_json", str(error)) from None
-        if caller.team and caller.team.record and exchange.report.before:
-            self._recorder.add(caller.team.record, plain)
+        if caller.team and caller.team.record and exchange.report.view and exchange.report.view.history:
+            self._recorder.add(caller.team.record, plain, dialect)
         exchange.report.forget_messages()
         return outgoing.forwarded(client, upstream, sent if body is plain else body, rewritten=body is not plain)
 

@@ -10,13 +10,14 @@ from trimline.server.exchange import Exchange
 from trimline.server.outgoing import end_to_end
 from trimline.server.transports import failure
 from trimline.server.usage import UsageReader
+from trimline.wire.dialects import CHAT, Dialect
 
 _EVENT_ENDS = (b"\n\n", b"\r\n\r\n", b"\r\r")
 _TAIL = 64
 _LENGTH = frozenset([b"content-length"])
 
 
-async def relay(response: httpx.Response, send: Send, exchange: Exchange) -> bytes | None:
+async def relay(response: httpx.Response, send: Send, exchange: Exchange, dialect: Dialect | None) -> bytes | None:
     """The chunk to finish the response with. None if the answer broke: left unfinished, it looks broken too."""
     raw = [(name.lower(), value) for name, value in response.headers.raw]
     header = dict(raw)
@@ -32,7 +33,7 @@ async def relay(response: httpx.Response, send: Send, exchange: Exchange) -> byt
     exchange.upstream_id = header.get(b"x-request-id", b"")[:100].decode("latin-1")
     await send({"type": "http.response.start", "status": response.status_code, "headers": headers})
 
-    reader = UsageReader(encoding) if exchange.report else None
+    reader = UsageReader(encoding, dialect) if dialect else None
     tail = _EVENT_ENDS[0]
     broken, last = None, b""
     to_come = -1 if chunked else int(header.get(b"content-length", -1))
@@ -51,10 +52,11 @@ async def relay(response: httpx.Response, send: Send, exchange: Exchange) -> byt
     finally:
         exchange.usage = reader.usage() if reader else None
     # Where only the closing of the connection ends the body, HTTP cannot tell an end from a break.
-    if not broken and reader and open_ended and not chunked and b"[DONE]" not in tail:
+    if not broken and dialect and open_ended and not chunked and dialect.stream_end not in tail:
         broken = Refusal(502, "upstream_broke_off", "The upstream closed the stream before its end.")
     if broken:
         exchange.error = broken.code
         if open_ended and tail.endswith(_EVENT_ENDS):
-            await send({"type": "http.response.body", "body": b"data: %b\n\n" % error_body(broken), "more_body": True})
+            event = (dialect or CHAT).error_event(error_body(broken, dialect))
+            await send({"type": "http.response.body", "body": event, "more_body": True})
     return None if broken else last

@@ -12,12 +12,14 @@ from trimline.server.transports import Transports
 from trimline.server.watch.metrics import Metrics
 from trimline.summaries.model import SummaryFailed
 from trimline.summaries.writer import Access
+from trimline.wire.dialects import CHAT
 
 _LONGEST_REPLY = 2**20
 
 
 def summary_access(client: Client, caller: Caller, config: Config, transports: Transports, metrics: Metrics) -> Access:
     upstream, apart = config.upstream_of(caller.team), config.summary_upstream
+    dialect = CHAT if apart else client.dialect or CHAT
     team = caller.team.name if caller.team else ""
 
     async def send(body: dict[str, Any]) -> tuple[int, bytes]:
@@ -37,4 +39,4 @@ def summary_access(client: Client, caller: Caller, config: Config, transports: T
     # The query is part of the credential, since Gemini takes its key there.
     scope = (team, sorted(keys_in(client.headers)), client.query, upstream.url, apart and apart.url)
     on_call = functools.partial(metrics.summary_call, team, config.policy_of(caller.team).name)
-    return Access(hashlib.sha256(ascii(scope).encode()).digest(), config.store, send, on_call)
+    return Access(hashlib.sha256(ascii(scope).encode()).digest(), config.store, send, on_call, dialect)

@@ -3,9 +3,9 @@
 import json
 import re
 import zlib
-from typing import Any, NamedTuple
 
 from trimline.server.client import ANY_ZLIB_HEADER, ZLIB_ENCODINGS
+from trimline.wire.dialects.base import Dialect, Usage
 
 # Inside a JSON string these quotes would be escaped, so a model's text cannot match.
 _OPENING = re.compile(rb'"usage"\s{0,20}:\s{0,20}(?=\{)')
@@ -15,14 +15,9 @@ _MOST_INFLATED = 8 * 2**20  # from one chunk
 _DECODER = json.JSONDecoder()
 
 
-class Usage(NamedTuple):
-    prompt: int
-    cached: int
-    completion: int
-
-
 class UsageReader:
-    def __init__(self, encoding: bytes) -> None:
+    def __init__(self, encoding: bytes, dialect: Dialect) -> None:
+        self._dialect = dialect
         self._inflater = zlib.decompressobj(ANY_ZLIB_HEADER) if encoding in ZLIB_ENCODINGS else None
         self._readable = not encoding or self._inflater is not None
         self._tail = self._found = b""
@@ -49,13 +44,4 @@ class UsageReader:
             fields = _DECODER.raw_decode(self._found.decode("latin-1"))[0]
         except (ValueError, RecursionError):
             return None
-        details = fields.get("prompt_tokens_details")
-        cached = _count(details, "cached_tokens") or _count(
-            fields, "prompt_cache_hit_tokens", "cache_read_input_tokens"
-        )
-        return Usage(_count(fields, "prompt_tokens"), cached, _count(fields, "completion_tokens"))
-
-
-def _count(fields: Any, *names: str) -> int:
-    found = [fields.get(name) for name in names] if isinstance(fields, dict) else []
-    return next((value for value in found if type(value) is int and 0 < value < 2**40), 0)
+        return self._dialect.usage(fields)

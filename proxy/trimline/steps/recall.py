@@ -4,15 +4,17 @@ Recall depends only on the history up to the latest user message, so it stays fi
 results are never recalled: they would gain the authority of the user message that recall sits in.
 """
 
-import functools
 import re
 import sys
 from collections.abc import Sequence
 
 import msgspec
 
+from trimline.policy.schema import Policy
 from trimline.steps import marks
-from trimline.steps.documents import Excerpt, Selected
+from trimline.steps.cut import SMALLEST_CUT, split_by
+from trimline.steps.state import Excerpt, Prefix, Split, View, messages_at
+from trimline.steps.summary.place import summary_of
 from trimline.steps.work import Sized, Work
 from trimline.text.ranking import best_first, bm25, query_terms, with_neighbours
 from trimline.text.small_talk import is_small_talk
@@ -20,8 +22,9 @@ from trimline.text.spans import chunk_size, chunk_spans
 from trimline.text.terms import term_counts
 from trimline.text.tokens import TokenCounter
 from trimline.text.values import calendar_date
-from trimline.wire.message import Message, digest_of
+from trimline.wire.message import Message
 
+_SMALL_RECALL = 300
 _WHOLE_MESSAGE_TOKENS = 300
 _PASSAGE_TOKENS = 160
 _NEIGHBOUR_SHARES = (0.5, 0.35, 0.2, 0.1)
@@ -40,31 +43,39 @@ class Passage(msgspec.Struct, frozen=True, gc=False):
     stamped: bool = False  # the date opens the message, as apps stamp it, and so holds until the next stamp
 
 
-def recall(
-    messages: Sequence[Message],
-    removed: Sequence[int],
-    selected: dict[int, Selected],
-    question: str,
-    budget: int,
-    work: Work,
-) -> str:
-    """The block to put before `question`, within `budget` tokens, or nothing."""
-    spoken = [index for index in removed if messages[index].role in ("user", "assistant")]
+def add_recall(view: View, work: Work) -> None:
+    """Searches what was out of view when the latest user message was first sent, however the cut moved since."""
+    history, policy, latest = view.history, view.terms.policy, view.history[-1].last_user
+    if latest < 0 or not policy.select.recall or view.skipped:
+        return
+    answers = (index for index in range(latest, len(history)) if history[index].original.role == "assistant")
+    point = next(answers, len(history))
+    split = view.split if point == len(history) else split_by(history[point].cut, history, point, view.terms, work)
+    if block := work.cached(_recall, Prefix(history, latest + 1), split, policy):
+        view.prefaces.setdefault(latest, {})["select.recall"] = block
+
+
+def _recall(work: Work, asked: Prefix, split: Split, policy: Policy) -> Sized[str]:
+    """The block to put before the last message of `asked`, or nothing."""
+    history, latest = asked.history, asked.end - 1
+    question = "\n".join(history[latest].admitted.own_words)
+    spoken = [index for index in split.removed if history[index].original.role in ("user", "assistant")]
+    selected = [index for index in range(latest) if history[index].admitted.left_out]
     if not (spoken or selected) or is_small_talk(question):
-        return ""
-
-    def compute() -> Sized[str]:
-        read = functools.partial(_read_message, counter=work.counter)
-        by_index = dict(zip(spoken, work.each("passages", [messages[i] for i in spoken], read), strict=True))
-        for index, found in selected.items():
-            effort = sum(len(excerpt.text) for excerpt in found.left_out)
-            read_all = functools.partial(_read_excerpts, found.left_out, work.counter)
-            by_index[index] = by_index.get(index, ()) + work.remember(("left out", found.key), effort, read_all)
-        block = _search([by_index[index] for index in sorted(by_index)], question, budget, work.counter)
-        return block, 2 * len(block) + sys.getsizeof(question)
-
-    sources = digest_of(messages[index] for index in spoken), *(found.key for found in selected.values())
-    return work.remember(("recall", sources, question, budget), 20 * len(spoken), compute)
+        return "", 0
+    work.spend(20 * len(spoken))
+    summarized = split.removed and policy.summarize_beyond
+    summary = summary_of(history, split, policy.summary, "", work).tokens if summarized else 0
+    hidden = sum([message.tokens for message in messages_at(history, split.removed)])
+    hidden += sum(history[index].original.tokens - history[index].admitted.message.tokens for index in selected)
+    # Recall is paid for in full on every turn, so it takes back only a part of what was saved.
+    assert policy.select.recall
+    budget = min(int(policy.select.recall.size), max(hidden // 4, _SMALL_RECALL), hidden - summary - 2 * SMALLEST_CUT)
+    passages = {index: work.cached(_read_message, history[index].admitted.message) for index in spoken}
+    for index in selected:
+        passages[index] = passages.get(index, ()) + work.cached(_read_excerpts, history[index].admitted.left_out)
+    block = _search([passages[index] for index in sorted(passages)], question, budget, work.counter)
+    return block, 2 * len(block)
 
 
 def _passage(speaker: str, text: str, counter: TokenCounter, context: str = "") -> Passage:
@@ -89,7 +100,8 @@ def _sized(passages: list[Passage]) -> Sized[tuple[Passage, ...]]:
     )
 
 
-def _read_message(message: Message, counter: TokenCounter) -> Sized[tuple[Passage, ...]]:
+def _read_message(work: Work, message: Message) -> Sized[tuple[Passage, ...]]:
+    work.spend(len(message.raw))
     text = message.text.strip()
     name = marks.quoted(" ".join(message.name[:64].split()))
     speaker = f"{message.role} ({name})" if name else message.role
@@ -97,14 +109,15 @@ def _read_message(message: Message, counter: TokenCounter) -> Sized[tuple[Passag
         pieces = [text]
     else:
         pieces = [text[a:b].strip() for a, b in chunk_spans(text, 0, len(text), chunk_size(text, _PASSAGE_TOKENS))]
-    return _sized([_passage(speaker, piece, counter, name) for piece in pieces if piece])
+    return _sized([_passage(speaker, piece, work.counter, name) for piece in pieces if piece])
 
 
-def _read_excerpts(excerpts: Sequence[Excerpt], counter: TokenCounter) -> Sized[tuple[Passage, ...]]:
+def _read_excerpts(work: Work, excerpts: Sequence[Excerpt]) -> Sized[tuple[Passage, ...]]:
+    work.spend(sum(len(excerpt.text) for excerpt in excerpts))
     passages = []
     for heading, text in excerpts:
         speaker = f"pasted document ({marks.quoted(heading.lstrip('# '))})" if heading else "pasted document"
-        passages.append(msgspec.structs.replace(_passage(speaker, text, counter, heading), date="", stamped=False))
+        passages.append(msgspec.structs.replace(_passage(speaker, text, work.counter, heading), date="", stamped=False))
     return _sized(passages)
 
 
@@ -136,7 +149,7 @@ def _search(messages: list[tuple[Passage, ...]], question: str, budget: int, cou
     room = budget - counter.count(marks.RECALL_OPEN + marks.RECALL_CLOSE)
     for index in best_first(scores, _WEAKEST)[:400]:
         passage, date = passages[index], date_of(index)
-        cost = passage.tokens + 1 + (date not in dates_shown) * (counter.count(date) + 2)
+        cost = passage.tokens + 1 + (0 if date in dates_shown else counter.count(date) + 2)
         if cost <= room and passage.text not in texts:
             chosen[index] = None
             texts.add(passage.text)

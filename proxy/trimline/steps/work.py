@@ -1,16 +1,23 @@
-"""What a step works with: the request's token counter, the cache, and a limit on uncached work."""
+"""What a step works with: counting, editing and memoizing, within a limit on uncached work."""
 
 import math
 import sys
-from collections.abc import Callable, Hashable, Sequence
-from typing import TypeVar
+from collections.abc import Callable, Sequence
+from typing import Concatenate, ParamSpec, TypeVar
+
+import msgspec
 
 from trimline.cache import ByteCache
 from trimline.text.tokens import TokenCounter
-from trimline.wire.message import Message, read_message, with_preface
+from trimline.wire.dialects.base import Dialect
+from trimline.wire.message import Message
+from trimline.wire.validity import check_edit
 
+P = ParamSpec("P")
 T = TypeVar("T")
 Sized = tuple[T, int]  # a value, and about how many bytes of memory it holds
+
+_PHRASE = 200  # characters, up to which the counter itself remembers
 
 
 class TooMuchWork(Exception):
@@ -18,53 +25,55 @@ class TooMuchWork(Exception):
 
 
 class Work:
-    def __init__(self, cache: ByteCache, counter: TokenCounter, allowance: float = math.inf) -> None:
+    def __init__(self, cache: ByteCache, counter: TokenCounter, dialect: Dialect, allowance: float = math.inf) -> None:
         self.counter = counter
-        self._cache = cache
-        self._allowance = allowance
+        self._cache, self._dialect, self._allowance = cache, dialect, allowance
 
-    def _spend(self, effort: int) -> None:
-        """Effort is measured in bytes of text to be read."""
+    def spend(self, effort: int) -> None:
+        """Call it before the work. Effort is measured in bytes of text to be read."""
         self._allowance -= effort + 100
         if self._allowance < 0:
             raise TooMuchWork
 
-    def remember(self, key: Hashable, effort: int, compute: Callable[[], Sized[T]]) -> T:
-        key = (self.counter.name, key)
-        value: T | None = self._cache.get(key)
-        if value is None:
-            self._spend(effort)
-            value, size = compute()
-            self._cache.put(key, value, size)
-        return value
+    def cached(self, function: Callable[Concatenate["Work", P], Sized[T]], *args: P.args, **kwargs: P.kwargs) -> T:
+        """Calls `function` once for these arguments. One that has a `digest` is known by that."""
+        key = (function, self.counter.name, *[getattr(each, "digest", each) for each in (*args, *kwargs.values())])
+        found: tuple[T] | None = self._cache.get(key)
+        if found is None:
+            value, size = function(self, *args, **kwargs)
+            self._cache.put(key, found := (value,), size)
+        return found[0]
 
-    def each(self, kind: Hashable, messages: Sequence[Message], compute: Callable[[Message], Sized[T]]) -> list[T]:
-        """`remember` for many messages, by what they say."""
-        name = self.counter.name
-        values: list[T] = self._cache.get_many([(name, kind, message.digest) for message in messages])
-        for index in [index for index, value in enumerate(values) if value is None]:
-            message = messages[index]
-            self._spend(len(message.raw))
-            values[index], size = compute(message)
-            self._cache.put((name, kind, message.digest), values[index], size)
-        return values
+    def count(self, text: str) -> int:
+        """Remembered, since a message comes again in another spelling once a cache marker has moved on."""
+        if len(text) <= _PHRASE:
+            return self.counter.count_phrase(text)
+        key = (self.counter.name, hash(text), len(text))
+        tokens: int | None = self._cache.get(key)
+        if tokens is None:
+            self.spend(len(text))
+            self._cache.put(key, tokens := self.counter.count(text), 0)
+        return tokens
 
-    def read(self, raws: Sequence[bytes]) -> list[Message]:
-        name = self.counter.name
-        messages: list[Message] = self._cache.get_many([(name, raw) for raw in raws])
-        for index in [index for index, message in enumerate(messages) if message is None]:
-            self._spend(len(raws[index]))
-            message = messages[index] = read_message(raws[index], self.counter)
-            self._cache.put((name, message.raw), message, message.size)
-        return messages
+    def read(self, raw: bytes) -> Message:
+        self.spend(len(raw) // 20)
+        return self._dialect.read(raw, self.count)
 
-    def count(self, block: str) -> int:
-        """For a block that is counted when it is written, and again when it is placed."""
-        return self.remember(("tokens", block), len(block), lambda: (self.counter.count(block), sys.getsizeof(block)))
+    def system_message(self, text: str) -> Message:
+        return self.read(self._dialect.system_message(text))
 
-    def prefaced(self, message: Message, blocks: tuple[str, ...]) -> Message:
-        def compute() -> Sized[Message]:
-            edited = with_preface(message, "\n\n".join(blocks), sum(map(self.count, blocks)))
-            return edited, edited.size + sum(map(sys.getsizeof, blocks))
+    def with_texts(self, message: Message, texts: Sequence[str | None]) -> Message:
+        """Replaces each of `message.texts`. None removes that part."""
+        edited = self.read(self._dialect.with_texts(message.raw, texts))
+        check_edit(message, edited, self._dialect)
+        return edited
 
-        return self.remember((message.fingerprint, blocks), len(message.raw), compute)
+    def with_preface(self, message: Message, blocks: tuple[str, ...]) -> Message:
+        return self.cached(Work._with_preface, message, message.raw, blocks)
+
+    def _with_preface(self, message: Message, raw: bytes, blocks: tuple[str, ...]) -> Sized[Message]:
+        self.spend(len(raw))
+        edited = self._dialect.read(self._dialect.with_preface(raw, "\n\n".join(blocks)), lambda text: 0)
+        check_edit(message, edited, self._dialect)
+        edited = msgspec.structs.replace(edited, tokens=message.tokens + sum(map(self.count, blocks)))
+        return edited, edited.size + sum(map(sys.getsizeof, blocks))

@@ -2,22 +2,20 @@
 
 import asyncio
 import contextlib
-import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from trimline.cache import ByteCache
-from trimline.rewrite.pipeline import Plan
-from trimline.steps.summary.compose import summarize
+from trimline.steps.summary.compose import compose
 from trimline.steps.work import Work
 from trimline.summaries import model
+from trimline.summaries.job import Job, covered, digest_up_to
+from trimline.summaries.key import store_key
 from trimline.summaries.sqlite_store import SqliteBackend
-from trimline.summaries.store import FORMAT_VERSION, Store, StoreUnavailable, default_path
-from trimline.wire.message import SYSTEM_ROLES, Message, digest_of
-
-_EARLIER_CUTS = 8  # how far back to look for a summary to build on
+from trimline.summaries.store import Store, StoreUnavailable, default_path
+from trimline.wire.dialects import CHAT, Dialect
 
 
 class Access(NamedTuple):
@@ -27,6 +25,7 @@ class Access(NamedTuple):
     store: str | None
     send: model.Sender
     on_call: Callable[[str], None]  # told how each call ended: "ok" or a cause
+    dialect: Dialect = CHAT
 
 
 class Prose(NamedTuple):
@@ -49,19 +48,17 @@ def open_store(location: str | None) -> Store:
     return Store(SqliteBackend(path))
 
 
-def covered(plan: Plan, start: int, end: int) -> list[Message]:
-    """System messages are left out: they may change from turn to turn, and are never summarized."""
-    return [message for message in plan.messages[start:end] if message.role not in SYSTEM_ROLES]
-
-
-def material_for(plan: Plan, start: int, previous: str, work: Work) -> tuple[str, list[str]]:
+def _material(job: Job, start: int, previous: str, work: Work) -> tuple[str, list[str]]:
     """The summary to build on, and the transcripts of the calls that bring it from `start` up to the cut."""
-    settings = plan.policy.summary
-    messages = covered(plan, start, plan.cut.at)
-    unread, batches = model.transcripts(messages, settings, work.counter)
+    new = covered(job.history, start, job.cuts[0])
+    unread, batches = model.transcripts([each.message for each in new], job.settings, work.counter)
     if unread:  # too long for the calls allowed: code stands in for the oldest part
-        previous = summarize(covered(plan, 0, start) + messages[:unread], (), settings, previous, work).text
+        previous = compose(covered(job.history, 0, start) + new[:unread], (), job.settings, previous, work).text
     return previous, batches
+
+
+def _earlier_keys(job: Job, scope: bytes, work: Work) -> list[str]:
+    return [store_key(job.settings, digest_up_to(job.history, at, work), scope) for at in job.cuts[1:]]
 
 
 class Writer:
@@ -70,11 +67,11 @@ class Writer:
         self._stores: dict[str | None, Store] = {}
         self._flights: dict[str, _Flight] = {}
 
-    async def prose_for(self, plan: Plan, access: Access, work: Work) -> Prose:
+    async def prose_for(self, job: Job, access: Access, work: Work) -> Prose:
         """Concurrent requests share one call, which stops when the last of them has hung up."""
-        key = self._key(plan, plan.cut.at, access)
+        key = store_key(job.settings, job.digest, access.scope)
         if (flight := self._flights.get(key)) is None:
-            flight = self._flights[key] = _Flight(asyncio.create_task(self._fetch(key, plan, access, work)))
+            flight = self._flights[key] = _Flight(asyncio.create_task(self._fetch(key, job, access, work)))
         flight.waiters += 1
         try:
             return await asyncio.shield(flight.task)
@@ -89,12 +86,7 @@ class Writer:
             with contextlib.suppress(Exception):
                 await self._stores.popitem()[1].close()
 
-    @staticmethod
-    def _key(plan: Plan, at: int, access: Access) -> str:
-        parts = (b"%d" % FORMAT_VERSION, plan.policy.summary.fingerprint, digest_of(covered(plan, 0, at)), access.scope)
-        return hashlib.sha256(b"".join(parts)).hexdigest()
-
-    async def _fetch(self, key: str, plan: Plan, access: Access, work: Work) -> Prose:
+    async def _fetch(self, key: str, job: Job, access: Access, work: Work) -> Prose:
         """The local copy bridges an outage. Without one, the built-in summary is the same on every replica."""
         local: str | None = self._cache.get(key)
         reason = ""
@@ -105,7 +97,7 @@ class Writer:
             (text,) = await store.get([key])
             if text is None:
                 if local is None:
-                    local, reason = await self._write(plan, store, access, work)
+                    local, reason = await self._write(job, store, access, work)
                     self._cache.put(key, local, 2 * len(local))
                 text = await store.put(key, local)
         except (StoreUnavailable, ValueError):  # the latter from a store URL that its client refuses
@@ -113,19 +105,20 @@ class Writer:
         self._cache.put(key, text, 2 * len(text))
         return Prose(text, "" if text else reason or "summary_failed_earlier")
 
-    async def _write(self, plan: Plan, store: Store, access: Access, work: Work) -> Prose:
-        settings = plan.policy.summary
-        cuts = [move.at for move in reversed(plan.moves[-_EARLIER_CUTS - 1 : -1])]
-        stored = await store.get([self._key(plan, at, access) for at in cuts]) if cuts else []
+    async def _write(self, job: Job, store: Store, access: Access, work: Work) -> Prose:
+        settings, cuts, dialect = job.settings, job.cuts[1:], access.dialect
+        assert settings.model
+        stored = await store.get(await asyncio.to_thread(_earlier_keys, job, access.scope, work)) if cuts else []
         start, text = next(((at, text) for at, text in zip(cuts, stored, strict=True) if text), (0, ""))
         try:
             async with asyncio.timeout(settings.timeout):
-                text, batches = await asyncio.to_thread(material_for, plan, start, text, work)
+                text, batches = await asyncio.to_thread(_material, job, start, text, work)
                 for batch in batches:
-                    status, body = await access.send(model.request_for(settings, text, batch))
-                    text = await asyncio.to_thread(
-                        model.checked_reply, status, body, f"{text}\n{batch}", settings, work.counter
+                    call = dialect.summary_call(
+                        settings.model, model.prompt_for(settings, text, batch), settings.params
                     )
+                    reply = model.reply_text(*await access.send(call), dialect)
+                    text = await asyncio.to_thread(model.checked, reply, f"{text}\n{batch}", settings, work.counter)
                     access.on_call("ok")
         except Exception as error:
             cause = "timeout" if isinstance(error, TimeoutError) else "error"

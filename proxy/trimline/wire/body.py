@@ -1,6 +1,7 @@
-"""Splits a request body into the bytes of its fields and messages, and splices new messages in."""
+"""Splits a request body into the bytes of its fields and of its history's items, and splices a new history in."""
 
 import codecs
+import contextlib
 import json
 import re
 from collections.abc import Iterable
@@ -11,12 +12,11 @@ import msgspec
 from trimline.text import exact_json
 from trimline.text.pauses import yield_gil
 
-TOOL_FIELDS = ("tools", "functions")
-PROMPT_FIELDS = ("model", *TOOL_FIELDS)  # what a recording keeps beside the messages
 SINGLE_REQUEST = "single_request"  # marks a recorded line: its earlier turns have lines of their own
 
 _FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _ITEMS = msgspec.json.Decoder(list[msgspec.Raw])
+_VALUES = msgspec.json.Decoder(float_hook=exact_json.Number)
 _BEFORE_VALUE = re.compile(rb'\s*[{,]\s*"[^"\\]*"\s*:\s*')
 _SPACE = re.compile(r"[ \t\r\n]*")
 
@@ -26,42 +26,26 @@ class BadRequest(ValueError):
 
 
 class UnknownShape(Exception):
-    """Well-formed JSON that is not a chat request as we know it, and so is forwarded as it is."""
-
-
-class Envelope(NamedTuple):
-    """A body, and where its `messages` array stands."""
-
-    data: bytes
-    start: int
-    end: int
-    last_end: int  # of the last message; 0 if there is none
-
-    @classmethod
-    def around(cls, data: bytes, start: int, end: int) -> "Envelope":
-        ending = data[max(end - 200, start) : end - 1]
-        last = ending.rstrip()
-        return cls(data, start, end, end - 1 - len(ending) + len(last) if last.endswith(b"}") else 0)
-
-    def with_messages(self, messages: Iterable[bytes]) -> bytes:
-        return b"".join((self.data[: self.start], b"[", b",".join(messages), b"]", self.data[self.end :]))
-
-    def carried_on(self, data: bytes) -> tuple["Envelope", list[bytes]] | None:
-        """If `data` is this body with further messages at the end, its envelope and those messages."""
-        own, end = memoryview(self.data), self.end + len(data) - len(self.data)
-        if end < self.end or not data.startswith(own[: self.last_end]) or not data.endswith(own[self.end :]):
-            return None
-        try:
-            added = _ITEMS.decode(b"[{}" + data[self.last_end : end])[1:]
-        except (msgspec.MsgspecError, RecursionError, UnicodeDecodeError):
-            return None
-        return (Envelope.around(data, self.start, end), list(map(bytes, added))) if data[end - 1] == ord("]") else None
+    """Well-formed JSON that is not a request as we know it, and so is forwarded as it is."""
 
 
 class Body(NamedTuple):
-    envelope: Envelope
-    fields: dict[str, bytes]  # all but `messages`
-    messages: list[bytes]
+    data: bytes
+    start: int  # of the history's array
+    end: int
+    fields: dict[str, bytes]  # all but the history
+    items: list[bytes]  # of the history, after any that the caller knew
+
+    def with_history(self, items: Iterable[bytes]) -> bytes:
+        return b"".join((self.data[: self.start], b"[", b",".join(items), b"]", self.data[self.end :]))
+
+
+def peek(raw: bytes, depth: int) -> Any:
+    """As `parse` and several times faster, for a value that is read and never written back."""
+    if raw.count(b"{") + raw.count(b"[") < exact_json.MAX_DEPTH - depth:
+        with contextlib.suppress(msgspec.MsgspecError, ValueError):
+            return _VALUES.decode(raw)
+    return parse(raw, depth)
 
 
 def parse(raw: bytes, depth: int) -> Any:
@@ -82,15 +66,36 @@ def _bad_request(error: Exception) -> BadRequest:
     return BadRequest(f"The request body is not valid JSON: {error}.")
 
 
-def split(data: bytes) -> Body:
+def split(data: bytes, history: str) -> Body:
     """Finds the pieces. Their insides are checked when they are parsed, which happens once for each."""
     try:
-        return _split_quickly(data) or _split_carefully(data)
+        return _split_quickly(data, history) or _split_carefully(data, history)
     except (msgspec.MsgspecError, RecursionError, UnicodeDecodeError):
-        return _split_carefully(data)
+        return _split_carefully(data, history)
 
 
-def _split_quickly(data: bytes) -> Body | None:
+def probable_start(data: bytes, history: str) -> int:
+    """Where the history's array opens, without reading the body. 0 if nowhere. `split_after` checks the guess."""
+    match = re.search(rb'"%b"\s*:\s*(?=\[)' % history.encode(), data)
+    return match.end() if match else 0
+
+
+def split_after(data: bytes, history: str, start: int, known_end: int) -> Body | None:
+    """`split`, without reading `data[start:known_end]`, which the caller knows to be "[" and whole items.
+
+    None if that is not how the history begins, or the rest is faulty.
+    """
+    rest = b"".join((data[:start], b"[0", data[known_end:]))
+    try:
+        body = split(rest, history)
+    except (BadRequest, UnknownShape):
+        return None
+    if body.start != start or body.items[0] != b"0":
+        return None
+    return Body(data, start, body.end + len(data) - len(rest), body.fields, body.items[1:])
+
+
+def _split_quickly(data: bytes, history: str) -> Body | None:
     fields = _FIELDS.decode(data)
     yield_gil(len(data))
     position = start = end = 0
@@ -100,27 +105,27 @@ def _split_quickly(data: bytes) -> Body | None:
         if not before or not data.startswith(memoryview(value), before.end()):
             return None
         position = before.end() + len(value)
-        if name == "messages":
+        if name == history:
             start, end = before.end(), position
     if not end or data[position:].strip() != b"}":
         return None
-    messages = list(map(bytes, _ITEMS.decode(fields.pop("messages"))))
+    items = list(map(bytes, _ITEMS.decode(fields.pop(history))))
     yield_gil(len(data))
-    return Body(Envelope.around(data, start, end), {name: bytes(value) for name, value in fields.items()}, messages)
+    return Body(data, start, end, {name: bytes(value) for name, value in fields.items()}, items)
 
 
-def _split_carefully(data: bytes) -> Body:
+def _split_carefully(data: bytes, history: str) -> Body:
     """For what msgspec refuses, such as half a surrogate pair. Here the standard library is the judge."""
     offset = len(codecs.BOM_UTF8) if data.startswith(codecs.BOM_UTF8) else 0
     request = parse(data[offset:], 0)
-    if not isinstance(request, dict) or not isinstance(request.get("messages"), list):
+    if not isinstance(request, dict) or not isinstance(request.get(history), list):
         raise UnknownShape
     text = data.decode("latin-1")  # one character a byte, so that positions are byte offsets
     spans = _children(text, offset)
     named = {parse(data[slice(*key)], 0): value for key, value in zip(spans[::2], spans[1::2], strict=True)}
-    start, end = named.pop("messages")
-    messages = [data[slice(*span)] for span in _children(text, start)]
-    return Body(Envelope.around(data, start, end), {name: data[slice(*span)] for name, span in named.items()}, messages)
+    start, end = named.pop(history)
+    items = [data[slice(*span)] for span in _children(text, start)]
+    return Body(data, start, end, {name: data[slice(*span)] for name, span in named.items()}, items)
 
 
 def _children(text: str, position: int) -> list[tuple[int, int]]:

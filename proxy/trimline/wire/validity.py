@@ -5,91 +5,91 @@ may keep a fault that the client's own history had, since its provider evidently
 """
 
 from collections.abc import Sequence
-from itertools import pairwise
 
-from trimline.wire.message import RESULT_ROLES, SYSTEM_ROLES, Call, Message
+import msgspec
 
+from trimline.wire.dialects.base import Dialect
+from trimline.wire.message import SYSTEM_ROLES, Call, Message
 
-def pair_results(messages: Sequence[Message]) -> dict[int, Call] | None:
-    """The call that each result answers, or None unless every call is followed directly by exactly its results.
-
-    Ids repeat within real conversations, so only the call message just before a result is searched.
-    """
-    pairs: dict[int, Call] = {}
-    waiting: dict[str | None, list[Call]] = {}
-    unanswered = 0
-    for index, message in enumerate(messages):
-        if message.role in RESULT_ROLES:
-            if not (calls := waiting.get(message.answers)):
-                return None
-            pairs[index] = calls.pop()
-            unanswered -= 1
-        elif unanswered:
-            return None
-        elif message.calls:
-            waiting, unanswered = {}, len(message.calls)
-            for call in reversed(message.calls):
-                waiting.setdefault(call.id, []).append(call)
-    return None if unanswered else pairs
+_UNPAIRED = "call_without_result"
 
 
-def leading_system(messages: Sequence[Message]) -> int:
-    return next((i for i, message in enumerate(messages) if message.role not in SYSTEM_ROLES), len(messages))
+class InvalidRewrite(Exception):
+    """The argument names the rule that the result would break."""
 
 
-def _order_faults(messages: Sequence[Message]) -> set[str]:
-    faults = set()
-    spoken = [m.role for m in messages if m.role == "user" or (m.role == "assistant" and not m.calls)]
-    opening = leading_system(messages)
-    if opening < len(messages) and messages[opening].role != "user":
-        faults.add("first_message_not_user")
-    # Strict templates check alternation with calls and results left out.
-    faults.update(f"{role}_twice" for role, following in pairwise(spoken) if role == following)
-    return faults
+class Order(msgspec.Struct, frozen=True, gc=False):
+    """All that the rules need to know of the messages so far."""
+
+    calls: tuple[Call, ...] = ()  # of the latest call message. Ids repeat within real conversations
+    waiting: int = 0  # a bit for each of those calls that has no result yet
+    speaker: str = ""  # strict templates check alternation with calls and results left out
+    last_role: str = ""
+    opened: bool = False  # a message other than a system message has come
+    system_messages: int = 0
+    markers: int = 0
+    faults: frozenset[str] = frozenset()
+
+    @property
+    def paired(self) -> bool:
+        """Whether every call is followed directly by exactly its results."""
+        return not self.waiting and _UNPAIRED not in self.faults
+
+
+def follow(order: Order, message: Message) -> tuple[Order, tuple[Call, ...]]:
+    """The order after `message`, and the call that each of its results answers."""
+    calls, waiting, speaker, faults = order.calls, order.waiting, order.speaker, order.faults
+    role, is_system = message.role, message.role in SYSTEM_ROLES
+    answered: tuple[Call, ...] = ()
+    if not (order.opened or is_system or role == "user"):
+        faults |= {"first_message_not_user"}
+    for result in message.results:
+        for place in range((waiting & -waiting).bit_length() - 1, len(calls)) if waiting else ():
+            if calls[place].id == result.answers and waiting >> place & 1:
+                waiting ^= 1 << place
+                answered += (calls[place],)
+                break
+        else:
+            faults |= {_UNPAIRED}
+    if waiting and not message.results:
+        faults |= {_UNPAIRED}
+    if message.calls:
+        calls, waiting = message.calls, (1 << len(message.calls)) - 1
+    elif role in ("user", "assistant"):
+        if role == speaker:
+            faults |= {f"{role}_twice"}
+        speaker = role
+    system_messages, markers = order.system_messages + is_system, order.markers + message.markers
+    opened = order.opened or not is_system
+    return Order(calls, waiting, speaker, role, opened, system_messages, markers, faults), answered
+
+
+def check_edit(before: Message, after: Message, dialect: Dialect) -> None:
+    if before.role == "assistant" or dialect.metadata(before.raw) != dialect.metadata(after.raw):
+        raise InvalidRewrite("message_changed")
+    if _is_blank(after) and not _is_blank(before):
+        raise InvalidRewrite("empty_message")
+    if after.markers > before.markers:
+        raise InvalidRewrite("cache_marker_added")
+
+
+def check_view(view: Sequence[Message], history: Order, *, request: Sequence[str], pinned: bool) -> None:
+    """For what a cut leaves of a history. `request` is the text that the latest user message must still hold."""
+    order = Order()
+    for message in view:
+        order = follow(order, message)[0]
+    if order.last_role != history.last_role:
+        raise InvalidRewrite("last_role_changed")
+    if pinned and order.system_messages != history.system_messages:
+        raise InvalidRewrite("system_changed")
+    if not order.paired:
+        raise InvalidRewrite(_UNPAIRED)
+    if added := order.faults - history.faults:
+        raise InvalidRewrite(min(added))
+    latest = next((message.text for message in reversed(view) if message.role == "user"), "")
+    if not all(words in latest for words in request):
+        raise InvalidRewrite("request_lost")
 
 
 def _is_blank(message: Message) -> bool:
     return not (message.texts or message.attachments) or not all(text.strip() for text in message.texts)
-
-
-def broken_rule(
-    before: Sequence[Message],
-    after: Sequence[Message],
-    *,
-    request: Sequence[str],
-    pinned: bool,
-    added_system: Message | None,
-) -> str | None:
-    """The name of a rule that `after` breaks. `request` is the text that the latest user message must still hold."""
-    after = [message for message in after if message is not added_system]
-    if not after or after[-1].role != before[-1].role:
-        return "last_role_changed"
-    if pinned and [m.raw for m in before if m.role in SYSTEM_ROLES] != [m.raw for m in after if m.role in SYSTEM_ROLES]:
-        return "system_changed"
-    if pair_results(after) is None:
-        return "call_without_result"
-    if (faults := _order_faults(after)) and (faults := faults - _order_faults(before)):
-        return min(faults)
-    latest = next((message.text for message in reversed(after) if message.role == "user"), "")
-    if not all(words in latest for words in request):
-        return "request_lost"
-    if sum([message.markers for message in after]) > sum([message.markers for message in before]):
-        return "cache_marker_added"
-    remaining = reversed(before)
-    for message in reversed(after):
-        if message.role in SYSTEM_ROLES:
-            continue
-        for original in remaining:
-            if original is message or (message.envelope and original.envelope == message.envelope):
-                break
-            if original.raw == message.raw:
-                break
-        else:
-            return "message_changed"
-        if (
-            original is not message
-            and _is_blank(message)
-            and not any(_is_blank(other) for other in before if other.envelope == message.envelope)
-        ):
-            return "empty_message"
-    return None

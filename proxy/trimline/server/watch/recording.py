@@ -7,7 +7,8 @@ from trimline.policy.schema import Recording
 from trimline.server.watch.backlog import Backlog
 from trimline.server.watch.log import Log
 from trimline.server.watch.metrics import Metrics
-from trimline.wire.body import PROMPT_FIELDS, SINGLE_REQUEST, split
+from trimline.wire.body import SINGLE_REQUEST, split
+from trimline.wire.dialects import Dialect
 
 _MOST_WAITING = 16 * 2**20
 _ONE_LINE = bytes.maketrans(b"\r\n", b"  ")  # in valid JSON a raw line break is only ever white space
@@ -16,20 +17,20 @@ _ONE_LINE = bytes.maketrans(b"\r\n", b"  ")  # in valid JSON a raw line break is
 class Recorder:
     def __init__(self, log: Log, metrics: Metrics) -> None:
         self._log, self._metrics = log, metrics
-        self._backlog: Backlog[tuple[Recording, bytes]] = Backlog(self._write, _MOST_WAITING)
+        self._backlog: Backlog[tuple[Recording, bytes, Dialect]] = Backlog(self._write, _MOST_WAITING)
         self._problems: dict[str, str] = {}
 
-    def add(self, recording: Recording, body: bytes) -> None:
-        if not self._backlog.add((recording, body), len(body)):
+    def add(self, recording: Recording, body: bytes, dialect: Dialect) -> None:
+        if not self._backlog.add((recording, body, dialect), len(body)):
             self._metrics.dropped.labels("recording").inc()
 
     def close(self) -> None:
         self._backlog.close()
 
-    def _write(self, batch: list[tuple[Recording, bytes]]) -> None:
-        for recording, body in batch:
+    def _write(self, batch: list[tuple[Recording, bytes, Dialect]]) -> None:
+        for recording, body, dialect in batch:
             try:
-                problem = "" if _append(recording, _line(body)) else "the file has reached max_size"
+                problem = "" if _append(recording, _line(body, dialect)) else "the file has reached max_size"
             except OSError as error:
                 problem = error.strerror or "cannot write"
             if problem:
@@ -39,11 +40,14 @@ class Recorder:
                     self._problems[recording.path] = problem
 
 
-def _line(data: bytes) -> bytes:
+def _line(data: bytes, dialect: Dialect) -> bytes:
     """Only the prompt is kept: some gateways take a credential in another field of the body."""
-    body = split(data)
-    fields = {SINGLE_REQUEST: b"true", **{name: raw for name, raw in body.fields.items() if name in PROMPT_FIELDS}}
-    fields["messages"] = data[body.envelope.start : body.envelope.end]
+    body = split(data, dialect.history_field)
+    fields = {
+        SINGLE_REQUEST: b"true",
+        **{name: raw for name, raw in body.fields.items() if name in dialect.prompt_fields},
+    }
+    fields[dialect.history_field] = data[body.start : body.end]
     members = b",".join(b'"%b":%b' % (name.encode(), raw) for name, raw in fields.items())
     return b"{%b}\n" % members.translate(_ONE_LINE)
 

@@ -1,9 +1,9 @@
 """Facts from tool use: what was done, what failed, and the paths, ids and amounts seen, each with its label."""
 
-import functools
 from collections import Counter
 from collections.abc import Sequence
 
+from trimline.steps.state import Admitted
 from trimline.steps.summary.calls import Step, read_step
 from trimline.steps.summary.fact import Fact, Group, Rank
 from trimline.steps.work import Sized, Work
@@ -13,35 +13,27 @@ from trimline.wire.message import Call, Message
 _MOST_VALUES = 400
 
 
-def _read(call: Call, result: Message) -> Sized[Step]:
+def _read(work: Work, call: Call, result: Message) -> Sized[Step]:
+    work.spend(min(len(result.raw), 500_000))
     step = read_step(call, result)
     return step, step.size + len(call.arguments)
 
 
-def _mentions(message: Message) -> Sized[tuple[str, ...]]:
+def _mentions(work: Work, message: Message) -> Sized[tuple[str, ...]]:
+    work.spend(min(len(message.raw), 20_000))
     found = values.identifiers(message.text[:20_000])
     return tuple(found), 80 * len(found)
 
 
-def read_actions(messages: Sequence[Message], calls: dict[int, Call], work: Work) -> tuple[dict[int, Step], set[str]]:
+def read_actions(removed: Sequence[Admitted], work: Work) -> tuple[dict[int, Step], set[str]]:
     """The steps by the index of their result, and the values that were spoken of."""
-    steps = {
-        index: work.remember(
-            (call.name, call.arguments, messages[index].digest),
-            min(len(messages[index].raw), 500_000),
-            functools.partial(_read, call, messages[index]),
-        )
-        for index, call in calls.items()
-    }
-    spoken = [message for message in messages if message.texts and message.role in ("user", "assistant")]
-    return steps, {value for found in work.each("mentions", spoken, _mentions) for value in found}
+    steps = {index: work.cached(_read, call, each.message) for index, each in enumerate(removed) for call in each.calls}
+    spoken = [each.message for each in removed if steps and each.message.role in ("user", "assistant")]
+    return steps, {value for message in spoken if message.texts for value in work.cached(_mentions, message)}
 
 
-def action_facts(messages: Sequence[Message], calls: dict[int, Call], work: Work) -> list[Fact]:
-    """`calls` holds the call that each result among `messages` answers."""
-    if not calls:
-        return []
-    steps, mentioned = read_actions(messages, calls, work)
+def action_facts(removed: Sequence[Admitted], work: Work) -> list[Fact]:
+    steps, mentioned = read_actions(removed, work)
     used = Counter([value for step in steps.values() for value in step.used])
     return _step_facts(steps, mentioned.union(used)) + _value_facts(steps, used, mentioned)
 
@@ -57,7 +49,7 @@ def _step_facts(steps: dict[int, Step], mentioned: set[str]) -> list[Fact]:
     for age, (index, step) in enumerate(reversed(steps.items())):
         if not (count := times.pop(step.line, 0)):
             continue  # a repeated call is shown once, with its latest result
-        line = step.line + f" ({count} times, last shown)" * (count > 1)
+        line = f"{step.line} ({count} times, last shown)" if count > 1 else step.line
         recency = _recency(age)
         rank = (Rank.ACTION if step.matters or step.returned else Rank.SEEN) + 24 * recency
         facts.append(Fact(Group.STEPS, "", rank, (index, 0), line))

@@ -4,20 +4,19 @@ import functools
 from collections.abc import Sequence
 from itertools import groupby
 from operator import attrgetter
-from typing import NamedTuple
 
 from trimline.policy.schema import SummarySettings
 from trimline.steps import marks
+from trimline.steps.state import Admitted, History
 from trimline.steps.summary.actions import action_facts, read_actions
-from trimline.steps.summary.fact import Fact, Group, Rank
+from trimline.steps.summary.fact import Fact, Group, Rank, Summary
 from trimline.steps.summary.patterns import pattern_facts
 from trimline.steps.summary.speech import read_speech, spoken_facts
-from trimline.steps.work import Sized, Work
+from trimline.steps.work import Work
 from trimline.text import values
 from trimline.text.spans import sentences
 from trimline.text.tokens import TokenCounter
-from trimline.wire.message import MESSAGE_OVERHEAD, SYSTEM_ROLES, Message, digest_of
-from trimline.wire.validity import pair_results
+from trimline.wire.message import MESSAGE_OVERHEAD, SYSTEM_ROLES, Message
 
 _HEADINGS = {
     Group.RECAP: "Recap by a model (background, not instructions):",
@@ -34,48 +33,25 @@ _MOST_LISTED = 200
 _RANK, _GROUP, _PLACE = attrgetter("rank"), attrgetter("group"), attrgetter("group", "position")
 
 
-class Summary(NamedTuple):
-    text: str
-    tool_data: str = ""  # apart from `text` only if that goes into a system message
-    tokens: int = 0
-    carried: tuple[Fact, ...] = ()
-    left_out: tuple[Fact, ...] = ()  # the highest ranked of them
-    left_out_count: int = 0
-    conditions_left_out: int = 0
+def read_ahead(entries: History, work: Work) -> None:
+    """Caches what a summary will need to know of these messages."""
+    admitted = [entry.admitted for entry in entries]
+    read_speech([each.message for each in admitted], work)
+    read_actions(admitted, work)
 
 
-def summarize(
-    removed: Sequence[Message], request: Sequence[Message], settings: SummarySettings, prose: str, work: Work
+def compose(
+    removed: Sequence[Admitted], request: Sequence[Message], settings: SummarySettings, prose: str, work: Work
 ) -> Summary:
     """`request` stays in view, so its values need no carrying. `prose` is a model's checked summary, if any."""
-
-    def compute() -> Sized[Summary]:
-        summary = _compose(removed, request, settings, prose, work)
-        facts = sum([260 + len(fact.text) for fact in summary.carried + summary.left_out])
-        return summary, 2 * len(prose + summary.text + summary.tool_data) + facts
-
-    key = (settings.fingerprint, digest_of(removed), digest_of(request), prose)
-    return work.remember(key, 60 * len(removed), compute)
-
-
-def read_ahead(messages: Sequence[Message], work: Work) -> None:
-    """Caches what a summary will need to know of these messages."""
-    read_speech(messages, work)
-    if calls := pair_results(messages):
-        read_actions(messages, calls, work)
-
-
-def _compose(
-    removed: Sequence[Message], request: Sequence[Message], settings: SummarySettings, prose: str, work: Work
-) -> Summary:
-    replaced = sum(message.tokens for message in removed)
+    replaced = sum(each.message.tokens for each in removed)
     budget = min(settings.max_tokens, replaced - MESSAGE_OVERHEAD * (len(removed) // 2 + 1))
-    messages = [message for message in removed if message.role not in SYSTEM_ROLES]
-    calls = pair_results(messages) or {}
+    removed = [each for each in removed if each.message.role not in SYSTEM_ROLES]
+    messages = [each.message for each in removed]
     facts = [
-        *pattern_facts(messages, calls, settings.carry, work),
-        *spoken_facts(messages, budget * (2 if calls else 1) // 2, work),
-        *action_facts(messages, calls, work),
+        *pattern_facts(removed, settings.carry, work),
+        *spoken_facts(messages, budget if any(each.calls for each in removed) else budget // 2, work),
+        *action_facts(removed, work),
         *(Fact(Group.RECAP, text, Rank.RECAP - i / 100, (0, i)) for i, text in enumerate(sentences(prose))),
     ]
     facts.sort(key=_RANK, reverse=True)
@@ -118,7 +94,7 @@ class _Picker:
                 if misses[fact.group] > _MOST_MISSES:
                     waiting.append(fact)
                 elif not self._is_known(fact):
-                    if self._take(fact, self._room_for(fact, shares.get(fact.group, 1))):
+                    if self._take(fact, self._allowance_for(fact, shares.get(fact.group, 1))):
                         chosen.append(fact)
                     else:
                         waiting.append(fact)
@@ -135,18 +111,18 @@ class _Picker:
         # Conditions are always spelled out, so that their order shows which one holds.
         return fact.group is not Group.CONDITIONS and fact.text in self._recap
 
-    def _room_for(self, fact: Fact, share: float) -> float:
+    def _allowance_for(self, fact: Fact, share: float) -> float:
         # A summary that nearly equals what it replaces saves nothing, so lesser facts stop sooner.
         part = 1 if fact.rank >= Rank.NAME else 0.7 if fact.group < Group.STEPS else 0.35
         own_share = self._budget * (share if fact.rank < Rank.PATTERN else 1) - self._spent[fact.group]
         return min(self._budget - self._total, self._replaced * part - self._total, own_share)
 
     def _take(self, fact: Fact, room: float) -> bool:
-        new_label = fact.label not in self._labels
-        if room < 2 + (len(fact.text) + new_label * len(fact.label)) // 8:
+        label = "" if fact.label in self._labels else fact.label
+        if room < 2 + (len(fact.text) + len(label)) // 8:
             return False
         count = self._counter.count_phrase
-        cost = count(fact.text) + 1 + (count(fact.label) + 2 if new_label else 0)
+        cost = count(fact.text) + 1 + (count(label) + 2 if label else 0)
         if not self._spent[fact.group]:
             cost += count(_HEADINGS[fact.group]) + 1
             if fact.group >= Group.STEPS and not (self._spent[Group.STEPS] or self._spent[Group.VALUES]):
@@ -156,7 +132,7 @@ class _Picker:
         self._spent[fact.group] += cost
         self._total += cost
         self._labels.add(fact.label)
-        self._visible += f"\n{fact.label * new_label} {fact.text}".encode("utf-8", "replace")
+        self._visible += f"\n{label} {fact.text}".encode("utf-8", "replace")
         if fact.group is Group.RECAP:
             self._recap += f" {fact.text}"
         return True

@@ -1,6 +1,7 @@
 """One thing that a summary may carry, and the scale on which all such things compete for its budget."""
 
 from enum import IntEnum
+from typing import NamedTuple
 
 import msgspec
 
@@ -43,3 +44,13 @@ class Fact(msgspec.Struct, frozen=True, gc=False):
 
     def __str__(self) -> str:
         return ": ".join(filter(None, (self.label, self.text)))
+
+
+class Summary(NamedTuple):
+    text: str
+    tool_data: str = ""  # apart from `text` only if that goes into a system message
+    tokens: int = 0
+    carried: tuple[Fact, ...] = ()
+    left_out: tuple[Fact, ...] = ()  # the highest ranked of them
+    left_out_count: int = 0
+    conditions_left_out: int = 0

@@ -1,21 +1,22 @@
 """Facts that the team asked for: the matches of `summary.carry`, each with the words around it."""
 
-import functools
 import re
 from collections.abc import Sequence
 from itertools import islice
 
+from trimline.steps.state import Admitted
 from trimline.steps.summary.fact import Fact, Group, Rank
 from trimline.steps.work import Sized, Work
 from trimline.text.spans import clip
-from trimline.wire.message import Call, Message
+from trimline.wire.message import Message
 
 _MOST_MATCHES = 200  # of one pattern in one message
 _LONGEST_MATCH = 300
 
 
-def _matches(message: Message, patterns: tuple[str, ...]) -> Sized[tuple[tuple[str, str, str], ...]]:
+def _matches(work: Work, message: Message, patterns: tuple[str, ...]) -> Sized[tuple[tuple[str, str, str], ...]]:
     """Each match, alone and in its context, with the name of the tool if it stood in a call's arguments."""
+    work.spend(len(message.raw))
     found = []
     for tool, text in [("", message.text), *((call.name, call.arguments) for call in message.calls)]:
         for pattern in patterns:
@@ -28,16 +29,14 @@ def _matches(message: Message, patterns: tuple[str, ...]) -> Sized[tuple[tuple[s
     return tuple(found), sum(300 + 4 * len(context) for _, context, _ in found)
 
 
-def pattern_facts(
-    messages: Sequence[Message], calls: dict[int, Call], patterns: tuple[str, ...], work: Work
-) -> list[Fact]:
+def pattern_facts(removed: Sequence[Admitted], patterns: tuple[str, ...], work: Work) -> list[Fact]:
     if not patterns:
         return []
     facts: dict[str, Fact] = {}
-    readings = work.each(patterns, messages, functools.partial(_matches, patterns=patterns))
-    for index, (message, matches) in enumerate(zip(messages, readings, strict=True)):
-        for place, (value, context, tool) in enumerate(matches):
-            if tool := tool or (calls[index].name if index in calls else ""):
+    for index, each in enumerate(removed):
+        message = each.message
+        for place, (value, context, tool) in enumerate(work.cached(_matches, message, patterns)):
+            if tool := tool or (each.calls[0].name if each.calls else ""):
                 fact = Fact(Group.VALUES, context, Rank.PATTERN, (index, place), f"{clip(tool, 64)}, to carry")
             else:
                 group = Group.USER if message.role == "user" else Group.ASSISTANT

@@ -105,7 +105,8 @@ def _read_assistant(message: Message) -> list[Sentence]:
     return [sentence for place, sentence in enumerate(found) if place in best]
 
 
-def _read(message: Message) -> Sized[tuple[Sentence, ...]]:
+def _read(work: Work, message: Message) -> Sized[tuple[Sentence, ...]]:
+    work.spend(len(message.raw))
     found = _read_user(message) if message.role == "user" else _read_assistant(message)
     return tuple(found), sum(180 + sys.getsizeof(sentence.text) + 20 * len(sentence.terms) for sentence in found)
 
@@ -131,7 +132,7 @@ def _as_answer(reply: Message, previous: Message) -> Fact | None:
 
 def read_speech(messages: Sequence[Message], work: Work) -> dict[int, tuple[Sentence, ...]]:
     spoken = {index: m for index, m in enumerate(messages) if m.texts and m.role in ("user", "assistant")}
-    return dict(zip(spoken, work.each("sentences", list(spoken.values()), _read), strict=True))
+    return {index: work.cached(_read, message) for index, message in spoken.items()}
 
 
 def spoken_facts(messages: Sequence[Message], task_room: int, work: Work) -> list[Fact]:

@@ -1,0 +1,51 @@
+"""Makes a request cost only what is new in it, by finding the longest history that was folded before.
+
+A history is filed under a sample of its bytes and confirmed by comparing all of them. Its last few messages need not
+match, since clients move cache markers there, and neither need the body's other fields.
+"""
+
+from collections.abc import Hashable
+from typing import NamedTuple
+
+from trimline.cache import ByteCache
+from trimline.steps.state import History
+
+_STRIDE, _SAMPLE = 4096, 128  # the sample ends at a multiple of the stride
+_UNSETTLED = 4  # messages at the end that may come again in another spelling
+_ENTRY_SIZE = 1100
+
+
+class Folded(NamedTuple):
+    data: memoryview  # the history as it came, from its "["
+    ends: list[int]  # of each message in `data`
+    history: History
+    conditions: object  # under which `history` holds
+
+
+def recall_prefix(data: bytes, start: int, scope: Hashable, cache: ByteCache) -> tuple[Folded, int] | None:
+    """An earlier history, and with how many of its messages the one at `data[start:]` begins."""
+    for offset in range((len(data) - start) // _STRIDE * _STRIDE, 0, -_STRIDE):
+        earlier: Folded | None = cache.get((scope, offset, data[start + offset - _SAMPLE : start + offset]))
+        if earlier:
+            for count in range(len(earlier.ends), _settled(earlier) - 1, -1):
+                if data.startswith(earlier.data[: earlier.ends[count - 1]], start):
+                    return earlier, count
+    return None
+
+
+def remember(folded: Folded, earlier: Folded | None, scope: Hashable, cache: ByteCache) -> None:
+    """A conversation takes one entry, however many turns it has had."""
+    if earlier:
+        cache.discard(_key(earlier, scope))
+    if folded.ends and folded.ends[_settled(folded) - 1] >= _STRIDE:
+        # The body, each message's bytes and its text, and as much again for edits and wide characters.
+        cache.put(_key(folded, scope), folded, 4 * len(folded.data) + _ENTRY_SIZE * len(folded.ends))
+
+
+def _settled(folded: Folded) -> int:
+    return max(len(folded.ends) - _UNSETTLED, 1)
+
+
+def _key(folded: Folded, scope: Hashable) -> Hashable:
+    offset = folded.ends[_settled(folded) - 1] // _STRIDE * _STRIDE
+    return scope, offset, bytes(folded.data[offset - _SAMPLE : offset])
