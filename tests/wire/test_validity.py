@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.messages import assistant, calls, result, system, user
 from trimline.wire.dialects import CHAT
-from trimline.wire.validity import InvalidRewrite, Order, check_edit, check_view, follow
+from trimline.wire.validity import InvalidRewrite, Order, check_edit, check_request, check_view, follow
 
 S, U1, C, T, A, U2 = BEFORE = [system(), user("First."), calls("a"), result("a"), assistant("Done."), user("Next.")]
 
@@ -17,7 +17,8 @@ def check(view):
     order = Order()
     for message in BEFORE:
         order = follow(order, read(message))[0]
-    check_view(list(map(read, view)), order, request=["Next."], pinned=True)
+    check_view(map(read, view), (), order, pinned=True)
+    check_request(read(view[-1]), ["Next."])
 
 
 def test_a_sound_view_and_a_sound_edit_pass():

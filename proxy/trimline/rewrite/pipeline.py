@@ -16,7 +16,7 @@ from trimline.steps.summary.place import add_summary
 from trimline.steps.tool_results.rules import trim_results
 from trimline.steps.work import Work
 from trimline.wire.message import SYSTEM_ROLES, Message, describe
-from trimline.wire.validity import Order, check_view, follow
+from trimline.wire.validity import Order, check_request, check_view, follow
 
 # Once for each message, as it arrives.
 ADMIT: tuple[Callable[[Admitted, History, Terms, Work], Admitted], ...] = (trim_results, select_documents)
@@ -87,16 +87,17 @@ def render(view: View, work: Work) -> list[Placed]:
         return []
     for step in RENDER:
         step(view, work)
-    edited = {
-        index: work.with_preface(history[index].admitted.message, tuple(blocks.values()))
-        for index, blocks in view.prefaces.items()
-    }
-    kept = (*split.pinned, *split.request, *range(split.at, len(history)))
-    placed: list[Placed] = [(index, edited.get(index) or history[index].admitted.message) for index in kept]
+    head = (*split.pinned, *split.request)
+    kept = {index: history[index].admitted.message for index in (*head, *range(split.at, len(history)))}
+    for index, blocks in view.prefaces.items():
+        kept[index] = work.with_preface(kept[index], tuple(blocks.values()))
+    last = history[-1]
     if split.removed:
-        last = history[-1]
-        request = history[last.last_user].admitted.own_words
-        check_view([message for _, message in placed], last.order, request=request, pinned=view.terms.policy.pin_system)
+        tail = ((kept[index], history[index].order) for index in range(split.at, len(history)))
+        check_view([kept[index] for index in head], tail, last.order, pinned=view.terms.policy.pin_system)
+    if last.last_user >= 0:
+        check_request(kept.get(last.last_user), history[last.last_user].admitted.own_words)
+    placed: list[Placed] = list(kept.items())
     if view.added_system:
         placed.insert(len(split.pinned), (None, view.added_system))
     return placed

@@ -48,9 +48,10 @@ def split_by(cut: Cut, history: History, point: int, terms: Terms, work: Work) -
     """For the request of the first `point` messages."""
     if not cut.at:
         return Split()
-    originals = (history[index].original for index in range(cut.at, point))
-    following = next((message.role for message in originals if _speaks(message)), "")
     in_loop = history[cut.at].original.role != "user"
+    answered = in_loop and history[cut.at - 1].order.speaker == "assistant"
+    originals = (history[index].original for index in range(cut.at, point))
+    following = next((message.role for message in originals if _speaks(message)), "") if answered else ""
     policy = terms.policy
     return work.cached(
         _split, Prefix(history, cut.at), in_loop, following == "user", policy.pin_system, bool(policy.summarize_beyond)

@@ -4,7 +4,7 @@ The rules are the union of what OpenAI, Anthropic, Gemini, Mistral and the commo
 may keep a fault that the client's own history had, since its provider evidently accepts that, but may add none.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import msgspec
 
@@ -27,7 +27,6 @@ class Order(msgspec.Struct, frozen=True, gc=False):
     last_role: str = ""
     opened: bool = False  # a message other than a system message has come
     system_messages: int = 0
-    markers: int = 0
     faults: frozenset[str] = frozenset()
 
     @property
@@ -59,9 +58,9 @@ def follow(order: Order, message: Message) -> tuple[Order, tuple[Call, ...]]:
         if role == speaker:
             faults |= {f"{role}_twice"}
         speaker = role
-    system_messages, markers = order.system_messages + is_system, order.markers + message.markers
+    system_messages = order.system_messages + is_system
     opened = order.opened or not is_system
-    return Order(calls, waiting, speaker, role, opened, system_messages, markers, faults), answered
+    return Order(calls, waiting, speaker, role, opened, system_messages, faults), answered
 
 
 def check_edit(before: Message, after: Message, dialect: Dialect) -> None:
@@ -73,21 +72,30 @@ def check_edit(before: Message, after: Message, dialect: Dialect) -> None:
         raise InvalidRewrite("cache_marker_added")
 
 
-def check_view(view: Sequence[Message], history: Order, *, request: Sequence[str], pinned: bool) -> None:
-    """For what a cut leaves of a history. `request` is the text that the latest user message must still hold."""
+def check_view(head: Iterable[Message], tail: Iterable[tuple[Message, Order]], whole: Order, *, pinned: bool) -> None:
+    """For what a cut leaves: a head, then the history's tail, each message with the order that it left there."""
     order = Order()
-    for message in view:
+    for message in head:
         order = follow(order, message)[0]
-    if order.last_role != history.last_role:
+    for message, original in tail:
+        order = follow(order, message)[0]
+        if (order.waiting, order.speaker) == (original.waiting, original.speaker):  # and so alike from here on
+            later = whole.system_messages - original.system_messages
+            order = msgspec.structs.replace(whole, system_messages=order.system_messages + later, faults=order.faults)
+            break
+    if order.last_role != whole.last_role:
         raise InvalidRewrite("last_role_changed")
-    if pinned and order.system_messages != history.system_messages:
+    if pinned and order.system_messages != whole.system_messages:
         raise InvalidRewrite("system_changed")
     if not order.paired:
         raise InvalidRewrite(_UNPAIRED)
-    if added := order.faults - history.faults:
+    if added := order.faults - whole.faults:
         raise InvalidRewrite(min(added))
-    latest = next((message.text for message in reversed(view) if message.role == "user"), "")
-    if not all(words in latest for words in request):
+
+
+def check_request(forwarded: Message | None, own_words: Sequence[str]) -> None:
+    """The user's latest request is there word for word."""
+    if forwarded is None or not all(words in forwarded.text for words in own_words):
         raise InvalidRewrite("request_lost")
 
 
