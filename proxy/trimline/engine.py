@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple, TypeVar
 
@@ -15,7 +15,7 @@ from trimline.policy.schema import Limits, Policy
 from trimline.rewrite import pipeline
 from trimline.rewrite.report import Report, outcome_of
 from trimline.rewrite.request import Request, read_request
-from trimline.steps.summary.compose import read_ahead
+from trimline.steps.summary.worth import read_ahead
 from trimline.steps.work import TooMuchWork, Work
 from trimline.summaries.job import Job, job_for, wants_recap
 from trimline.summaries.writer import Access, Prose, Writer
@@ -44,10 +44,17 @@ class Engine:
         self._writer = Writer(self.cache)
         self._threads = ThreadPoolExecutor(3, thread_name_prefix="trimline-rewrite")
 
-    def rewrite(self, data: bytes, policy: Policy, mode: str = "enforce", dialect: Dialect = CHAT) -> Result:
+    def rewrite(
+        self,
+        data: bytes,
+        policy: Policy,
+        mode: str = "enforce",
+        dialect: Dialect = CHAT,
+        learnt: Mapping[str, int] = {},
+    ) -> Result:
         """With no I/O and no deadline, so the built-in summary stands in for a model's. Raises only BadRequest."""
         try:
-            return self._render(self._fold(data, policy, mode, dialect, math.inf), mode, Prose(), math.inf)
+            return self._render(self._fold(data, policy, mode, dialect, learnt, math.inf), mode, Prose(), math.inf)
         except BadRequest:
             raise
         except Exception as error:
@@ -61,8 +68,12 @@ class Engine:
         deadline: float,
         access: Callable[[], Access],
         dialect: Dialect = CHAT,
+        learnt: Mapping[str, int] = {},
     ) -> Result:
-        """Never holds the event loop for long. The deadline leaves out the wait for a model's summary."""
+        """Never holds the event loop for long. The deadline leaves out the wait for a model's summary.
+
+        `learnt` holds the windows that the upstream's refusals have shown, by model.
+        """
         started = time.perf_counter()
 
         async def run(step: Callable[[float], T]) -> T:
@@ -74,7 +85,7 @@ class Engine:
                 return await asyncio.wrap_future(self._threads.submit(step, math.inf))
 
         try:
-            request, prose = await run(functools.partial(self._fold, data, policy, mode, dialect)), Prose()
+            request, prose = await run(functools.partial(self._fold, data, policy, mode, dialect, learnt)), Prose()
             if mode == "enforce" and wants_recap(request.view):
                 job = await run(functools.partial(self._job, request))
                 paused = time.perf_counter()
@@ -98,16 +109,18 @@ class Engine:
     def _work(self, request: Request, allowance: float) -> Work:
         return Work(self.cache, request.counter, request.dialect, allowance)
 
-    def _fold(self, data: bytes, policy: Policy, mode: str, dialect: Dialect, allowance: float) -> Request:
+    def _fold(
+        self, data: bytes, policy: Policy, mode: str, dialect: Dialect, learnt: Mapping[str, int], allowance: float
+    ) -> Request:
         policy = _without_steps(policy.name) if mode == "off" else policy
-        return read_request(data, policy, dialect, self.tokenizers, self.cache, allowance)
+        return read_request(data, policy, dialect, learnt, self.tokenizers, self.cache, allowance)
 
     def _job(self, request: Request, allowance: float) -> Job:
         return job_for(request.view, self._work(request, allowance))
 
     def _render(self, request: Request, mode: str, prose: Prose, allowance: float) -> Result:
-        view = dataclasses.replace(request.view, recap=prose.text, prefaces={}, reasons=[])
-        before = request.fixed_tokens + (view.history[-1].totals.received if view.history else 0)
+        view = dataclasses.replace(request.view, recap=prose.text, blocks={}, rules={}, reasons=[*request.view.reasons])
+        before = view.terms.fixed + (view.history[-1].totals.received if view.history else 0)
         reasons = [view.skipped] if view.skipped and mode != "off" else []
         try:
             placed = pipeline.render(view, self._work(request, allowance))
@@ -117,9 +130,11 @@ class Engine:
             placed, outcome = [], "fallback"
             reasons.append(f"check_failed:{error}")
         reasons += [prose.reason] if prose.reason else []
-        after = request.fixed_tokens + sum([message.tokens for _, message in placed]) if placed else before
+        after = view.terms.fixed + sum([message.tokens for _, message in placed]) if placed else before
         name = view.terms.policy.name
-        report = Report(name, outcome, reasons, request.counter.name, request.model, before, after, view, placed)
+        report = Report(
+            name, outcome, reasons, request.counter.name, request.model, before, after, view, placed, request.window
+        )
         if outcome != "rewritten":
             return Result(request.body.data, report)
         return Result(request.body.with_history([message.raw for _, message in placed]), report)

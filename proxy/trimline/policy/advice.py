@@ -3,13 +3,19 @@
 from trimline.policy.load import presets
 from trimline.policy.schema import Config, Policy, SummarySettings
 
-_TYPICAL_TOKENS = {"tokens": 1, "messages": 100, "turns": 200}  # only to compare limits in different units
+_TYPICAL_TOKENS = {
+    "tokens": 1,
+    "messages": 100,
+    "turns": 200,
+    "steps": 200,
+}  # to compare limits in different units
 
 
 def policy_warnings(policy: Policy) -> list[str]:
     found = []
-    keep, beyond = policy.keep_last, policy.beyond
-    if keep and not beyond:
+    keep = max(policy.keep_last, key=lambda each: each.size * _TYPICAL_TOKENS[each.unit], default=None)
+    beyond = None if policy.priced else policy.beyond
+    if keep and not policy.beyond:
         remedy = keep._replace(size=keep.size * 4)
         found.append(
             "keep_last alone slides on every request, which defeats prompt caching and can raise the bill. "
@@ -26,7 +32,7 @@ def policy_warnings(policy: Policy) -> list[str]:
             f"recalled text (up to {recall}) is new on each turn and never served from the prompt cache, so short "
             "conversations can cost more than without it. Compare with trimline replay; lower select.recall if so."
         )
-    if recall and not (keep or beyond or policy.select.keep_documents):
+    if recall and not (keep or policy.beyond or policy.select.keep_documents):
         found.append("select.recall has nothing to bring back. Add a cut or select.keep_documents.")
     if policy.select.keep_documents and not recall:
         found.append("later questions cannot reach the chunks that keep_documents left out. Add select.recall.")

@@ -44,6 +44,12 @@ def plain(value: Any) -> Any:
     if isinstance(value, tuple):
         return list(map(plain, value))
     if hasattr(value, "__dataclass_fields__"):
-        settings = {name: plain(getattr(value, name)) for name in Section(type(value)).settings if name != "extends"}
+        fields = Section(type(value)).settings.items()
+        settings = {name: _setting(value, name, field.metadata["kind"]) for name, field in fields if name != "extends"}
         return {name: item for name, item in settings.items() if item not in (None, [], {})}
     return value
+
+
+def _setting(owner: object, name: str, kind: Kind) -> Any:
+    value = plain(getattr(owner, name))
+    return value[0] if isinstance(kind, ListOf) and kind.bare and len(value) == 1 else value

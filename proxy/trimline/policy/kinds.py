@@ -18,6 +18,7 @@ class Scalar:
 @dataclass(frozen=True)
 class ListOf:
     item: "Kind"
+    bare: bool = False  # a single item is written without the list
 
 
 @dataclass(frozen=True)
@@ -52,13 +53,17 @@ def setting(kind: Kind, doc: str, default: Any = None) -> Any:
 
 class Amount(NamedTuple):
     size: float
-    unit: str  # messages, turns, tokens or %
+    unit: str  # messages, turns, steps, tokens or %; or the word that stands for no count, such as auto
 
     def __str__(self) -> str:
+        if not self.size:
+            return self.unit
         count = f"{self.size:.10g}"
         unit = self.unit.removesuffix("s") if self.size == 1 else self.unit
         return f"{count}%" if unit == "%" else f"{count} {unit}"
 
+
+AUTO, OFF = Amount(0, "auto"), Amount(0, "off")
 
 _QUANTITY = re.compile(r"(\d{1,3}(?:[,_ ]\d{3})+|\d{1,15})(\.\d{1,9})?\s*(k(?![bi]))?\s*([a-z%]*)")
 
@@ -74,18 +79,26 @@ def _quantity_schema(*examples: str) -> dict[str, Any]:
     return {"type": ["number", "string"], "pattern": r"^\s*\d|\$\{", "examples": list(examples)}
 
 
-def amount(*examples: str, bare: str | None) -> Scalar:
-    """A count in one of the units that the examples use."""
+def amount(*examples: str, bare: str | None, words: tuple[Amount, ...] = ()) -> Scalar:
+    """A count in one of the units that the examples use, or one of the words."""
+    named = {word.unit: word for word in words} | ({"false": OFF} if OFF in words else {})
     units = {_quantity(example)[1] for example in examples}
 
     def parse(text: str) -> Amount:
+        if text.lower() in named:
+            return named[text.lower()]
         count, unit = _quantity(text)
         unit = (unit if unit == "%" else unit.removesuffix("s") + "s") if unit else bare or ""
         if unit not in units or not (0 < count <= 100 if unit == "%" else count >= 1 and count.is_integer()):
-            raise ValueError("a positive amount such as " + " or ".join(f'"{example}"' for example in examples))
+            raise ValueError(
+                "a positive amount such as " + " or ".join(f'"{example}"' for example in (*examples, *words))
+            )
         return Amount(count if unit == "%" else int(count), unit)
 
-    return Scalar(parse, _quantity_schema(*examples))
+    schema = _quantity_schema(*examples)
+    schema["pattern"] += "".join(f"|^{word}$" for word in words)
+    schema["type"] += ["boolean"] if OFF in words else []
+    return Scalar(parse, schema)
 
 
 def _scaled(units: Mapping[str, float], example: str, *, whole: bool, least: float) -> Scalar:
@@ -117,6 +130,12 @@ def _flag(text: str) -> bool:
     if text.lower() not in ("true", "yes", "on", "false", "no", "off"):
         raise ValueError("true or false")
     return text.lower() in ("true", "yes", "on")
+
+
+def _price(text: str) -> float:
+    if not re.fullmatch(r"\$?(?:\d{1,6}\.?\d*|\.\d+)(?:[eE]-\d{1,2})?", text):
+        raise ValueError('dollars per million tokens, such as "0.25"')
+    return float(text.removeprefix("$"))
 
 
 def _text(text: str) -> str:
@@ -165,6 +184,7 @@ FLAG = Scalar(_flag, {"type": ["boolean", "string"]})
 COUNT = _scaled({"": 1}, "1000", whole=True, least=1)
 DURATION = _scaled(_SECONDS, "30s", whole=False, least=0.001)
 SIZE = _scaled(_BYTES, "64 MB", whole=True, least=0)
+PRICE = Scalar(_price, {"type": ["number", "string"]})
 PATTERN = Scalar(_pattern, {"type": "string"})
 URL = Scalar(upstream_url, {"type": "string"}, secret=True)
 SECRET = _matching(r"[!-~]+", "a key of printable ASCII without spaces", secret=True)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import os
 import re
 import ssl
@@ -13,7 +14,7 @@ from urllib.parse import urlsplit
 
 import yaml
 
-from trimline.policy.kinds import Kind, ListOf, MapOf, Section, upstream_url
+from trimline.policy.kinds import AUTO, Kind, ListOf, MapOf, Section, upstream_url
 from trimline.policy.reader import Fields, Problem, Reader, suggestion
 from trimline.policy.schema import Config, Policy, Upstream
 from trimline.policy.teams import key_digest
@@ -21,6 +22,7 @@ from trimline.text.decoding import NotText, decode
 
 _NAME = re.compile(r"\w[\w.-]{0,63}")
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
+_NOT_RESERVED = ("tight",)  # a file may have had a policy of this name before there was a preset
 _CUTS = {"summarize_beyond": "drop_beyond", "drop_beyond": "summarize_beyond"}
 
 
@@ -68,6 +70,8 @@ def parse_config(
     if reader.problems:
         raise ConfigError("\n".join(f"{source}:{line}: {cause}" for line, cause in sorted(set(reader.problems))))
     config: Config = _build(fields, Section(Config))
+    for name, policy in config.policies.items():
+        config.policies[name] = dataclasses.replace(policy, models=tuple(config.models.values()))
     if preset is not None:
         config = dataclasses.replace(config, default_policy=policy_named(preset, config).name)
     if upstream is not None:
@@ -76,9 +80,13 @@ def parse_config(
 
 
 @functools.cache
-def presets() -> dict[str, Fields]:
+def _built_in() -> dict[str, Fields]:
     text = resources.files(__package__).joinpath("presets.yaml").read_text("utf-8")
     return dict(Reader().read_document(text, Section(Config))["policies"])
+
+
+def presets() -> dict[str, Fields]:
+    return {name: fields for name, fields in _built_in().items() if "/" not in name}
 
 
 def _find_policy(name: str, policies: dict[str, Any]) -> str:
@@ -106,35 +114,45 @@ def _merge(base: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
 
 def _resolve_policies(declared: Fields, problems: list[Problem]) -> dict[str, dict[str, Any]]:
     resolved: dict[str, dict[str, Any]] = dict(presets())
-
-    def resolve(name: str, chain: tuple[str, ...]) -> dict[str, Any]:
-        if name in resolved:
-            return resolved[name]
-        own = declared[name] or Fields(declared.line_of(name))
-        base: dict[str, Any] = {}
-        if parent := own.get("extends"):
-            parent = _find_policy(parent, declared)
-            if parent in chain:
-                problems.append(
-                    Problem(own.line_of("extends"), f"extends goes in a circle: {' > '.join((*chain, parent))}")
-                )
-            elif parent in declared or parent in resolved:
-                base = resolve(parent, (*chain, parent))
-            else:
-                hint = suggestion(parent, [*presets(), *declared])
-                problems.append(Problem(own.line_of("extends"), f'extends an unknown policy "{parent}". {hint}'))
-        cleared = {other: None for key, other in _CUTS.items() if own.get(key)}
-        resolved[name] = _merge(base | cleared, own)
-        _check_policy(own, resolved[name], problems)
-        return resolved[name]
-
     for name in declared:
-        if name in presets():
+        _check_name(name, declared, problems)
+        if name in presets() and name not in _NOT_RESERVED:
             cause = f'"{name}" is a preset\'s name. Choose another, and write "extends: {name}"'
             problems.append(Problem(declared.line_of(name), cause))
-        _check_name(name, declared, problems)
-        resolve(name, (name,))
+            continue
+        preset, layers = _ancestry(name, declared, problems)
+        base: dict[str, Any] = presets().get(preset) or {}
+        resolved[name] = _stack(base, layers)
+        if AUTO not in map(resolved[name].get, _CUTS):
+            resolved[name] = _stack(_merge(base, _built_in().get(f"{preset}/fixed", {})), layers)
+        _check_policy(layers[-1], resolved[name], problems)
     return resolved
+
+
+def _ancestry(name: str, declared: Fields, problems: list[Problem]) -> tuple[str, list[Fields]]:
+    """The preset that a policy starts from, if any, and the file's policies from there down to it."""
+    chain, layers = [name], [declared[name] or Fields(declared.line_of(name))]
+    while parent := layers[0].get("extends"):
+        parent, line = _find_policy(parent, declared), layers[0].line_of("extends")
+        if parent in presets() and (parent not in declared or parent not in _NOT_RESERVED or parent in chain):
+            return parent, layers
+        if parent in chain:
+            if parent == name:  # one that only leads into a circle is not at fault
+                problems.append(Problem(line, f"extends goes in a circle: {' > '.join((*chain, parent))}"))
+            break
+        if parent not in declared:
+            hint = suggestion(parent, [*presets(), *declared])
+            problems.append(Problem(line, f'extends an unknown policy "{parent}". {hint}'))
+            break
+        chain.append(parent)
+        layers.insert(0, declared[parent] or Fields())
+    return "", layers
+
+
+def _stack(base: dict[str, Any], layers: list[Fields]) -> dict[str, Any]:
+    for own in layers:
+        base = _merge(base | {other: None for key, other in _CUTS.items() if own.get(key)}, own)
+    return base
 
 
 def _check_name(name: str, parent: Fields, problems: list[Problem]) -> None:
@@ -145,10 +163,9 @@ def _check_name(name: str, parent: Fields, problems: list[Problem]) -> None:
 def _check_policy(own: Fields, merged: dict[str, Any], problems: list[Problem]) -> None:
     if all(own.get(key) for key in _CUTS):
         problems.append(Problem(own.line_of("drop_beyond"), "set summarize_beyond or drop_beyond, not both"))
-    keep = merged.get("keep_last")
-    for key in _CUTS:
+    for key, keep in itertools.product(_CUTS, merged.get("keep_last") or ()):
         limit = merged.get(key)
-        if keep and limit and keep.unit == limit.unit and keep.size > limit.size:
+        if limit and keep.unit == limit.unit and keep.size > limit.size:
             line = own.line_of(key if key in own else "keep_last")
             problems.append(Problem(line, f"keep_last ({keep}) is more than {key} ({limit})"))
     summary = merged.get("summary") or {}

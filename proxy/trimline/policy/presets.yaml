@@ -1,28 +1,31 @@
 policies:
   # No policy given: nothing happens to a conversation of ordinary length.
   default:
-    keep_last: 8000 tokens
-    summarize_beyond: 32000 tokens
+    keep_last: [10 steps, 16000 tokens]
+    summarize_beyond: auto
+    window: auto
     summary:
-      max_tokens: 2000
+      max_tokens: 8000
     select:
-      recall: 1500 tokens
+      recall: 800 tokens
 
   # Long conversations.
   chat:
-    keep_last: 2 turns
-    summarize_beyond: 700 tokens
+    keep_last: 1000 tokens
+    summarize_beyond: auto
+    window: auto
     summary:
-      max_tokens: 400
+      max_tokens: 8000
     select:
-      recall: 2170 tokens
+      recall: 800 tokens
 
   # Tool loops.
   agent:
-    keep_last: 3000 tokens
-    summarize_beyond: 12000 tokens
+    keep_last: [6 steps, 2000 tokens]
+    summarize_beyond: auto
+    window: auto
     summary:
-      max_tokens: 2400
+      max_tokens: 8000
     tool_results:
       # File and shell tools stay as they are: a later edit must match their text exactly.
       - tools: [file*, "*_file*", "*-file*", "*readfile*", "*getfile*", "*filesystem*", "fs_*",
@@ -34,6 +37,32 @@ policies:
 
   # Pasted documents.
   rag:
+    window: auto
     select:
       keep_documents: 16%
       recall: 1500 tokens
+
+  # No cache discount, or a small window: about 3,000 tokens a request.
+  tight: &tight
+    keep_last: 2 turns
+    summarize_beyond: 700 tokens
+    window: auto
+    summary:
+      max_tokens: 400
+    select:
+      recall: 2170 tokens
+
+  # A policy that replaces a preset's `auto` with a limit of its own starts from these, which suit fixed limits.
+  default/fixed:
+    keep_last: 8000 tokens
+    summary:
+      max_tokens: 2000
+    select:
+      recall: 1500 tokens
+
+  chat/fixed: *tight
+
+  agent/fixed:
+    keep_last: 3000 tokens
+    summary:
+      max_tokens: 2400

@@ -6,11 +6,15 @@ from functools import cached_property
 from typing import Any
 
 from trimline.policy import kinds
-from trimline.policy.kinds import Amount, AnyJson, ListOf, MapOf, Section, setting
+from trimline.policy.kinds import AUTO, OFF, Amount, AnyJson, ListOf, MapOf, Section, setting
 
 MODES = ("off", "shadow", "enforce")  # from the lowest
 CREDENTIAL_HEADERS = ("authorization", "api-key", "x-api-key", "x-goog-api-key")
-_LENGTH = kinds.amount("4 messages", "2 turns", "3000 tokens", bare="messages")
+_LENGTHS = ("4 messages", "2 turns", "6 steps", "3000 tokens")
+_KEEP = ListOf(kinds.amount(*_LENGTHS, bare="messages"), bare=True)
+_BEYOND = kinds.amount(*_LENGTHS, bare="messages", words=(AUTO,))
+_USUALLY_KEPT = (Amount(6, "steps"), Amount(2000, "tokens"))
+_WINDOW = kinds.amount("16000 tokens", bare="tokens", words=(AUTO, OFF))
 
 
 class _Digested:
@@ -24,6 +28,7 @@ class _Digested:
 class SummarySettings(_Digested):
     max_tokens: int = setting(kinds.tokens(20), "The most that the summary may take.", 600)
     placement: str = setting(kinds.choice("user", "system"), "The message that holds the summary.", "user")
+    cache_mark: bool = setting(kinds.FLAG, "Put a cache mark at the summary's end, where the model takes one.", True)
     carry: tuple[str, ...] = setting(ListOf(kinds.PATTERN), "Regular expressions whose matches are carried first.", ())
     model: str | None = setting(kinds.TEXT, "The model that writes summaries. Left out: the built-in summarizer.")
     instructions: str | None = setting(kinds.TEXT, "Added to the summarizing model's instruction.")
@@ -47,20 +52,43 @@ class Selection:
     recall: Amount | None = setting(
         kinds.amount("1500 tokens", bare="tokens"), "The most that search brings back for the latest question."
     )
+    recall_stays: bool | None = setting(
+        kinds.FLAG, "Recalled text stays until the cut moves. Left out: only under auto."
+    )
     keep_documents: Amount | None = setting(
         kinds.amount("15%", "2000 tokens", bare=None), "How much of long pasted documents stays."
     )
 
 
 @dataclass(frozen=True)
+class ModelSettings:
+    name: str = ""  # with * and ?
+    window: int | None = setting(kinds.tokens(256), "The most tokens of one call, reply included.")
+    input: float | None = setting(kinds.PRICE, "Dollars for a million ordinary prompt tokens.")
+    cache_read: float | None = setting(kinds.PRICE, "Dollars for a million tokens read from the prompt cache.")
+    cache_write: float | None = setting(kinds.PRICE, "Dollars for a million tokens written to it.")
+    output: float | None = setting(kinds.PRICE, "Dollars for a million tokens of reply, to price summary calls.")
+    cache: str | None = setting(kinds.choice("prefix", "marks", "none"), "Which prefixes its prompt cache can find.")
+
+
+Models = tuple[ModelSettings, ...]
+
+
+@dataclass(frozen=True)
 class Policy(_Digested):
     name: str = ""
+    models: Models = ()  # the file's, since they decide the rewrite as its own keys do
     extends: str | None = setting(kinds.TEXT, "A preset or another policy to start from.")
     mode: str = setting(kinds.choice(*MODES), "shadow reports what would change and forwards the original.", "enforce")
     pin_system: bool = setting(kinds.FLAG, "Never cut system and developer messages.", True)
-    keep_last: Amount | None = setting(_LENGTH, "The least that a cut keeps.")
-    summarize_beyond: Amount | None = setting(_LENGTH, "Once more is kept, cut back to keep_last and summarize.")
-    drop_beyond: Amount | None = setting(_LENGTH, "Once more is kept, cut back to keep_last with no summary.")
+    keep_last: tuple[Amount, ...] = setting(_KEEP, "The least that a cut keeps. Of a list, at least each.", ())
+    summarize_beyond: Amount | None = setting(
+        _BEYOND, "Once more is kept, or it pays, cut back to keep_last and summarize."
+    )
+    drop_beyond: Amount | None = setting(
+        _BEYOND, "Once more is kept, or it pays, cut back to keep_last with no summary."
+    )
+    window: Amount = setting(_WINDOW, "What a request must fit, reply included. auto is the model's own.", OFF)
     summary: SummarySettings = setting(Section(SummarySettings), "How summaries are written.", SummarySettings())
     tool_results: tuple[ToolRule, ...] = setting(
         ListOf(Section(ToolRule)), "Rules for tool results. The first that matches the tool's name wins.", ()
@@ -70,6 +98,26 @@ class Policy(_Digested):
     @property
     def beyond(self) -> Amount | None:
         return self.summarize_beyond or self.drop_beyond
+
+    @cached_property
+    def priced(self) -> bool:
+        return self.beyond == AUTO
+
+    @cached_property
+    def summarizes(self) -> bool:
+        """Where only the window can force a cut, that cut gets a summary."""
+        return bool(self.summarize_beyond) or (self.window != OFF and not (self.drop_beyond or self.keep_last))
+
+    @cached_property
+    def recall_stays(self) -> bool:
+        return self.priced if self.select.recall_stays is None else self.select.recall_stays
+
+    @cached_property
+    def kept(self) -> tuple[Amount, ...]:
+        """`keep_last`, or what stands in for it."""
+        if self.keep_last or not self.beyond:
+            return self.keep_last
+        return _USUALLY_KEPT if self.priced else (self.beyond._replace(size=max(self.beyond.size // 2, 1)),)
 
 
 @dataclass(frozen=True)
@@ -125,6 +173,7 @@ class Config:
     store: str | None = setting(kinds.STORE, "Where model-written summaries are kept: a Redis URL or a SQLite file.")
     admin_key: str | None = setting(kinds.SECRET, "The key for /metrics, which needs one once there are teams.")
     default_policy: str = setting(kinds.TEXT, "The policy or preset for callers of no team.", "default")
+    models: dict[str, ModelSettings] = setting(MapOf(Section(ModelSettings)), "Windows and prices, by name.")
     policies: dict[str, Policy] = setting(MapOf(Section(Policy)), "Policies by name.")
     teams: dict[str, Team] = setting(MapOf(Section(Team)), "Teams by name.")
     limits: Limits = setting(Section(Limits), "Limits of the proxy itself.", Limits())

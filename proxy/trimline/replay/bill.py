@@ -5,8 +5,8 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
+from trimline.policy.models import Rates, model_named
 from trimline.policy.schema import SummarySettings
-from trimline.replay.prices import Rates, list_rates
 from trimline.rewrite.report import Report
 from trimline.summaries.model import prompt_for, transcripts
 from trimline.text.tokens import TokenCounter
@@ -113,7 +113,7 @@ class Bill:
         """None unless every model's price is known."""
         total = 0.0
         for model, tokens in self._by_model.items():
-            if not (rates := list_rates(model)):
+            if not (rates := model_named(model).rates):
                 return None
             total += tokens.cost(self._prices.over(rates), warm)
         return total

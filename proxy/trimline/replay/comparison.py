@@ -49,7 +49,7 @@ class Row(NamedTuple):
 
 class Comparison:
     def __init__(self, engine: Engine, policies: Sequence[Policy], window: int, prices: CachePrices) -> None:
-        sliding = Policy(f"last {window} messages", keep_last=Amount(window, "messages"))
+        sliding = Policy(f"last {window} messages", keep_last=(Amount(window, "messages"),))
         self.tallies = [Tally(policy, Bill(prices)) for policy in (Policy("send everything"), sliding, *policies)]
         self.prices = prices
         self.conversations = self.requests = self.needed = 0

@@ -8,30 +8,44 @@ import hashlib
 from collections.abc import Callable
 
 from trimline.rewrite.report import Placed
-from trimline.steps import cut as cutting
+from trimline.steps.cut import kept_indexes, may_start, move_by_length, view_tokens
+from trimline.steps.cut_by_price import move_by_price, settle
+from trimline.steps.dates import date_message
 from trimline.steps.documents import select_documents
+from trimline.steps.fit_window import move_to_fit, never_cut, shorten_results
 from trimline.steps.recall import add_recall
-from trimline.steps.state import Admitted, Cut, Entry, History, Split, Terms, Totals, View
+from trimline.steps.state import Admitted, Entry, History, Standing, Terms, Totals, View
 from trimline.steps.summary.place import add_summary
+from trimline.steps.summary.worth import weigh_message
 from trimline.steps.tool_results.rules import trim_results
 from trimline.steps.work import Work
 from trimline.wire.message import SYSTEM_ROLES, Message, describe
 from trimline.wire.validity import Order, check_request, check_view, follow
 
 # Once for each message, as it arrives.
-ADMIT: tuple[Callable[[Admitted, History, Terms, Work], Admitted], ...] = (trim_results, select_documents)
+ADMIT: tuple[Callable[[Admitted, History, Terms, Work], Admitted], ...] = (
+    trim_results,
+    select_documents,
+    date_message,
+    weigh_message,
+)
 # At each point where a request was made. Arithmetic only.
-DECIDE: tuple[Callable[[Cut, History, Terms], Cut], ...] = (cutting.move_by_length,)
+DECIDE: tuple[Callable[[Standing, History, Terms], Standing], ...] = (
+    move_by_length,
+    move_by_price,
+    move_to_fit,
+    settle,
+)
 # For the request in hand.
-RENDER: tuple[Callable[[View, Work], None], ...] = (add_summary, add_recall)
+RENDER: tuple[Callable[[View, Work], None], ...] = (shorten_results, add_summary, add_recall)
 
 _NOTHING = describe(b"", "", len)
-_START = Entry(_NOTHING, Admitted(_NOTHING, (), ()), Order(), Totals(), Cut(), -1, -1, -1, b"")
+_START = Entry(_NOTHING, Admitted(_NOTHING, (), ()), Order(), Totals(), Standing(), -1, -1, -1, b"")
 
 
 def advance(history: History, message: Message, terms: Terms, work: Work) -> Entry:
     last, index, role = history[-1] if history else _START, len(history), message.role
-    cut = _decide(history, terms) if role == "assistant" else last.cut
+    standing = _decide(history, terms) if role == "assistant" else last.standing
     order, calls = follow(last.order, message)
     admitted = Admitted(message, calls, message.texts)
     for step in ADMIT:
@@ -41,63 +55,71 @@ def advance(history: History, message: Message, terms: Terms, work: Work) -> Ent
     totals = Totals(
         received=so_far.received + message.tokens,
         admitted=so_far.admitted + tokens,
+        share=so_far.share + admitted.share,
         changed=so_far.changed + bool(admitted.rule),
         selected=so_far.selected + bool(admitted.left_out),
         signed=so_far.signed + message.signed,
         tokens=so_far.tokens + (0 if pinned else tokens),
         messages=so_far.messages + (not pinned),
         turns=so_far.turns + (role == "user" and last.original.role != "user"),
+        steps=so_far.steps + (role == "assistant"),
     )
     return Entry(
         message,
         admitted,
         order,
         totals,
-        cut,
+        standing,
         last_user=index if role == "user" else last.last_user,
         last_call=index if message.calls else last.last_call,
-        last_start=index if cutting.may_start(message, last.last_user, last.last_call) else last.last_start,
-        digest=hashlib.sha256((last.digest or terms.policy.digest) + (b"" if pinned else message.digest)).digest(),
+        last_start=index if may_start(message, last.last_user, last.last_call) else last.last_start,
+        digest=hashlib.sha256((last.digest or terms.policy.digest) + (b"-" if pinned else message.digest)).digest(),
     )
 
 
-def _decide(history: History, terms: Terms) -> Cut:
+def _decide(history: History, terms: Terms) -> Standing:
     if not history:
-        return Cut()
-    cut = history[-1].cut
+        return Standing()
+    standing = history[-1].standing
     for step in DECIDE:
-        cut = step(cut, history, terms)
-    return cut
+        standing = step(standing, history, terms)
+    return standing
 
 
-def open_view(history: History, terms: Terms, work: Work) -> View:
+def open_view(history: History, terms: Terms) -> View:
     """Decides once more, for this request. That is not remembered: the next message may turn out to be the user's."""
-    cut, last = _decide(history, terms), history[-1] if history else _START
+    standing, last = _decide(history, terms), history[-1] if history else _START
     if not last.order.paired:
-        return View(history, terms, Cut(), Split(), "invalid_history")
-    if last.totals.signed and (cut.at or last.totals.selected):
-        return View(history, terms, Cut(), Split(), "signed_thinking")
-    return View(history, terms, cut, cutting.split_by(cut, history, len(history), terms, work), "")
+        return View(history, terms, Standing(), "invalid_history")
+    if history and terms.most_tokens is not None and never_cut(history, terms) > terms.most_tokens:
+        return View(history, terms, Standing(), "request_over_window")
+    if last.totals.signed and (standing.cut.at or last.totals.selected):
+        return View(history, terms, Standing(), reasons=["signed_thinking"])
+    return View(history, terms, standing)
 
 
 def render(view: View, work: Work) -> list[Placed]:
     """The messages to forward, or none if nothing changes. Raises InvalidRewrite."""
-    history, split = view.history, view.split
-    if not history or view.skipped == "invalid_history" or not (split.removed or history[-1].totals.changed):
+    history, cut, terms = view.history, view.cut, view.terms
+    if not history or view.skipped:
         return []
+    last = history[-1]
+    if terms.most_tokens is not None and view_tokens(cut, history, terms) > terms.most_tokens:
+        view.reasons.append("over_window")
+    if not (cut.removed or cut.longest_result or last.totals.changed):
+        return []
+    kept = view.kept = {index: history[index].admitted.message for index in kept_indexes(cut, history, terms, work)}
     for step in RENDER:
         step(view, work)
-    head = (*split.pinned, *split.request)
-    kept = {index: history[index].admitted.message for index in (*head, *range(split.at, len(history)))}
-    for index, blocks in view.prefaces.items():
-        kept[index] = work.with_preface(kept[index], tuple(blocks.values()))
-    last = history[-1]
-    if split.removed:
-        tail = ((kept[index], history[index].order) for index in range(split.at, len(history)))
-        check_view([kept[index] for index in head], tail, last.order, pinned=view.terms.policy.pin_system)
+    for index, blocks in view.blocks.items():
+        kept[index] = work.with_blocks(kept[index], blocks) if blocks else kept[index]
+    placed: list[Placed] = list(kept.items())
+    if cut.removed:
+        head = [message for _, message in placed[: cut.at - len(history)]]
+        tail = ((kept[index], history[index].order) for index in range(cut.at, len(history)))
+        check_view(head, tail, last.order, pinned=terms.policy.pin_system)
+        if view.added_system:
+            placed.insert(len(head) - len(cut.request), (None, view.added_system))
     if last.last_user >= 0:
         check_request(kept.get(last.last_user), history[last.last_user].admitted.own_words)
-    placed: list[Placed] = list(kept.items())
-    if view.added_system:
-        placed.insert(len(split.pinned), (None, view.added_system))
     return placed

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from trimline.rewrite.terms import Window
 from trimline.steps.state import View
 from trimline.steps.summary.fact import Summary
 from trimline.wire.message import Message
@@ -42,6 +43,7 @@ class Report:
     tokens_after: int = 0  # in shadow mode, what enforcing would have sent
     view: View | None = None
     after: Sequence[Placed] = ()  # empty if nothing changes
+    window: Window | None = None  # that it was made to fit
     seconds: float = 0.0
 
     @classmethod
@@ -67,6 +69,8 @@ class Report:
         if not self.view:
             return ""
         policy = self.view.terms.policy
+        if self.view.cut.cause == "window":
+            return "window"
         return "summarize_beyond" if policy.summarize_beyond else "drop_beyond" if policy.beyond else "keep_last"
 
     def changes(self) -> list[Change]:
@@ -79,7 +83,7 @@ class Report:
             if index not in forwarded:
                 changes.append(Change(index, "goes", [self.cut_rule], entry.original, None))
             else:
-                rules = [*filter(None, [entry.admitted.rule]), *self.view.prefaces.get(index, ())]
+                rules = [*filter(None, [entry.admitted.rule]), *self.view.rules.get(index, ())]
                 changes.append(Change(index, "changes" if rules else "stays", rules, entry.original, forwarded[index]))
         if None in forwarded:
             first_gone = next(position for position, change in enumerate(changes) if change.fate == "goes")

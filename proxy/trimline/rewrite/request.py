@@ -1,11 +1,13 @@
 """Reads a request body, and folds the messages that are new in it."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from trimline.cache import ByteCache
 from trimline.policy.schema import Policy
 from trimline.rewrite import memo, pipeline
-from trimline.steps.state import Terms, View
+from trimline.rewrite.terms import Window, terms_for, window_for
+from trimline.steps.state import View
 from trimline.steps.work import Sized, Work
 from trimline.text import exact_json
 from trimline.text.tokens import TokenCounter, Tokenizers
@@ -21,13 +23,19 @@ class Request(NamedTuple):
     dialect: Dialect
     model: str
     counter: TokenCounter
-    fixed_tokens: int  # what no rewrite changes: tool definitions and the reply's framing
+    window: Window | None
     view: View
     known: int  # messages that were folded before
 
 
 def read_request(
-    data: bytes, policy: Policy, dialect: Dialect, tokenizers: Tokenizers, cache: ByteCache, allowance: float
+    data: bytes,
+    policy: Policy,
+    dialect: Dialect,
+    learnt: Mapping[str, int],
+    tokenizers: Tokenizers,
+    cache: ByteCache,
+    allowance: float,
 ) -> Request:
     scope, field = (policy.digest, dialect.name), dialect.history_field
     start = wire.probable_start(data, field)
@@ -47,7 +55,8 @@ def read_request(
         elif len(raw) > _SMALL_FIELD or not raw.isascii():
             wire.peek(raw, 1)  # splitting has checked its syntax, but neither its depth nor its encoding
 
-    terms = Terms(policy)
+    window = window_for(policy, model, body, dialect, learnt)
+    terms = terms_for(policy, model, data, fixed, window)
     history, ends = (list(earlier.history[:known]), earlier.ends[:known]) if earlier else ([], [])
     raws = body.items
     if earlier and earlier.conditions != (terms, counter):
@@ -59,7 +68,7 @@ def read_request(
         ends.append(data.index(b"{", body.start + (ends[-1] if ends else 0)) + len(raw) - body.start)
     folded = memo.Folded(memoryview(data)[body.start : body.end], ends, history, (terms, counter))
     memo.remember(folded, earlier, scope, cache)
-    return Request(body, dialect, model, counter, fixed, pipeline.open_view(history, terms, work), known)
+    return Request(body, dialect, model, counter, window, pipeline.open_view(history, terms), known)
 
 
 def _count_field(work: Work, raw: bytes) -> Sized[int]:

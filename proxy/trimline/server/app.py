@@ -13,6 +13,7 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from trimline.engine import Engine
+from trimline.policy.models import load_table
 from trimline.policy.teams import Refusal
 from trimline.server.client import keys_in
 from trimline.server.errors import error_response
@@ -31,6 +32,7 @@ def create_app(
 
 
 def build_app(source: Source, tokenizers: Tokenizers) -> ASGIApp:
+    load_table()
     metrics = Metrics()
     log = Log(metrics)
     live = LiveConfig(source, log, metrics)

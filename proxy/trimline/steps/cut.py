@@ -1,18 +1,19 @@
-"""Keep the last N: where history is cut.
+"""Keep the last N: where a cut may fall, what a move makes of it, and the move that a fixed limit asks for.
 
-At each point where a request was made, the cut moves only if the kept part has outgrown its limit. So between moves
-each request extends the one before.
+The cut moves only at a point where a request was made, so between moves each request extends the one before.
 """
 
 from bisect import bisect_right
+from collections.abc import Sequence
 
 from trimline.policy.kinds import Amount
-from trimline.steps.state import Cut, History, Prefix, Split, Terms, totals_before
+from trimline.steps.state import Cut, History, Prefix, Standing, Terms, totals_before
+from trimline.steps.summary.sections import sections_after
 from trimline.steps.work import Sized, Work
 from trimline.wire.message import SYSTEM_ROLES, Message
 
 _LONGEST_REQUEST = 4  # user messages in a row that count as one request
-SMALLEST_CUT = 9  # tokens, below which the mark would be no shorter than what it stands for
+MARK_TOKENS = 12  # a cut that removes no more than its mark takes is not made
 
 
 def may_start(message: Message, last_user: int, last_call: int) -> bool:
@@ -20,65 +21,83 @@ def may_start(message: Message, last_user: int, last_call: int) -> bool:
     return message.role == "user" or (bool(message.calls) and last_call > last_user >= 0)
 
 
-def move_by_length(cut: Cut, history: History, terms: Terms) -> Cut:
-    beyond = terms.policy.beyond
-    keep = terms.policy.keep_last or (beyond and beyond._replace(size=max(beyond.size // 2, 1)))
-    if not keep:
-        return cut
-    beyond = beyond or keep
-    if _length_from(history, cut.at, beyond.unit) <= beyond.size:
-        return cut
-    at = _latest_start(history, keep)
-    return Cut(at, len(history)) if at > cut.at and totals_before(history, at).messages else cut
+def move_by_length(standing: Standing, history: History, terms: Terms) -> Standing:
+    policy, cut = terms.policy, standing.cut
+    if policy.priced or not policy.kept:
+        return standing
+    if policy.beyond and _length_from(history, cut.at, policy.beyond.unit) <= policy.beyond.size:
+        return standing
+    if not policy.beyond and any(_length_from(history, cut.at, keep.unit) <= keep.size for keep in policy.kept):
+        return standing
+    at = latest_start(history, policy.kept)
+    if at <= cut.at or not totals_before(history, at).messages:
+        return standing
+    return standing._replace(cut=moved(cut, at, "length", history, terms))
 
 
 def _length_from(history: History, start: int, unit: str) -> int:
     return int(getattr(history[-1].totals, unit) - getattr(totals_before(history, start), unit))
 
 
+def latest_start(history: History, keep: Sequence[Amount]) -> int:
+    """From where at least each of `keep` stays, or -1."""
+    return min([_latest_start(history, each) for each in keep], default=-1)
+
+
 def _latest_start(history: History, keep: Amount) -> int:
-    """From where at least `keep` stays, or -1."""
     most_before = getattr(history[-1].totals, keep.unit) - keep.size
     if most_before < 0:
         return -1
     return history[bisect_right(history, most_before, key=lambda entry: getattr(entry.totals, keep.unit))].last_start
 
 
-def split_by(cut: Cut, history: History, point: int, terms: Terms, work: Work) -> Split:
-    """For the request of the first `point` messages."""
-    if not cut.at:
-        return Split()
-    in_loop = history[cut.at].original.role != "user"
-    answered = in_loop and history[cut.at - 1].order.speaker == "assistant"
-    originals = (history[index].original for index in range(cut.at, point))
-    following = next((message.role for message in originals if _speaks(message)), "") if answered else ""
-    policy = terms.policy
-    return work.cached(
-        _split, Prefix(history, cut.at), in_loop, following == "user", policy.pin_system, bool(policy.summarize_beyond)
-    )
+def moved(cut: Cut, at: int, cause: str, history: History, terms: Terms) -> Cut:
+    """The cut after a move to `at`, made for the request that `history` is."""
+    request, before = request_before(history, at), totals_before(history, at)
+    removed = before.messages - len(request)
+    tokens = before.tokens - tokens_at(history, request)
+    if removed <= 0 or (terms.policy.summarizes and removed == 1 and tokens < MARK_TOKENS):
+        return Cut(at, len(history), cause)
+    sections = sections_after(cut, at, request, history, terms) if terms.policy.summarizes else ()
+    added = sum([max(section.allowance, MARK_TOKENS) for section in sections]) or MARK_TOKENS
+    return Cut(at, len(history), cause, request, removed, tokens, sections, added)
 
 
-def _speaks(message: Message) -> bool:
-    return message.role == "user" or (message.role == "assistant" and not message.calls)
-
-
-def _split(work: Work, behind: Prefix, in_loop: bool, user_follows: bool, pin: bool, summarized: bool) -> Sized[Split]:
-    history, at = behind
-    pinned = [index for index in range(at) if history[index].original.role in SYSTEM_ROLES] if pin else []
-    request = _request_before(history, at, user_follows) if in_loop else []
-    stays = {*pinned, *request}
-    removed = tuple(index for index in range(at) if index not in stays)
-    if not removed or (summarized and len(removed) == 1 and history[removed[0]].admitted.message.tokens < SMALLEST_CUT):
-        return Split(), 0
-    return Split(at, tuple(pinned), tuple(request), removed), 40 * at
-
-
-def _request_before(history: History, at: int, user_follows: bool) -> list[int]:
+def request_before(history: History, at: int) -> tuple[int, ...]:
+    if history[at].original.role == "user":
+        return ()
     last = first = history[at - 1].last_user
     while first and history[first - 1].original.role == "user" and last - first + 1 < _LONGEST_REQUEST:
         first -= 1
-    request = list(range(first, last + 1))
-    # If the only plain answer between two user messages is behind the cut, it stays: strict templates alternate.
-    if user_follows:
-        request += [index for index in range(last + 1, at) if _speaks(history[index].original)][-1:]
-    return request
+    request = tuple(range(first, last + 1))
+    if history[at - 1].order.speaker == "user":
+        return request
+    # The loop's last plain answer stays too: strict templates alternate, and the user may speak next.
+    messages = ((index, history[index].original) for index in range(at - 1, last, -1))
+    return (*request, next(index for index, message in messages if message.role == "assistant" and not message.calls))
+
+
+def tokens_at(history: History, indexes: Sequence[int]) -> int:
+    return sum([history[index].admitted.message.tokens for index in indexes])
+
+
+def pinned_tokens(history: History, end: int) -> int:
+    totals = totals_before(history, end)
+    return totals.admitted - totals.tokens
+
+
+def view_tokens(cut: Cut, history: History, terms: Terms) -> int:
+    """At most, and without recall."""
+    return terms.fixed + history[-1].totals.admitted - cut.removed_tokens + cut.added_tokens - cut.shortened_tokens
+
+
+def kept_indexes(cut: Cut, history: History, terms: Terms, work: Work) -> tuple[int, ...]:
+    if not cut.removed:
+        return tuple(range(len(history)))
+    pinned = work.cached(_pinned, Prefix(history, cut.at), cut.at) if terms.policy.pin_system else ()
+    return (*pinned, *cut.request, *range(cut.at, len(history)))
+
+
+def _pinned(work: Work, behind: Prefix, at: int) -> Sized[tuple[int, ...]]:
+    pinned = tuple(index for index in range(at) if behind.history[index].original.role in SYSTEM_ROLES)
+    return pinned, 40 * len(pinned)

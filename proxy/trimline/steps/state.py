@@ -1,14 +1,15 @@
 """What the steps read and write: the terms of a request, the history as admitted so far, and the view being made."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import msgspec
 
+from trimline.policy.models import Pricing
 from trimline.policy.schema import Policy
 from trimline.steps.summary.fact import Summary
-from trimline.wire.message import Call, Message
+from trimline.wire.message import Block, Call, Message
 from trimline.wire.validity import Order
 
 
@@ -16,6 +17,11 @@ class Terms(NamedTuple):
     """Everything but the history that a decision may read. A history is folded again if they change."""
 
     policy: Policy
+    pricing: Pricing
+    fixed: int  # tokens that no rewrite changes: tool definitions and the reply's framing
+    most_tokens: int | None  # of a prompt, so that the reply still fits the window
+    marker: str  # the field that puts a cache mark on the summary, where one may be added
+    recap_prices: tuple[float, float]  # of the summarizing model's input and output, in this model's tokens
 
 
 class Excerpt(NamedTuple):
@@ -31,6 +37,8 @@ class Admitted(msgspec.Struct, frozen=True, gc=False):
     own_words: tuple[str, ...]  # the texts that no step may take out
     rule: str = ""  # what changed it
     left_out: tuple[Excerpt, ...] = ()  # of its documents
+    date: str = ""  # when it was said, if the history tells
+    share: int = 0  # tokens of a summary that it is worth
 
 
 class Totals(msgspec.Struct, frozen=True, gc=False):
@@ -38,6 +46,7 @@ class Totals(msgspec.Struct, frozen=True, gc=False):
 
     received: int = 0  # tokens as they came
     admitted: int = 0  # tokens as they are forwarded
+    share: int = 0
     changed: int = 0  # messages
     selected: int = 0
     signed: int = 0
@@ -45,11 +54,48 @@ class Totals(msgspec.Struct, frozen=True, gc=False):
     tokens: int = 0
     messages: int = 0
     turns: int = 0
+    steps: int = 0
+
+
+class Section(NamedTuple):
+    """A part of the summary."""
+
+    start: int  # it stands for `history[start:end]`
+    end: int
+    allowance: int  # tokens
 
 
 class Cut(msgspec.Struct, frozen=True, gc=False):
     at: int = 0  # messages from this index on stay
     point: int = 0  # the request of this many messages moved it there
+    cause: str = ""  # length, price or window
+    request: tuple[int, ...] = ()  # inside a tool loop, the messages that began it, which stay
+    removed: int = 0  # messages
+    removed_tokens: int = 0
+    sections: tuple[Section, ...] = ()
+    added_tokens: int = 0  # at most, for the summary and the marks
+    longest_result: int = 0  # tokens, to which the results before `point` are shortened; 0 if they are not
+    shortened_tokens: int = 0  # what that saves, at least
+
+
+class Account(msgspec.Struct, frozen=True, gc=False):
+    """The conversation's bill, in ordinary prompt tokens. Summary and recall count by their allowances."""
+
+    paid: float = 0
+    unshrunk: float = 0  # what sending everything would have cost
+    sent: int = 0  # tokens of the latest request
+    received: int = 0
+    recall: int = 0  # tokens that the recalled text in view may take
+    rent: float = 0  # paid since the last move, to read again what a move would remove
+    extra: float = 0  # what moving would add to this request's price
+    held: str = ""  # why the cut did not move by price: short, rent, tenth or minimum
+
+
+class Standing(NamedTuple):
+    """What has been decided."""
+
+    cut: Cut = Cut()
+    account: Account = Account()
 
 
 class Entry(msgspec.Struct, frozen=True, gc=False):
@@ -59,7 +105,7 @@ class Entry(msgspec.Struct, frozen=True, gc=False):
     admitted: Admitted
     order: Order
     totals: Totals
-    cut: Cut  # as it stood for the latest request before this message
+    standing: Standing  # for the latest request before this message
     last_user: int  # indexes, or -1
     last_call: int
     last_start: int  # where a kept part may start
@@ -74,12 +120,11 @@ def totals_before(history: History, index: int) -> Totals:
     return history[index - 1].totals if index else _NO_TOTALS
 
 
-def messages_at(history: History, indexes: Iterable[int]) -> list[Message]:
-    return [history[index].admitted.message for index in indexes]
-
-
 class Prefix(NamedTuple):
-    """A history's first `end` entries, as the argument of a cached function, which must read no others."""
+    """A history's first `end` entries, as the argument of a cached function.
+
+    That function must read no later entry, and nothing that was decided: those come as arguments of their own.
+    """
 
     history: History
     end: int
@@ -89,31 +134,27 @@ class Prefix(NamedTuple):
         return self.history[self.end - 1].digest if self.end else b""
 
 
-class Split(NamedTuple):
-    """What a cut does with the messages before `at`."""
-
-    at: int = 0
-    pinned: tuple[int, ...] = ()  # system messages, which stay
-    request: tuple[int, ...] = ()  # inside a tool loop, the messages that began it, which stay
-    removed: tuple[int, ...] = ()
-
-    @property
-    def first(self) -> int:
-        """The user message that opens the view."""
-        return self.request[0] if self.request else self.at
-
-
 @dataclass(slots=True)
 class View:
     """One request's rewrite, which the render steps fill in."""
 
     history: History
     terms: Terms
-    cut: Cut
-    split: Split
-    skipped: str  # why there is no cut and no recall
+    standing: Standing
+    skipped: str = ""  # why the history goes as it came
     recap: str = ""  # a model's summary of what the cut removes
+    kept: dict[int, Message] = field(default_factory=dict)  # by index, in the order forwarded
+    blocks: dict[int, list[Block]] = field(default_factory=dict)  # text to be added to kept messages
+    rules: dict[int, list[str]] = field(default_factory=dict)  # what the render changed in them
     summary: Summary | None = None
     added_system: Message | None = None
-    prefaces: dict[int, dict[str, str]] = field(default_factory=dict)  # by message and rule
     reasons: list[str] = field(default_factory=list)
+
+    @property
+    def cut(self) -> Cut:
+        return self.standing.cut
+
+    def add(self, index: int, rule: str, *blocks: Block) -> None:
+        self.blocks.setdefault(index, []).extend(blocks)
+        if rule not in (rules := self.rules.setdefault(index, [])):
+            rules.append(rule)

@@ -1,7 +1,6 @@
 """What a step works with: counting, editing and memoizing, within a limit on uncached work."""
 
 import math
-import sys
 from collections.abc import Callable, Sequence
 from typing import Concatenate, ParamSpec, TypeVar
 
@@ -10,7 +9,7 @@ import msgspec
 from trimline.cache import ByteCache
 from trimline.text.tokens import TokenCounter
 from trimline.wire.dialects.base import Dialect
-from trimline.wire.message import Message
+from trimline.wire.message import Block, Message
 from trimline.wire.validity import check_edit
 
 P = ParamSpec("P")
@@ -68,12 +67,12 @@ class Work:
         check_edit(message, edited, self._dialect)
         return edited
 
-    def with_preface(self, message: Message, blocks: tuple[str, ...]) -> Message:
-        return self.cached(Work._with_preface, message, message.raw, blocks)
+    def with_blocks(self, message: Message, blocks: Sequence[Block]) -> Message:
+        return self.cached(Work._with_blocks, message, message.raw, tuple(blocks))
 
-    def _with_preface(self, message: Message, raw: bytes, blocks: tuple[str, ...]) -> Sized[Message]:
+    def _with_blocks(self, message: Message, raw: bytes, blocks: tuple[Block, ...]) -> Sized[Message]:
         self.spend(len(raw))
-        edited = self._dialect.read(self._dialect.with_preface(raw, "\n\n".join(blocks)), lambda text: 0)
-        check_edit(message, edited, self._dialect)
-        edited = msgspec.structs.replace(edited, tokens=message.tokens + sum(map(self.count, blocks)))
-        return edited, edited.size + sum(map(sys.getsizeof, blocks))
+        edited = self._dialect.read(self._dialect.with_blocks(raw, blocks), lambda text: 0)
+        check_edit(message, edited, self._dialect, sum([bool(block.marker) for block in blocks]))
+        tokens = message.tokens + sum([self.count(block.text) for block in blocks])
+        return msgspec.structs.replace(edited, tokens=tokens), edited.size

@@ -20,12 +20,12 @@ class Job(NamedTuple):
 
 def wants_recap(view: View) -> bool:
     policy = view.terms.policy
-    return bool(view.split.removed and policy.summarize_beyond and policy.summary.model)
+    return bool(view.cut.sections and policy.summary.model)
 
 
 def job_for(view: View, work: Work) -> Job:
     cuts = [view.cut]
-    while len(cuts) <= _EARLIER_CUTS and (earlier := view.history[cuts[-1].point - 1].cut).at:
+    while len(cuts) <= _EARLIER_CUTS and (earlier := view.history[cuts[-1].point - 1].standing.cut).at:
         cuts.append(earlier)
     digest = digest_up_to(view.history, view.cut.at, work)
     return Job(view.terms.policy.summary, view.history, [cut.at for cut in cuts], digest)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from trimline.cache import ByteCache
+from trimline.steps.state import Section
 from trimline.steps.summary.compose import compose
 from trimline.steps.work import Work
 from trimline.summaries import model
@@ -16,6 +17,7 @@ from trimline.summaries.key import store_key
 from trimline.summaries.sqlite_store import SqliteBackend
 from trimline.summaries.store import Store, StoreUnavailable, default_path
 from trimline.wire.dialects import CHAT, Dialect
+from trimline.wire.message import SYSTEM_ROLES
 
 
 class Access(NamedTuple):
@@ -53,7 +55,9 @@ def _material(job: Job, start: int, previous: str, work: Work) -> tuple[str, lis
     new = covered(job.history, start, job.cuts[0])
     unread, batches = model.transcripts([each.message for each in new], job.settings, work.counter)
     if unread:  # too long for the calls allowed: code stands in for the oldest part
-        previous = compose(covered(job.history, 0, start) + new[:unread], (), job.settings, previous, work).text
+        spoken = [i for i in range(start, job.cuts[0] + 1) if job.history[i].original.role not in SYSTEM_ROLES]
+        oldest = Section(0, spoken[unread], job.settings.max_tokens)
+        previous = compose(job.history, oldest, (), job.settings, previous, work).text
     return previous, batches
 
 

@@ -88,6 +88,14 @@ _REFERS_BACK = re.compile(
     r"그 ?이상|그 ?이하|그보다|그건|그거|그것|그 ?전|^(?:that|it|this)\b|\b(?:than|over|above"
     r"|exceed|beyond|past) (?:that|it|this)\b"
 )
+_PRONOUN = re.compile(r"\b(?:that|it|this|those|them)\b|그거|그건|그것|방금|아까|それ|那个|刚才")
+_POINTS = re.compile(
+    r"\bthe (?:first|second|third|fourth|fifth|last|latter|former|other|middle|\d(?:st|nd|rd|th))\b"
+    r"(?: one| option|\W*$| please)"
+    r"|\b(?:option|number|choice) (?:#?\d|[a-e]\b)|^\W*[1-9a-e]\W*$"
+    r"|[첫두세네] ?번째|\d ?번(?:으로|이요|요| )|마지막 ?[거걸것]"
+    r"|第[一二三四\d]个|[\d一二三]番目"
+)
 
 
 def _folded(sentence: str) -> str:
@@ -143,3 +151,17 @@ def strength(sentence: str) -> int:
 def refers_back(sentence: str) -> bool:
     """Whether a condition such as "no more than that" needs the sentence before it."""
     return _REFERS_BACK.search(_folded(sentence)) is not None
+
+
+def asks(text: str) -> bool:
+    return text.rstrip().rstrip("*\"'”)").endswith(("?", "？", "؟"))
+
+
+def points(sentence: str) -> bool:
+    """Whether it picks from a list by position."""
+    return _POINTS.search(_folded(sentence)) is not None
+
+
+def leans_on(sentence: str) -> bool:
+    """Whether it needs the message before it: it has a word such as "that", or too few of its own."""
+    return len(sentence.split()) <= 6 or _PRONOUN.search(_folded(sentence)) is not None

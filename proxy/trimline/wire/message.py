@@ -3,6 +3,7 @@
 import hashlib
 import sys
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import msgspec
 
@@ -26,6 +27,14 @@ class Result(msgspec.Struct, frozen=True, gc=False):
     end: int
 
 
+class Block(NamedTuple):
+    """Text that Trimline adds to a user message."""
+
+    text: str
+    follows: bool = False  # the message's own content; otherwise it goes ahead of that
+    marker: str = ""  # the field that puts a cache mark on it
+
+
 class Message(msgspec.Struct, frozen=True, gc=False):
     raw: bytes
     role: str
@@ -42,6 +51,10 @@ class Message(msgspec.Struct, frozen=True, gc=False):
     @property
     def text(self) -> str:
         return "\n".join(self.texts)
+
+    @property
+    def speaker(self) -> str:
+        return f"{self.role} ({self.name})" if self.name else self.role
 
     @property
     def size(self) -> int:

@@ -63,12 +63,12 @@ def follow(order: Order, message: Message) -> tuple[Order, tuple[Call, ...]]:
     return Order(calls, waiting, speaker, role, opened, system_messages, faults), answered
 
 
-def check_edit(before: Message, after: Message, dialect: Dialect) -> None:
+def check_edit(before: Message, after: Message, dialect: Dialect, new_markers: int = 0) -> None:
     if before.role == "assistant" or dialect.metadata(before.raw) != dialect.metadata(after.raw):
         raise InvalidRewrite("message_changed")
     if _is_blank(after) and not _is_blank(before):
         raise InvalidRewrite("empty_message")
-    if after.markers > before.markers:
+    if after.markers > before.markers + new_markers:
         raise InvalidRewrite("cache_marker_added")
 
 

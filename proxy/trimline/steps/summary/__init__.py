@@ -1,5 +1,6 @@
-"""Summarize beyond N: facts are found by code, ranked, and written out in the conversation's own words.
+"""Summarize beyond N: a log in the conversation's own words, with a section for each move of the cut.
 
-`speech` finds them in what was said, `actions` in tool calls and `patterns` by the team's own expressions.
-`compose` fits them, and a model's prose if there is any, into the budget, and `place` puts the result in the view.
+`worth` and `sections` settle what each section may take. Facts come from what was said (`quotes`, `speech`, `replies`),
+from tool use (`calls`, `actions`) and from the team's `patterns`. `compose` picks them, `writing` spells them out, and
+`place` puts the result in the view.
 """

@@ -7,10 +7,11 @@ from typing import Any
 
 import msgspec
 
+from trimline.steps import marks
 from trimline.steps.tool_results.tables import untabulate
 from trimline.text import exact_json, values
 from trimline.text.spans import clip
-from trimline.wire.message import Call, Message
+from trimline.wire.message import Call
 
 _HEAD, _TAIL = 12_000, 3000  # characters of a long result or argument that are read
 _MOST_RECORDS, _MOST_FIELDS, _MOST_NAMES = 80, 14, 120
@@ -59,7 +60,7 @@ def _ends(text: str) -> str:
     return text[:_HEAD].rpartition(" ")[0] + "\n" + text[-_TAIL:].partition(" ")[2]
 
 
-def read_step(call: Call, result: Message) -> Step:
+def read_step(call: Call, text: str) -> Step:
     tool = clip(call.name, 64)
     parsed = exact_json.container_in(call.arguments)
     members = parsed if isinstance(parsed, dict) else {"": call.arguments}
@@ -77,7 +78,7 @@ def read_step(call: Call, result: Message) -> Step:
     changes = bool(_WRITES.search(command)) if command else not _READS.search(tool)
     files = [value for value in used if values.is_path(value) and "." in value[-6:]]
 
-    text = result.text
+    size = marks.counted(text.strip().count("\n") + 1, "lines") if "\n" in text.strip() else f"{len(text)} characters"
     seen: list[str] = []
     defined: dict[str, str] = {}
     data = exact_json.container_in(text) if len(text) < 500_000 else None
@@ -99,7 +100,7 @@ def read_step(call: Call, result: Message) -> Step:
             [value for value in found if "_" not in value and not values.is_path(value)], text, bool(command)
         )
         defined = _definitions(text)
-    ending = f" FAILED: {failure}" if failure else f" -> {outcome}" if outcome else ""
+    ending = f" FAILED: {failure}" if failure else f" -> {outcome or size}"
     return Step(
         tool=tool,
         line=f"{tool}({shown}){ending}",

@@ -1,20 +1,22 @@
-"""One thing that a summary may carry, and the scale on which all such things compete for its budget."""
+"""One thing that a summary may carry, and the scale on which all such things compete for its allowance."""
 
 from enum import IntEnum
 from typing import NamedTuple
 
 import msgspec
 
+Position = tuple[int, int]  # a message, and a place in it
 
-class Group(IntEnum):
-    """In the order of the summary. From STEPS on, the text comes from tools and is fenced as data."""
+
+class Kind(IntEnum):
+    """From STEP on, the text comes from tools and is fenced as data."""
 
     RECAP = 0
-    CONDITIONS = 1
-    USER = 2
-    ASSISTANT = 3
-    STEPS = 4
-    VALUES = 5
+    CONDITION = 1
+    SAID = 2
+    STEP = 3  # a call, and how it came out
+    RECORD = 4  # labelled values that its result showed
+    NAME = 5
 
 
 class Rank:
@@ -26,27 +28,32 @@ class Rank:
     TASK = 80
     PREFERENCE = 70
     RECAP = 65
+    ACTION = 60  # a call that changed something or failed
     USER_VALUE = 55
-    ACTION = 50  # a call that changed something or failed, or a value that a call used
+    STEP = 48
     NAME = 42
-    ASSISTANT_VALUE = 36
     USER_WORDS = 34
     SEEN = 30  # what a result only showed
     FILLER = 20  # below this, a fact is neither worth much room nor reported when left out
 
 
-class Fact(msgspec.Struct, frozen=True, gc=False):
-    group: Group
+class Fact(msgspec.Struct, gc=False):
+    kind: Kind
     text: str
     rank: float
-    position: tuple[int, int]  # its message, and its place in that
-    label: str = ""  # facts with one label are written together, after it
+    position: Position
+    speaker: str = ""
+    needs: tuple[Position, ...] = ()  # facts without which it would mislead, or mean nothing
+    opens: bool = True  # no word of its message stands before it
+    closes: bool = True
 
     def __str__(self) -> str:
-        return ": ".join(filter(None, (self.label, self.text)))
+        return f"{self.speaker}: {self.text}" if self.speaker else self.text
 
 
 class Summary(NamedTuple):
+    """One section, or all of them together."""
+
     text: str
     tool_data: str = ""  # apart from `text` only if that goes into a system message
     tokens: int = 0

@@ -4,14 +4,15 @@ import re
 from collections.abc import Sequence
 from itertools import islice
 
-from trimline.steps.state import Admitted
-from trimline.steps.summary.fact import Fact, Group, Rank
+from trimline.steps.state import History
+from trimline.steps.summary.fact import Fact, Kind, Rank
 from trimline.steps.work import Sized, Work
 from trimline.text.spans import clip
 from trimline.wire.message import Message
 
 _MOST_MATCHES = 200  # of one pattern in one message
 _LONGEST_MATCH = 300
+_FIRST_PLACE = 10**8  # after every other fact of the message
 
 
 def _matches(work: Work, message: Message, patterns: tuple[str, ...]) -> Sized[tuple[tuple[str, str, str], ...]]:
@@ -29,18 +30,16 @@ def _matches(work: Work, message: Message, patterns: tuple[str, ...]) -> Sized[t
     return tuple(found), sum(300 + 4 * len(context) for _, context, _ in found)
 
 
-def pattern_facts(removed: Sequence[Admitted], patterns: tuple[str, ...], work: Work) -> list[Fact]:
-    if not patterns:
-        return []
+def pattern_facts(history: History, indexes: Sequence[int], patterns: tuple[str, ...], work: Work) -> list[Fact]:
     facts: dict[str, Fact] = {}
-    for index, each in enumerate(removed):
-        message = each.message
-        for place, (value, context, tool) in enumerate(work.cached(_matches, message, patterns)):
-            if tool := tool or (each.calls[0].name if each.calls else ""):
-                fact = Fact(Group.VALUES, context, Rank.PATTERN, (index, place), f"{clip(tool, 64)}, to carry")
+    for index in indexes if patterns else ():
+        admitted = history[index].admitted
+        for place, (value, context, tool) in enumerate(work.cached(_matches, admitted.message, patterns), _FIRST_PLACE):
+            if tool := tool or (admitted.calls[0].name if admitted.calls else ""):
+                fact = Fact(Kind.RECORD, f"{clip(tool, 64)}: {context}", Rank.PATTERN, (index, place))
             else:
-                group = Group.USER if message.role == "user" else Group.ASSISTANT
-                fact = Fact(group, context, Rank.PATTERN, (index, place))
+                speaker = admitted.message.speaker
+                fact = Fact(Kind.SAID, context, Rank.PATTERN, (index, 2 * place), speaker, opens=False, closes=False)
             if value.strip():
                 facts.setdefault(value, fact)
     return list(facts.values())

@@ -1,40 +1,88 @@
-"""Puts the summary, or the mark that stands in for one, where the cut fell."""
+"""Puts the summary's sections, or the mark that stands in for them, where the cut fell."""
 
 from trimline.policy.schema import SummarySettings
 from trimline.steps import marks
-from trimline.steps.state import History, Prefix, Split, View, messages_at
+from trimline.steps.cut import pinned_tokens, tokens_at
+from trimline.steps.state import Cut, History, Prefix, Section, View
 from trimline.steps.summary.compose import compose
 from trimline.steps.summary.fact import Summary
 from trimline.steps.work import Sized, Work
+from trimline.wire.message import Block
+
+_MOST_LISTED = 200
 
 
 def add_summary(view: View, work: Work) -> None:
-    policy, split = view.terms.policy, view.split
-    if not split.removed:
+    """Inside a tool loop, what was done on the request follows it."""
+    history, cut, settings = view.history, view.cut, view.terms.policy.summary
+    if not cut.removed:
         return
-    if not policy.summarize_beyond:
-        view.prefaces[split.first] = {"mark of the cut": marks.CUT}
+    first = cut.request[0] if cut.request else cut.at
+    if not cut.sections:
+        view.add(first, "mark of the cut", Block(marks.cut(cut.removed)))
         return
-    summary = view.summary = summary_of(view.history, split, policy.summary, view.recap, work)
-    preface = summary.text
-    if policy.summary.placement == "system":
-        view.added_system, preface = work.system_message(summary.text), summary.tool_data
-    if preface:
-        view.prefaces[split.first] = {"summary": preface}
-    if summary.conditions_left_out:
+    view.summary, parts = summary_of(history, cut, settings, view.recap, work)
+    if view.summary.conditions_left_out:
         view.reasons.append("conditions_left_out")
+    if settings.placement == "system":
+        view.added_system = work.system_message(view.summary.text)
+        if view.summary.tool_data:
+            view.add(first, "summary", Block(view.summary.tool_data))
+        return
+    last = history[cut.at - 1].last_user
+    ahead = view.terms.fixed + pinned_tokens(history, cut.at) + tokens_at(history, cut.request) + view.summary.tokens
+    marker = view.terms.marker if ahead >= view.terms.pricing.minimum else ""
+    for follows in (False, True):
+        side = [part for section, part in zip(cut.sections, parts, strict=True) if (section.start > first) == follows]
+        blocks = [Block(part.text, follows, marker if part is parts[-1] else "") for part in side]
+        blocks += [Block(marks.SUMMARY_CLOSE, follows)] if any(part.carried for part in side) else []
+        if blocks:
+            view.add(last if follows else first, "summary", *blocks)
 
 
-def summary_of(history: History, split: Split, settings: SummarySettings, recap: str, work: Work) -> Summary:
-    return work.cached(_summary, Prefix(history, split.at), split.pinned, split.request, settings, recap)
+def summary_of(
+    history: History, cut: Cut, settings: SummarySettings, recap: str, work: Work
+) -> tuple[Summary, tuple[Summary, ...]]:
+    """The whole, and its sections."""
+    return work.cached(_summary, Prefix(history, cut.at + 1), cut.sections, cut.request, settings, recap)
 
 
 def _summary(
-    work: Work, behind: Prefix, pinned: tuple[int, ...], request: tuple[int, ...], settings: SummarySettings, recap: str
+    work: Work,
+    seen: Prefix,
+    sections: tuple[Section, ...],
+    request: tuple[int, ...],
+    settings: SummarySettings,
+    recap: str,
+) -> Sized[tuple[Summary, tuple[Summary, ...]]]:
+    history = seen.history
+    parts = []
+    for section in sections:
+        # A section of a loop is written beside that loop's request, so it reads the same once the request has changed.
+        last = (
+            history[section.start - 1].last_user
+            if section.start and history[section.start].original.role != "user"
+            else -1
+        )
+        beside = request if settings.model or settings.placement == "system" else (last,) if last >= 0 else ()
+        parts.append(work.cached(_section, Prefix(history, section.end + 1), section, beside, settings, recap))
+    left_out = sorted((fact for part in parts for fact in part.left_out), key=lambda fact: -fact.rank)
+    whole = Summary(
+        "\n\n".join(part.text for part in parts),
+        parts[0].tool_data,
+        sum(part.tokens for part in parts),
+        tuple(fact for part in parts for fact in part.carried),
+        tuple(left_out[:_MOST_LISTED]),
+        sum(part.left_out_count for part in parts),
+        sum(part.conditions_left_out for part in parts),
+    )
+    return (whole, tuple(parts)), 2 * len(whole.text) + 8 * len(whole.carried)
+
+
+def _section(
+    work: Work, seen: Prefix, section: Section, request: tuple[int, ...], settings: SummarySettings, recap: str
 ) -> Sized[Summary]:
-    work.spend(60 * behind.end)
-    stays = {*pinned, *request}
-    removed = [behind.history[index].admitted for index in range(behind.end) if index not in stays]
-    summary = compose(removed, messages_at(behind.history, request), settings, recap, work)
-    facts = sum([260 + len(fact.text) for fact in summary.carried + summary.left_out])
+    work.spend(60 * (section.end - section.start) + 20 * section.end)
+    summary = compose(seen.history, section, request, settings, recap, work)
+    facts = sum([200 + len(fact.text) for fact in summary.carried + summary.left_out])
     return summary, 2 * len(recap + summary.text + summary.tool_data) + facts

@@ -1,194 +1,114 @@
-"""Facts from what the user and the assistant said. Only the user's own sentences can be conditions."""
+"""Facts from what was said: ranks each quote beside the rest, and ties it to what gives it sense."""
 
-import re
-import sys
 from collections import Counter
-from collections.abc import Sequence
 
-import msgspec
+from trimline.steps.state import Admitted, History
+from trimline.steps.summary.fact import Fact, Kind, Rank
+from trimline.steps.summary.quotes import Quote, read_quotes
+from trimline.steps.summary.replies import tie_replies
+from trimline.steps.work import Work
+from trimline.text import conditions
 
-from trimline.steps.summary.fact import Fact, Group, Rank
-from trimline.steps.work import Sized, Work
-from trimline.text import conditions, values
-from trimline.text.small_talk import is_small_talk
-from trimline.text.spans import clip, sentence_spans
-from trimline.text.terms import term_counts
-from trimline.wire.message import Message
-
-_EDGE = 1200  # in a longer message, text this far from both ends is taken to be pasted
-_MOST_SENTENCES = 150
-_MOST_OF_AN_ANSWER = 12
-_BARE_ANSWER = 18  # tokens
-_CHATTER = 4  # sentences that differ only in their digits
-_FIRST_PERSON = re.compile(
-    r"\b(?:I|[Mm]y|me|[Ww]e|[Oo]ur|[Yy]ou|[Pp]lease|[Bb]udget)\b|[요줘][.!]?$|예산|(?:^| )(?:저는|제가|나는|내가)"
-)
-_FINDING = re.compile(
-    r"\b(?:(?:issue|problem|bug|cause|fix|error) (?:is|was)|(?:because|fixed|found|passe[sd]|pass|fail(?:s|ed)"
-    r"|confirmed|cancell?ed|booked|updated|refunded|decided|recommend)\b)|완료|추천|예약|원인"
-)
-_INTENTION = re.compile(r"(?:(?:Now|First|Next|But|So),? )?(?:[Ll]et me|[Ll]et's|I'll|I will)\b")
-_TRIVIAL = re.compile(r"[\W\d_]+")
+_CHATTER = 4  # quotes that differ only in their digits
+_NEWS = 40  # points for a quote that is all new words
+_Said = list[tuple[Fact, Quote]]
 
 
-class Sentence(msgspec.Struct, frozen=True, gc=False):
-    text: str
-    rank: float
-    is_condition: bool
-    shape: int  # the same for sentences that differ only in digits and punctuation
-    terms: tuple[str, ...] = ()
-    revises: bool = False
+def quotes_of(admitted: Admitted, work: Work) -> tuple[Quote, ...]:
+    message = admitted.message
+    if message.role not in ("user", "assistant") or not admitted.own_words:
+        return ()
+    return work.cached(read_quotes, admitted.own_words, message.role == "user", bool(message.calls))
 
 
-def _sentences(text: str) -> list[tuple[int, str]]:
-    """With their offsets, and without fenced code."""
-    found, in_code = [], False
-    for start, end in sentence_spans(text):
-        sentence = text[start:end].strip()
-        if sentence.startswith("```"):
-            in_code ^= sentence.count("```") % 2 == 1
-        elif sentence and not in_code and not is_small_talk(sentence):
-            found.append((start, sentence.removeprefix("- ")))
-    return found
+def spoken_facts(history: History, start: int, end: int, task_room: int, work: Work) -> list[Fact]:
+    """For `history[start:end]`, with any earlier quotes that they need. `task_room` is in characters.
 
-
-def _user_sentence(text: str, strength: int, pasted: bool) -> Sentence:
-    rank: float
-    if strength >= conditions.FIRM:
-        rank = Rank.RULE + 6 * (strength - conditions.FIRM)
-    elif values.introduces(text):
-        rank = Rank.IDENTITY
-    elif strength >= conditions.CONDITION:
-        rank = Rank.PREFERENCE + 18 * (strength - conditions.CONDITION)
-    elif values.DIGIT.search(text) or values.identifiers(text) or values.has_date(text):
-        rank = Rank.USER_VALUE
-    else:
-        rank = Rank.NAME if strength or values.has_name(text) else Rank.USER_WORDS - 4 * text.endswith("?")
-    shape = _TRIVIAL.sub(" ", text.lower())
-    if pasted:
-        return Sentence(text, rank / 4, False, hash(shape))
-    revises = (strength > 0 or not text.isascii()) and conditions.revises(text)
-    return Sentence(text, rank, strength >= conditions.CONDITION, hash(shape), tuple(term_counts(shape)), revises)
-
-
-def _read_user(message: Message) -> list[Sentence]:
-    text = message.text
-    found: list[Sentence] = []
-    for start, words in _sentences(text):
-        pasted = _EDGE < start < len(text) - _EDGE and not _FIRST_PERSON.search(words)
-        if pasted and len(found) >= _MOST_SENTENCES:
-            continue
-        strength = conditions.strength(words)
-        if strength >= conditions.CONDITION and found and len(found[-1].text) < 300 and conditions.refers_back(words):
-            words = f"{found.pop().text} {words}"
-            strength = conditions.strength(words)
-        found.append(_user_sentence(words, strength, pasted))
-    if message.attachments:
-        found.append(Sentence(f"({message.attachments} attached, no longer shown)", Rank.USER_WORDS, False, 0))
-    return found
-
-
-def _read_assistant(message: Message) -> list[Sentence]:
-    found: list[Sentence] = []
-    for _, words in _sentences(message.text[:20_000]):
-        if _INTENTION.match(words) or words.endswith((":", "?")) or len(words) < 4:
-            continue
-        rank: float = Rank.FILLER - 5
-        if values.DIGIT.search(words, 2) or "_" in words:
-            rank = Rank.ASSISTANT_VALUE + 4 * values.has_money(words)
-        elif values.has_name(words) or not (found or message.calls):  # a reply's first sentence is its answer
-            rank = Rank.SEEN - 2
-        if _FINDING.search(words):
-            rank = max(rank, Rank.SEEN) + 8
-        found.append(Sentence(words, rank - min(len(found), 10), False, hash(_TRIVIAL.sub(" ", words.lower()))))
-    best = set(sorted(range(len(found)), key=lambda place: -found[place].rank)[:_MOST_OF_AN_ANSWER])
-    return [sentence for place, sentence in enumerate(found) if place in best]
-
-
-def _read(work: Work, message: Message) -> Sized[tuple[Sentence, ...]]:
-    work.spend(len(message.raw))
-    found = _read_user(message) if message.role == "user" else _read_assistant(message)
-    return tuple(found), sum(180 + sys.getsizeof(sentence.text) + 20 * len(sentence.terms) for sentence in found)
-
-
-def _as_answer(reply: Message, previous: Message) -> Fact | None:
-    """A bare "300" or "yes" means nothing without the question, which is quoted as the other side's."""
-    if previous.role not in ("user", "assistant") or previous.role == reply.role or not (text := reply.text.strip()):
-        return None
-    ending = previous.text[-300:].rstrip()
-    if not ending.endswith(("?", "？")) or text.endswith("?") or len(text.split()) > 4:
-        return None
-    question = clip(ending[[*sentence_spans(ending)][-1][0] :], 140)
-    said = f'{text} (asked "{question}")'
-    if reply.role == "assistant":
-        return Fact(Group.ASSISTANT, said, Rank.ASSISTANT_VALUE, (0, 0)) if values.DIGIT.search(text) else None
-    strength = conditions.strength(f"{question[:-1]} {text}")
-    if strength < conditions.FIRM and not values.DIGIT.search(text):
-        return None
-    group = Group.CONDITIONS if strength >= conditions.FIRM else Group.USER
-    rank = _user_sentence(text, max(strength, conditions.strength(text)), False).rank
-    return Fact(group, said, rank, (0, 0))
-
-
-def read_speech(messages: Sequence[Message], work: Work) -> dict[int, tuple[Sentence, ...]]:
-    spoken = {index: m for index, m in enumerate(messages) if m.texts and m.role in ("user", "assistant")}
-    return {index: work.cached(_read, message) for index, message in spoken.items()}
-
-
-def spoken_facts(messages: Sequence[Message], task_room: int, work: Work) -> list[Fact]:
-    """`task_room` is how many characters of the first user message count as the task."""
-    # Only the latest of a repeated sentence counts, so that going back to an earlier choice reads as the last word.
-    latest: dict[tuple[bool, str], tuple[tuple[int, int], Sentence]] = {}
-    answers = {}
-    task: set[str] = set()
-    for index, sentences in read_speech(messages, work).items():
-        message = messages[index]
-        by_user = message.role == "user"
-        if index and message.tokens <= _BARE_ANSWER and (answer := _as_answer(message, messages[index - 1])):
-            rank = answer.rank + 6 * index / len(messages)
-            answers[answer.text] = msgspec.structs.replace(answer, rank=rank, position=(index, 0))
-            continue
-        for place, sentence in enumerate(sentences):
-            latest.pop((by_user, sentence.text), None)
-            latest[by_user, sentence.text] = ((index, place), sentence)
-            if by_user and task_room > 0:
-                task.add(sentence.text)
-                task_room -= len(sentence.text)
-        if by_user and sentences:
-            task_room = 0
-    return [*answers.values(), *_ranked(latest, task, len(messages))]
-
-
-def _ranked(said: dict[tuple[bool, str], tuple[tuple[int, int], Sentence]], task: set[str], count: int) -> list[Fact]:
-    repeats = Counter([sentence.shape for _, sentence in said.values()])
-    last_of_shape = {sentence.shape: position for position, sentence in said.values()}
-    spread = Counter([term for _, sentence in said.values() for term in sentence.terms])
-    common = max(4, sum(by_user for by_user, _ in said) // 40)
-    seen_shapes = set()
-    topic_rank: dict[str, float] = {}
-    facts = []
-    for (by_user, text), (position, sentence) in said.items():
-        rank = sentence.rank + 6 * position[0] / count
-        rare = [term for term in sentence.terms if spread[term] <= common]
-        if sentence.terms and sentence.rank <= Rank.RULE:  # chatter keeps to the same few words, however it varies them
-            rank -= (rank - Rank.FILLER) * 0.5 * (1 - len(rare) / len(sentence.terms)) ** 2
-        if text in task and by_user:
-            opening = Rank.RULE + 8 if sentence.rank >= Rank.PREFERENCE else Rank.TASK
-            rank = max(rank + 6, opening - position[1] / 10)
-        is_condition = sentence.is_condition
-        repeated = repeats[sentence.shape]
-        if repeated >= _CHATTER and sentence.shape in seen_shapes and last_of_shape[sentence.shape] != position:
-            if repeated > 3 * _CHATTER and not sentence.is_condition:
-                continue
-            rank = Rank.FILLER + rank / 10
-        elif is_condition or sentence.revises:
-            # A later word on the same subject may override an earlier one, so it must never be the first to go.
-            earlier = [topic_rank[term] for term in rare if term in topic_rank]
-            if earlier and len(earlier) * (10 if sentence.revises else 3) >= len(sentence.terms):
-                rank, is_condition = max(rank, max(earlier) + 0.01), True
-            if is_condition:
-                topic_rank.update({term: max(rank, topic_rank.get(term, 0)) for term in rare})
-        seen_shapes.add(sentence.shape)
-        group = Group.CONDITIONS if is_condition else Group.USER if by_user else Group.ASSISTANT
-        facts.append(Fact(group, text, rank, position))
+    What was said before counts, since it may be withdrawn here. So does the message at `end`, which stays in view.
+    """
+    said: _Said = []
+    for index in range(end):
+        admitted = history[index].admitted
+        for quote in quotes_of(admitted, work):
+            kind = Kind.CONDITION if quote.strength >= conditions.CONDITION else Kind.SAID
+            position, speaker = (index, quote.place), admitted.message.speaker
+            said.append(
+                (Fact(kind, quote.text, quote.rank, position, speaker, (), not quote.place, quote.closes), quote)
+            )
+    by_user = [pair for pair in said if history[pair[0].position[0]].original.role == "user"]
+    spread = Counter([term for _, quote in by_user for term in quote.terms])
+    common = max(4, len(by_user) // 40)
+    rare = {fact.position: [term for term in quote.terms if spread[term] <= common] for fact, quote in by_user}
+    _favour_news(said, rare, start, end)
+    _favour_the_task(by_user, task_room)
+    chatter = _demote_repeats(said, start)
+    _tie_revisions([pair for pair in by_user if pair[0].position not in chatter], rare)
+    facts = tie_replies(said, history, start, end, work)
+    for fact in facts:
+        if fact.position[0] < start:  # an earlier section had its chance to carry it
+            fact.rank = 0
     return facts
+
+
+def _favour_news(said: _Said, rare: dict[tuple[int, int], list[str]], start: int, end: int) -> None:
+    """New words count, above all in the first person and from the side that says less."""
+    volume: Counter[str] = Counter()
+    for fact, quote in said:
+        volume[fact.speaker] += quote.tokens
+    mean = sum(volume.values()) / max(len(volume), 1)
+    seen: Counter[str] = Counter()
+    for fact, quote in said:
+        if fact.position[0] >= start:
+            news = sum([1 / (1 + seen[term]) ** 0.5 for term in quote.terms]) / (quote.tokens + 20) * 3
+            news *= (1.4 if quote.personal else 1) * min(mean / volume[fact.speaker], 1.5)
+            if fact.rank >= Rank.FILLER:
+                fact.rank += _NEWS * min(news, 1.2) * (0.2 if fact.rank >= Rank.PREFERENCE else 1)
+            fact.rank += 6 * (fact.position[0] - start) / (end - start)
+        if fact.position in rare and quote.terms and Rank.PREFERENCE <= quote.rank <= Rank.RULE:
+            # Chatter keeps to the same few words, however it varies them.
+            fact.rank -= (fact.rank - Rank.FILLER) * 0.5 * (1 - len(rare[fact.position]) / len(quote.terms)) ** 2
+        seen.update(quote.terms)
+
+
+def _favour_the_task(by_user: _Said, room: int) -> None:
+    for fact, quote in by_user:
+        if room <= 0 or fact.position[0] != by_user[0][0].position[0]:
+            return
+        opening = Rank.RULE + 8 if quote.rank >= Rank.PREFERENCE else Rank.TASK
+        fact.rank = max(fact.rank + 6, opening - quote.place / 10)
+        room -= len(quote.text)
+
+
+def _demote_repeats(said: _Said, start: int) -> set[tuple[int, int]]:
+    """Only the latest of a repeated quote counts, so that going back to an earlier choice reads as the last word."""
+    repeats = Counter([quote.shape for _, quote in said])
+    last_of_shape = {quote.shape: fact for fact, quote in said}
+    last_of_text = {(fact.speaker, fact.text): fact for fact, _ in said}
+    seen, demoted = set(), set()
+    for fact, quote in said:
+        repeated = repeats[quote.shape]
+        if (latest := last_of_text[fact.speaker, fact.text]) is not fact:
+            latest.rank, fact.rank = max(latest.rank, fact.rank), 0
+            demoted.add(fact.position)
+            continue
+        if repeated >= _CHATTER and quote.shape in seen and last_of_shape[quote.shape] is not fact:
+            is_noise = repeated > 3 * _CHATTER and fact.kind is not Kind.CONDITION
+            fact.rank = 0 if is_noise else Rank.FILLER + fact.rank / 10
+            demoted.add(fact.position)
+        seen.add(quote.shape)
+    return demoted
+
+
+def _tie_revisions(by_user: _Said, rare: dict[tuple[int, int], list[str]]) -> None:
+    """A later word on the same subject may override an earlier one, so it must never be the first to go."""
+    latest: dict[str, Fact] = {}
+    for fact, quote in by_user:
+        if fact.kind is not Kind.CONDITION and not quote.revises and not quote.strength:
+            continue
+        earlier = [latest[term] for term in rare[fact.position] if term in latest]
+        if earlier and len(earlier) * (10 if quote.revises else 3) >= len(quote.terms):
+            fact.rank, fact.kind = max(fact.rank, max(each.rank for each in earlier) + 0.01), Kind.CONDITION
+            if quote.revises:
+                earlier[-1].needs += (fact.position,)
+        if fact.kind is Kind.CONDITION:
+            latest.update(dict.fromkeys(rare[fact.position], fact))

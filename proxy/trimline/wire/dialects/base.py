@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 
 from trimline.text import exact_json
 from trimline.wire.body import UnknownShape
-from trimline.wire.message import Count, Message
+from trimline.wire.message import Block, Count, Message
 
 Json = dict[str, Any]
 
-MARKERS = ("cache_control", "prompt_cache_breakpoint")
+CACHE_CONTROL, CACHE_BREAKPOINT = "cache_control", "prompt_cache_breakpoint"  # Anthropic's mark, and OpenAI's
+MARKERS = {CACHE_CONTROL: {"type": "ephemeral"}, CACHE_BREAKPOINT: {"mode": "explicit"}}
 ATTACHMENT_TOKENS, LOW_DETAIL_TOKENS = 765, 85  # a 1024-pixel square on gpt-4o
 
 
@@ -30,12 +31,17 @@ class Dialect(ABC):
     route: str  # how its path ends
     history_field: str
     tool_fields: tuple[str, ...]
+    reply_fields: tuple[str, ...]  # that limit the reply's tokens
     stream_end: bytes  # stands near the end of every whole stream
 
     @property
     def prompt_fields(self) -> tuple[str, ...]:
         """What a recording keeps beside the history."""
         return ("model", *self.tool_fields)
+
+    def reply_limit(self, fields: Mapping[str, bytes]) -> int:
+        """0 if the request names none."""
+        return next((int(raw) for name in self.reply_fields if (raw := fields.get(name, b"")[:12]).isdigit()), 0)
 
     @abstractmethod
     def read(self, raw: bytes, count: Count) -> Message:
@@ -46,8 +52,8 @@ class Dialect(ABC):
         """Replaces each of the message's texts. None removes that part."""
 
     @abstractmethod
-    def with_preface(self, raw: bytes, preface: str) -> bytes:
-        """Puts text ahead of a user message's own."""
+    def with_blocks(self, raw: bytes, blocks: Sequence[Block]) -> bytes:
+        """Puts text around a user message's own."""
 
     @abstractmethod
     def system_message(self, text: str) -> bytes: ...
@@ -92,3 +98,18 @@ def stated_count(fields: Any, *names: str) -> int:
     """The first of these fields that holds a plausible number of tokens."""
     found = [fields.get(name) for name in names] if isinstance(fields, dict) else []
     return next((value for value in found if type(value) is int and 0 < value < 2**40), 0)
+
+
+def surrounded(content: Any, blocks: Sequence[Block], kind: str) -> Any:
+    """A message's content with the blocks as parts of this `kind`. A string stays one unless a block is marked."""
+    before = [(f"{block.text}\n\n", block.marker) for block in blocks if not block.follows]
+    after = [(f"\n\n{block.text}", block.marker) for block in blocks if block.follows]
+    if not isinstance(content, list):
+        if not any(block.marker for block in blocks):
+            return "".join([*(text for text, _ in before), content or "", *(text for text, _ in after)])
+        content = [{"type": kind, "text": content}] if content and content.strip() else []
+
+    def part(text: str, marker: str) -> Json:
+        return {"type": kind, "text": text, **({marker: MARKERS[marker]} if marker else {})}
+
+    return [*(part(*each) for each in before), *content, *(part(*each) for each in after)]

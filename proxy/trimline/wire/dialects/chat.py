@@ -17,8 +17,9 @@ from trimline.wire.dialects.base import (
     as_objects,
     as_text,
     stated_count,
+    surrounded,
 )
-from trimline.wire.message import SYSTEM_ROLES, Call, Count, Message, Result, describe
+from trimline.wire.message import SYSTEM_ROLES, Block, Call, Count, Message, Result, describe
 
 _RESULT_ROLES = ("tool", "function")
 ROLES = {role: role for role in (*SYSTEM_ROLES, *_RESULT_ROLES, "user", "assistant")}
@@ -30,6 +31,7 @@ class Chat(Dialect):
     route = "/chat/completions"
     history_field = "messages"
     tool_fields = ("tools", "functions")
+    reply_fields = ("max_completion_tokens", "max_tokens")
     stream_end = b"[DONE]"
 
     def read(self, raw: bytes, count: Count) -> Message:
@@ -75,15 +77,9 @@ class Chat(Dialect):
             ]
         return exact_json.encode(fields)
 
-    def with_preface(self, raw: bytes, preface: str) -> bytes:
-        """A string stays a string, and a list gains a first text part."""
+    def with_blocks(self, raw: bytes, blocks: Sequence[Block]) -> bytes:
         fields = parse(raw, 2)
-        content = fields.get("content")
-        if isinstance(content, list):
-            fields["content"] = [{"type": "text", "text": f"{preface}\n\n"}, *content]
-        else:
-            fields["content"] = f"{preface}\n\n{content or ''}"
-        return exact_json.encode(fields)
+        return exact_json.encode(fields | {"content": surrounded(fields.get("content"), blocks, "text")})
 
     def system_message(self, text: str) -> bytes:
         return exact_json.encode({"role": "system", "content": text})

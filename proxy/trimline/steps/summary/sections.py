@@ -1,0 +1,71 @@
+"""The summary is a log: which sections it has after a move, and how many tokens each may take.
+
+This is arithmetic on allowances. With real sizes, a cold request would have to write every earlier summary.
+"""
+
+from trimline.steps.state import Cut, History, Section, Terms, totals_before
+from trimline.wire.message import MESSAGE_OVERHEAD
+
+_FRAME = 45  # tokens of a section's heading, fence and closing
+_LEAST_FIRST, _LEAST_LATER = 900, 300  # however little its messages seem worth
+_TINY = 100  # tokens, which are not worth a heading of their own in a short summary
+_SHORT = 1024
+_OF_THE_WINDOW = 4  # the summary takes at most this part of what the window leaves
+
+
+def sections_after(cut: Cut, at: int, request: tuple[int, ...], history: History, terms: Terms) -> tuple[Section, ...]:
+    """The earlier sections and a new one, or else, once the summary is full, fewer that cover it all again."""
+    settings, most = terms.policy.summary, _most(history, at, request, terms)
+    if settings.model or settings.placement == "system":  # those are one text
+        return (_section(history, 0, at, most, most, leaving=request),)
+    asked = [index for index in request if history[index].original.role == "user"]
+    spans = [(0, asked[0]), (asked[-1] + 1, at)] if asked else [(0, at)]
+    spans = [span for span in spans if _growth(history, *span, "messages")]
+    new = [_later_section(cut, history, *gap, most) for span in spans for gap in _gaps(cut.sections, *span)]
+    sections = tuple(sorted([*cut.sections, *(each for each in new if _growth(history, *each[:2], "messages"))]))
+    overlaps = any(section.start <= index < section.end for section in cut.sections for index in asked)
+    crowded = most < _SHORT and any(_growth(history, *section[:2], "tokens") < _TINY for section in new)
+    if cut.sections and not overlaps and not crowded and sum([section.allowance for section in sections]) <= most:
+        return sections
+    whole = [_section(history, *span, _LEAST_FIRST, most) for span in spans]
+    wanted = sum([section.allowance for section in whole])
+    # Half is left free only if another move's section would fit there.
+    if cut.sections and not crowded and sum([section.allowance for section in new]) < most // 2:
+        most //= 2
+    return tuple(each._replace(allowance=each.allowance * most // wanted) if wanted > most else each for each in whole)
+
+
+def _most(history: History, at: int, request: tuple[int, ...], terms: Terms) -> int:
+    most = terms.policy.summary.max_tokens
+    if terms.most_tokens is None:
+        return most
+    before = totals_before(history, at)
+    taken = terms.fixed + before.admitted - before.tokens + sum([history[i].admitted.message.tokens for i in request])
+    return min(most, max(terms.most_tokens - taken, 0) // _OF_THE_WINDOW)
+
+
+def _growth(history: History, start: int, end: int, unit: str) -> int:
+    return int(getattr(totals_before(history, end), unit) - getattr(totals_before(history, start), unit))
+
+
+def _gaps(sections: tuple[Section, ...], start: int, end: int) -> list[tuple[int, int]]:
+    gaps = []
+    for section in (*(each for each in sections if start <= each.start < end), Section(end, end, 0)):
+        if section.start > start:
+            gaps.append((start, section.start))
+        start = section.end
+    return gaps
+
+
+def _later_section(cut: Cut, history: History, start: int, end: int, most: int) -> Section:
+    tokens = _growth(history, start, end, "tokens")
+    if start in cut.request or tokens < _TINY:  # a request that was in view until now is quoted whole if it can be
+        return Section(start, end, min(tokens + _FRAME, max(most // 4, _LEAST_LATER)))
+    return _section(history, start, end, _LEAST_LATER, most)
+
+
+def _section(history: History, start: int, end: int, least: int, most: int, leaving: tuple[int, ...] = ()) -> Section:
+    """Never larger than what it replaces."""
+    tokens = _growth(history, start, end, "tokens") - sum([history[i].admitted.message.tokens for i in leaving])
+    replaced = tokens - MESSAGE_OVERHEAD * ((_growth(history, start, end, "messages") - len(leaving)) // 2 + 1)
+    return Section(start, end, max(min(most, replaced, max(_growth(history, start, end, "share") + _FRAME, least)), 0))
