@@ -41,3 +41,9 @@ def cut(messages: int) -> str:
 def omitted(count: int, unit: str) -> str:
     """Says that only this view is shortened, so that an agent does not take its file or data to be damaged."""
     return f"[{counted(count, unit)} omitted from this view]"
+
+
+def omitted_count(value: object) -> int:
+    """The count in such a mark, or 0 for anything else."""
+    match = re.fullmatch(r"\[(\d+) \w+ omitted from this view\]", value) if isinstance(value, str) else None
+    return int(match[1]) if match else 0

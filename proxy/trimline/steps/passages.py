@@ -9,7 +9,7 @@ import msgspec
 from trimline.steps import marks
 from trimline.steps.state import Excerpt, History
 from trimline.steps.work import Sized, Work
-from trimline.text.ranking import best_first, bm25, query_terms, with_neighbours
+from trimline.text.ranking import best_first, bm25, perfect_score, query_terms, with_neighbours
 from trimline.text.spans import chunk_size, chunk_spans
 from trimline.text.terms import term_counts
 from trimline.text.tokens import TokenCounter
@@ -21,8 +21,9 @@ _NEIGHBOUR_SHARES = (0.5, 0.35, 0.2, 0.1)
 _SHARPNESS = 1.3  # so that one good match outranks a run of weak ones
 _WEAKEST = 0.07  # of the best score
 _NEAR = 2  # passages over which a date that is only mentioned still counts as near
-# How well the best hidden passage matches, as a share of the best in view: from nothing recalled to the whole budget.
-_NO_BETTER, _FAR_BETTER = 0.4, 1.0
+# The budget is scaled from nothing to the whole by the best hidden match, as a share of the best in view, and again
+# by its share of a perfect match: small talk matches something in any long history, but little of itself.
+_BESIDE_THE_VIEW, _OF_A_PERFECT_MATCH = (0.2, 0.8), (0.17, 0.38)
 
 
 class Passage(msgspec.Struct, frozen=True, gc=False):
@@ -89,7 +90,10 @@ def search(candidates: Sequence[tuple[Passage, bool]], question: str, budget: in
     hidden = max([score for score, (_, is_hidden) in zip(own, candidates, strict=True) if is_hidden], default=0)
     in_view = max([score for score, (_, is_hidden) in zip(own, candidates, strict=True) if not is_hidden], default=0)
     if in_view:
-        budget = int(budget * min((hidden / in_view - _NO_BETTER) / (_FAR_BETTER - _NO_BETTER), 1))
+        perfect = perfect_score(query_terms(question), [passage.terms for passage in passages])
+        budget = int(
+            budget * _ramp(hidden / in_view, *_BESIDE_THE_VIEW) * _ramp(hidden / perfect, *_OF_A_PERFECT_MATCH)
+        )
     chosen: dict[int, None] = {}
     texts: set[str] = set()
     dates = {""}
@@ -108,6 +112,10 @@ def search(candidates: Sequence[tuple[Passage, bool]], question: str, budget: in
             return Found(block, [passages[index].text for index in chosen], tokens)
         chosen.popitem()
     return Found("", (), 0)
+
+
+def _ramp(value: float, low: float, high: float) -> float:
+    return min(max(value - low, 0) / (high - low), 1)
 
 
 def _scores(passages: list[Passage], question: str) -> tuple[list[float], list[float]]:

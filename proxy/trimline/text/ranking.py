@@ -1,6 +1,7 @@
 """BM25 over a sequence of passages, where a passage also gains from its neighbours."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 
 from trimline.text.terms import term_counts
@@ -25,12 +26,22 @@ def bm25(query: frozenset[str], passages: Sequence[dict[str, int]]) -> list[floa
     mean_length = sum(map(len, passages)) / max(len(passages), 1)
     for term in sorted(postings):  # a fixed order of additions, so that every process gets the same floats
         holders = postings[term]
-        rarity = math.log(1 + (len(passages) - len(holders) + 0.5) / (len(holders) + 0.5))
+        rarity = _rarity(len(holders), len(passages))
         for index in holders:
             terms = passages[index]
             damping = _K1 * (1 - _B + _B * len(terms) / mean_length)
             scores[index] += rarity * terms[term] * (_K1 + 1) / (terms[term] + damping)
     return scores
+
+
+def perfect_score(query: frozenset[str], passages: Sequence[dict[str, int]]) -> float:
+    """About what a passage that held every term once would score."""
+    holders = Counter([term for terms in passages for term in query.intersection(terms)])
+    return sum([_rarity(holders[term], len(passages)) for term in sorted(query)])
+
+
+def _rarity(holders: int, passages: int) -> float:
+    return math.log(1 + (passages - holders + 0.5) / (holders + 0.5))
 
 
 def with_neighbours(scores: Sequence[float], shares: Sequence[float]) -> list[float]:

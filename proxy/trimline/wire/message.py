@@ -25,6 +25,7 @@ class Result(msgspec.Struct, frozen=True, gc=False):
     answers: str | None  # the id of its call
     start: int  # its texts are the message's `texts[start:end]`
     end: int
+    failed: bool = False
 
 
 class Block(NamedTuple):
@@ -83,7 +84,7 @@ def describe(
     for call in calls:
         tokens += _CALL_OVERHEAD + count(call.name) + count(call.arguments)
         words += (call.id or "", call.name, call.arguments)
-    words += [f"{result.answers} {result.start}" for result in results]
+    words += [f"{result.answers} {result.start} {result.failed}" for result in results]
     digest = digest_of(f"{role} {len(texts)} {attachments} {tokens}", words)
     return Message(
         raw, role, name, tuple(texts), attachments, tuple(calls), tuple(results), signed, markers, tokens, digest

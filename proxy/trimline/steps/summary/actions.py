@@ -19,7 +19,7 @@ def _read(work: Work, call: Call, result: Message, number: int) -> Sized[Step]:
     span = result.results[number]
     text = "\n".join(result.texts[span.start : span.end])
     work.spend(min(len(text), 500_000))
-    step = read_step(call, text)
+    step = read_step(call, text, span.failed)
     return step, step.size + len(call.arguments)
 
 
@@ -59,14 +59,17 @@ def _recency(age: int) -> float:
 def _step_facts(steps: dict[Position, Step], mentioned: set[str]) -> list[Fact]:
     facts = []
     later: set[str] = set()
+    latest_tasks = max((position for position, step in steps.items() if step.tasks), default=None)
     for age, (position, step) in enumerate(reversed(steps.items())):
         recency, (index, first) = _recency(age), position
         rank = (Rank.ACTION if step.matters or step.returned else Rank.STEP) + 20 * recency
+        if step.tasks or step.lasts:  # an earlier to-do list is stale
+            rank = Rank.IDENTITY + 20 * recency if step.lasts else Rank.RULE + 30 if position == latest_tasks else 0
         facts.append(Fact(Kind.STEP, step.line, Rank.SEEN if step.line in later else rank, position))
         if step.line not in later:  # of a repeated call, the latest result counts
-            for place, (record, identifiers) in enumerate(step.records, 1):
+            for place, (record, identifiers, unusual) in enumerate(step.records, 1):
                 noticed = sum([value in mentioned for value in identifiers]) / max(len(identifiers), 1)
-                rank = Rank.SEEN + 10 * recency + 16 * noticed + 12 * (place == 1) - place / 10
+                rank = Rank.SEEN + 10 * recency + 16 * noticed + (40 if unusual else 12 * (place == 1)) - place / 10
                 facts.append(Fact(Kind.RECORD, record, rank, (index, first + place), needs=(position,)))
         later.add(step.line)
     return facts

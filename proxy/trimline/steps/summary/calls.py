@@ -1,31 +1,32 @@
 """Reads one tool call and its result: what was done, whether it failed, and the labelled values that it showed."""
 
 import re
-from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
 import msgspec
 
 from trimline.steps import marks
-from trimline.steps.tool_results.tables import untabulate
+from trimline.steps.summary.outcomes import json_outcome, text_outcome
+from trimline.steps.summary.records import records
 from trimline.text import exact_json, values
 from trimline.text.spans import clip
 from trimline.wire.message import Call
 
 _HEAD, _TAIL = 12_000, 3000  # characters of a long result or argument that are read
-_MOST_RECORDS, _MOST_FIELDS, _MOST_NAMES = 80, 14, 120
-_LONGEST_VALUE = 60
+_MOST_RECORDS, _MOST_NAMES = 80, 120
+# Characters of a result that is quoted whole. A file's text never is: it goes stale, and may be anyone's.
+_SHORT_FILE, _SHORT_OUTPUT, _SHORT_PROSE, _ANSWER = 60, 160, 500, 2000
+_MOST_TASKS = 40
 
-_EXIT_CODE = re.compile(r"(?:return|exit)[ _]?(?:code|status)\W{1,4}?(-?\d{1,3})\b", re.IGNORECASE)
-_OPENS_WITH_ERROR = re.compile(
-    r"\W{0,12}(?:error|exception|failed|failure|fatal|traceback|오류|실패|에러)", re.IGNORECASE
+_NAME_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_READS = frozenset("get search list find read view lookup fetch query show describe grep glob check cat ls".split())
+_CHANGES = frozenset(
+    "add apply book cancel create delete edit insert move remove replace save send set update write".split()
 )
-_ERROR_LINE = re.compile(r"Error\b|Exception\b|[Ee]rror:|FAILED|not found|No such|denied")
-_VERDICT = re.compile(r"^(?:OK\b.{0,30}|FAILED \(.{0,40}|=* ?\d{1,5} (?:passed|failed).{0,60})$", re.MULTILINE)
-_READS = re.compile(
-    r"get|search|list|find|read|view|look|fetch|query|show|think|calculat|grep|glob|check", re.IGNORECASE
-)
+_ASKS = frozenset("ask question questions clarify clarification human elicit".split())
+_PROGRESS = ("status", "state", "done", "completed")
+_CHECKBOX = re.compile(r"^\s*(?:[-*] )?\[[ xX~-]\] .+", re.MULTILINE)
 _WRITES = re.compile(
     r"sed -i|(?<![\d&=-])>>? ?(?!/dev)[\w./]|\bgit (?:commit|apply|checkout|push"
     r"|stash)|\b(?:rm|mv|patch|install) |\.write"
@@ -41,16 +42,18 @@ class Step(msgspec.Struct, frozen=True, gc=False):
     tool: str
     line: str
     matters: bool  # it changed something, or failed
+    lasts: bool  # it holds a person's answer, or a finding in prose
+    tasks: bool  # it wrote a to-do list
     subject: str  # the file that the call was about
     returned: tuple[str, ...]  # identifiers in a result short enough to stand in `line`
     used: tuple[str, ...]  # identifiers in the arguments
     seen: tuple[str, ...]  # paths and names in a plain-text result
-    records: tuple[tuple[str, tuple[str, ...]], ...]  # labelled values, each with its identifiers
+    records: tuple[tuple[str, tuple[str, ...], bool], ...]  # labelled values, their identifiers, and if unusual
     defined: dict[str, str]  # names, and the lines where they are defined
 
     @property
     def size(self) -> int:
-        records = sum(200 + 4 * len(text) for text, _ in self.records)
+        records = sum(200 + 4 * len(text) for text, _, _ in self.records)
         return 600 + 90 * (len(self.used) + len(self.seen) + len(self.defined)) + records
 
 
@@ -60,85 +63,78 @@ def _ends(text: str) -> str:
     return text[:_HEAD].rpartition(" ")[0] + "\n" + text[-_TAIL:].partition(" ")[2]
 
 
-def read_step(call: Call, text: str) -> Step:
-    tool = clip(call.name, 64)
+def read_step(call: Call, text: str, failed: bool) -> Step:
+    tool, words = clip(call.name, 64), {word.lower() for word in _NAME_WORD.findall(call.name[:200])}
     parsed = exact_json.container_in(call.arguments)
     members = parsed if isinstance(parsed, dict) else {"": call.arguments}
     arguments = {key: _ends(item if isinstance(item, str) else exact_json.dumps(item)) for key, item in members.items()}
-    written = "\n".join(islice(arguments.values(), 50))
-    used = values.identifiers(written)[:_MOST_NAMES]
-    command = arguments.get("command") or arguments.get("cmd")
-    if command:
-        first, heredoc, _ = command.partition("<<")
-        shown = clip(first, 110) + (" <<…" if heredoc else "")
-    else:
-        shown = clip(
-            ", ".join(f"{key}={clip(item, 90)}".lstrip("=") for key, item in islice(arguments.items(), 20)), 260
-        )
-    changes = bool(_WRITES.search(command)) if command else not _READS.search(tool)
+    used = values.identifiers("\n".join(islice(arguments.values(), 50)))[:_MOST_NAMES]
     files = [value for value in used if values.is_path(value) and "." in value[-6:]]
+    command = arguments.get("command") or arguments.get("cmd")
+    changes = bool(_WRITES.search(command)) if command else words.isdisjoint(_READS) or not words.isdisjoint(_CHANGES)
+    tasks = next(filter(None, map(_tasks, members.values())), "")
 
-    size = marks.counted(text.strip().count("\n") + 1, "lines") if "\n" in text.strip() else f"{len(text)} characters"
-    seen: list[str] = []
-    defined: dict[str, str] = {}
     data = exact_json.container_in(text) if len(text) < 500_000 else None
-    if data is not None:
-        failure, outcome = _json_failure(data), "" if data else text.strip()[:4]
-        records = list(islice(_records(data, ""), _MOST_RECORDS))
-        text = (
-            "\n".join(item for item in data.values() if isinstance(item, str) and len(item) > 200)
-            if isinstance(data, dict)
-            else ""
-        )
+    is_answer, is_file = not words.isdisjoint(_ASKS), bool(files) and not (command or changes)
+    found: list[tuple[str, bool]] = []
+    if data is None or is_answer:
+        longest = _ANSWER if is_answer else _SHORT_FILE if is_file else _SHORT_OUTPUT if command else _SHORT_PROSE
+        outcome = text_outcome(text, longest, failed=failed, ran=not is_file)
     else:
-        failure, outcome = _text_outcome(_ends(text))
-        records = []
-    if text := _ends(text):
-        found = values.identifiers(text)
-        seen = [value for value in found if "_" in value or values.is_path(value)][:_MOST_NAMES]
-        records += _amounts(
-            [value for value in found if "_" not in value and not values.is_path(value)], text, bool(command)
-        )
-        defined = _definitions(text)
-    ending = f" FAILED: {failure}" if failure else f" -> {outcome or size}"
+        outcome, found = json_outcome(data), list(islice(records(data), _MOST_RECORDS))
+        outcome = outcome._replace(failed=outcome.failed or failed)
+        texts = [item for item in data.values() if isinstance(item, str)] if isinstance(data, dict) else []
+        found += [(clip(item, _SHORT_PROSE), False) for item in texts if _SHORT_FILE < len(item) <= _SHORT_PROSE][:3]
+        text = "\n".join(item for item in texts if len(item) > 200)
+    text = _ends(text)
+    names = values.identifiers(text)
+    seen = [value for value in names if "_" in value or values.is_path(value)][:_MOST_NAMES]
+    amounts = [value for value in names if "_" not in value and not values.is_path(value)]
+    found += [] if outcome.quoted else [(amount, False) for amount in _amounts(amounts, text, bool(command))]
+    defined = _definitions(text)
+    line = f"{tool}({tasks or _shown(arguments, command, files)}) {outcome}"
     return Step(
         tool=tool,
-        line=f"{tool}({shown}){ending}",
-        matters=changes or bool(failure),
+        line=line,
+        matters=changes or outcome.failed,
+        lasts=is_answer or (outcome.quoted and not command and len(outcome.text) > _SHORT_FILE),
+        tasks=bool(tasks),
         subject=files[0] if files else "",
-        returned=tuple(values.identifiers(outcome)),
+        returned=tuple(values.identifiers(outcome.text)) if outcome.quoted else (),
         used=tuple(used),
         seen=tuple(dict.fromkeys([*defined, *seen])),
-        records=tuple((record, tuple(values.identifiers(record))) for record in records if record not in ending),
+        records=tuple((text, tuple(values.identifiers(text)), odd) for text, odd in found if text not in line),
         defined=defined,
     )
 
 
-def _json_failure(data: dict[str, Any] | list[Any]) -> str:
-    if not isinstance(data, dict):
-        return ""
-    if error := data.get("error") or data.get("errors"):
-        error = error.get("message", error) if isinstance(error, dict) else error
-        return clip(error if isinstance(error, str) else exact_json.dumps(error), 100)
-    codes = [str(data[key]) for key in ("returncode", "exit_code", "exitCode") if data.get(key) is not None]
-    if codes and codes[0] != "0":
-        return f"exit {clip(codes[0], 8)}"
-    refused = data.get("success") is False or data.get("ok") is False or data.get("status") in ("error", "failed")
-    return clip(str(data.get("message") or "refused"), 100) if refused else ""
+def _shown(arguments: dict[str, str], command: str | None, files: list[str]) -> str:
+    """With the files that it names, wherever among its arguments they stand."""
+    if command:
+        first, heredoc, _ = command.partition("<<")
+        return f"{clip(first, 110)} <<…" if heredoc else clip(first, 110)
+    shown = ", ".join(f"{key}={clip(item, 90)}".lstrip("=") for key, item in islice(arguments.items(), 20))
+    shown = clip(shown, 260)
+    return shown if not files or files[0] in shown else f"{shown}, on {files[0]}"
 
 
-def _text_outcome(text: str) -> tuple[str, str]:
-    """What failed, or else a result that is short enough to quote."""
-    code = _EXIT_CODE.search(text[:60]) or _EXIT_CODE.search(text[-40:])
-    if (code and code[1] != "0") or _OPENS_WITH_ERROR.match(text):
-        errors = [line for line in text[-_TAIL:].splitlines() if _ERROR_LINE.search(line)]
-        if errors or not code:
-            return clip(errors[-1] if errors else text, 100), ""
-        last_line = _TAG.sub("\n", text[code.end() :][-300:]).strip().rpartition("\n")[2]
-        return f"exit {code[1]} {clip(last_line, 80)}".strip(), ""
-    if verdicts := _VERDICT.findall(text[-300:]):
-        return "", str(verdicts[-1]).strip("= ")
-    return "", clip(text, _LONGEST_VALUE) if len(text) <= _LONGEST_VALUE and not code else ""
+def _tasks(argument: Any) -> str:
+    """A to-do list, known by its shape: checkboxes, or objects that each have a status and some words."""
+    if isinstance(argument, str):
+        items = _CHECKBOX.findall(argument) if len(argument) < 4000 else []
+        items = items if 2 * len(items) > argument.count("\n") else []
+    elif isinstance(argument, list) and all(isinstance(item, dict) and item.keys() & _PROGRESS for item in argument):
+        items = [f"[{next(item[key] for key in _PROGRESS if key in item)}] {_wording(item)}" for item in argument]
+        items = items if any(" " in _wording(item) for item in argument) else []
+    else:
+        items = []
+    more = [marks.omitted(len(items) - _MOST_TASKS, "items")] if len(items) > _MOST_TASKS else []
+    return "; ".join([*(clip(item, 200) for item in items[:_MOST_TASKS]), *more])
+
+
+def _wording(item: dict[str, Any]) -> str:
+    texts = [value for key, value in item.items() if isinstance(value, str) and key not in _PROGRESS]
+    return next((text for text in texts if " " in text), max(texts, key=len, default=""))
 
 
 def _definitions(text: str) -> dict[str, str]:
@@ -166,47 +162,3 @@ def _amounts(found: list[str], text: str, from_shell: bool) -> list[str]:
         snippet = " ".join(before.split(" ")[-5:]) + value + " ".join(after.split(" ")[:2])
         snippets[_TAG.sub("", snippet).strip(" ,.")] = None
     return list(snippets)[: 4 if from_shell else 12]
-
-
-def _short(value: Any) -> str:
-    """A scalar, or a list of them, as it is carried. Empty for anything else."""
-    if isinstance(value, list):
-        items = [] if any(isinstance(item, dict | list) for item in value[:20]) else list(map(_short, value[:20]))
-        return f"[{', '.join(filter(None, items))}{', …' if len(value) > 20 else ''}]" if any(items) else ""
-    if isinstance(value, dict) or value is None:
-        return ""
-    text = str(value).lower() if isinstance(value, bool) else str(value)
-    if len(text) > _LONGEST_VALUE and (" " in text or len(text) > 2 * _LONGEST_VALUE):
-        return ""
-    return " ".join(text.split())
-
-
-def _records(value: Any, path: str) -> Iterator[str]:
-    """One line for each object: its short fields, with those of the plain objects inside it, each under its key."""
-    if isinstance(value, dict) and (rows := untabulate(value)) is not None:
-        value = rows
-    if isinstance(value, list):
-        if not path and (short := _short(value)):
-            yield short
-        for item in value[:_MOST_RECORDS]:
-            if isinstance(item, dict | list):
-                yield from _records(item, path)
-        return
-    fields, nested = [], []
-    for name, item in islice(value.items(), 200):
-        key = clip(name, 40)
-        plain = isinstance(item, dict) and len(item) <= 6 and not any(isinstance(x, dict | list) for x in item.values())
-        if plain and len(value) <= _MOST_FIELDS and not values.DIGIT.search(key):
-            fields += [f"{key}.{clip(inner, 40)}={short}" for inner, x in item.items() if (short := _short(x))]
-        elif short := _short(item):
-            if key != "…":
-                fields.append(f"{key}={short}")
-        elif isinstance(item, dict | list):
-            nested.append((f"{path}.{key}".lstrip(".")[-80:], item))
-    for start in range(0, len(fields), _MOST_FIELDS):
-        # A continued line repeats the first field, which is usually the row's identifier.
-        repeated = fields[:1] if start else []
-        line = ", ".join(repeated + fields[start : start + _MOST_FIELDS])
-        yield f"{path}: {line}" if path else line
-    for inner_path, item in nested:
-        yield from _records(item, inner_path)

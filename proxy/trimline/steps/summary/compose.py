@@ -24,9 +24,18 @@ _RANK, _POSITION = attrgetter("rank"), attrgetter("position")
 
 
 def compose(
-    history: History, section: Section, request: Sequence[int], settings: SummarySettings, recap: str, work: Work
+    history: History,
+    section: Section,
+    request: Sequence[int],
+    settings: SummarySettings,
+    recap: str,
+    work: Work,
+    earlier: Sequence[str] = (),
 ) -> Summary:
-    """The messages at `request` stay in view. `recap` is a model's checked summary, if there is one."""
+    """The messages at `request` stay in view. `recap` is a model's checked summary, if there is one.
+
+    Names that the `earlier` sections hold are not repeated.
+    """
     start, end, allowance = section
     span = [index for index in range(start, end) if index not in request]
     indexes = [index for index in span if history[index].original.role not in SYSTEM_ROLES]
@@ -41,10 +50,12 @@ def compose(
     facts.sort(key=_RANK, reverse=True)
     follows = bool(request) and request[0] < start
     page = Page(history, indexes or span, follows, bool(request) and start <= request[0] < end, settings.placement)
-    asked = "\n".join(history[index].admitted.message.text[:50_000] for index in request if index < end)
+    visible = "\n".join(
+        [*earlier, *(history[index].admitted.message.text[:50_000] for index in request if index < end)]
+    )
     frame = work.count(page.heading(allowance)) + marks.CLOSING_TOKENS
     replaced = sum([history[index].admitted.message.tokens for index in span])
-    groups, waiting = _Picker(facts, allowance - frame, replaced, asked, work.counter).pick()
+    groups, waiting = _Picker(facts, allowance - frame, replaced, visible, work.counter).pick()
     while True:
         chosen = sorted([fact for group in groups for fact in group], key=_POSITION)
         missed = [fact for fact in waiting if fact.rank >= Rank.FILLER and fact.kind is not Kind.RECAP]

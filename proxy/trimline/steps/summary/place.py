@@ -56,16 +56,14 @@ def _summary(
     recap: str,
 ) -> Sized[tuple[Summary, tuple[Summary, ...]]]:
     history = seen.history
-    parts = []
+    parts: list[Summary] = []
     for section in sections:
         # A section of a loop is written beside that loop's request, so it reads the same once the request has changed.
-        last = (
-            history[section.start - 1].last_user
-            if section.start and history[section.start].original.role != "user"
-            else -1
-        )
-        beside = request if settings.model or settings.placement == "system" else (last,) if last >= 0 else ()
-        parts.append(work.cached(_section, Prefix(history, section.end + 1), section, beside, settings, recap))
+        last = history[section.start - 1].last_user if section.start else -1
+        beside: tuple[int, ...] = (last,) if last >= 0 and history[section.start].original.role != "user" else ()
+        beside = request if settings.model or settings.placement == "system" else beside
+        earlier = tuple(part.text for part in parts)
+        parts.append(work.cached(_section, Prefix(history, section.end + 1), section, beside, settings, recap, earlier))
     left_out = sorted((fact for part in parts for fact in part.left_out), key=lambda fact: -fact.rank)
     whole = Summary(
         "\n\n".join(part.text for part in parts),
@@ -80,9 +78,15 @@ def _summary(
 
 
 def _section(
-    work: Work, seen: Prefix, section: Section, request: tuple[int, ...], settings: SummarySettings, recap: str
+    work: Work,
+    seen: Prefix,
+    section: Section,
+    request: tuple[int, ...],
+    settings: SummarySettings,
+    recap: str,
+    earlier: tuple[str, ...],
 ) -> Sized[Summary]:
     work.spend(60 * (section.end - section.start) + 20 * section.end)
-    summary = compose(seen.history, section, request, settings, recap, work)
+    summary = compose(seen.history, section, request, settings, recap, work, earlier)
     facts = sum([200 + len(fact.text) for fact in summary.carried + summary.left_out])
     return summary, 2 * len(recap + summary.text + summary.tool_data) + facts

@@ -46,7 +46,10 @@ def read_quotes(work: Work, texts: tuple[str, ...], by_user: bool, with_calls: b
     judged = _by_user(sentences, len(text)) if by_user else _by_assistant(sentences, with_calls)
     last = len(sentences) - 1 if "```" not in text[-20:] and (by_user or len(text) <= 20_000) else -1
     if judged and not with_calls and len(text) < 8 * WHOLE and work.count(text) <= WHOLE:
-        judged, last = [(0, 0, text, max(each[3] for each in judged), max(each[4] for each in judged))], 0
+        _, _, best, rank, strength = max(judged, key=lambda each: each[3])
+        if rank < Rank.IDENTITY:  # a mere cue counts by how much of the message it covers
+            rank = Rank.SEEN + (rank - Rank.SEEN) * len(best) / len(text)
+        judged, last = [(0, 0, text, rank, strength)], 0
     quotes = []
     for place, end, words, rank, strength in judged:
         shape = _TRIVIAL.sub(" ", words.lower())

@@ -10,7 +10,7 @@ from trimline.steps.work import Work
 from trimline.text import conditions
 
 _CHATTER = 4  # quotes that differ only in their digits
-_NEWS = 40  # points for a quote that is all new words
+_NEWS = 80  # points for a quote that is all new words
 _Said = list[tuple[Fact, Quote]]
 
 
@@ -60,9 +60,12 @@ def _favour_news(said: _Said, rare: dict[tuple[int, int], list[str]], start: int
     for fact, quote in said:
         if fact.position[0] >= start:
             news = sum([1 / (1 + seen[term]) ** 0.5 for term in quote.terms]) / (quote.tokens + 20) * 3
-            news *= (1.4 if quote.personal else 1) * min(mean / volume[fact.speaker], 1.5)
-            if fact.rank >= Rank.FILLER:
-                fact.rank += _NEWS * min(news, 1.2) * (0.2 if fact.rank >= Rank.PREFERENCE else 1)
+            news *= (1.7 if quote.personal else 1) * min(mean / volume[fact.speaker], 1.5)
+            if fact.rank >= Rank.PREFERENCE:
+                fact.rank += 6 * min(news, 1)
+            elif fact.rank >= Rank.FILLER:  # however new, it stays below what a person laid down
+                points = fact.rank - Rank.FILLER + _NEWS * news
+                fact.rank = Rank.FILLER + (Rank.TASK - Rank.FILLER) * points / (points + 40)
             fact.rank += 6 * (fact.position[0] - start) / (end - start)
         if fact.position in rare and quote.terms and Rank.PREFERENCE <= quote.rank <= Rank.RULE:
             # Chatter keeps to the same few words, however it varies them.

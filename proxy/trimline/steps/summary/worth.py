@@ -9,7 +9,7 @@ from trimline.steps.work import Work
 from trimline.text import conditions
 
 _OF_SPEECH = 3  # a third
-_MOST_FOR_A_REPLY, _MOST_FOR_A_CALL, _MOST_FOR_TEXT, _MOST_FOR_RECORDS = 80, 50, 60, 300
+_MOST_FOR_A_REPLY, _MOST_FOR_A_CALL, _MOST_FOR_TEXT, _MOST_FOR_RECORDS = 80, 40, 55, 300
 
 
 def weigh_message(admitted: Admitted, history: History, terms: Terms, work: Work) -> Admitted:
