@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import pytest
+import yaml
 
 from tests.support.messages import assistant, chatter, rewrite, system, user
 from trimline.cli.main import main
@@ -49,7 +50,7 @@ def test_serve_stops_on_a_wrong_file_or_a_taken_port(run):
 
 
 def test_explain_shows_each_messages_fate_and_keeps_control_characters_out_of_the_terminal(run):
-    status, output = run("explain", "request.json", "--preset", "chat")
+    status, output = run("explain", "request.json", "--preset", "tight")
     lines = output.splitlines()
     assert status == 0 and lines[1].split()[:3] == ["0", "system", "stays"]
     assert all(word in lines[2] for word in ("goes", "summarize_beyond", "예산은 30만원 이하"))
@@ -57,10 +58,10 @@ def test_explain_shows_each_messages_fate_and_keeps_control_characters_out_of_th
 
 
 def test_explain_json_is_what_the_proxy_would_forward_and_needs_no_secret(run):
-    config = "teams: {a: {policy: chat, keys: ['${TRIMLINE_UNSET}']}}"
+    config = "teams: {a: {policy: tight, keys: ['${TRIMLINE_UNSET}']}}"
     _, output = run("explain", "request.json", "--config", "c.yaml", "--team", "a", "--json", config=config)
     result = json.loads(output)
-    assert result["forwarded"] == rewrite(HISTORY, "chat")
+    assert result["forwarded"] == rewrite(HISTORY, "tight")
     assert any("30만원" in fact for fact in result["carried"])
     assert (
         sum(m["tokens_before"] - m["tokens_after"] for m in result["messages"])
@@ -69,7 +70,7 @@ def test_explain_json_is_what_the_proxy_would_forward_and_needs_no_secret(run):
 
 
 def test_explain_reads_standard_input():
-    command = [sys.executable, "-m", "trimline", "explain", "--preset", "chat", "--json"]
+    command = [sys.executable, "-m", "trimline", "explain", "--preset", "tight", "--json"]
     done = subprocess.run(command, input=json.dumps(HISTORY).encode("utf-16"), capture_output=True, check=True)
     assert json.loads(done.stdout)["outcome"] == "rewritten"
 
@@ -94,3 +95,19 @@ def test_unusable_input_is_named(run, arguments, text, cause):
 
 def test_korean_is_clipped_by_its_width():
     assert width(one_line("한글" * 50, 21)) == 21
+
+
+def test_check_shows_described_summarizing_and_asked_models(run):
+    config = "models: {'house-*': {window: 16k, input: 0.2, cache: prefix}}\n"
+    config += "policies: {p: {extends: chat, summary: {model: gpt-4o-mini, max_tokens: 500}}}"
+    status, output = run("check", "c.yaml", "--model", "house-1", "--model", "other", config=config)
+    shown = yaml.safe_load(output.rpartition("The file is")[0])
+    house = shown["model house-1"]
+    assert status == 0 and house == shown["model house-*"]
+    assert (house["window"], house["cache"], house["dollars per million tokens"]["input"]) == (16000, "prefix", 0.2)
+    assert [shown[f"model {name}"]["source"] for name in ("gpt-4o-mini", "other")] == ["genai-prices", "default"]
+
+
+def test_check_shows_a_model_without_a_file(run):
+    status, output = run("check", "--model", "claude-sonnet-4-5")
+    assert status == 0 and "cache: marks" in output and "cache_control" in output

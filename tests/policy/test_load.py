@@ -90,7 +90,7 @@ policies:
     child = config.policies["child"]
     assert (child.summary.max_tokens, child.summary.carry, child.mode) == (99, ("b",), "off")
     assert (child.summarize_beyond, child.select.recall, str(child.drop_beyond)) == (None, None, "6 messages")
-    assert set(plain(config.policies["bare"])) == {"mode", "pin_system", "summary"}
+    assert set(plain(config.policies["bare"])) == {"mode", "pin_system", "window", "summary"}
 
 
 def test_a_variables_value_is_text_and_never_yaml(monkeypatch):
@@ -105,7 +105,7 @@ def test_an_upstream_override_takes_the_files_key_to_no_other_host():
 
 @pytest.mark.parametrize(
     ("settings", "remedy"),
-    [("keep_last: 20", 'Add "summarize_beyond: 80 messages"'), ("keep_last: 4, drop_beyond: 5", '"16 messages"')],
+    [("keep_last: 20", 'Add "summarize_beyond: auto"'), ("keep_last: 4, drop_beyond: 5", '"16 messages"')],
 )
 def test_a_policy_that_defeats_caching_is_warned_of_with_its_remedy(settings, remedy):
     (warning,) = policy_warnings(policy(settings))

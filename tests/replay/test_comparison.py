@@ -43,7 +43,8 @@ def test_the_bill_is_the_sum_worked_out_by_hand(replay):
 
 
 def test_a_sliding_window_sends_less_and_costs_more_and_a_stepped_cut_does_not(replay):
-    _, (_, window, stepped) = replay(chatter(250), "--window", "120", policy="keep_last: 60, drop_beyond: 200")
+    flags = "--window", "120", "--model", "gpt-5.6"
+    _, (_, window, stepped) = replay(chatter(250), *flags, policy="keep_last: 60, drop_beyond: 200")
     assert window["tokens"] < 1 < window["warm_bill"] and stepped["warm_bill"] < 1
 
 
@@ -53,7 +54,10 @@ def test_summary_calls_are_on_the_bill_once_for_each_move(replay):
         replay(chatter(50), policy=cut + more)[1][2] for more in ("", ", summary: {model: gpt-4o-mini}")
     )
     assert (built_in["summary_calls"], by_model["summary_calls"]) == (0, 4)
-    assert by_model["cold_bill"] > built_in["cold_bill"] and by_model["warm_dollars"] > built_in["warm_dollars"]
+    assert (
+        built_in["cold_bill"] == pytest.approx(built_in["tokens"])
+        and by_model["cold_bill"] > by_model["tokens"] + 0.001
+    )
 
 
 def test_an_unknown_model_gets_no_made_up_price(replay):

@@ -2,13 +2,17 @@
 
 import argparse
 import json
+from collections.abc import Sequence
+from typing import Any
 
 import yaml
 
 from trimline.cli.terminal import Failure, say
 from trimline.policy.advice import config_warnings
-from trimline.policy.describe import json_schema, plain, public_url
+from trimline.policy.describe import cache_in_words, json_schema, plain, public_url
 from trimline.policy.load import load_config
+from trimline.policy.models import Model, model_from, model_named
+from trimline.policy.schema import Config
 
 
 def run(options: argparse.Namespace) -> int:
@@ -16,19 +20,48 @@ def run(options: argparse.Namespace) -> int:
         print(json.dumps(json_schema(), indent=2))
         return 0
     if options.config is None:
-        raise Failure("Name the file to check, or pass --schema.")
+        if not options.model:
+            raise Failure("Name the file to check, or pass --model or --schema.")
+        _show_models(load_config(None), options.model)
+        return 0
     config = load_config(options.config)
     for title, team in [("callers of no team", None), *((f"team {name}", team) for name, team in config.teams.items())]:
         policy = config.policy_of(team)
         settings = plain(policy)
-        if not policy.summarize_beyond:
+        if not policy.summarizes:
             del settings["summary"]
         elif not policy.summary.model:
             settings["summary"] = {k: v for k, v in settings["summary"].items() if k not in ("window", "timeout")}
         resolved = {"upstream": public_url(config.upstream_of(team)), "policy": policy.name, **settings}
-        say(yaml.safe_dump({title: resolved}, sort_keys=False, allow_unicode=True, default_flow_style=None, width=100))
+        _show(title, resolved)
+    _show_models(config, options.model)
     warnings = config_warnings(config)
     for warning in warnings:
         say(f"warning: {warning}")
     say(f"The file is valid, with {len(warnings)} warning{'' if len(warnings) == 1 else 's'}.")
     return 0
+
+
+def _show(title: str, facts: dict[str, Any], *, flow: bool | None = None) -> None:
+    say(yaml.safe_dump({title: facts}, sort_keys=False, allow_unicode=True, default_flow_style=flow, width=100))
+
+
+def _show_models(config: Config, asked: Sequence[str]) -> None:
+    writers = [policy.summary.model for policy in config.policies.values() if policy.summary.model]
+    known = {name: model_from(name, entry) for name, entry in config.models.items()}
+    known |= {name: model_named(name, tuple(config.models.values())) for name in (*writers, *asked)}
+    for name, model in known.items():
+        _show(f"model {name}", _facts(model), flow=False)
+
+
+def _facts(model: Model) -> dict[str, Any]:
+    names = ("input", "cache_read", "cache_write", "output")
+    prices = {name: float(f"{rate * 1e6:.4g}") for name, rate in zip(names, model.rates or (), strict=False)}
+    unmarked = ". A request with no cache_control mark has none" if model.needs_marks else ""
+    return {
+        "window": model.window or "unknown",
+        "dollars per million tokens": prices or "unknown",
+        "cache": model.pricing.cache,
+        "meaning": cache_in_words(model, model.pricing) + unmarked,
+        "source": model.source,
+    }

@@ -7,6 +7,7 @@ from typing import Any
 
 from trimline.cli.inputs import chosen_policies, open_input
 from trimline.cli.terminal import Failure, aligned, one_line, say, width
+from trimline.cli.why import cut_facts, window_facts
 from trimline.engine import Engine
 from trimline.policy.schema import Policy
 from trimline.replay.reading import BadLine, read_conversations, request_bodies
@@ -55,6 +56,8 @@ def _as_json(report: Report) -> dict[str, Any]:
         "tokenizer": report.tokenizer,
         "tokens_before": report.tokens_before,
         "tokens_after": report.tokens_after,
+        "cut": cut_facts(report),
+        "window": window_facts(report),
         "messages": [
             {
                 "index": change.source,
@@ -101,6 +104,8 @@ def _print(report: Report, policy: Policy) -> None:
             say(f"  and {summary.left_out_count - _MOST_LEFT_OUT} lesser ones")
         if policy.summary.model:
             say(f"No model was called: the proxy would add a recap by {policy.summary.model}.")
+    if (cut := cut_facts(report)) and (window := window_facts(report)):
+        say("\n" + "\n".join([*cut["why"], window["why"]]))
     if policy.mode != "enforce":
         say(
             f"\nThe policy's mode is {policy.mode}, so the proxy would forward the original. This is what enforce does."

@@ -39,7 +39,7 @@ def build_parser() -> argparse.ArgumentParser:
         return add
 
     add = command("serve", "Run the proxy.")
-    add("--preset", metavar="NAME", help="the default policy: default, chat, agent, rag, or one from the file")
+    add("--preset", metavar="NAME", help="the default policy: default, chat, agent, rag, tight, or one from the file")
     add("--upstream", metavar="URL", help="a base URL as an OpenAI client takes it (default: the file's, else echo)")
     add("--host", default="127.0.0.1", help="default: %(default)s")
     add("--port", type=_number(int, 0, 65535), default=8080, metavar="N", help="default: %(default)s")
@@ -47,6 +47,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     add = command("check", "List a file's errors and warnings, and each team's resolved policy.", config=False)
     add("config", nargs="?", metavar="CONFIG")
+    add("--model", action="append", default=[], metavar="NAME", help="show what is known of this model; repeatable")
     add("--schema", action="store_true", help="print the JSON Schema of the file instead")
 
     add = command("explain", "Show what a policy does to one request, message by message.")
@@ -64,9 +65,9 @@ def build_parser() -> argparse.ArgumentParser:
     add("--team", action="append", default=[], metavar="NAME", help="a team's policy; repeatable")
     add("--window", type=_number(int, 1), default=20, metavar="N", help="the sliding window's messages (default: 20)")
     add("--model", help="count and price as this model, whatever the requests name")
-    add("--cache-read", type=_number(float, 0, 10), metavar="X", help="a cached token's share of the price (0.1)")
-    add("--cache-write", type=_number(float, 0, 10), metavar="X", help="a newly cached token's share (1.25)")
-    add("--cache-minimum", type=_number(int, 0), default=1024, metavar="N", help="the shortest cached prefix (1024)")
+    add("--cache-read", type=_number(float, 0, 10), metavar="X", help="a cached token's share of the input price")
+    add("--cache-write", type=_number(float, 0, 10), metavar="X", help="a newly cached token's (default: the model's)")
+    add("--cache-minimum", type=_number(int, 0), metavar="N", help="the shortest cached prefix (1024)")
     add("--max-bill", type=_number(float, 0), metavar="X", help="exit 1 if a policy's warm bill is over this share")
     add(
         "--min-kept", type=_number(float, 0, 1), metavar="X", help="exit 1 if a policy keeps under this share of values"

@@ -11,10 +11,10 @@ from tqdm import tqdm
 from trimline.cli.inputs import chosen_policies, open_input
 from trimline.cli.terminal import Failure, aligned, complain, one_line, say
 from trimline.engine import Engine
+from trimline.policy.schema import CachePrices
 from trimline.replay import page, wording
-from trimline.replay.bill import CachePrices
 from trimline.replay.comparison import Comparison, Row
-from trimline.replay.examples import examples
+from trimline.replay.examples import ABOUT_EXAMPLES, examples
 from trimline.replay.reading import BadLine, Conversation, read_conversations
 from trimline.text.tokens import load_tokenizers
 
@@ -29,6 +29,7 @@ def run(options: argparse.Namespace) -> int:
     _check_paths(options.files, options.html)
     prices = CachePrices(options.cache_read, options.cache_write, options.cache_minimum)
     comparison = Comparison(Engine(load_tokenizers()), policies, options.window, prices)
+    comparison.notes += [ABOUT_EXAMPLES] if options.examples else []
     skipped = 0
     for item in _read(options.files, options.examples):
         if options.model and isinstance(item, Conversation):
@@ -94,6 +95,10 @@ def _print_json(comparison: Comparison, rows: list[Row], skipped: int) -> None:
         "skipped": skipped,
         "values_used": comparison.needed,
         "tokenizers": sorted(comparison.tokenizers),
+        "models": [
+            {"model": name, "source": model.source, **pricing._asdict()}
+            for (name, pricing), model in comparison.assumed.items()
+        ],
         "policies": [row._asdict() | {"examples": [loss._asdict() for loss in row.examples]} for row in rows],
     }
     print(json.dumps(result, ensure_ascii=False, indent=2))

@@ -1,44 +1,71 @@
 """Warnings about a configuration that is valid but unlikely to do what its author wants, each with its remedy."""
 
-from trimline.policy.load import presets
+import dataclasses
+from collections.abc import Iterator
+
+from trimline.policy.kinds import OFF, Amount
+from trimline.policy.load import load_config
+from trimline.policy.models import USUAL_READ, USUAL_WRITE, model_from, model_named
 from trimline.policy.schema import Config, Policy, SummarySettings
 
-_TYPICAL_TOKENS = {
-    "tokens": 1,
-    "messages": 100,
-    "turns": 200,
-    "steps": 200,
-}  # to compare limits in different units
+_TYPICAL_TOKENS = {"tokens": 1, "messages": 100, "turns": 200, "steps": 200}
 
 
-def policy_warnings(policy: Policy) -> list[str]:
-    found = []
-    keep = max(policy.keep_last, key=lambda each: each.size * _TYPICAL_TOKENS[each.unit], default=None)
-    beyond = None if policy.priced else policy.beyond
+def _tokens(length: Amount) -> float:
+    """To compare limits in different units."""
+    return length.size * _TYPICAL_TOKENS[length.unit]
+
+
+def _cut_warnings(policy: Policy) -> Iterator[str]:
+    keep = max(policy.keep_last, key=_tokens, default=None)
     if keep and not policy.beyond:
-        remedy = keep._replace(size=keep.size * 4)
-        found.append(
+        yield (
             "keep_last alone slides on every request, which defeats prompt caching and can raise the bill. "
-            f'Add "summarize_beyond: {remedy}" or "drop_beyond: {remedy}".'
+            'Add "summarize_beyond: auto" or "drop_beyond: auto".'
         )
-    elif keep and beyond and beyond.size * _TYPICAL_TOKENS[beyond.unit] < 2 * keep.size * _TYPICAL_TOKENS[keep.unit]:
-        found.append(
-            f"the cut moves on almost every request ({beyond} back to {keep}), which defeats prompt caching. "
-            f'Raise the limit to "{keep._replace(size=keep.size * 4)}".'
+    elif keep and policy.beyond and not policy.priced and _tokens(policy.beyond) < 2 * _tokens(keep):
+        yield (
+            f"the cut moves on almost every request ({policy.beyond} back to {keep}), which defeats prompt caching. "
+            f'Raise the limit to "{keep._replace(size=keep.size * 4)}", or write "auto".'
         )
+    for each in policy.keep_last:
+        if each.unit == policy.window.unit and each.size >= policy.window.size:
+            yield f"keep_last ({each}) cannot fit the window ({policy.window}), which wins. Lower keep_last."
+
+
+def _recall_warnings(policy: Policy) -> Iterator[str]:
     recall = policy.select.recall
-    if recall and beyond and beyond.size * _TYPICAL_TOKENS[beyond.unit] < 5 * recall.size:
-        found.append(
+    if not recall:
+        if policy.select.recall_stays:
+            yield "select.recall_stays has no effect. Add select.recall."
+    elif not (policy.kept or policy.window != OFF or policy.select.keep_documents):
+        yield "select.recall has nothing to bring back. Add a cut or select.keep_documents."
+    elif not policy.recall_stays and _may_meet_marks(policy):
+        yield (
+            "recalled text is gone on the next turn. A cache that works by marks (Claude, gpt-5.6 and later) then "
+            f"finds nothing, so the whole prompt costs about {USUAL_WRITE:g} of the input price in place of "
+            f'{USUAL_READ:g}. Add "recall_stays: true" under select.'
+        )
+    elif not (policy.recall_stays or policy.priced) and policy.beyond and _tokens(policy.beyond) < 5 * recall.size:
+        yield (
             f"recalled text (up to {recall}) is new on each turn and never served from the prompt cache, so short "
             "conversations can cost more than without it. Compare with trimline replay; lower select.recall if so."
         )
-    if recall and not (keep or policy.beyond or policy.select.keep_documents):
-        found.append("select.recall has nothing to bring back. Add a cut or select.keep_documents.")
+
+
+def _may_meet_marks(policy: Policy) -> bool:
+    """Callers name the model, so only a `models` entry for every name can rule it out."""
+    models = [model_named("", policy.models), *(model_from(each.name, each) for each in policy.models)]
+    return any(model.pricing.cache == "marks" for model in models)
+
+
+def policy_warnings(policy: Policy) -> list[str]:
+    found, recall = [*_cut_warnings(policy), *_recall_warnings(policy)], policy.select.recall
     if policy.select.keep_documents and not recall:
         found.append("later questions cannot reach the chunks that keep_documents left out. Add select.recall.")
-    if not policy.summarize_beyond and not policy.extends and policy.summary != SummarySettings():
+    if not policy.summarizes and not policy.extends and policy.summary != SummarySettings():
         found.append("summary has no effect. Add summarize_beyond.")
-    if policy.summarize_beyond and policy.summary.placement == "system":
+    if policy.summarizes and policy.summary.placement == "system":
         found.append('some providers refuse or ignore a second system message. "placement: user" works everywhere.')
     if any(rule.tools is None for rule in policy.tool_results[:-1]):
         found.append("a tool_results rule without tools matches every tool and hides the rules after it. Put it last.")
@@ -46,11 +73,17 @@ def policy_warnings(policy: Policy) -> list[str]:
 
 
 def config_warnings(config: Config) -> list[str]:
+    presets = load_config(None).policies
     found = [
         f"policy {name}: {warning}"
         for name, policy in config.policies.items()
-        if name not in presets()
+        if dataclasses.replace(policy, models=()) != presets.get(name)
         for warning in policy_warnings(policy)
+    ]
+    found += [
+        f"model {name}: its cache prices count as shares of an input price, and none is known. Add input."
+        for name, entry in config.models.items()
+        if (entry.cache_read, entry.cache_write) != (None, None) and not model_from(name, entry).rates
     ]
     found += [
         f"team {name}: its upstream has a credential, which serves only callers with a team key. Add keys."

@@ -1,9 +1,12 @@
-"""The schema as JSON Schema, and resolved settings as plain YAML values."""
+"""The schema as JSON Schema, resolved settings as plain YAML values, and a prompt cache in words."""
 
 from typing import Any
 
 from trimline.policy.kinds import Amount, Kind, ListOf, MapOf, Scalar, Section
+from trimline.policy.models import Model, Pricing
 from trimline.policy.schema import Config, Upstream
+
+_FINDS = {"prefix": "any prefix sent before", "marks": "a prefix only where a request ended or was marked"}
 
 
 def json_schema() -> dict[str, Any]:
@@ -35,6 +38,15 @@ def _schema(kind: Kind) -> dict[str, Any]:
 def public_url(upstream: Upstream) -> str:
     """Without the query, which may hold a key."""
     return upstream.url.partition("?")[0]
+
+
+def cache_in_words(model: Model, pricing: Pricing) -> str:
+    if pricing.cache == "none":
+        return "no prompt cache" + (", since the request has no cache_control mark" if model.needs_marks else "")
+    return (
+        f"a cache that finds {_FINDS[pricing.cache]}, from {pricing.minimum:,} tokens; "
+        f"a read costs {pricing.read:.3g} of the input price and a write {pricing.write:.3g}"
+    )
 
 
 def plain(value: Any) -> Any:

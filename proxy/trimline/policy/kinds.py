@@ -81,7 +81,7 @@ def _quantity_schema(*examples: str) -> dict[str, Any]:
 
 def amount(*examples: str, bare: str | None, words: tuple[Amount, ...] = ()) -> Scalar:
     """A count in one of the units that the examples use, or one of the words."""
-    named = {word.unit: word for word in words} | ({"false": OFF} if OFF in words else {})
+    named = {word.unit: word for word in words} | ({"false": OFF, "no": OFF} if OFF in words else {})
     units = {_quantity(example)[1] for example in examples}
 
     def parse(text: str) -> Amount:
@@ -96,9 +96,14 @@ def amount(*examples: str, bare: str | None, words: tuple[Amount, ...] = ()) -> 
         return Amount(count if unit == "%" else int(count), unit)
 
     schema = _quantity_schema(*examples)
-    schema["pattern"] += "".join(f"|^{word}$" for word in words)
+    schema["pattern"] += "".join(f"|^{_any_case(word.unit)}$" for word in words)
     schema["type"] += ["boolean"] if OFF in words else []
     return Scalar(parse, schema)
+
+
+def _any_case(word: str) -> str:
+    """JSON Schema's patterns take no flags."""
+    return "".join(f"[{letter}{letter.upper()}]" for letter in word)
 
 
 def _scaled(units: Mapping[str, float], example: str, *, whole: bool, least: float) -> Scalar:

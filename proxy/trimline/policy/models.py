@@ -4,11 +4,12 @@ The facts come from the file's `models`, then from the table inside genai-prices
 Nothing is fetched.
 """
 
+import dataclasses
 import functools
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from trimline.policy.schema import Models, ModelSettings
+from trimline.policy.schema import CachePrices, Models, ModelSettings
 
 CACHE_MINIMUM = 1024  # tokens, below which providers cache nothing
 USUAL_READ, USUAL_WRITE, USUAL_OUTPUT = 0.1, 1.25, 5.0  # as shares of the input price
@@ -72,22 +73,36 @@ def model_named(name: str, models: Models = ()) -> Model:
     return _model(name[-_LONGEST_NAME:], models)
 
 
+def assuming(prices: CachePrices, models: Models) -> Models:
+    """With these cache prices for every model, described or not."""
+    return tuple(dataclasses.replace(each, assumed=prices) for each in (*models, ModelSettings("*")))
+
+
 @functools.lru_cache(maxsize=1024)
 def _model(name: str, models: Models) -> Model:
-    own = next((each for each in models if fnmatchcase(name.lower(), each.name.lower())), None)
+    matching = (each for each in models if fnmatchcase(name.lower(), each.name.lower()))
+    return model_from(name, next(matching, ModelSettings()))
+
+
+def model_from(name: str, settings: ModelSettings) -> Model:
     listed, provider = _listed(name)
-    settings = own or ModelSettings()
     is_claude = "claude" in name.lower() or provider == "anthropic"
-    plain = settings.input or listed.input
+    plain = listed.input if settings.input is None else settings.input
     read = _share(settings.cache_read, plain, _share(listed.cache_read, listed.input, USUAL_READ))
     write = _share(settings.cache_write, plain, _share(listed.cache_write, listed.input, USUAL_WRITE))
+    write = max(write, 1)  # price lists write 0 for no surcharge, but a new token is never free
     output = _share(settings.output, plain, _share(listed.output, listed.input, USUAL_OUTPUT))
     if settings.cache_write is None and listed.cache_write is None and settings.cache == "prefix":
         write = 1  # such caches charge nothing for writing
     cache = settings.cache or ("marks" if write > 1 or is_claude else "prefix" if read < 1 else "none")
-    pricing = NO_CACHE if cache == "none" else Pricing(cache, read, write)
+    own = NO_CACHE if cache == "none" else Pricing(cache, read, write)
+    if cache == "none" and settings.assumed.read is not None:
+        cache = "prefix"
+    assumed = {key: value for key, value in settings.assumed._asdict().items() if value is not None}
+    pricing = own if cache == "none" else own._replace(cache=cache, **assumed)
     rates = Rates(*(plain * share / 1e6 for share in (1, pricing.read, pricing.write, output))) if plain else None
-    source = "models" if own else "genai-prices" if provider else "default"
+    is_described = settings != ModelSettings(settings.name, settings.assumed)
+    source = "models" if is_described else "genai-prices" if provider else "default"
     marks = cache == "marks"
     return Model(
         settings.window or listed.window, rates, pricing, marks and is_claude, marks and provider == "openai", source

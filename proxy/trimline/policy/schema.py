@@ -3,7 +3,7 @@
 import hashlib
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from trimline.policy import kinds
 from trimline.policy.kinds import AUTO, OFF, Amount, AnyJson, ListOf, MapOf, Section, setting
@@ -60,9 +60,18 @@ class Selection:
     )
 
 
+class CachePrices(NamedTuple):
+    """What a replay is told to assume in place of a model's own."""
+
+    read: float | None = None  # as shares of an ordinary prompt token's price
+    write: float | None = None
+    minimum: int | None = None  # tokens
+
+
 @dataclass(frozen=True)
 class ModelSettings:
     name: str = ""  # with * and ?
+    assumed: CachePrices = CachePrices()
     window: int | None = setting(kinds.tokens(256), "The most tokens of one call, reply included.")
     input: float | None = setting(kinds.PRICE, "Dollars for a million ordinary prompt tokens.")
     cache_read: float | None = setting(kinds.PRICE, "Dollars for a million tokens read from the prompt cache.")

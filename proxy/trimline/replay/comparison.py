@@ -2,18 +2,20 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from trimline.engine import Engine
 from trimline.policy.kinds import Amount
-from trimline.policy.schema import Policy
-from trimline.replay.bill import Bill, CachePrices
+from trimline.policy.models import Model, Pricing, assuming
+from trimline.policy.schema import CachePrices, Policy
+from trimline.replay.bill import Bill
 from trimline.replay.reading import BadLine, Conversation, request_bodies, request_ends
 from trimline.replay.used_values import Loss, UsedValues
 from trimline.rewrite.report import Report
 from trimline.text import exact_json
 from trimline.wire.body import BadRequest
+from trimline.wire.dialects import CHAT
 
 _MOST_EXAMPLES, _EXAMPLES_OF_ONE = 12, 3
 _LONGEST_SHOWN = 3
@@ -50,9 +52,12 @@ class Row(NamedTuple):
 class Comparison:
     def __init__(self, engine: Engine, policies: Sequence[Policy], window: int, prices: CachePrices) -> None:
         sliding = Policy(f"last {window} messages", keep_last=(Amount(window, "messages"),))
-        self.tallies = [Tally(policy, Bill(prices)) for policy in (Policy("send everything"), sliding, *policies)]
+        models = assuming(prices, policies[0].models)
+        compared = [replace(policy, models=models) for policy in (Policy("send everything"), sliding, *policies)]
+        self.tallies = [Tally(policy, Bill(policy)) for policy in compared]
         self.prices = prices
         self.conversations = self.requests = self.needed = 0
+        self.notes: list[str] = []  # on where the conversations came from
         self.tokenizers: set[str] = set()
         self.longest: list[tuple[int, Conversation]] = []  # with their tokens, for the charts
         self._engine = engine
@@ -72,7 +77,7 @@ class Comparison:
         ends = request_ends(conversation)
         # A recorded request is billed as it was sent, and holds the answer that judges the request before it.
         ends = ends[-2:] if conversation.single else ends
-        fields = hash(exact_json.encode(conversation.fields))
+        fields = hash(exact_json.encode([conversation.fields.get(name) for name in CHAT.prompt_fields]))
         used = UsedValues()
         for end, body in zip(ends, request_bodies(conversation, ends), strict=True):
             history = messages[:end]
@@ -93,6 +98,10 @@ class Comparison:
 
     def reports(self, conversation: Conversation, policy: Policy, ends: list[int]) -> list[Report]:
         return [self._engine.rewrite(body, policy).report for body in request_bodies(conversation, ends)]
+
+    @property
+    def assumed(self) -> dict[tuple[str, Pricing], Model]:
+        return self.tallies[0].bill.assumed
 
     def rows(self) -> list[Row]:
         everything = self.tallies[0]
@@ -118,8 +127,7 @@ class Comparison:
     def _bill(self, tally: Tally, report: Report, fields: int) -> None:
         tally.tokens += report.tokens_after
         tally.reasons.update(report.reasons)
-        tally.bill.add(report, fields)
-        tally.bill.add_summary_calls(report, tally.policy.summary, self._engine.tokenizers.for_model(report.model))
+        tally.bill.add(report, fields, self._engine.tokenizers.for_model(report.model))
 
     def _note_length(self, conversation: Conversation, tokens: int) -> None:
         """A recording holds one conversation at many lengths, of which the longest is enough."""

@@ -8,6 +8,11 @@ from trimline.replay.reading import Conversation
 
 Messages = list[dict[str, Any]]
 
+ABOUT_EXAMPLES = (
+    "The examples are made up: a long Korean chat about a trip, a support agent that reads wordy orders, and a coding "
+    "agent that edits and tests files. They show the tool; only your own traffic can judge a policy."
+)
+
 _PLACES = "해운대 광안리 태종대 감천마을 자갈치시장 송도 기장 전포동 영도 다대포 온천장 청사포".split()
 _TRIP_TALK = (
     (

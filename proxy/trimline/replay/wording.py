@@ -1,6 +1,10 @@
 """The table and the remarks that both the terminal and the page show."""
 
+from trimline.policy.describe import cache_in_words
+from trimline.policy.schema import CachePrices
 from trimline.replay.comparison import Comparison, Row
+
+_SOURCES = {"models": "the file's models", "genai-prices": "genai-prices", "default": "unknown, so a cautious default"}
 
 
 def headline(comparison: Comparison) -> str:
@@ -32,14 +36,11 @@ def table(rows: list[Row]) -> list[list[str]]:
 
 
 def findings(comparison: Comparison, rows: list[Row]) -> list[str]:
-    found, rates = [], comparison.prices.relative
+    found = []
     for row in rows:
         if not row.baseline:
             if row.warm_bill > 1.0005:
-                found.append(
-                    f"{row.policy} costs {row.warm_bill - 1:.1%} MORE than sending everything, with a warm cache "
-                    f"that costs {rates.read:g} to read and {rates.write:g} to write."
-                )
+                found.append(f"{row.policy} costs {row.warm_bill - 1:.1%} MORE than sending everything (warm bill).")
             if row.summary_calls:
                 found.append(f"{row.policy}: the bills include {_counted(row.summary_calls, 'summary call')}.")
             found += [f"{row.policy}: {reason} on {_counted(n, 'request')}." for reason, n in row.reasons.items()]
@@ -47,19 +48,22 @@ def findings(comparison: Comparison, rows: list[Row]) -> list[str]:
 
 
 def method(comparison: Comparison, rows: list[Row]) -> list[str]:
-    rates = comparison.prices.relative
+    flags = "" if comparison.prices == CachePrices() else ", with your cache flags"
     notes = [
-        f"Shares are of sending everything. Warm: a prefix of {comparison.prices.minimum:,} tokens or more that was "
-        f"sent before costs {rates.read:g}, the rest {rates.write:g}. Cold: no prompt cache.",
+        *comparison.notes,
+        "Shares are of sending everything. Cold: no prompt cache. Warm: each model's own, never expiring.",
+        *(
+            f"Assumed for {name or 'an unnamed model'} ({_SOURCES[model.source]}{flags}): "
+            f"{cache_in_words(model, pricing)}."
+            for (name, pricing), model in comparison.assumed.items()
+        ),
         f"Values kept: of {comparison.needed:,} ids, paths and amounts that a recorded answer took from its history, "
         "the share still in the prompt. That measures surviving text, not a model's answers.",
     ]
     if any(row.warm_dollars is not None for row in rows):
-        notes.append(
-            "Money is for prompts only, at list prices, with each model's own cache prices unless you set them."
-        )
+        notes.append("Money is for prompts and summary calls only, at the same prices as the shares.")
     else:
-        notes.append("No money is shown: a model is not named or not in the price table. --model names one.")
+        notes.append("No money is shown: a model's price is unknown. Give --model, or state it under models.")
     if "estimate" in comparison.tokenizers:
         notes.append("Token counts are estimates: tiktoken's vocabulary is not on this machine.")
     return notes

@@ -1,0 +1,60 @@
+"""A provider's prompt cache, as far as it decides the bill: how much of each prompt it finds."""
+
+import functools
+from collections.abc import Hashable, Iterator, Sequence
+from itertools import accumulate
+from typing import NamedTuple
+
+from trimline.rewrite.report import Report
+from trimline.text.tokens import TokenCounter
+from trimline.wire.message import Block
+
+_REMEMBERED = 300_000  # prefixes in each of two generations
+
+
+class Piece(NamedTuple):
+    """A part of a prompt at whose end a cached prefix can stop."""
+
+    content: Hashable
+    tokens: int
+    marked: bool = False
+
+
+class PromptCache:
+    """It never expires and is shared by all conversations: the best case for sending everything."""
+
+    def __init__(self) -> None:
+        self._recent: set[int] = set()
+        self._older: set[int] = set()
+
+    def send(self, pieces: Sequence[Piece], *, by_marks: bool) -> int:
+        """How many leading pieces it finds. Keeps every prefix, or `by_marks` the whole and those that are marked."""
+        chain = list(accumulate((piece.content for piece in pieces), lambda a, b: hash((a, b)), initial=0))[1:]
+        found = next((n for n in range(len(chain), 0, -1) if self._holds(chain[n - 1])), 0)
+        if len(self._recent) > _REMEMBERED:
+            self._older, self._recent = self._recent, set()
+        self._recent.update(prefix for prefix, piece in zip(chain, pieces, strict=True) if piece.marked or not by_marks)
+        self._recent.update(chain[-1:])
+        return found
+
+    def _holds(self, prefix: int) -> bool:
+        return prefix in self._recent or prefix in self._older
+
+
+def pieces_of(report: Report, fields: Hashable, counter: TokenCounter) -> Iterator[Piece]:
+    """`fields` stands for the model and the tools, with which every prompt begins."""
+    yield Piece(fields, report.tokens_after - sum(message.tokens for message in report.forwarded))
+    for index, message in report.after or enumerate(report.before):
+        if report.view and report.after and index is not None and (blocks := report.view.blocks.get(index)):
+            before = [_added(block, counter) for block in blocks if not block.follows]
+            after = [_added(block, counter) for block in blocks if block.follows]
+            own = report.view.history[index].admitted.message
+            tokens = message.tokens - sum(piece.tokens for piece in before + after)
+            yield from (*before, Piece(own.digest, tokens, bool(own.markers)), *after)
+        else:
+            yield Piece(message.digest, message.tokens, bool(message.markers))
+
+
+@functools.lru_cache(maxsize=1024)
+def _added(block: Block, counter: TokenCounter) -> Piece:
+    return Piece(hash(block.text), counter.count(block.text), bool(block.marker))
