@@ -22,9 +22,9 @@ async def test_a_rewriter_that_raises_forwards_the_original_and_quotes_nothing(m
 
 
 def test_a_rewrite_that_breaks_a_rule_forwards_the_original(monkeypatch):
-    monkeypatch.setattr(pipeline.cutting, "split_by", lambda *arguments: pipeline.Split(2, (), (1,), (0,)))
+    monkeypatch.setattr(pipeline, "kept_indexes", lambda *arguments: (17, 18))
     body, report = new_engine().rewrite(BODY, policy("keep_last: 1"))
-    assert (body, report.outcome, report.reasons) == (BODY, "fallback", ["check_failed:message_changed"])
+    assert (body, report.outcome, report.reasons) == (BODY, "fallback", ["check_failed:first_message_not_user"])
 
 
 async def test_past_the_deadline_the_original_goes_and_the_work_serves_the_next_turn():

@@ -14,7 +14,7 @@ HISTORY = [system(), user("예산은 30만원 이하"), *chatter(80)[1:], user("
 
 def test_trim_returns_a_view_and_leaves_the_history_alone():
     history = copy.deepcopy(HISTORY)
-    trimmed = trimline.trim(history, "chat")
+    trimmed = trimline.trim(history, "tight")
     assert history == HISTORY and trimmed.messages[0] is history[0]
     assert "예산은 30만원 이하" in trimmed.messages[1]["content"]
     assert trimmed.outcome == "rewritten" and trimmed.tokens_after < trimmed.tokens_before
@@ -40,7 +40,7 @@ def test_wrong_arguments_are_named():
 
 
 async def test_the_app_runs_under_another_server_and_below_a_prefix():
-    outer = Starlette(routes=[Mount("/llm", trimline.create_app(preset="chat"))])
+    outer = Starlette(routes=[Mount("/llm", trimline.create_app(preset="tight"))])
     async with httpx.AsyncClient(transport=httpx.ASGITransport(outer), base_url="http://app/llm") as client:
         response = await client.post("/v1/chat/completions", json={"messages": HISTORY})
     assert response.headers["X-Trimline-Outcome"] == "rewritten"

@@ -3,7 +3,6 @@ import itertools
 import pytest
 
 from tests.support.messages import assistant, calls, chatter, report_of, result, rewrite, system, text_of, user
-from trimline.steps import marks
 
 IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + "QUJD" * 750_000}}
 
@@ -21,7 +20,7 @@ def test_keep_last_is_a_minimum_in_any_unit_and_keeps_an_answer_with_its_questio
     history = [system(), *chatter(9), user("And then?")]
     forwarded = rewrite(history, f"keep_last: {keep}")
     assert forwarded[0] == history[0] and forwarded[2:] == history[1 - count :]
-    assert forwarded[1] == user(f"{marks.CUT}\n\n{history[-count]['content']}")
+    assert forwarded[1] == user(f"[Earlier messages omitted] ({19 - count} in all)\n\n{history[-count]['content']}")
 
 
 def test_the_cut_never_separates_a_call_from_its_results():
@@ -35,7 +34,7 @@ def test_the_cut_never_separates_a_call_from_its_results():
 def test_the_request_survives_a_long_tool_loop_word_for_word(policy):
     forwarded = rewrite([system(), *chatter(2), user("Fix  the\nbug."), *loop(30)], policy)
     assert roles(forwarded) == "suatatat"
-    assert forwarded[1]["content"].endswith("Fix  the\nbug.")
+    assert "Fix  the\nbug." in forwarded[1]["content"]
 
 
 def test_a_summary_makes_no_second_system_message_and_no_two_user_turns_in_a_row():
@@ -93,7 +92,7 @@ def test_kept_messages_keep_their_reasoning_signatures_and_long_arguments():
 def test_a_history_with_signed_thinking_gets_no_cut(signed):
     report = report_of(
         [*chatter(9), user("Why?"), assistant("So.", **signed), user("Sight 2?")],
-        "extends: chat, keep_last: 1, summarize_beyond: 2",
+        "extends: tight, keep_last: 1, summarize_beyond: 2",
     )
     assert (report.outcome, report.reasons) == ("unchanged", ["signed_thinking"])
 

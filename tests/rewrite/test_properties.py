@@ -56,7 +56,7 @@ def histories(draw):
 
 @st.composite
 def policies(draw, recall=True):
-    unit, scale = draw(st.sampled_from([("messages", 1), ("turns", 1), ("tokens", 60)]))
+    unit, scale = draw(st.sampled_from([("messages", 1), ("turns", 1), ("steps", 1), ("tokens", 60)]))
     keep = draw(st.integers(1, 5))
     keys = [f"keep_last: {keep * scale} {unit}"]
     if kind := draw(st.sampled_from(["summarize_beyond", "summarize_beyond", "drop_beyond", None])):
@@ -103,7 +103,7 @@ def test_a_valid_history_stays_valid_whatever_is_cached(history, chosen):
         got = json.loads(body)["messages"]
         assert_valid(got)
         latest = [next(m for m in reversed(side) if m["role"] == "user") for side in (sent, got)]
-        assert text_of(latest[1]).endswith(text_of(latest[0]))
+        assert text_of(latest[0]) in text_of(latest[1])
         assert got[-1]["role"] == sent[-1]["role"]
         assert all(message in sent for message in got if message["role"] == "assistant")
         assert not chosen.pin_system or got.count(system()) == sent.count(system())

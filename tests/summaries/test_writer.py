@@ -55,7 +55,7 @@ async def test_a_budget_from_turn_1_changed_in_turn_100_is_right_in_turn_200(mod
         *chatter(99, 98),
         user(question),
     ]
-    text = text_of(*(await model.forward(history, cut="extends: chat") if by_model else rewrite(history, "chat")))
+    text = text_of(*(await model.forward(history, cut="extends: tight") if by_model else rewrite(history, "tight")))
     assert text.index("later overrides earlier") < text.index(first) < text.index(change)
     assert ("They talked." in text) == by_model
 

@@ -123,8 +123,11 @@ def _resolve_policies(declared: Fields, problems: list[Problem]) -> dict[str, di
         preset, layers = _ancestry(name, declared, problems)
         base: dict[str, Any] = presets().get(preset) or {}
         resolved[name] = _stack(base, layers)
+        fixed: dict[str, Any] = _built_in().get(f"{preset}/fixed") or {}
         if AUTO not in map(resolved[name].get, _CUTS):
-            resolved[name] = _stack(_merge(base, _built_in().get(f"{preset}/fixed", {})), layers)
+            resolved[name] = _stack(_merge(base, fixed), layers)
+        elif fixed and (resolved[name].get("summary") or {}).get("model"):  # a recap is paid for by the token
+            resolved[name] = _stack(_merge(base, {"summary": fixed["summary"]}), layers)
         _check_policy(layers[-1], resolved[name], problems)
     return resolved
 

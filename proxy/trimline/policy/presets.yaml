@@ -25,7 +25,7 @@ policies:
     summarize_beyond: auto
     window: auto
     summary:
-      max_tokens: 8000
+      max_tokens: 12000
     tool_results:
       # File and shell tools stay as they are: a later edit must match their text exactly.
       - tools: [file*, "*_file*", "*-file*", "*readfile*", "*getfile*", "*filesystem*", "fs_*",
@@ -53,6 +53,7 @@ policies:
       recall: 2170 tokens
 
   # A policy that replaces a preset's `auto` with a limit of its own starts from these, which suit fixed limits.
+  # One that names a summarizing model takes `summary` from here.
   default/fixed:
     keep_last: 8000 tokens
     summary:

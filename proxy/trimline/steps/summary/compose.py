@@ -59,7 +59,7 @@ def compose(
     while True:
         chosen = sorted([fact for group in groups for fact in group], key=_POSITION)
         missed = [fact for fact in waiting if fact.rank >= Rank.FILLER and fact.kind is not Kind.RECAP]
-        conditions = sum(fact.kind is Kind.CONDITION and fact.rank >= Rank.IDENTITY for fact in missed)
+        conditions = sum(fact.kind is Kind.CONDITION and fact.rank >= Rank.NAME for fact in missed)
         text, tool_data = write(page, chosen, conditions, allowance) if chosen else (marks.cut(len(page.indexes)), "")
         tokens = work.count(text) + work.count(tool_data) + (marks.CLOSING_TOKENS if chosen else 0)
         if (excess := tokens - allowance) <= 0 or not chosen:

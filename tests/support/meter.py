@@ -1,0 +1,44 @@
+"""A provider's prompt cache and bill, written apart from the product's own cost model."""
+
+from tests.support.messages import text_of
+from trimline.text.tokens import ESTIMATE
+
+MARKS = {"cache_control", "prompt_cache_breakpoint"}
+
+
+def pieces(messages):
+    """What the model reads, in order: each piece with its tokens and whether a cache mark follows it."""
+    for message in messages:
+        yield message["role"], 4, False
+        content = message.get("content") or ""
+        for part in [{"text": content}] if isinstance(content, str) else content:
+            if part.get("text"):
+                yield part["text"], ESTIMATE.count(part["text"]), bool(MARKS & part.keys())
+        for call in message.get("tool_calls", ()):
+            yield str(call), 3 + sum(map(ESTIMATE.count, call["function"].values())), False
+
+
+def as_read(messages):
+    """The same however a message is divided into parts, and wherever the cache marks stand."""
+    return [(m["role"], "".join(text_of(m).split()), m.get("tool_calls")) for m in messages]
+
+
+class Meter:
+    def __init__(self, cache, read=0.1, write=1.25):
+        self.cache, self.read, self.write, self.bill, self._held = cache, read, write, 0, set()
+
+    def add(self, messages):
+        """Returns the request's tokens: all, and read from the cache."""
+        name, total, cached, written = 0, 3, 0, []
+        for text, tokens, marked in pieces(messages):
+            lines = text.splitlines(keepends=True) if self.cache == "prefix" else [text]
+            for line in lines:
+                name, total = hash((name, line)), total + tokens * len(line) / len(text)
+                cached = total if name in self._held else cached
+                written += [name] if (marked or self.cache == "prefix") and total >= 1024 else []
+        if self.cache == "none" or total < 1024:
+            self.bill += total
+            return total, 0
+        self._held.update([*written, name])
+        self.bill += self.read * cached + self.write * (total - cached)
+        return total, cached
