@@ -73,6 +73,11 @@ def target(base_url: str, path: str, query: bytes) -> httpx.URL:
         raise Refusal(400, "invalid_path", "The path or query is too long, or has a control character.") from None
 
 
+def deployment_in(path: str) -> str:
+    match = _DEPLOYMENT.search(path)
+    return match[0] if match else ""
+
+
 def forwarded(client: Client, upstream: Upstream, body: bytes | AsyncIterator[bytes], rewritten: bool) -> httpx.Request:
     headers = end_to_end(client.headers, without=_NOT_FORWARDED | _OF_THE_BODY if rewritten else _NOT_FORWARDED)
     if not isinstance(body, bytes) and b"content-length" in client.header:

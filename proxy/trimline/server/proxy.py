@@ -4,16 +4,17 @@ import asyncio
 import contextlib
 import functools
 import traceback
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 
 import httpx
 from starlette.types import Receive, Scope, Send
 
 from trimline.engine import Engine
-from trimline.policy.schema import Config
+from trimline.policy.kinds import OFF
+from trimline.policy.schema import Config, Upstream
 from trimline.policy.teams import Caller, Refusal
 from trimline.rewrite.report import Report
-from trimline.server import outgoing
+from trimline.server import outgoing, overflow
 from trimline.server.client import ZLIB_ENCODINGS, Client, decompress, keys_in
 from trimline.server.errors import error_response
 from trimline.server.exchange import Exchange
@@ -27,6 +28,10 @@ from trimline.server.watch.recording import Recorder
 from trimline.wire.body import BadRequest
 
 _HUNG_UP = 499  # nginx's status for it; logged, never sent
+_RETRIES = 2
+
+_Body = bytes | AsyncIterator[bytes]
+_Call = Callable[[_Body, bool], Awaitable[httpx.Response]]  # the body, and whether it was rewritten
 
 
 class Proxy:
@@ -34,6 +39,7 @@ class Proxy:
         self._live, self._engine, self._metrics, self._log = live, engine, metrics, log
         self._transports = Transports()
         self._recorder = Recorder(log, metrics)
+        self._windows = overflow.LearntWindows()
         self._in_flight = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -85,39 +91,73 @@ class Proxy:
         outgoing.check_allowed(client, caller, upstream)
         if self._in_flight > config.limits.max_in_flight:
             raise Refusal(503, "overloaded", "Too many requests are in flight (limits.max_in_flight). Try again.")
-        response = await self._transports.send(upstream, await self._request(client, caller, config, exchange))
-        try:
+        # Closes every response. The request's body lives only in `_forward`, so a long stream does not hold it.
+        async with contextlib.AsyncExitStack() as responses:
+            call = functools.partial(self._call, client, upstream, responses)
+            response = await self._forward(client, caller, config, exchange, call)
             last = await relay(response, send, exchange, client.dialect)
             client.stop_watching()
             if last is not None:
                 await send({"type": "http.response.body", "body": last})
-        finally:
-            with contextlib.suppress(httpx.HTTPError):
-                await response.aclose()
 
-    async def _request(self, client: Client, caller: Caller, config: Config, exchange: Exchange) -> httpx.Request:
+    async def _call(
+        self, client: Client, upstream: Upstream, responses: contextlib.AsyncExitStack, body: _Body, rewritten: bool
+    ) -> httpx.Response:
+        response = await self._transports.send(upstream, outgoing.forwarded(client, upstream, body, rewritten))
+        responses.push_async_callback(_close, response)
+        return response
+
+    async def _forward(
+        self, client: Client, caller: Caller, config: Config, exchange: Exchange, call: _Call
+    ) -> httpx.Response:
+        """The answer to relay. Nothing has gone to the client yet, so a refusal that a rewrite cures is tried again."""
         upstream, policy, limits = config.upstream_of(caller.team), config.policy_of(caller.team), config.limits
         if not (dialect := client.dialect):
-            upload: bytes | AsyncIterator[bytes] = await client.body_or_stream()
-            return outgoing.forwarded(client, upstream, upload, rewritten=False)
+            return await call(await client.body_or_stream(), False)
         mode = client.lowered(policy.mode)
         sent = plain = await client.body(limits.max_body)
         if client.encoding in ZLIB_ENCODINGS:
             plain = await asyncio.to_thread(decompress, sent, limits.max_body)
         elif client.encoding:
             exchange.report = Report.unread(policy.name, mode, "unknown_encoding", self._engine.tokenizers.default.name)
-            return outgoing.forwarded(client, upstream, sent, rewritten=False)
+            return await call(sent, False)
+
+        scope = overflow.Scope(exchange.team, upstream.url, outgoing.deployment_in(client.path))
+        learnt = self._windows.of(scope)
         access = functools.partial(summary_access, client, caller, config, self._transports, self._metrics)
+        rewrite = functools.partial(self._engine.serve, plain, policy, mode, limits.rewrite_deadline, access, dialect)
         try:
-            body, exchange.report = await self._engine.serve(
-                plain, policy, mode, limits.rewrite_deadline, access, dialect
-            )
+            body, report = await rewrite(learnt)
         except BadRequest as error:
             raise Refusal(400, "invalid_json", str(error)) from None
-        if caller.team and caller.team.record and exchange.report.view and exchange.report.view.history:
+        if caller.team and caller.team.record and report.view and report.view.history:
             self._recorder.add(caller.team.record, plain, dialect)
-        exchange.report.forget_messages()
-        return outgoing.forwarded(client, upstream, sent if body is plain else body, rewritten=body is not plain)
+        may_shrink = mode == "enforce" and policy.window != OFF and report.tokens_after > 0
+
+        guess = None
+        for retries_left in range(_RETRIES, -1, -1):
+            exchange.report = report
+            report.forget_messages()
+            response = await call(sent if body is plain else body, body is not plain)
+            if response.is_success and guess and guess.general:
+                self._windows.remember(scope, report.model, guess.window)
+            if not (may_shrink and (stated := await overflow.stated_in(response))):
+                break
+            reply = await asyncio.to_thread(overflow.reply_limit, plain, dialect)
+            guess = overflow.next_window(stated, report.tokens_after, reply, last_try=retries_left == 1)
+            smaller = await rewrite(learnt | {report.model: guess.window}) if guess and retries_left else None
+            if not (smaller and 0 < smaller.report.tokens_after < report.tokens_after):
+                report.reasons.append(overflow.REFUSED)
+                break
+            smaller.report.seconds += report.seconds
+            body, report = smaller
+            report.reasons.append(overflow.RETRIED)
+        return response
+
+
+async def _close(response: httpx.Response) -> None:
+    with contextlib.suppress(httpx.HTTPError):
+        await response.aclose()
 
 
 def _let_go(error: BaseException | None) -> None:

@@ -1,0 +1,196 @@
+import gzip
+import json
+
+import pytest
+from aiohttp import web
+
+from tests.support.messages import chatter, system, user
+from tests.support.servers import CHAT, completion, event, eventually, open_stream, with_policy
+from trimline.server.overflow import LearntWindows, Scope, next_window
+from trimline.wire.overflow import Overflow, overflow_in
+
+MOST = "This model's maximum context length is 4096 tokens"
+GEMINI = "The input token count (5000) exceeds the maximum number of tokens allowed (4096)."
+RETRIED, REFUSED = "retried_for_length", "refused_for_length"
+
+
+def error(message, **fields):
+    return {"error": {"message": message, **fields}}
+
+
+def with_numbers(limit, count):
+    return error(f"prompt is too long: {count} tokens > {limit} maximum")
+
+
+def without_numbers(limit, count):
+    return error("Your input exceeds the context window of this model.")
+
+
+def limit_only(limit, count):
+    return error(f"This model's maximum context length is {limit} tokens. Your prompt has at least {limit + 1}.")
+
+
+def with_windows(upstream, windows, wording=with_numbers, bytes_a_token=4):
+    async def answer(request, body):
+        asked = json.loads(body)
+        limit, count = windows[asked["model"]], len(body) // bytes_a_token
+        if count + asked.get("max_tokens", 0) > limit:
+            return web.json_response(wording(limit, count), status=400)
+        if not asked.get("stream"):
+            return web.json_response(completion())
+        response = await open_stream(request)
+        await response.write(event("stop", content="ok") + b"data: [DONE]\n\n")
+        return response
+
+    upstream.handler = answer
+
+
+def always(upstream, body, status=400, headers=None):
+    async def answer(request, _):
+        return web.Response(body=body, status=status, headers=headers)
+
+    upstream.handler = answer
+
+
+def chat(turns, model="house", **fields):
+    return {"model": model, "messages": [*chatter(turns), user("And then?")], **fields}
+
+
+def reasons(reply):
+    return reply.headers.get("X-Trimline-Reason", "").split(", ")
+
+
+@pytest.mark.parametrize(
+    ("body", "stated"),
+    [
+        (error(f"{MOST}. However, your messages resulted in 5000 tokens."), (4096, 5000)),
+        (
+            error("Input tokens exceed the configured limit of 4,096 tokens. Your messages resulted in 5,000 tokens."),
+            (4096, 5000),
+        ),
+        (error("Your input exceeds the context window of this model."), (0, 0)),
+        (error("Too much.", code="context_length_exceeded"), (0, 0)),
+        (error("prompt is too long: 5000 tokens > 4096 maximum"), (4096, 5000)),
+        (error("input length and `max_tokens` exceed context limit: 4000 + 500 > 4096, decrease it"), (4096, 4000)),
+        (
+            {"message": f"{MOST}. However, you requested 4500 tokens (4000 in the messages, 500 in the completion)."},
+            (4096, 4000),
+        ),
+        (error(f"{MOST}. However, your request has 5000 input tokens.", code=400), (4096, 5000)),
+        (
+            error(
+                f"{MOST}. However, you requested 96 output tokens and your prompt contains at least 4001 input tokens"
+            ),
+            (4096, 0),
+        ),
+        (error("", type="exceed_context_size_error", n_ctx=4096, n_prompt_tokens=5000), (4096, 5000)),
+        (error("request (5000 tokens) exceeds the available context size (4096 tokens)"), (4096, 5000)),
+        (error("litellm.ContextWindowExceededError: no room", code="400", type=None), (0, 0)),
+        ([error(GEMINI, status="INVALID_ARGUMENT")], (4096, 5000)),
+        ({"error": GEMINI}, (4096, 5000)),
+        (error("max_tokens is too large: 90000. This model supports at most 4096 completion tokens"), None),
+        (error(["prompt is too long"], code={}), None),
+        ([], None),
+    ],
+)
+def test_each_providers_refusal_is_read(body, stated):
+    assert overflow_in(json.dumps(body).encode()) == stated
+
+
+async def test_one_key_serves_a_16k_model_and_a_1m_model(serve, upstream):
+    with_windows(upstream, {"small": 16_000, "large": 1_000_000})
+    proxy = await serve(with_policy("window: auto"))
+    small = await proxy.chat(chat(800, "small"), key="one")
+    assert small.status == 200 and RETRIED in reasons(small) and len(upstream.seen) == 2
+    large = await proxy.chat(chat(800, "large"), key="one")
+    assert large.status == 200 and upstream.seen[2].json == chat(800, "large")
+    assert await eventually(lambda: proxy.metric("reasons_total", reason=RETRIED)) == 1
+
+
+@pytest.mark.parametrize("wording", [with_numbers, limit_only, without_numbers])
+async def test_the_next_turn_takes_one_call_and_extends_the_view(serve, upstream, wording):
+    with_windows(upstream, {"house": 16_000}, wording)
+    proxy = await serve()
+    assert (await proxy.chat(chat(500, stream=True))).body.endswith(b"[DONE]\n\n")
+    calls, view = len(upstream.seen), upstream.seen[-1].json["messages"]
+    following = chat(500, stream=True)
+    following["messages"] += [{"role": "assistant", "content": "ok"}, user("Go on.")]
+    reply = await proxy.chat(following)
+    assert calls > 1 and len(upstream.seen) == calls + 1 and RETRIED not in reasons(reply)
+    assert upstream.seen[-1].json["messages"][: len(view)] == view
+
+
+def test_the_limit_is_scaled_to_our_count_and_the_reply_is_not():
+    assert next_window(Overflow(32_000, 40_000), 30_000, 0, last_try=False).window == 24_000
+    assert next_window(Overflow(32_000, 40_000), 30_000, 16_000, last_try=False).window == 28_000
+
+
+async def test_a_compressed_refusal_is_retried_twice_then_relayed_byte_for_byte(serve, upstream):
+    refusal = gzip.compress(json.dumps(without_numbers(0, 0)).encode())
+    always(upstream, refusal, headers={"Content-Encoding": "gzip", "X-Own": "kept"})
+    proxy = await serve(with_policy("window: auto"))
+    reply = await proxy.chat(chat(800))
+    assert (reply.status, reply.body, reply.headers["X-Own"]) == (400, refusal, "kept")
+    assert {RETRIED, REFUSED} <= set(reasons(reply))
+    first, second, third = [len(seen.body) for seen in upstream.seen]
+    assert first > second > third
+    await proxy.chat(chat(800))
+    assert len(upstream.seen[3].body) == first  # no rung succeeded, so none was remembered
+
+
+async def test_other_errors_are_relayed_once(serve, upstream):
+    proxy, too_long = await serve(), json.dumps(with_numbers(4000, 9000)).encode()
+    cases = [(429, too_long), (500, too_long), (400, b"<p>No</p>"), (400, b""), (400, too_long + b" " * 300_000)]
+    for calls, (status, body) in enumerate(cases, 1):
+        always(upstream, body, status)
+        reply = await proxy.chat(chat(300))
+        assert (reply.status, reply.body, len(upstream.seen)) == (status, body, calls)
+
+
+@pytest.mark.parametrize("settings", ["window: off", "window: auto, mode: shadow", "window: auto, mode: off"])
+async def test_only_an_enforced_window_is_retried(serve, upstream, settings):
+    with_windows(upstream, {"house": 4000})
+    reply = await (await serve(with_policy(settings))).chat(chat(300))
+    assert reply.status == 400 and len(upstream.seen) == 1
+
+
+@pytest.mark.parametrize("wording", [with_numbers, without_numbers])
+async def test_an_odd_request_does_not_shrink_later_ones(serve, upstream, wording):
+    with_windows(upstream, {"house": 16_000}, wording)
+    proxy = await serve(with_policy("window: auto"))
+    unshrinkable = await proxy.chat({"model": "house", "messages": [system("Be kind. " * 9000), user("Hi")]})
+    assert unshrinkable.status == 400 and REFUSED in reasons(unshrinkable) and len(upstream.seen) == 1
+    assert (await proxy.chat(chat(200, max_tokens=500_000))).status == 400
+    assert (await proxy.chat(chat(200, max_tokens=10_000))).status == 200
+    await proxy.chat(chat(200))
+    assert upstream.seen[-1].json == chat(200)
+
+
+async def test_a_count_far_from_ours_serves_only_its_own_request(serve, upstream):
+    with_windows(upstream, {"house": 16_000}, bytes_a_token=1)
+    proxy = await serve(with_policy("window: auto"))
+    assert (await proxy.chat(chat(200))).status == 200
+    with_windows(upstream, {"house": 16_000})
+    await proxy.chat(chat(200))
+    assert upstream.seen[-1].json == chat(200)
+
+
+async def test_teams_and_deployments_learn_apart(serve, upstream):
+    with_windows(upstream, {"house": 4000})
+    proxy = await serve("teams: {a: {}, b: {}}")
+    paths = [f"/t/a{CHAT}", f"/t/b{CHAT}", *(f"/t/a/openai/deployments/{name}/chat/completions" for name in "xy")]
+    retried = [RETRIED in reasons(await proxy.chat(chat(200), path)) for path in paths + paths]
+    assert retried == [True] * 4 + [False] * 4
+
+
+def test_what_was_learnt_expires_and_is_bounded():
+    now = [0]
+    windows, scopes = LearntWindows(lambda: now[0]), [Scope("team", "url", str(n)) for n in range(5000)]
+    for scope in scopes:
+        windows.remember(scope, "m", 4000)
+    assert (windows.of(scopes[0]), windows.of(scopes[-1])) == ({}, {"m": 4000})
+    for n in range(200):
+        windows.remember(scopes[0], str(n), 4000)
+    assert "0" not in windows.of(scopes[0]) and "199" in windows.of(scopes[0])
+    now[0] += 3601
+    assert windows.of(scopes[0]) == {}
