@@ -29,6 +29,7 @@ from trimline.wire.body import BadRequest
 
 _HUNG_UP = 499  # nginx's status for it; logged, never sent
 _RETRIES = 2
+_BODILESS = httpx.Request("POST", "/")
 
 _Body = bytes | AsyncIterator[bytes]
 _Call = Callable[[_Body, bool], Awaitable[httpx.Response]]  # the body, and whether it was rewritten
@@ -104,6 +105,7 @@ class Proxy:
         self, client: Client, upstream: Upstream, responses: contextlib.AsyncExitStack, body: _Body, rewritten: bool
     ) -> httpx.Response:
         response = await self._transports.send(upstream, outgoing.forwarded(client, upstream, body, rewritten))
+        response.request = _BODILESS  # the transport's link to the real one would hold its body as long as the stream
         responses.push_async_callback(_close, response)
         return response
 
