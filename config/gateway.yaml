@@ -11,6 +11,10 @@ upstream:
 store: ${REDIS_URL:-redis://localhost:6379/0}
 admin_key: ${ADMIN_KEY}
 
+# What the price table cannot know: the gateway's own names. Prices are dollars for a million tokens.
+models:
+  "house-*": {window: 32000, input: 0.20, cache_read: 0.02, cache: prefix}
+
 default_policy: observe
 
 policies:
@@ -20,7 +24,8 @@ policies:
 
   support:
     keep_last: 3 turns
-    summarize_beyond: 6000 tokens
+    summarize_beyond: auto
+    window: auto
     summary:
       model: gpt-4o-mini
       max_tokens: 800
@@ -37,8 +42,7 @@ policies:
 
   coding:
     extends: agent
-    keep_last: 6000 tokens
-    summarize_beyond: 24000 tokens
+    keep_last: [10 steps, 6000 tokens]
 
 teams:
   # Chosen by name: base_url is http://HOST:8080/t/support/v1, or the header is X-Trimline-Team: support.

@@ -19,20 +19,22 @@ policies:
     # System and developer messages are never cut.
     pin_system: true
 
-    # Nothing is cut until 16,000 tokens are in view. Then the cut moves back to the last 4,000 and stays there
-    # for many turns, so that the provider's prompt cache keeps working.
-    keep_last: 4000 tokens
-    summarize_beyond: 16000 tokens
+    # The cut moves only when that pays at the model's own cache prices, and then keeps at least this much.
+    summarize_beyond: auto
+    keep_last: [6 steps, 4000 tokens]
+
+    # A request that is too long for its model is made to fit.
+    window: auto
 
     # Conditions, names and numbers from behind the cut are carried word for word.
     summary:
-      max_tokens: 1500
+      max_tokens: 4000
       # model: gpt-4o-mini        # adds a model's recap; without it no model is called
       # carry: ['INC-\d+']        # patterns that are always carried
 
     # Search brings back old messages that match the latest question.
     select:
-      recall: 1000 tokens
+      recall: 800 tokens
 
     # The first rule that matches a tool's name wins.
     # tool_results:

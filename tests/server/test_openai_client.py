@@ -69,7 +69,7 @@ async def test_twelve_messages_become_a_summary_and_the_last_four(serve, upstrea
 
 
 async def test_the_echo_upstream_shows_the_rewrite_streamed_or_not(serve):
-    client = (await serve("upstream: echo", "--preset", "chat")).openai()
+    client = (await serve("upstream: echo", "--preset", "tight")).openai()
     messages = [*chatter(80), user("안녕")]
     answer = await client.chat.completions.create(model="any", messages=messages)
     chunks = await client.chat.completions.create(model="any", messages=messages, stream=True)

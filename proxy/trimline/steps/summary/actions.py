@@ -93,10 +93,11 @@ def _name_facts(steps: dict[Position, Step], used: Counter[str], mentioned: set[
     merely_seen: Counter[Position] = Counter()
     for value in sorted(scores, key=scores.__getitem__, reverse=True)[:_MOST_VALUES]:
         position, is_path = sources[value], values.is_path(value)
-        if value[0].isdigit() and "_" not in value and not is_path:
+        if value[0].isdigit() and "_" not in value and not is_path and value not in used:
             continue  # a bare number says nothing without its label
-        merely_seen[position] += value not in used
-        if value in used or merely_seen[position] <= _MOST_NEW_NAMES:
+        noticed = value in used or value in mentioned
+        merely_seen[position] += not noticed
+        if noticed or merely_seen[position] <= _MOST_NEW_NAMES:
             step = steps[position]
             text = f"{value} (line {step.defined[value]})" if value in step.defined and step.subject else value
             score = scores[value] + 3 * (is_path and value in used)

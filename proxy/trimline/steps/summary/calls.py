@@ -88,7 +88,7 @@ def read_step(call: Call, text: str, failed: bool) -> Step:
         text = "\n".join(item for item in texts if len(item) > 200)
     text = _ends(text)
     names = values.identifiers(text)
-    seen = [value for value in names if "_" in value or values.is_path(value)][:_MOST_NAMES]
+    seen = [value for value in names if "_" in value or values.is_path(value) or (command and value[0].isalpha())]
     amounts = [value for value in names if "_" not in value and not values.is_path(value)]
     found += [] if outcome.quoted else [(amount, False) for amount in _amounts(amounts, text, bool(command))]
     defined = _definitions(text)
@@ -102,7 +102,7 @@ def read_step(call: Call, text: str, failed: bool) -> Step:
         subject=files[0] if files else "",
         returned=tuple(values.identifiers(outcome.text)) if outcome.quoted else (),
         used=tuple(used),
-        seen=tuple(dict.fromkeys([*defined, *seen])),
+        seen=tuple(dict.fromkeys([*defined, *seen[:_MOST_NAMES]])),
         records=tuple((text, tuple(values.identifiers(text)), odd) for text, odd in found if text not in line),
         defined=defined,
     )
@@ -112,7 +112,7 @@ def _shown(arguments: dict[str, str], command: str | None, files: list[str]) -> 
     """With the files that it names, wherever among its arguments they stand."""
     if command:
         first, heredoc, _ = command.partition("<<")
-        return f"{clip(first, 110)} <<…" if heredoc else clip(first, 110)
+        return f"{clip(first, 160)} <<…" if heredoc else clip(first, 160)
     shown = ", ".join(f"{key}={clip(item, 90)}".lstrip("=") for key, item in islice(arguments.items(), 20))
     shown = clip(shown, 260)
     return shown if not files or files[0] in shown else f"{shown}, on {files[0]}"

@@ -29,6 +29,9 @@ def add_summary(view: View, work: Work) -> None:
         if view.summary.tool_data:
             view.add(first, "summary", Block(view.summary.tool_data))
         return
+    if not view.summary.carried:
+        view.add(first, "summary", Block(marks.cut(cut.removed)))
+        return
     last = history[cut.at - 1].last_user
     ahead = view.terms.fixed + pinned_tokens(history, cut.at) + tokens_at(history, cut.request) + view.summary.tokens
     marker = view.terms.marker if ahead >= view.terms.pricing.minimum else ""
