@@ -8,12 +8,14 @@ import hashlib
 from collections.abc import Callable
 
 from trimline.rewrite.report import Placed
+from trimline.steps.client_text import keep_client_text
 from trimline.steps.cut import kept_indexes, may_start, move_by_length, view_tokens
 from trimline.steps.cut_by_price import move_by_price, settle
 from trimline.steps.dates import date_message
 from trimline.steps.documents import select_documents
 from trimline.steps.fit_window import move_to_fit, never_cut, shorten_results
 from trimline.steps.recall import add_recall
+from trimline.steps.speaker import attribute
 from trimline.steps.state import Admitted, Entry, History, Standing, Terms, Totals, View
 from trimline.steps.summary.place import add_summary
 from trimline.steps.summary.worth import weigh_message
@@ -24,6 +26,7 @@ from trimline.wire.validity import Order, check_request, check_view, follow
 
 # Once for each message, as it arrives.
 ADMIT: tuple[Callable[[Admitted, History, Terms, Work], Admitted], ...] = (
+    attribute,
     trim_results,
     select_documents,
     date_message,
@@ -37,7 +40,7 @@ DECIDE: tuple[Callable[[Standing, History, Terms], Standing], ...] = (
     settle,
 )
 # For the request in hand.
-RENDER: tuple[Callable[[View, Work], None], ...] = (shorten_results, add_summary, add_recall)
+RENDER: tuple[Callable[[View, Work], None], ...] = (shorten_results, keep_client_text, add_summary, add_recall)
 
 _NOTHING = describe(b"", "", len)
 _START = Entry(_NOTHING, Admitted(_NOTHING, (), ()), Order(), Totals(), Standing(), -1, -1, -1, b"")
@@ -58,22 +61,24 @@ def advance(history: History, message: Message, terms: Terms, work: Work) -> Ent
         share=so_far.share + admitted.share,
         changed=so_far.changed + bool(admitted.rule),
         selected=so_far.selected + bool(admitted.left_out),
+        added=so_far.added + bool(admitted.added),
         signed=so_far.signed + message.signed,
         tokens=so_far.tokens + (0 if pinned else tokens),
         messages=so_far.messages + (not pinned),
         turns=so_far.turns + (role == "user" and last.original.role != "user"),
         steps=so_far.steps + (role == "assistant"),
     )
+    said = b"-" if pinned else message.digest
     return Entry(
         message,
         admitted,
         order,
         totals,
         standing,
-        last_user=index if role == "user" else last.last_user,
+        last_user=index if admitted.asks else last.last_user,
         last_call=index if message.calls else last.last_call,
-        last_start=index if may_start(message, last.last_user, last.last_call) else last.last_start,
-        digest=hashlib.sha256((last.digest or terms.policy.digest) + (b"-" if pinned else message.digest)).digest(),
+        last_start=index if may_start(admitted, history) else last.last_start,
+        digest=hashlib.sha256((last.digest or terms.policy.digest) + said + admitted.date.encode()).digest(),
     )
 
 

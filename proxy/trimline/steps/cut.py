@@ -7,18 +7,23 @@ from bisect import bisect_right
 from collections.abc import Sequence
 
 from trimline.policy.kinds import Amount
-from trimline.steps.state import Cut, History, Prefix, Standing, Terms, totals_before
+from trimline.steps.client_text import lasting_tokens
+from trimline.steps.state import Admitted, Cut, History, Prefix, Standing, Terms, totals_before
 from trimline.steps.summary.sections import sections_after
 from trimline.steps.work import Sized, Work
-from trimline.wire.message import SYSTEM_ROLES, Message
+from trimline.wire.message import SYSTEM_ROLES
 
 _LONGEST_REQUEST = 4  # user messages in a row that count as one request
 MARK_TOKENS = 12  # a cut that removes no more than its mark takes is not made
 
 
-def may_start(message: Message, last_user: int, last_call: int) -> bool:
-    """The kept part may start at a user message, or between two calls of a loop that a user message began."""
-    return message.role == "user" or (bool(message.calls) and last_call > last_user >= 0)
+def may_start(admitted: Admitted, history: History) -> bool:
+    """The kept part may start at a request, or between two steps of a loop that a request began."""
+    if admitted.message.role != "assistant" or not history or (last := history[-1]).last_user < 0:
+        return admitted.asks
+    if last.original.role == "user" and not last.admitted.asks:
+        return last.totals.steps > history[last.last_user].totals.steps
+    return bool(admitted.message.calls) and last.last_call > last.last_user
 
 
 def move_by_length(standing: Standing, history: History, terms: Terms) -> Standing:
@@ -60,6 +65,7 @@ def moved(cut: Cut, at: int, cause: str, history: History, terms: Terms) -> Cut:
         return Cut(at, len(history), cause)
     sections = sections_after(cut, at, request, history, terms) if terms.policy.summarizes else ()
     added = sum([max(section.allowance, MARK_TOKENS) for section in sections]) or MARK_TOKENS
+    added += lasting_tokens(history, at, request)
     return Cut(at, len(history), cause, request, removed, tokens, sections, added)
 
 
@@ -67,7 +73,7 @@ def request_before(history: History, at: int) -> tuple[int, ...]:
     if history[at].original.role == "user":
         return ()
     last = first = history[at - 1].last_user
-    while first and history[first - 1].original.role == "user" and last - first + 1 < _LONGEST_REQUEST:
+    while first and _is_part_of_a_request(history[first - 1].admitted) and last - first + 1 < _LONGEST_REQUEST:
         first -= 1
     request = tuple(range(first, last + 1))
     if history[at - 1].order.speaker == "user":
@@ -75,6 +81,10 @@ def request_before(history: History, at: int) -> tuple[int, ...]:
     # The loop's last plain answer stays too: strict templates alternate, and the user may speak next.
     messages = ((index, history[index].original) for index in range(at - 1, last, -1))
     return (*request, next(index for index, message in messages if message.role == "assistant" and not message.calls))
+
+
+def _is_part_of_a_request(admitted: Admitted) -> bool:
+    return admitted.message.role == "user" and not admitted.calls
 
 
 def tokens_at(history: History, indexes: Sequence[int]) -> int:

@@ -9,7 +9,9 @@ import msgspec
 from trimline.steps import marks
 from trimline.steps.state import Excerpt, History
 from trimline.steps.work import Sized, Work
+from trimline.text import conditions
 from trimline.text.ranking import best_first, bm25, perfect_score, query_terms, with_neighbours
+from trimline.text.small_talk import is_small_talk
 from trimline.text.spans import chunk_size, chunk_spans
 from trimline.text.terms import term_counts
 from trimline.text.tokens import TokenCounter
@@ -20,6 +22,7 @@ _PASSAGE_TOKENS = 160
 _NEIGHBOUR_SHARES = (0.5, 0.35, 0.2, 0.1)
 _SHARPNESS = 1.3  # so that one good match outranks a run of weak ones
 _WEAKEST = 0.07  # of the best score
+_BARE, _SHORT = 9, 60  # tokens
 _NEAR = 2  # passages over which a date that is only mentioned still counts as near
 # The budget is scaled from nothing to the whole by the best hidden match, as a share of the best in view, and again
 # by its share of a perfect match: small talk matches something in any long history, but little of itself.
@@ -34,6 +37,7 @@ class Passage(msgspec.Struct, frozen=True, gc=False):
     stamp: str = ""  # when it was said
     mention: str = ""  # a date that it names
     pasted: bool = False  # it was left out of a message's documents
+    leans: bool = False  # it answers or takes back what came just before, and means nothing alone
 
 
 class Found(NamedTuple):
@@ -47,9 +51,9 @@ def passages_before(history: History, end: int, work: Work) -> Iterator[tuple[in
     for index in range(end):
         admitted = history[index].admitted
         message = admitted.message
-        if message.role in ("user", "assistant") and admitted.own_words:
+        if (admitted.by_person or message.role == "assistant") and admitted.own_words and not admitted.calling:
             texts = message.texts if admitted.left_out else admitted.own_words
-            for passage in work.cached(_read_speech, texts, message.speaker, admitted.date):
+            for passage in work.cached(_read_speech, texts, admitted.speaker, admitted.date):
                 yield index, passage
         for passage in work.cached(_read_excerpts, admitted.left_out) if admitted.left_out else ():
             yield index, passage
@@ -62,7 +66,17 @@ def _read_speech(work: Work, texts: tuple[str, ...], speaker: str, stamp: str) -
     if work.count(text) > _WHOLE_MESSAGE_TOKENS:
         pieces = [text[a:b].strip() for a, b in chunk_spans(text, 0, len(text), chunk_size(text, _PASSAGE_TOKENS))]
     name, speaker = speaker.partition(" ")[2], marks.speaker(speaker)
-    return _sized([_passage(speaker, piece, name, work, stamp, calendar_date(piece)) for piece in pieces if piece])
+    passages = [_passage(speaker, piece, name, work, stamp, calendar_date(piece)) for piece in pieces if piece]
+    if speaker.startswith("user") and len(passages) == 1 and _leans(text, passages[0].tokens):
+        passages = [msgspec.structs.replace(passages[0], leans=True)]
+    return _sized(passages)
+
+
+def _leans(text: str, tokens: int) -> bool:
+    if tokens <= _BARE:
+        return not (is_small_talk(text) or conditions.asks(text))
+    takes_back = conditions.revises(text) and conditions.leans_on(text)
+    return tokens <= _SHORT and (takes_back or conditions.objects(text) or conditions.points(text))
 
 
 def _read_excerpts(work: Work, excerpts: Sequence[Excerpt]) -> Sized[tuple[Passage, ...]]:
@@ -94,24 +108,34 @@ def search(candidates: Sequence[tuple[Passage, bool]], question: str, budget: in
         budget = int(
             budget * _ramp(hidden / in_view, *_BESIDE_THE_VIEW) * _ramp(hidden / perfect, *_OF_A_PERFECT_MATCH)
         )
-    chosen: dict[int, None] = {}
+    groups: list[list[int]] = []
     texts: set[str] = set()
     dates = {""}
     left = budget - counter.count_phrase(marks.RECALL_OPEN + marks.RECALL_CLOSE)
-    for index in best_first(scores, _WEAKEST)[:400] if left > 0 else ():
-        passage, date = passages[index], _date_of(passages, index)
-        cost = passage.tokens + 1 + (0 if date in dates else counter.count_phrase(date) + 2)
-        if candidates[index][1] and cost <= left and passage.text not in texts:
-            chosen[index] = None
-            texts.add(passage.text)
-            dates.add(date)
+    for best in best_first(scores, _WEAKEST)[:400] if left > 0 else ():
+        if not candidates[best][1] or passages[best].text in texts:
+            continue
+        group = [index for index in _with_context(passages, best) if index == best or passages[index].text not in texts]
+        new_dates = {_date_of(passages, index) for index in group} - dates
+        cost = sum([passages[index].tokens + 2 for index in group]) + sum(map(counter.count_phrase, new_dates))
+        if cost <= left:
+            groups.append(group)
+            texts.update(passages[index].text for index in group)
+            dates |= new_dates
             left -= cost
-    while chosen:
-        block = _block(passages, sorted(chosen))
+    while groups:
+        chosen = sorted({index for group in groups for index in group})
+        block = _block(passages, chosen)
         if (tokens := counter.count(block)) <= budget:
             return Found(block, [passages[index].text for index in chosen], tokens)
-        chosen.popitem()
+        groups.pop()
     return Found("", (), 0)
+
+
+def _with_context(passages: list[Passage], index: int) -> list[int]:
+    """A withdrawal or a bare answer comes back with the exchange before it, or neither does."""
+    later = [at for at in (index + 1, index + 2) if at < len(passages) and passages[at].leans]
+    return [*range(max(index - 2, 0) if passages[index].leans else index, index), index, *later]
 
 
 def _ramp(value: float, low: float, high: float) -> float:

@@ -29,16 +29,37 @@ class Excerpt(NamedTuple):
     text: str
 
 
+class Added(NamedTuple):
+    """Text that the client put in a user message."""
+
+    tag: str
+    text: str
+
+
 class Admitted(msgspec.Struct, frozen=True, gc=False):
     """A message as it is forwarded on every turn."""
 
     message: Message
     calls: tuple[Call, ...]  # those that its results answer
-    own_words: tuple[str, ...]  # the texts that no step may take out
+    own_words: tuple[str, ...]  # what its speaker said: of a user message, only what a person typed
     rule: str = ""  # what changed it
     left_out: tuple[Excerpt, ...] = ()  # of its documents
     date: str = ""  # when it was said, if the history tells
     share: int = 0  # tokens of a summary that it is worth
+    asks: bool = False  # it is a person's turn, and so a request
+    calling: bool = False  # it calls a tool, by the API or in its text
+    output: tuple[str, ...] = ()  # a result that came as a user message
+    added: tuple[Added, ...] = ()
+
+    @property
+    def by_person(self) -> bool:
+        return self.message.role == "user" or bool(self.message.results)
+
+    @property
+    def speaker(self) -> str:
+        """Of `own_words`."""
+        role, name = "user" if self.by_person else self.message.role, "" if self.message.results else self.message.name
+        return f"{role} ({name})" if name else role
 
 
 class Totals(msgspec.Struct, frozen=True, gc=False):
@@ -50,6 +71,7 @@ class Totals(msgspec.Struct, frozen=True, gc=False):
     changed: int = 0  # messages
     selected: int = 0
     signed: int = 0
+    added: int = 0
     # The units of a policy's lengths, which leave pinned messages out.
     tokens: int = 0
     messages: int = 0
@@ -76,6 +98,11 @@ class Cut(msgspec.Struct, frozen=True, gc=False):
     added_tokens: int = 0  # at most, for the summary and the marks
     longest_result: int = 0  # tokens, to which the results before `point` are shortened; 0 if they are not
     shortened_tokens: int = 0  # what that saves, at least
+
+    @property
+    def first(self) -> int:
+        """The user message that opens the view."""
+        return self.request[0] if self.request else self.at
 
 
 class Account(msgspec.Struct, frozen=True, gc=False):
@@ -106,7 +133,7 @@ class Entry(msgspec.Struct, frozen=True, gc=False):
     order: Order
     totals: Totals
     standing: Standing  # for the latest request before this message
-    last_user: int  # indexes, or -1
+    last_user: int  # the latest request. Indexes, or -1
     last_call: int
     last_start: int  # where a kept part may start
     digest: bytes  # of the policy and of all that was said so far, pinned messages aside

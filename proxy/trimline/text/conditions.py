@@ -1,7 +1,7 @@
 """How strongly a sentence states a condition: a limit, a must or never, a preference, a deadline, a change of mind.
 
-Cues are listed for English and Korean, with the commonest of Chinese and Japanese. A sentence with no cue is not
-lost, only ranked lower.
+Cues are listed for English and Korean, with the commonest of other languages. A sentence with no cue is not
+lost, only ranked lower. A question lays nothing down, unless it is a polite request.
 """
 
 import re
@@ -40,20 +40,33 @@ _PREFERENCE = _cues(
 )
 _HINT = _cues("without don't can't won't nothing important not no favorite favourite love")
 _IDIOM = re.compile(
-    r"must(?:'ve| have)? (?:been|had|felt|say|admit)|must be (?:so|really|very|such|nice|great|tough|hard|fun|amazing)"
-    r"|keep it up|never (?:give up|mind|know|knew|thought|seen|been|tried|forget"
-    r"|felt)|(?:can't|cannot) (?:wait|believe)"
-    r"|make it happen|never-ending|remember that[.!]"
-    r"|not only|that must|(?:'ll|'s|they|he|we|i|to|will|gonna) (?:make|be) sure|알고 싶|묻고 싶|여쭤보고 싶"
+    r"must(?:'ve| have) |never mind|(?:can't|cannot) (?:wait|believe)|not only|알고 싶|묻고 싶|여쭤보고 싶"
 )
-_MAX_THE_NAME = re.compile(r"(?<=[a-z,] )Max\b(?! ?[:$\d])")
+_FIRM_ELSEWHERE = re.compile(
+    r"\b(?:nie|niemals|immer|keinesfalls|keinen fall|darf|dürfen|muss|müssen|höchstens|bitte (?:nicht|keine?)"
+    r"|nunca|jamás|siempre|sempre|máximo|presupuesto|orçamento|no (?:puedo|quiero)|não (?:posso|quero)"
+    r"|jamais|toujours|interdit|ne \w+ pas|mai|massimo|nooit|altijd|aldrig|alltid|nigdy|zawsze|asla|sakın"
+    r"|никогда|всегда|нельзя|бюджет|jangan|selalu|đừng|luôn)\b|all?[eé]rg|alerj|аллерг"
+)
+_CHANGE_ELSEWHERE = re.compile(
+    r"\b(?:vergiss|doch (?:nicht|lieber)|stattdessen|olv[ií]da\w*|mejor|en vez|oublie[zs]?|plutôt|finalement"
+    r"|dimentica|invece|esque[cç]\w+|vergeet|забудь\w*|вместо)\b"
+)
+_QUESTION = re.compile(r"(?:[?？؟]|(?:나요|까요|습니까|인가요|は?ですか|ますか|吗)[.。]?)[*\"'”)\s]*$")
+_POLITE = re.compile(r"\b(?:can|could|would|will) (?:you|we)\b|\bplease\b|[주줄]\w{0,2} ?(?:래|수|겠|나요)|부탁")
+_OBJECTION = re.compile(
+    r"\W*(?:no|nope|nah|not|wrong|nein|non|não|nee|нет)\b(?! (?:problem|worries))|\W*(?:아니|아뇨|不是|不对|いいえ|違)"
+)
 _CHANGE = _cues(
     """actually instead correction change changed raise raised lower lowered increase increased reduce bump stretch
     update switch scratch_that make_it make_that no_longer second_thought second_thoughts my_mind after_all
-    forget_the forget_what forget_about i_meant go_up go_with let's_say is_now anymore moved postponed pushed extended
+    forget_the forget_what forget_about i_meant go_up go_with scrap_that cancel_that undo ignore_that disregard take_back let's_say is_now anymore moved postponed pushed extended
     is_fine are_fine is_ok are_ok is_okay are_okay don't_mind"""
 )
 _REVISION = _CHANGE - _cues("change raise raised lower increase increased reduce stretch update make_it moved pushed")
+_WITHDRAWAL = re.compile(
+    r"\b(?:never ?mind|(?:forget|drop|skip|remove) (?:it|that))\b|없던 ?[걸일]|잊어|됐어요|算了|やめ"
+)
 _CHOICE = _cues("prefer prefers preferred preferably i'd_rather would_rather")
 _BOUND = _cues("under below over above within than up_to between until till before by around exactly due")
 _COMMAND = re.compile(
@@ -94,7 +107,8 @@ _POINTS = re.compile(
     r"(?: one| option|\W*$| please)"
     r"|\b(?:option|number|choice) (?:#?\d|[a-e]\b)|^\W*[1-9a-e]\W*$"
     r"|[첫두세네] ?번째|\d ?번(?:으로|이요|요| )|마지막 ?[거걸것]"
-    r"|第[一二三四\d]个|[\d一二三]番目"
+    r"|第[一二三四\d]个|[\d一二三]番目|\b(?:d(?:er|ie|as|en) (?:erste|zweite|dritte|letzte)n?"
+    r"|(?:el|la|o|a) (?:primer[oa]|segund[oa]|tercer[oa]|últim[oa])|l[ea] (?:premi[eè]re?|deuxième|troisième))\b"
 )
 
 
@@ -105,8 +119,7 @@ def _folded(sentence: str) -> str:
 
 def _plain(sentence: str) -> str:
     """In lower case, and without the phrases that only look like cues."""
-    text = _folded(_MAX_THE_NAME.sub("", sentence) if "Max" in sentence else sentence)
-    return _IDIOM.sub(lambda idiom: "my mind" if idiom[0] == "never mind" else "", text)
+    return _IDIOM.sub(lambda idiom: "my mind" if idiom[0] == "never mind" else "", _folded(sentence))
 
 
 def _phrases(text: str) -> set[str]:
@@ -118,7 +131,9 @@ def _phrases(text: str) -> set[str]:
 def revises(sentence: str) -> bool:
     """Whether it may change or lift something said earlier."""
     text = _folded(sentence)
-    if not _REVISION.isdisjoint(_phrases(text)):
+    if _only_asks(text):
+        return False
+    if not _REVISION.isdisjoint(_phrases(text)) or _WITHDRAWAL.search(text) or _CHANGE_ELSEWHERE.search(text):
         return True
     return not text.isascii() and bool(_CHANGE_CJK.search(text) or _RELENTS_CJK.search(text))
 
@@ -126,13 +141,15 @@ def revises(sentence: str) -> bool:
 def strength(sentence: str) -> int:
     """0 for none, 1 for a hint, CONDITION for a preference, FIRM for a rule, more where it binds an amount or date."""
     text = _plain(sentence)
+    if _only_asks(text):
+        return 0
     cues = _phrases(text)
     cjk = not text.isascii()
 
     def says(english: frozenset[str], other: re.Pattern[str]) -> bool:
         return not english.isdisjoint(cues) or (cjk and other.search(text) is not None)
 
-    firm = says(_FIRM, _FIRM_CJK) or _COMMAND.match(text) is not None
+    firm = says(_FIRM, _FIRM_CJK) or bool(_COMMAND.match(text) or _FIRM_ELSEWHERE.search(text))
     change = says(_CHANGE, _CHANGE_CJK)
     score = FIRM if firm else CONDITION if says(_PREFERENCE, _PREFERENCE_CJK) or says(frozenset(), _CHANGE_CJK) else 0
     number = any(map(str.isdigit, cues)) or says(_NUMBER_WORDS, _KOREAN_NUMBER)
@@ -143,8 +160,6 @@ def strength(sentence: str) -> int:
         return FIRM + 3 if change and len(text) < _SHORT else FIRM + firm + change + (len(text) < _SHORT)
     if not score:
         return int(change or not _HINT.isdisjoint(cues))
-    if text.endswith("?") and not number:
-        return score // 2
     return score + (number if firm else says(_CHOICE, _CHOICE_CJK))
 
 
@@ -154,7 +169,17 @@ def refers_back(sentence: str) -> bool:
 
 
 def asks(text: str) -> bool:
-    return text.rstrip().rstrip("*\"'”)").endswith(("?", "？", "؟"))
+    return _QUESTION.search(text[-40:]) is not None
+
+
+def _only_asks(folded: str) -> bool:
+    """Of several sentences, an earlier one may still lay something down."""
+    return asks(folded) and not _POLITE.search(folded) and not re.search(r"[.!。]\s", folded)
+
+
+def objects(sentence: str) -> bool:
+    """Whether it opens with a no."""
+    return _OBJECTION.match(_folded(sentence[:40])) is not None
 
 
 def points(sentence: str) -> bool:

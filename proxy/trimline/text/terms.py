@@ -14,6 +14,7 @@ _HANGUL = "가-힣"
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff\u0e00-\u0e7f"  # kana, Han, Thai
 _WORD = re.compile(rf"[{_HANGUL}]{{1,40}}|[{_UNSPACED}]{{1,200}}|[^\W_{_HANGUL}{_UNSPACED}]{{1,40}}")
 _ASCII_WORD = re.compile(r"[a-z0-9]{1,40}")
+_NAME_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _IS_UNSPACED = re.compile(f"[{_UNSPACED}]")
 
 STOP_WORDS = frozenset(
@@ -37,6 +38,11 @@ _IRREGULAR = dict(
 
 _stemmer = Stemmer.Stemmer("english", 0)
 _stemmer_lock = threading.Lock()
+
+
+def name_words(name: str) -> set[str]:
+    """Of a tool's or a tag's name, in any casing."""
+    return {word.lower() for word in _NAME_WORD.findall(name[:200])}
 
 
 def _pairs(word: str) -> list[str]:

@@ -48,14 +48,11 @@ class Message(msgspec.Struct, frozen=True, gc=False):
     markers: int  # prompt-cache markers
     tokens: int
     digest: bytes  # of what was said: the same however it is spelled and wherever the cache markers stand
+    sent: str = ""  # a timestamp that the app put beside it
 
     @property
     def text(self) -> str:
         return "\n".join(self.texts)
-
-    @property
-    def speaker(self) -> str:
-        return f"{self.role} ({self.name})" if self.name else self.role
 
     @property
     def size(self) -> int:
@@ -77,6 +74,7 @@ def describe(
     signed: bool = False,
     markers: int = 0,
     other_tokens: int = 0,
+    sent: str = "",
 ) -> Message:
     """`other_tokens` are those of attachments and reasoning."""
     tokens = MESSAGE_OVERHEAD + other_tokens + sum(map(count, texts)) + (1 + count(name) if name else 0)
@@ -87,7 +85,7 @@ def describe(
     words += [f"{result.answers} {result.start} {result.failed}" for result in results]
     digest = digest_of(f"{role} {len(texts)} {attachments} {tokens}", words)
     return Message(
-        raw, role, name, tuple(texts), attachments, tuple(calls), tuple(results), signed, markers, tokens, digest
+        raw, role, name, tuple(texts), attachments, tuple(calls), tuple(results), signed, markers, tokens, digest, sent
     )
 
 

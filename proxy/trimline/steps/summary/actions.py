@@ -15,16 +15,18 @@ _MOST_NEW_NAMES = 15  # from one result
 PLACES = 1000  # for the facts of one step; a message may hold several results
 
 
-def _read(work: Work, call: Call, result: Message, number: int) -> Sized[Step]:
-    span = result.results[number]
-    text = "\n".join(result.texts[span.start : span.end])
+def _read(work: Work, call: Call, texts: tuple[str, ...], failed: bool) -> Sized[Step]:
+    text = "\n".join(texts)
     work.spend(min(len(text), 500_000))
-    step = read_step(call, text, span.failed)
+    step = read_step(call, text, failed)
     return step, step.size + len(call.arguments)
 
 
 def steps_of(admitted: Admitted, work: Work) -> list[Step]:
-    return [work.cached(_read, call, admitted.message, number) for number, call in enumerate(admitted.calls)]
+    message = admitted.message
+    results = [(message.texts[each.start : each.end], each.failed) for each in message.results]
+    pairs = zip(admitted.calls, results or [(admitted.output, False)], strict=False)
+    return [work.cached(_read, call, texts, failed) for call, (texts, failed) in pairs]
 
 
 def _mentions(work: Work, message: Message) -> Sized[tuple[str, ...]]:
@@ -35,7 +37,7 @@ def _mentions(work: Work, message: Message) -> Sized[tuple[str, ...]]:
 
 def mentions_of(admitted: Admitted, work: Work) -> tuple[str, ...]:
     message = admitted.message
-    return work.cached(_mentions, message) if message.texts and message.role in ("user", "assistant") else ()
+    return work.cached(_mentions, message) if message.texts and (message.role == "assistant" or admitted.asks) else ()
 
 
 def action_facts(history: History, indexes: Sequence[int], work: Work) -> list[Fact]:

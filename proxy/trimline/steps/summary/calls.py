@@ -11,6 +11,7 @@ from trimline.steps.summary.outcomes import json_outcome, text_outcome
 from trimline.steps.summary.records import records
 from trimline.text import exact_json, values
 from trimline.text.spans import clip
+from trimline.text.terms import name_words
 from trimline.wire.message import Call
 
 _HEAD, _TAIL = 12_000, 3000  # characters of a long result or argument that are read
@@ -19,7 +20,6 @@ _MOST_RECORDS, _MOST_NAMES = 80, 120
 _SHORT_FILE, _SHORT_OUTPUT, _SHORT_PROSE, _ANSWER = 60, 160, 500, 2000
 _MOST_TASKS = 40
 
-_NAME_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _READS = frozenset("get search list find read view lookup fetch query show describe grep glob check cat ls".split())
 _CHANGES = frozenset(
     "add apply book cancel create delete edit insert move remove replace save send set update write".split()
@@ -64,7 +64,7 @@ def _ends(text: str) -> str:
 
 
 def read_step(call: Call, text: str, failed: bool) -> Step:
-    tool, words = clip(call.name, 64), {word.lower() for word in _NAME_WORD.findall(call.name[:200])}
+    tool, words = clip(call.name, 64), name_words(call.name)
     parsed = exact_json.container_in(call.arguments)
     members = parsed if isinstance(parsed, dict) else {"": call.arguments}
     arguments = {key: _ends(item if isinstance(item, str) else exact_json.dumps(item)) for key, item in members.items()}

@@ -19,6 +19,7 @@ from trimline.wire.message import SYSTEM_ROLES
 
 _RECAP_SHARE = 0.6
 _MOST_MISSES = 40
+_MOST_TIES = 3
 _MOST_LISTED = 200
 _RANK, _POSITION = attrgetter("rank"), attrgetter("position")
 
@@ -108,13 +109,13 @@ class _Picker:
         return fact.kind is Kind.SAID and fact.text in self._recap
 
     def _with_needs(self, fact: Fact) -> list[Fact]:
-        group, positions = [fact], {fact.position}
-        for member in group:
-            for position in member.needs:
-                if position in self._at and position not in self._taken and position not in positions:
-                    positions.add(position)
-                    group.append(self._at[position])
-        return group
+        """Ties are followed only so far, or a run of short messages would all stand or fall together."""
+        group = latest = {fact.position: fact}
+        for _ in range(_MOST_TIES):
+            needs = [position for member in latest.values() for position in member.needs if position in self._at]
+            latest = {each: self._at[each] for each in needs if each not in self._taken and each not in group}
+            group = group | latest
+        return list(group.values())
 
     def _take(self, group: list[Fact]) -> bool:
         # A summary that nearly equals what it replaces saves nothing, so lesser facts stop sooner.

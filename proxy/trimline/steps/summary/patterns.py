@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from itertools import islice
 
-from trimline.steps.state import History
+from trimline.steps.state import Admitted, History
 from trimline.steps.summary.fact import Fact, Kind, Rank
 from trimline.steps.work import Sized, Work
 from trimline.text.spans import clip
@@ -30,15 +30,19 @@ def _matches(work: Work, message: Message, patterns: tuple[str, ...]) -> Sized[t
     return tuple(found), sum(300 + 4 * len(context) for _, context, _ in found)
 
 
+def _added_by(admitted: Admitted, value: str) -> str:
+    return "client" if admitted.by_person and not any(value in words for words in admitted.own_words) else ""
+
+
 def pattern_facts(history: History, indexes: Sequence[int], patterns: tuple[str, ...], work: Work) -> list[Fact]:
     facts: dict[str, Fact] = {}
     for index in indexes if patterns else ():
         admitted = history[index].admitted
         for place, (value, context, tool) in enumerate(work.cached(_matches, admitted.message, patterns), _FIRST_PLACE):
-            if tool := tool or (admitted.calls[0].name if admitted.calls else ""):
+            if tool := tool or (admitted.calls[0].name if admitted.calls else "") or _added_by(admitted, value):
                 fact = Fact(Kind.RECORD, f"{clip(tool, 64)}: {context}", Rank.PATTERN, (index, place))
             else:
-                speaker = admitted.message.speaker
+                speaker = admitted.speaker
                 fact = Fact(Kind.SAID, context, Rank.PATTERN, (index, 2 * place), speaker, opens=False, closes=False)
             if value.strip():
                 facts.setdefault(value, fact)

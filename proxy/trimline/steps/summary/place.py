@@ -17,7 +17,7 @@ def add_summary(view: View, work: Work) -> None:
     history, cut, settings = view.history, view.cut, view.terms.policy.summary
     if not cut.removed:
         return
-    first = cut.request[0] if cut.request else cut.at
+    first = cut.first
     if not cut.sections:
         view.add(first, "mark of the cut", Block(marks.cut(cut.removed)))
         return

@@ -8,6 +8,7 @@ from trimline.steps.summary.quotes import Quote, read_quotes
 from trimline.steps.summary.replies import tie_replies
 from trimline.steps.work import Work
 from trimline.text import conditions
+from trimline.wire.message import SYSTEM_ROLES
 
 _CHATTER = 4  # quotes that differ only in their digits
 _NEWS = 80  # points for a quote that is all new words
@@ -16,9 +17,9 @@ _Said = list[tuple[Fact, Quote]]
 
 def quotes_of(admitted: Admitted, work: Work) -> tuple[Quote, ...]:
     message = admitted.message
-    if message.role not in ("user", "assistant") or not admitted.own_words:
+    if message.role in SYSTEM_ROLES or not admitted.own_words:
         return ()
-    return work.cached(read_quotes, admitted.own_words, message.role == "user", bool(message.calls))
+    return work.cached(read_quotes, admitted.own_words, admitted.by_person, admitted.calling)
 
 
 def spoken_facts(history: History, start: int, end: int, task_room: int, work: Work) -> list[Fact]:
@@ -31,16 +32,20 @@ def spoken_facts(history: History, start: int, end: int, task_room: int, work: W
         admitted = history[index].admitted
         for quote in quotes_of(admitted, work):
             kind = Kind.CONDITION if quote.strength >= conditions.CONDITION else Kind.SAID
-            position, speaker = (index, quote.place), admitted.message.speaker
+            position, speaker = (index, quote.place), admitted.speaker
             said.append(
                 (Fact(kind, quote.text, quote.rank, position, speaker, (), not quote.place, quote.closes), quote)
             )
-    by_user = [pair for pair in said if history[pair[0].position[0]].original.role == "user"]
+    by_user = [pair for pair in said if history[pair[0].position[0]].admitted.by_person]
     spread = Counter([term for _, quote in by_user for term in quote.terms])
     common = max(4, len(by_user) // 40)
     rare = {fact.position: [term for term in quote.terms if spread[term] <= common] for fact, quote in by_user}
     _favour_news(said, rare, start, end)
     _favour_the_task(by_user, task_room)
+    for fact, _ in by_user:
+        # Typed beside a result, it cannot stay in view as the request: that result would lack its call.
+        if fact.position[0] > history[end - 1].last_user:
+            fact.rank = max(fact.rank, Rank.RULE + 10)
     chatter = _demote_repeats(said, start)
     _tie_revisions([pair for pair in by_user if pair[0].position not in chatter], rare)
     facts = tie_replies(said, history, start, end, work)

@@ -7,6 +7,7 @@ from trimline.steps.summary.actions import mentions_of, steps_of
 from trimline.steps.summary.speech import quotes_of
 from trimline.steps.work import Work
 from trimline.text import conditions
+from trimline.wire.message import SYSTEM_ROLES
 
 _OF_SPEECH = 3  # a third
 _MOST_FOR_A_REPLY, _MOST_FOR_A_CALL, _MOST_FOR_TEXT, _MOST_FOR_RECORDS = 80, 40, 55, 300
@@ -14,18 +15,20 @@ _MOST_FOR_A_REPLY, _MOST_FOR_A_CALL, _MOST_FOR_TEXT, _MOST_FOR_RECORDS = 80, 40,
 
 def weigh_message(admitted: Admitted, history: History, terms: Terms, work: Work) -> Admitted:
     message = admitted.message
-    if not terms.policy.summarizes or message.role not in ("user", "assistant", "tool", "function"):
+    if not terms.policy.summarizes or message.role in SYSTEM_ROLES:
         return admitted
-    if message.calls:
-        share = min(message.tokens * 2 // 3, _MOST_FOR_A_CALL * len(message.calls))
-    elif message.results:
+    if admitted.calling:
+        return replace(admitted, share=min(message.tokens * 2 // 3, _MOST_FOR_A_CALL * max(len(message.calls), 1)))
+    if not admitted.by_person:
+        return replace(admitted, share=min(message.tokens // _OF_SPEECH, _MOST_FOR_A_REPLY))
+    # A first message is seldom cut, and reading it would slow every short request.
+    quotes = quotes_of(admitted, work) if history and history[-1].totals.steps else ()
+    if admitted.calls:
         most = _MOST_FOR_RECORDS if message.texts and message.texts[0][:1] in ("{", "[") else _MOST_FOR_TEXT
-        share = min(message.tokens // 2, most * len(message.results))
-    elif message.role == "assistant":
-        share = min(message.tokens // _OF_SPEECH, _MOST_FOR_A_REPLY)
-    else:  # the first message is seldom cut, and reading it would slow every short request
-        quotes = quotes_of(admitted, work) if history and history[-1].totals.steps else ()
-        share = message.tokens // _OF_SPEECH + sum([q.tokens for q in quotes if q.strength >= conditions.FIRM])
+        share = min(message.tokens // 2, most * len(admitted.calls)) + sum([quote.tokens for quote in quotes])
+    else:
+        share = message.tokens // _OF_SPEECH if admitted.asks else 0
+        share += sum([quote.tokens for quote in quotes if quote.strength >= conditions.FIRM])
     return replace(admitted, share=share)
 
 
@@ -34,5 +37,5 @@ def read_ahead(entries: History, work: Work) -> None:
     for entry in entries:
         quotes_of(entry.admitted, work)
         steps_of(entry.admitted, work)
-        if entry.original.calls:
+        if entry.admitted.calling:
             mentions_of(entry.admitted, work)

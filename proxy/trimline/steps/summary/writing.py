@@ -39,7 +39,7 @@ def write(page: Page, facts: list[Fact], conditions_left_out: int, allowance: in
         alike, admitted = list(members), page.history[index].admitted
         is_step = alike[0].kind >= Kind.STEP
         # What the assistant said between two calls may repeat a tool's text, so it stays inside the fence.
-        fenced = is_step or bool(admitted.message.calls)
+        fenced = is_step or admitted.calling
         if gap := _gap(page, previous, index):
             lines.append((fenced and bool(lines) and lines[-1][0], gap))
         if admitted.date != date and not fenced:
@@ -64,10 +64,10 @@ def _line_of(fact: Fact) -> tuple[int, int]:
 def _gap(page: Page, previous: int, following: int) -> str:
     """A call has no line but that of its result, so it makes no gap."""
     skipped = page.indexes[bisect_left(page.indexes, previous + 1) : bisect_left(page.indexes, following)]
-    if len(skipped) < 3 and all(page.history[index].original.calls for index in skipped):
+    if len(skipped) < 3 and all(page.history[index].admitted.calling for index in skipped):
         return ""
     steps = totals_before(page.history, following).steps - page.history[skipped[0]].totals.steps
-    return f"… {steps} steps" if steps > 1 and page.history[skipped[0]].original.calls else "…"
+    return f"… {steps} steps" if steps > 1 and page.history[skipped[0]].admitted.calling else "…"
 
 
 def _speech(facts: list[Fact]) -> str:

@@ -63,6 +63,7 @@ class Chat(Dialect):
             signed=role == "assistant" and _is_signed(fields, parts),
             markers=sum([marker in holder for holder in (fields, *parts) for marker in MARKERS]),
             other_tokens=other_tokens,
+            sent=as_text(fields.get("timestamp") or fields.get("created_at")),
         )
 
     def with_texts(self, raw: bytes, texts: Sequence[str | None]) -> bytes:
