@@ -32,7 +32,8 @@ def trim(
     """The messages that the proxy would forward. Pass the whole history each time, and keep it: this is only a view.
 
     `policy` is the name of a preset or of a policy in the `config` file, or a policy's keys as a mapping. `model`
-    picks the tokenizer, the prices and the window. No model is called: the built-in summary stands in for `summary.model`.
+    picks the tokenizer, the prices and the window. No model is called:
+    the built-in summary stands in for `summary.model`.
     Raises ConfigError for a wrong policy, and TypeError or ValueError for messages that are not JSON.
     """
     if isinstance(messages, str | bytes | Mapping):

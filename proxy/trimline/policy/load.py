@@ -170,7 +170,12 @@ def _check_policy(own: Fields, merged: dict[str, Any], problems: list[Problem]) 
         limit = merged.get(key)
         if limit and keep.unit == limit.unit and keep.size > limit.size:
             line = own.line_of(key if key in own else "keep_last")
-            problems.append(Problem(line, f"keep_last ({keep}) is more than {key} ({limit})"))
+            problems.append(
+                Problem(
+                    line,
+                    f"keep_last ({keep}{'' if 'keep_last' in own else ', inherited'}) is more than {key} ({limit})",
+                )
+            )
     summary = merged.get("summary") or {}
     if summary.get("model") and (summary.get("window") or 16_000) < 3 * (summary.get("max_tokens") or 600):
         problems.append(Problem(own.line_of("summary"), "summary.window must be at least three times max_tokens"))

@@ -12,6 +12,7 @@ from trimline.steps.state import Account, Cut, History, Section, Standing, Terms
 _MOST_BILL = 1.1  # as a share of sending everything
 _RECAP_PROMPT, _RECAP_CALLS = 200, 3
 _RECALL_TURNS = 3  # recall that stays earns its full size over this many turns
+_OF_THE_SAVING = 0.7
 _RECALL_OF_THE_WINDOW = 8
 
 
@@ -78,8 +79,9 @@ def _recall_wanted(cut: Cut, tokens: int, has_moved: bool, history: History, ter
     wanted = int(policy.select.recall.size)
     if policy.priced and policy.recall_stays and not has_moved:
         wanted //= _RECALL_TURNS
-    if policy.priced or policy.recall_stays:  # a view must stay smaller than the history, or its reads cost more
-        wanted = min(wanted, terms.fixed + history[-1].totals.received - tokens)
+    if policy.priced or policy.recall_stays:  # recall takes back only a part of what was saved, or no move is paid for
+        bare = view_tokens(cut, history, terms)
+        wanted = min(wanted, int(_OF_THE_SAVING * (terms.fixed + history[-1].totals.received - bare)) - (tokens - bare))
     if terms.most_tokens is not None:
         wanted = min(wanted, (terms.most_tokens - tokens) // _RECALL_OF_THE_WINDOW)
     return wanted if cut.removed or history[-1].totals.selected else 0

@@ -16,7 +16,8 @@ GAP = "[…]"
 DOCUMENTS = "[… marks where passages unrelated to the question are omitted from this view]"
 
 _IMITATION = re.compile(
-    r"<(?=[ /]{0,4}(?:tool_data|client_text))|\[(?= {0,4}(?:end of (?:summary|recalled)|summary of earlier|recalled from))",
+    r"<(?=[ /]{0,4}(?:tool_data|client_text))"
+    r"|\[(?= {0,4}(?:end of (?:summary|recalled)|summary of earlier|recalled from))",
     re.IGNORECASE,
 )
 

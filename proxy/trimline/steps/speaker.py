@@ -36,6 +36,7 @@ _LOOSE_LABEL = re.compile(
     r"|exit ?code|도구 (?:실행 )?결과|실행 결과|관찰)s?\b[^\n:]{0,80}[:\n]",
     re.IGNORECASE,
 )
+_PICTURE = Call(None, "attachment", "")
 _MOST_TAGS = 200
 _CAPTION, _INTERJECTION, _PREAMBLE = 200, 300, 200  # characters
 
@@ -57,7 +58,7 @@ def attribute(admitted: Admitted, history: History, terms: Terms, work: Work) ->
             _divide(text, typed, output, added)
     call = None if message.results else _answered_call(typed, output, message.attachments, history)
     if call:
-        output += typed
+        output += typed if call is not _PICTURE else ["a picture, no longer shown"]
         typed = _spoken_within(output, call)
     elif wrapped := [match[2].strip() for text in typed if (match := _PERSON.fullmatch(text.strip()))]:
         typed = wrapped if len(wrapped) == len(typed) else typed
@@ -106,7 +107,7 @@ def _answered_call(texts: list[str], output: list[str], attachments: int, histor
         return None
     previous, text = history[-1].admitted, "\n".join(texts).strip()
     if previous.calls and attachments and len(text) <= _CAPTION and not _sounds_typed(text):
-        return Call(None, "attachment", "")  # chat completions has no pictures in results, so they follow as this
+        return _PICTURE  # chat completions has no pictures in results, so they follow as this
     asked = previous.message.text if previous.message.role == "assistant" and not previous.message.calls else ""
     prompted, label = call_in(asked), _RESULT_LABEL.match(text)
     call = prompted[0] if prompted else command_in(asked)

@@ -60,8 +60,9 @@ _OBJECTION = re.compile(
 _CHANGE = _cues(
     """actually instead correction change changed raise raised lower lowered increase increased reduce bump stretch
     update switch scratch_that make_it make_that no_longer second_thought second_thoughts my_mind after_all
-    forget_the forget_what forget_about i_meant go_up go_with scrap_that cancel_that undo ignore_that disregard take_back let's_say is_now anymore moved postponed pushed extended
-    is_fine are_fine is_ok are_ok is_okay are_okay don't_mind"""
+    forget_the forget_what forget_about i_meant go_up go_with scrap_that cancel_that undo ignore_that disregard
+    take_back let's_say is_now anymore moved postponed pushed extended is_fine are_fine is_ok are_ok is_okay
+    are_okay don't_mind"""
 )
 _REVISION = _CHANGE - _cues("change raise raised lower increase increased reduce stretch update make_it moved pushed")
 _WITHDRAWAL = re.compile(

@@ -21,6 +21,7 @@ def _any_of(*patterns: str) -> re.Pattern[str]:
 
 _WORDING = _any_of(
     "maximum context length is",  # OpenAI, vLLM
+    "longer than the maximum model length",  # vLLM
     "tokens exceed the configured limit",  # OpenAI
     "exceeds the context window",  # OpenAI's Responses
     "prompt is too long",  # Anthropic
@@ -32,6 +33,7 @@ _WORDING = _any_of(
 _LIMIT = _any_of(
     "maximum context length is #",
     "configured limit of #",
+    "maximum model length of #",
     "> # maximum",
     r"context limit: \d+ \+ \d+ > #",
     r"context size \(#",
@@ -42,6 +44,7 @@ _PROMPT = _any_of(
     "resulted in #",
     "(?:request has|prompt contains) # input tokens",
     "too long: #",
+    r"prompt \(length #",
     "context limit: #",
     r"request \(# tokens",
     r"token count \(#",

@@ -11,6 +11,7 @@ from trimline.steps.summary.outcomes import json_outcome, text_outcome
 from trimline.steps.summary.records import records
 from trimline.text import exact_json, values
 from trimline.text.spans import clip
+from trimline.text.structured import data_in
 from trimline.text.terms import name_words
 from trimline.wire.message import Call
 
@@ -48,7 +49,7 @@ class Step(msgspec.Struct, frozen=True, gc=False):
     returned: tuple[str, ...]  # identifiers in a result short enough to stand in `line`
     used: tuple[str, ...]  # identifiers in the arguments
     seen: tuple[str, ...]  # paths and names in a plain-text result
-    records: tuple[tuple[str, tuple[str, ...], bool], ...]  # labelled values, their identifiers, and if unusual
+    records: tuple[tuple[str, tuple[str, ...], bool], ...]  # labelled values, their identifiers, and if they stand out
     defined: dict[str, str]  # names, and the lines where they are defined
 
     @property
@@ -74,7 +75,7 @@ def read_step(call: Call, text: str, failed: bool) -> Step:
     changes = bool(_WRITES.search(command)) if command else words.isdisjoint(_READS) or not words.isdisjoint(_CHANGES)
     tasks = next(filter(None, map(_tasks, members.values())), "")
 
-    data = exact_json.container_in(text) if len(text) < 500_000 else None
+    data = data_in(text) if len(text) < 500_000 else None
     is_answer, is_file = not words.isdisjoint(_ASKS), bool(files) and not (command or changes)
     found: list[tuple[str, bool]] = []
     if data is None or is_answer:
@@ -84,7 +85,7 @@ def read_step(call: Call, text: str, failed: bool) -> Step:
         outcome, found = json_outcome(data), list(islice(records(data), _MOST_RECORDS))
         outcome = outcome._replace(failed=outcome.failed or failed)
         texts = [item for item in data.values() if isinstance(item, str)] if isinstance(data, dict) else []
-        found += [(clip(item, _SHORT_PROSE), False) for item in texts if _SHORT_FILE < len(item) <= _SHORT_PROSE][:3]
+        found += [(clip(item, _SHORT_PROSE), changes) for item in texts if _SHORT_FILE < len(item) <= _SHORT_PROSE][:3]
         text = "\n".join(item for item in texts if len(item) > 200)
     text = _ends(text)
     names = values.identifiers(text)

@@ -15,7 +15,9 @@ _OPENS_WITH_ERROR = re.compile(
     r"\W{0,12}(?:\w{0,12}_){0,2}(?:error|exception|failed|failure|fatal|traceback|오류|실패|에러)", re.IGNORECASE
 )
 _ERROR_LINE = re.compile(r"Error\b|Exception\b|[Ee]rror:|FAILED|not found|No such|No module|denied")
-_RAISED = re.compile(r"^(?:E\s+)?[\w.]*(?:Error|Exception): .*|^(?:ERROR|error|fatal|panic): .*", re.MULTILINE)
+_RAISED = re.compile(
+    r"^(?:E\s+)?[\w.]*(?:Error|Exception): .*|^(?:(?:ERROR|error|fatal|panic):|(?:--- )?FAIL(?:ED)?:?) .*", re.MULTILINE
+)
 _VERDICT = re.compile(r"^(?:OK\b.{0,30}|FAILED \(.{0,40}|.{0,40}\b\d{1,5} (?:passed|failed).{0,60})$", re.MULTILINE)
 _WRAPPER = re.compile(r"^</?\w{1,20}>|</\w{1,20}>$", re.MULTILINE)
 
@@ -60,5 +62,6 @@ def text_outcome(text: str, longest: int, *, failed: bool, ran: bool) -> Outcome
     if len(shown) <= longest:
         return Outcome(" / ".join(filter(None, map(str.strip, shown.splitlines()))) or "no output", quoted=True)
     size = marks.counted(lines, "lines") if lines > 1 else f"{len(text)} characters"
-    telling = (_VERDICT.findall(shown[-300:]) or _RAISED.findall(shown[-_TAIL:])) if ran else []
-    return Outcome(f"{size}, among them: {clip(telling[-1].strip('= '), _LONGEST_ERROR)}" if telling else size)
+    telling = [*_RAISED.findall(shown[-_TAIL:])[-2:], *_VERDICT.findall(shown[-300:])[-1:]] if ran else []
+    quoted = " / ".join(clip(line.strip("= "), _LONGEST_ERROR) for line in dict.fromkeys(telling))
+    return Outcome(f"{size}, among them: {quoted}" if quoted else size)

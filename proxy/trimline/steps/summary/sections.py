@@ -6,10 +6,9 @@ This is arithmetic on allowances. With real sizes, a cold request would have to 
 from trimline.steps.state import Cut, History, Section, Terms, totals_before
 from trimline.wire.message import MESSAGE_OVERHEAD
 
-_FRAME = 45  # tokens of a section's heading, fence and closing
+_FRAME = 50  # tokens of a section's heading, fence and closing
 _LEAST_FIRST, _LEAST_LATER = 900, 300  # however little its messages seem worth
-_TINY = 100  # tokens, which are not worth a heading of their own in a short summary
-_SHORT = 1024
+_TINY = 200  # tokens of messages, which are not worth a heading of their own
 _OF_THE_WINDOW = 4  # the summary takes at most this part of what the window leaves
 
 
@@ -21,17 +20,29 @@ def sections_after(cut: Cut, at: int, request: tuple[int, ...], history: History
     asked = [index for index in request if history[index].original.role == "user"]
     spans = [(0, asked[0]), (asked[-1] + 1, at)] if asked else [(0, at)]
     spans = [span for span in spans if _growth(history, *span, "messages")]
-    new = [_later_section(cut, history, *gap, most) for span in spans for gap in _gaps(cut.sections, *span)]
-    sections = tuple(sorted([*cut.sections, *(each for each in new if _growth(history, *each[:2], "messages"))]))
+    sections, newly = list(cut.sections), 0
+    for start, end in (gap for span in spans for gap in _gaps(cut.sections, *span)):
+        if not _growth(history, start, end, "messages"):
+            continue
+        joins = next((each for each in sections if each.end == start and start not in cut.request), None)
+        if joins and min(_growth(history, *part, "tokens") for part in (joins[:2], (start, end))) < _TINY:
+            sections.remove(joins)
+            sections.append(_section(history, joins.start, end, max(joins.allowance, _LEAST_FIRST), most))
+        else:
+            sections.append(_later_section(cut, history, start, end, most))
+        newly += sections[-1].allowance
     overlaps = any(section.start <= index < section.end for section in cut.sections for index in asked)
-    crowded = most < _SHORT and any(_growth(history, *section[:2], "tokens") < _TINY for section in new)
-    if cut.sections and not overlaps and not crowded and sum([section.allowance for section in sections]) <= most:
-        return sections
+    if cut.sections and not overlaps and sum([section.allowance for section in sections]) <= most:
+        return tuple(sorted(sections))
     whole = [_section(history, *span, _LEAST_FIRST, most) for span in spans]
+    if sum([section.allowance for section in whole]) > _TINY:  # the larger span pays for the smaller one's heading
+        whole = [
+            _later_section(cut, history, *s[:2], most) if _growth(history, *s[:2], "tokens") < _TINY else s
+            for s in whole
+        ]
     wanted = sum([section.allowance for section in whole])
     # Half is left free only if another move's section would fit there.
-    if cut.sections and not crowded and sum([section.allowance for section in new]) < most // 2:
-        most //= 2
+    most //= 2 if cut.sections and newly < most // 2 else 1
     return tuple(each._replace(allowance=each.allowance * most // wanted) if wanted > most else each for each in whole)
 
 

@@ -17,9 +17,11 @@ _Said = list[tuple[Fact, Quote]]
 
 def quotes_of(admitted: Admitted, work: Work) -> tuple[Quote, ...]:
     message = admitted.message
-    if message.role in SYSTEM_ROLES or not admitted.own_words:
+    if message.role in SYSTEM_ROLES or not (admitted.own_words or admitted.asks):
         return ()
-    return work.cached(read_quotes, admitted.own_words, admitted.by_person, admitted.calling)
+    attached = message.attachments if admitted.asks else 0
+    note = (f"({attached} attached, no longer shown)",) if attached else ()
+    return work.cached(read_quotes, (*admitted.own_words, *note), admitted.by_person, admitted.calling)
 
 
 def spoken_facts(history: History, start: int, end: int, task_room: int, work: Work) -> list[Fact]:
@@ -31,7 +33,11 @@ def spoken_facts(history: History, start: int, end: int, task_room: int, work: W
     for index in range(end):
         admitted = history[index].admitted
         for quote in quotes_of(admitted, work):
-            kind = Kind.CONDITION if quote.strength >= conditions.CONDITION else Kind.SAID
+            kind = (
+                Kind.CONDITION
+                if quote.strength >= conditions.CONDITION and quote.rank >= Rank.PREFERENCE
+                else Kind.SAID
+            )
             position, speaker = (index, quote.place), admitted.speaker
             said.append(
                 (Fact(kind, quote.text, quote.rank, position, speaker, (), not quote.place, quote.closes), quote)

@@ -26,7 +26,8 @@ class Page(NamedTuple):
             return f"{marks.SUMMARY_OPEN}: {count}]"
         about = ", the work done on the request above" if self.follows_request else ""
         about = ", with the work already done on the request below" if self.holds_request else about
-        return f"{marks.SUMMARY_OPEN}: excerpts of {count}{about}. Oldest first; later overrides earlier; … is a gap]"
+        key = "Oldest first; later overrides earlier; … is a gap, such as a reply"
+        return f"{marks.SUMMARY_OPEN}: excerpts of {count}{about}. {key}]"
 
 
 def write(page: Page, facts: list[Fact], conditions_left_out: int, allowance: int) -> tuple[str, str]:
