@@ -83,7 +83,7 @@ def chunking(data):
     for spans in (sentence_spans(text, longest=20), chunk_spans(text, 0, len(text), 30)):
         assert "".join(text[start:end] for start, end in spans) == text
     parts = tuple(text.replace("~", FILLER, 6).split("\x00"))
-    if layout := read_layout(parts):
+    if (layout := read_layout(parts)).pieces:
         pieces = sorted(layout.pieces, key=lambda piece: (piece.part, piece.start))
         assert "".join("".join(parts[p.part][p.start : p.end] for p in pieces).split()) == "".join(
             "".join(parts).split()

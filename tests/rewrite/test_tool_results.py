@@ -1,9 +1,11 @@
+import base64
 import json
 import re
 
 import pytest
 
-from tests.support.messages import calls, result, rewrite, text_of, user
+from tests.support.messages import calls, report_of, result, rewrite, step, text_of, user
+from trimline.text.structured import data_in
 
 PROSE = "A long description that nobody needs in order to answer the question at hand. " * 3
 
@@ -13,7 +15,7 @@ def trimmed(content, rules, tool="lookup"):
     return text_of(rewrite([user("Go."), calls("a", tool=tool), result("a", content)], f"tool_results: [{rules}]")[-1])
 
 
-@pytest.mark.parametrize("rule", ["{keep: [name]}", "{drop: [about, a, b, c, d, e, f]}", "{compact: true}"])
+@pytest.mark.parametrize("rule", ["{keep: [a]}", "{drop: [about, a, b, c, d, e, f]}", "{compact: true}"])
 def test_numbers_stay_as_spelled_under_their_own_keys(rule):
     numbers = ['"a":1.10', '"b":9007199254740993', '"c":1e400', '"d":"30만원"', '"e":-0', '"f":' + "7" * 5000]
     text = trimmed(
@@ -92,7 +94,7 @@ def test_max_tokens_removes_whole_rows_and_leaves_json():
 @pytest.mark.parametrize("shift", range(7))
 def test_shortening_never_ends_inside_an_escape(shift):
     value = json.loads(trimmed({"text": "x" * shift + "é😀" * 900}, "{max_tokens: 100}"))
-    assert re.fullmatch(r"x*[é😀]+ \[\d+ characters omitted from this view]", value["text"])
+    assert re.fullmatch(r"x*[é😀]+ \[\d+ characters omitted from this view] [é😀]+", value["text"])
 
 
 def test_each_of_many_parallel_results_shrinks_and_none_is_dropped():
@@ -108,3 +110,72 @@ def test_each_of_many_parallel_results_shrinks_and_none_is_dropped():
 def test_the_agent_preset_leaves_file_and_shell_output_exact(tool, changes):
     history = [user("Go."), calls("a", tool=tool), result("a", json.dumps({"a": list(range(50))}, indent=4))]
     assert (rewrite(history, "agent") != history) == changes
+
+
+ORDERS = [{"주문": f"가-{n}", "상태": "배송 중", "about": PROSE, "선물": None} for n in range(6)]
+SHAPES = {
+    "repr": str(ORDERS),
+    "envelope": json.dumps({"content": [{"type": "text", "text": json.dumps(ORDERS)}], "isError": False}),
+    "bare parts": json.dumps([{"type": "text", "text": json.dumps(ORDERS)}]),
+    "repr of parts": str([{"type": "text", "text": str(ORDERS), "annotations": None}]),
+}
+
+
+@pytest.mark.parametrize("rule", ["{keep: [주문, 상태, 선물]}", "{drop: [about]}", "{drop: ['*.about']}"])
+@pytest.mark.parametrize("shape", SHAPES)
+def test_rules_reach_the_data_however_it_is_wrapped(shape, rule):
+    assert data_in(SHAPES[shape]) == ORDERS
+    *rows, note = data_in(trimmed(SHAPES[shape], rule))
+    assert rows == [{"주문": f"가-{n}", "상태": "배송 중", "선물": None} for n in range(6)] and "about" in note
+
+
+def test_a_repr_keeps_its_numbers_spelling_and_what_json_has_no_form_for():
+    text = trimmed(f"{{'a': -1.10, 'at': datetime.date(2025, 3, 1), 'about': '{PROSE}'}}", "{drop: [about]}")
+    assert text.startswith('{"a":-1.10,"at":"datetime.date(2025, 3, 1)",')
+
+
+@pytest.mark.parametrize(
+    "content", [PROSE, json.dumps({"error": PROSE}), json.dumps({"content": [{"type": "text", "text": PROSE}]})]
+)
+def test_a_rule_that_cannot_apply_leaves_the_result_and_says_so_while_it_is_in_view(content):
+    history, rules = [user("Go."), *step("lookup", {}, content)], "keep_last: 3, tool_results: [{keep: [name]}]"
+    report = report_of(history, rules)
+    assert (report.outcome, report.reasons) == ("unchanged", ["rule_not_applied"])
+    assert not report_of(history + step("lookup", {}, "OK") * 4, rules).reasons
+    assert not report_of(history, "agent").reasons
+
+
+@pytest.mark.parametrize(
+    ("usual", "odd"),
+    [
+        ("check {} passed, errors: 0", "check 7 FAILED: expected 3"),
+        ("{}번 항목 처리 완료", "급여 항목 처리 실패: 계좌 없음"),
+        ("tiedosto {} kopioitu", "levy on täynnä"),
+    ],
+)
+def test_max_tokens_keeps_the_line_that_stands_out_in_any_language(usual, odd):
+    lines = [usual.format(n) for n in range(800)]
+    kept = trimmed("\n".join([*lines[:400], odd, *lines[400:]]), "{max_tokens: 200}").splitlines()
+    assert odd in kept and (kept[0], kept[-1]) == (lines[0], lines[-1])
+    counts = [int(line[1:].split()[0]) if "omitted" in line else 1 for line in kept]
+    assert sum(counts) == 801
+
+
+@pytest.mark.parametrize("wrap", [str, lambda text: json.dumps([{"type": "text", "text": text}])])
+def test_max_tokens_keeps_the_rows_that_the_call_asks_for_and_those_that_failed(wrap):
+    rows = [{"id": n, "지점": "여수" if n == 170 else "서울", "ok": n != 230, "error": None} for n in range(300)]
+    history = [user("Go."), *step("lookup", {"q": "여수"}, wrap(json.dumps(rows)))]
+    kept = data_in(text_of(rewrite(history, "tool_results: [{max_tokens: 300}]")[-1]))
+    assert {"0", "170", "230"} <= {str(row["id"]) for row in kept if isinstance(row, dict)} and len(kept) < 30
+
+
+def test_max_tokens_keeps_both_ends_of_one_long_line():
+    text = trimmed("시작 " + "전송 중 " * 2000 + "용량이 모자랍니다", "{max_tokens: 150}")
+    assert text.startswith("시작") and text.endswith("용량이 모자랍니다") and "characters omitted" in text
+
+
+@pytest.mark.parametrize("encode", [base64.b64encode, base64.urlsafe_b64encode, base64.encodebytes])
+@pytest.mark.parametrize("wrap", ["그림:\n{}\n합계 41,000원".format, lambda blob: {"png": blob, "합계": "41,000원"}])
+def test_base64_goes_whole_and_leaves_the_room_to_the_rest(wrap, encode):
+    text = trimmed(wrap(encode(bytes(range(256)) * 40).decode()), "{max_tokens: 300}")
+    assert "base64 characters omitted" in text and "41,000원" in text and len(text) < 100

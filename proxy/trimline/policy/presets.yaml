@@ -35,11 +35,12 @@ policies:
         compact: false
       - compact: true
 
-  # Pasted documents.
+  # Documents, pasted or found by a tool.
   rag:
     window: auto
     select:
       keep_documents: 16%
+      documents_in: [user, tool]
       recall: 1500 tokens
 
   # No cache discount, or a small window: about 3,000 tokens a request.

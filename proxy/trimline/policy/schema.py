@@ -56,8 +56,14 @@ class Selection:
         kinds.FLAG, "Recalled text stays until the cut moves. Left out: only under auto."
     )
     keep_documents: Amount | None = setting(
-        kinds.amount("15%", "2000 tokens", bare=None), "How much of long pasted documents stays."
+        kinds.amount("15%", "2000 tokens", bare=None), "How much of long documents stays."
     )
+    documents_in: tuple[str, ...] = setting(
+        ListOf(kinds.choice("user", "tool", "system")), "The messages in which documents are selected.", ("user",)
+    )
+
+    def applies_to(self, place: str) -> bool:
+        return self.keep_documents is not None and place in self.documents_in
 
 
 class CachePrices(NamedTuple):

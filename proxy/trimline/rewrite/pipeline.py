@@ -12,14 +12,15 @@ from trimline.steps.client_text import keep_client_text
 from trimline.steps.cut import kept_indexes, may_start, move_by_length, view_tokens
 from trimline.steps.cut_by_price import move_by_price, settle
 from trimline.steps.dates import date_message
-from trimline.steps.documents import select_documents
+from trimline.steps.documents import select_documents, select_in_system
 from trimline.steps.fit_window import move_to_fit, never_cut, shorten_results
 from trimline.steps.recall import add_recall
 from trimline.steps.speaker import attribute
 from trimline.steps.state import Admitted, Entry, History, Standing, Terms, Totals, View
 from trimline.steps.summary.place import add_summary
 from trimline.steps.summary.worth import weigh_message
-from trimline.steps.tool_results.rules import trim_results
+from trimline.steps.tool_results.hits import select_hits
+from trimline.steps.tool_results.rules import cap_results, trim_results
 from trimline.steps.work import Work
 from trimline.wire.message import SYSTEM_ROLES, Message, describe
 from trimline.wire.validity import Order, check_request, check_view, follow
@@ -28,6 +29,8 @@ from trimline.wire.validity import Order, check_request, check_view, follow
 ADMIT: tuple[Callable[[Admitted, History, Terms, Work], Admitted], ...] = (
     attribute,
     trim_results,
+    select_hits,
+    cap_results,
     select_documents,
     date_message,
     weigh_message,
@@ -40,7 +43,13 @@ DECIDE: tuple[Callable[[Standing, History, Terms], Standing], ...] = (
     settle,
 )
 # For the request in hand.
-RENDER: tuple[Callable[[View, Work], None], ...] = (shorten_results, keep_client_text, add_summary, add_recall)
+RENDER: tuple[Callable[[View, Work], None], ...] = (
+    select_in_system,
+    shorten_results,
+    keep_client_text,
+    add_summary,
+    add_recall,
+)
 
 _NOTHING = describe(b"", "", len)
 _START = Entry(_NOTHING, Admitted(_NOTHING, (), ()), Order(), Totals(), Standing(), -1, -1, -1, b"")
@@ -63,6 +72,7 @@ def advance(history: History, message: Message, terms: Terms, work: Work) -> Ent
         selected=so_far.selected + bool(admitted.left_out),
         added=so_far.added + bool(admitted.added),
         signed=so_far.signed + message.signed,
+        reasons=so_far.reasons + bool(admitted.reason),
         tokens=so_far.tokens + (0 if pinned else tokens),
         messages=so_far.messages + (not pinned),
         turns=so_far.turns + (role == "user" and last.original.role != "user"),
@@ -111,7 +121,11 @@ def render(view: View, work: Work) -> list[Placed]:
     last = history[-1]
     if terms.most_tokens is not None and view_tokens(cut, history, terms) > terms.most_tokens:
         view.reasons.append("over_window")
-    if not (cut.removed or cut.longest_result or last.totals.changed):
+    if last.totals.reasons:
+        in_view = (history[index].admitted.reason for index in (*cut.request, *range(cut.at, len(history))))
+        view.reasons += dict.fromkeys(filter(None, in_view))
+    changed = cut.removed or cut.longest_result or last.totals.changed
+    if not (changed or terms.policy.select.applies_to("system")):
         return []
     kept = view.kept = {index: history[index].admitted.message for index in kept_indexes(cut, history, terms, work)}
     for step in RENDER:
@@ -127,4 +141,4 @@ def render(view: View, work: Work) -> list[Placed]:
             placed.insert(len(head) - len(cut.request), (None, view.added_system))
     if last.last_user >= 0:
         check_request(kept.get(last.last_user), history[last.last_user].admitted.own_words)
-    return placed
+    return placed if changed or view.rules else []

@@ -1,98 +1,117 @@
-"""Select by search, for pasted documents: keeps the chunks that match the message's own question.
+"""Select by search, for documents in a user's message or in the system message.
 
-A message is selected against its own question alone, so it never changes on a later turn.
+A user's message is selected against its own question alone, so it never changes on a later turn. The system message is
+selected against the latest question, so it does.
 """
 
-from typing import NamedTuple
+from collections.abc import Sequence
+
+from msgspec.structs import replace
 
 from trimline.policy.kinds import Amount
-from trimline.steps import marks
-from trimline.steps.state import Admitted, Excerpt, History, Terms
+from trimline.steps.chunks import SHORTEST, Selected, select_chunks
+from trimline.steps.state import Admitted, History, Terms, View
 from trimline.steps.work import Sized, Work
-from trimline.text.documents import Piece, Role, read_layout
-from trimline.text.ranking import best_first, bm25, query_terms, with_neighbours
-from trimline.text.spans import clip
-from trimline.text.terms import term_counts
-from trimline.wire.message import Message
+from trimline.text.asking import WANTS_ALL, possible_requests
+from trimline.text.documents import Piece, Role, read_instructions, read_layout
+from trimline.text.spans import Span
+from trimline.wire.message import SYSTEM_ROLES, Message
 
-_SHORTEST = 600  # tokens of documents below which a miss would cost more than selecting saves
-_LEAST_KEPT = 200
-_NEIGHBOUR_SHARES = (0.15,)
+RULE = "select.keep_documents"
+_UNCLEAR = Selected(reason="layout_unclear")
+_LONGEST_REQUEST = 2000  # characters
 
 
-class _Selected(NamedTuple):
-    texts: list[str | None]
-    own_words: tuple[str, ...]  # the question and the instructions
-    left_out: tuple[Excerpt, ...]
+def latest_questions(history: History) -> tuple[str, ...]:
+    """What the user last asked, and before that, since a follow-up may not name its subject."""
+    found: list[str] = []
+    index = history[-1].last_user if history else -1
+    while index >= 0 and len(found) < 2:
+        if (admitted := history[index].admitted).own_words and admitted.asks:
+            found.append("\n".join(admitted.own_words))
+        index = history[index - 1].last_user if index else -1
+    return tuple(found)
 
 
 def select_documents(admitted: Admitted, history: History, terms: Terms, work: Work) -> Admitted:
-    message, share = admitted.message, terms.policy.select.keep_documents
-    if share is None or message.role != "user" or message.tokens <= _SHORTEST:
+    message, select = admitted.message, terms.policy.select
+    if not (select.keep_documents and select.applies_to("user") and message.role == "user" and admitted.own_words):
         return admitted
-    selected = work.cached(_select, message, share)
-    if not selected or (edited := work.with_texts(message, selected.texts)).tokens >= message.tokens:
+    if admitted.calls or message.tokens <= SHORTEST:
         return admitted
-    return Admitted(edited, (), selected.own_words, "select.keep_documents", selected.left_out)
+    # Of what a client adds, only retrieved context is a document. Its instructions and files must stay exact.
+    exact = (*admitted.output, *(text for kind, text in admitted.added if "context" not in kind.lower()))
+    selected, own_words = work.cached(_select, message, admitted.own_words, exact, select.keep_documents)
+    if not selected.texts or (edited := work.with_texts(message, selected.texts)).tokens >= message.tokens:
+        return replace(admitted, reason=selected.reason) if selected.reason else admitted
+    return replace(admitted, message=edited, own_words=own_words, rule=RULE, left_out=selected.left_out)
 
 
-def _select(work: Work, message: Message, share: Amount) -> Sized[_Selected | None]:
+def _select(
+    work: Work, message: Message, typed: tuple[str, ...], exact: tuple[str, ...], share: Amount
+) -> Sized[tuple[Selected, tuple[str, ...]]]:
+    work.spend(3 * len(message.raw))
+    parts = message.texts
+    layout, pinned = read_layout(parts), [*possible_requests(parts), *_places(exact, parts)]
+    if layout.wants_all or all(piece.role is Role.CODE for piece in layout.pieces):
+        return (Selected(), ()), 0
+    questions, all_typed = layout.questions, "\n".join(typed)
+    if typed != parts and len(all_typed) <= _LONGEST_REQUEST:  # the client added the rest
+        questions = (all_typed,)
+        pinned += _places(typed, parts)
+        own_words = typed
+    else:
+        own = (parts[p.part][p.start : p.end].strip() for p in layout.pieces if p.role is Role.OWN)
+        own_words = tuple(words for words in own if typed == parts or words in all_typed)
+    if not (questions and own_words):
+        return (_UNCLEAR, ()), 0
+    questions += _asked_among_documents(parts, layout.pieces, pinned)
+    selected = select_chunks(parts, layout.pieces, questions, share, work.counter, pinned)
+    if selected.texts and not _holds(selected.texts, parts, pinned):
+        return (_UNCLEAR, ()), 0
+    # Recall quotes in the user's own message, so it may bring back only what the user put there.
+    left_out = tuple(excerpt for excerpt in selected.left_out if typed == parts or excerpt.text in all_typed)
+    return (selected._replace(left_out=left_out), own_words), 3 * len(message.raw) + 250 * len(left_out)
+
+
+def _places(words: Sequence[str], parts: Sequence[str]) -> list[tuple[int, Span]]:
+    found = ((part, text.find(each), len(each)) for each in words for part, text in enumerate(parts))
+    return [(part, (start, start + length)) for part, start, length in found if start >= 0]
+
+
+def _asked_among_documents(
+    parts: Sequence[str], pieces: list[Piece], pinned: list[tuple[int, Span]]
+) -> tuple[str, ...]:
+    """A lone question that is a paragraph of its own may be the user's, wherever it stands."""
+    spans = set(pinned)
+    alone = [p for p in pieces if p.role is Role.CHUNK and (p.part, (p.start, p.end)) in spans]
+    asked = [text for p in alone if (text := parts[p.part][p.start : p.end].strip()).endswith(("?", "？"))]
+    return tuple(asked) if len(asked) == 1 else ()
+
+
+def _holds(texts: Sequence[str | None], parts: Sequence[str], spans: list[tuple[int, Span]]) -> bool:
+    return all(parts[part][start:end].strip() in (texts[part] or "") for part, (start, end) in spans)
+
+
+def select_in_system(view: View, work: Work) -> None:
+    select, history = view.terms.policy.select, view.history
+    if not (select.keep_documents and select.applies_to("system") and (questions := latest_questions(history))):
+        return
+    for index, message in view.kept.items():
+        if message.role in SYSTEM_ROLES and message.tokens > SHORTEST and not WANTS_ALL.search(questions[0]):
+            selected = Selected(reason="signed_thinking")
+            if not history[-1].totals.signed:
+                selected = work.cached(_select_system, message, questions, select.keep_documents)
+            if selected.texts and (edited := work.with_texts(message, selected.texts)).tokens < message.tokens:
+                view.kept[index] = edited
+                view.add(index, RULE)
+            elif selected.reason and selected.reason not in view.reasons:
+                view.reasons.append(selected.reason)
+
+
+def _select_system(work: Work, message: Message, questions: tuple[str, ...], share: Amount) -> Sized[Selected]:
     work.spend(2 * len(message.raw))
-    if not (layout := read_layout(message.texts)):
-        return None, 0
-    pieces = layout.pieces
-    texts = [message.texts[piece.part][piece.start : piece.end] for piece in pieces]
-    order = sorted(range(len(pieces)), key=lambda index: (pieces[index].part, pieces[index].start))
-    chunks = [index for index in order if pieces[index].role is Role.CHUNK]
-    costs = [work.counter.count(text) for text in texts]
-    total = sum(cost for cost, piece in zip(costs, pieces, strict=True) if piece.role is not Role.OWN)
-    budget = max(total * share.size / 100, _LEAST_KEPT) if share.unit == "%" else share.size
-    if total < _SHORTEST or total <= budget:
-        return None, 0
-    headings = {
-        index: " ".join(texts[at].strip() for at in pieces[index].frames if not _is_bare_tag(texts[at]))
-        for index in chunks
-    }
-    scores = bm25(query_terms(layout.question), [term_counts(f"{headings[i]} {texts[i]}") for i in chunks])
-    if not any(scores):  # search has nothing to go by, as with a question in another language
-        return None, 0
-    own = [index for index in order if pieces[index].role is Role.OWN]
-    kept = set(own)
-    for rank, position in enumerate(best_first(with_neighbours(scores, _NEIGHBOUR_SHARES))):
-        needed = _with_frames(chunks[position], pieces) - kept
-        cost = sum(costs[index] for index in needed) + 2
-        if cost <= budget or rank == 0:
-            kept |= needed
-            budget -= cost
-    left_out = tuple(Excerpt(clip(headings[i], 120), texts[i].strip()) for i in chunks if i not in kept)
-    own_words = tuple(texts[index].strip() for index in own)
-    selected = _Selected(_render(message.texts, pieces, order, kept), own_words, left_out)
-    return selected, 2 * len(message.raw) + 250 * len(left_out)
-
-
-def _is_bare_tag(text: str) -> bool:
-    return text.startswith("<") and text.count("<") == 1 and "=" not in text
-
-
-def _with_frames(index: int, pieces: list[Piece]) -> set[int]:
-    """A chunk, its headings and opening tags, and through those the closing tags."""
-    frames = pieces[index].frames
-    return {index, *frames, *(outer for frame in frames for outer in pieces[frame].frames)}
-
-
-def _render(parts: tuple[str, ...], pieces: list[Piece], order: list[int], kept: set[int]) -> list[str | None]:
-    """Each part with its gaps marked. A part that goes whole, right after another gap, is removed."""
-    written: list[list[str]] = [[] for _ in parts]
-    ends = [0] * len(parts)
-    mark, in_gap = marks.DOCUMENTS, False
-    for index in order:
-        piece = pieces[index]
-        out = written[piece.part]
-        if index in kept:
-            out.append(parts[piece.part][ends[piece.part] : piece.end])
-            in_gap = False
-        elif not in_gap:
-            out.append(f"\n{mark}\n" if out and not out[-1].endswith("\n") else f"{mark}\n")
-            mark, in_gap = marks.GAP, True
-        ends[piece.part] = piece.end
-    return [text if (text := "".join(out)).strip() else None for out in written]
+    if (pieces := read_instructions(message.texts)) is None:
+        return _UNCLEAR, 0
+    selected = select_chunks(message.texts, pieces, questions, share, work.counter)
+    return selected._replace(left_out=()), len(message.raw) + sum(map(len, questions))

@@ -13,7 +13,7 @@ RECALL_CLOSE = "[End of recalled excerpts]"
 STALE = "[An earlier block of the client's state, omitted]"
 CLIENT_TOKENS = 30
 GAP = "[…]"
-DOCUMENTS = "[… marks where passages unrelated to the question are omitted from this view]"
+DOCUMENTS = "[… marks passages omitted from this view by a word search; they may still be relevant]"
 
 _IMITATION = re.compile(
     r"<(?=[ /]{0,4}(?:tool_data|client_text))"

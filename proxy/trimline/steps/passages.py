@@ -52,7 +52,9 @@ def passages_before(history: History, end: int, work: Work) -> Iterator[tuple[in
         admitted = history[index].admitted
         message = admitted.message
         if (admitted.by_person or message.role == "assistant") and admitted.own_words and not admitted.calling:
-            texts = message.texts if admitted.left_out else admitted.own_words
+            texts = (
+                message.texts if admitted.left_out and not (admitted.added or admitted.output) else admitted.own_words
+            )
             for passage in work.cached(_read_speech, texts, admitted.speaker, admitted.date):
                 yield index, passage
         for passage in work.cached(_read_excerpts, admitted.left_out) if admitted.left_out else ():

@@ -44,6 +44,7 @@ class Admitted(msgspec.Struct, frozen=True, gc=False):
     own_words: tuple[str, ...]  # what its speaker said: of a user message, only what a person typed
     rule: str = ""  # what changed it
     left_out: tuple[Excerpt, ...] = ()  # of its documents
+    reason: str = ""  # why a rule or a selection left it whole
     date: str = ""  # when it was said, if the history tells
     share: int = 0  # tokens of a summary that it is worth
     asks: bool = False  # it is a person's turn, and so a request
@@ -72,6 +73,7 @@ class Totals(msgspec.Struct, frozen=True, gc=False):
     selected: int = 0
     signed: int = 0
     added: int = 0
+    reasons: int = 0
     # The units of a policy's lengths, which leave pinned messages out.
     tokens: int = 0
     messages: int = 0

@@ -1,1 +1,4 @@
-"""Applies `tool_results` rules: `rules` picks one, and `fields`, `tables` and `truncate` carry it out."""
+"""Applies `tool_results` rules: `rules` picks one, and `fields`, `tables` and `truncate` carry it out.
+
+`hits` selects among the documents in a result, after its fields are stripped and before it is capped.
+"""

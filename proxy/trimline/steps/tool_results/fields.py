@@ -7,7 +7,8 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from trimline.policy.schema import ToolRule
-from trimline.text.exact_json import Number
+from trimline.text.exact_json import Number, dumps
+from trimline.text.structured import parsed
 from trimline.text.values import DIGIT
 
 _GONE = object()
@@ -59,6 +60,7 @@ def _labels(row: dict[str, Any], *, any_text: bool) -> set[str]:
 class _Stripper:
     def __init__(self, rule: ToolRule) -> None:
         self.removed: Counter[str] = Counter()
+        self.found = False  # a field that `keep` names
         self._spare = rule.keep_numbers
         self._keep_names = [name for name in rule.keep or () if "." not in name]
         self._drop_names = [name for name in rule.drop if "." not in name]
@@ -74,6 +76,10 @@ class _Stripper:
             return self._object(value, wanted, dropped, keep, drop, in_list)
         if isinstance(value, list):
             return self._list(value, wanted, dropped, keep, drop)
+        if isinstance(value, str) and not dropped and (inner := parsed(value)):
+            before = self.removed.total()
+            left = self.visit(inner, wanted, dropped, keep, drop)
+            return left if left is _GONE else dumps(left) if self.removed.total() > before else value
         return value if (wanted and not dropped) or (self._spare and _states_number(value)) else _GONE
 
     def _object(self, row: dict[str, Any], wanted: bool, dropped: bool, keep: Paths, drop: Paths, in_list: bool) -> Any:
@@ -81,6 +87,7 @@ class _Stripper:
         for key, value in row.items():
             named, keep_below = self._step(keep, self._keep_names, key)
             refused, drop_below = self._step(drop, self._drop_names, key)
+            self.found |= named
             kept[key] = self.visit(value, wanted or named, dropped or refused, keep_below, drop_below)
         gone = [key for key, value in kept.items() if value is _GONE]
         if gone and self._spare and _holds_number(kept):
@@ -95,6 +102,7 @@ class _Stripper:
         for index, item in enumerate(items):
             named, keep_below = self._step(keep, [], str(index))
             refused, drop_below = self._step(drop, [], str(index))
+            self.found |= named
             # A path may leave out the "*" of a list.
             keep_below += tuple(path for path in keep if path[0] != "*")
             drop_below += tuple(path for path in drop if path[0] != "*")
@@ -117,8 +125,8 @@ def _holds_number(value: Any) -> bool:
     return _states_number(value)
 
 
-def strip_fields(value: dict[str, Any] | list[Any], rule: ToolRule) -> tuple[Any, str]:
-    """The stripped value, and a note of what went, which is empty if nothing did."""
+def strip_fields(value: dict[str, Any] | list[Any], rule: ToolRule) -> tuple[Any, str] | None:
+    """The stripped value, and a note of what went, if anything did. None if it has no field that `keep` names."""
 
     def paths(patterns: tuple[str, ...]) -> Paths:
         dotted = [pattern for pattern in patterns if "." in pattern]
@@ -128,6 +136,8 @@ def strip_fields(value: dict[str, Any] | list[Any], rule: ToolRule) -> tuple[Any
     left = stripper.visit(value, rule.keep is None, False, paths(rule.keep or ()), paths(rule.drop))
     if not stripper.removed:
         return value, ""
+    if rule.keep and not stripper.found:
+        return None
     names = [name[:30] for name, _ in stripper.removed.most_common(_MOST_NAMED)]
     more = len(stripper.removed) - len(names)
     note = f"omitted from this view: {', '.join(names)}" + (f" and {more} more fields" if more else "")

@@ -1,67 +1,133 @@
 """Applies the policy's first matching rule to each tool result. A result is trimmed the same way on every turn."""
 
-from collections.abc import Sequence
-from fnmatch import fnmatchcase
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
-import msgspec
+from msgspec.structs import replace
 
 from trimline.policy.schema import Policy, ToolRule
+from trimline.steps.documents import latest_questions
 from trimline.steps.state import Admitted, History, Terms
+from trimline.steps.tool_results.calls import is_among, query_of
 from trimline.steps.tool_results.fields import strip_fields
 from trimline.steps.tool_results.tables import tabulate
 from trimline.steps.tool_results.truncate import within_tokens
 from trimline.steps.work import Sized, Work
 from trimline.text import exact_json
-from trimline.text.tokens import TokenCounter
+from trimline.text.structured import parsed, text_parts
+from trimline.wire.message import Call
+
+_WORTH_A_REASON = 200  # characters: "OK" or "not found" is no sign of a rule that does not fit
+
+
+class Edit(NamedTuple):
+    texts: Sequence[str | None] = ()  # in place of a result's own; none if it stays
+    rule: str = ""
+    reason: str = ""
+
+
+def edit_results(admitted: Admitted, edit: Callable[[tuple[str, ...], Call], Edit], work: Work) -> Admitted:
+    """The message changes only if that makes it smaller."""
+    message = admitted.message
+    texts: list[str | None] = list(message.texts)
+    rules = dict.fromkeys(filter(None, admitted.rule.split(", ")))
+    for result, call in zip(message.results, admitted.calls, strict=False):
+        own = message.texts[result.start : result.end]
+        done = edit(own, call)
+        if done.texts and tuple(done.texts) != own:
+            texts[result.start : result.end] = done.texts
+            rules[done.rule] = None
+        admitted = replace(admitted, reason=done.reason) if done.reason else admitted
+    if tuple(texts) == message.texts or (edited := work.with_texts(message, texts)).tokens >= message.tokens:
+        return admitted
+    return replace(admitted, message=edited, rule=", ".join(rules))
 
 
 def trim_results(admitted: Admitted, history: History, terms: Terms, work: Work) -> Admitted:
-    message, policy = admitted.message, terms.policy
-    if not (policy.tool_results and admitted.calls):
-        return admitted
-    texts: list[str | None] = list(message.texts)
-    rule = ""
-    for result, call in zip(message.results, admitted.calls, strict=False):
-        if (number := work.cached(_rule_number, policy, call.name)) is not None:
-            own = message.texts[result.start : result.end]
-            texts[result.start : result.end] = work.cached(_trim, own, policy.tool_results[number])
-            rule = f"tool_results[{number}]"
-    if tuple(texts) == message.texts or (trimmed := work.with_texts(message, texts)).tokens >= message.tokens:
-        return admitted
-    return msgspec.structs.replace(admitted, message=trimmed, rule=rule)
+    """`keep`, `drop` and `compact`."""
+
+    def edit(own: tuple[str, ...], call: Call) -> Edit:
+        name, rule = work.cached(_rule_for, terms.policy, call.name)
+        if rule.keep is None and not (rule.drop or rule.compact):
+            return Edit()
+        return work.cached(_trim, own, rule)._replace(rule=name)
+
+    return edit_results(admitted, edit, work) if admitted.calls and terms.policy.tool_results else admitted
 
 
-def _rule_number(work: Work, policy: Policy, tool: str) -> Sized[int | None]:
-    """None if no rule matches, or the one that does changes nothing."""
+def cap_results(admitted: Admitted, history: History, terms: Terms, work: Work) -> Admitted:
+    """`max_tokens`."""
+
+    def edit(own: tuple[str, ...], call: Call) -> Edit:
+        name, rule = work.cached(_rule_for, terms.policy, call.name)
+        if not rule.max_tokens or admitted.message.tokens <= rule.max_tokens:
+            return Edit()
+        request = latest_questions(history)[:1] if terms.policy.select.applies_to("tool") else ()
+        return Edit(work.cached(_cap, own, rule.max_tokens, " ".join([query_of(call), *request])), name)
+
+    return edit_results(admitted, edit, work) if admitted.calls and terms.policy.tool_results else admitted
+
+
+def _rule_for(work: Work, policy: Policy, tool: str) -> Sized[tuple[str, ToolRule]]:
     for number, rule in enumerate(policy.tool_results):
-        if rule.tools is None or any(fnmatchcase(tool.lower(), pattern.lower()) for pattern in rule.tools):
-            acts = rule.keep is not None or rule.drop or rule.compact or rule.max_tokens
-            return number if acts else None, len(tool)
-    return None, len(tool)
+        if rule.tools is None or is_among(tool, rule.tools):
+            return (f"tool_results[{number}]", rule), len(tool)
+    return ("", ToolRule()), len(tool)
 
 
-def _trim(work: Work, own: tuple[str, ...], rule: ToolRule) -> Sized[Sequence[str | None]]:
-    size, counter = sum(map(len, own)), work.counter
+def _cap(work: Work, own: tuple[str, ...], max_tokens: int, query: str) -> Sized[Sequence[str | None]]:
+    size = sum(map(len, own))
+    work.spend(3 * size)
+    value = parsed(text := "".join(own))
+    text = "\n".join(own) if value is None else text
+    capped = within_tokens(text, value, max_tokens, work.counter, query)
+    return own if capped == text else [*[None] * (len(own) - 1), capped], size + len(query)
+
+
+def _trim(work: Work, own: tuple[str, ...], rule: ToolRule) -> Sized[Edit]:
+    size = sum(map(len, own))
     work.spend(size)
-    others: list[str | None] = [None] * (len(own) - 1)
-    if others and exact_json.container_in(joined := "".join(own)) is not None:
-        return [*others, _trim_text(joined, rule, counter)], size
-    parts = [_trim_text(text, rule, counter) for text in own]
-    if others and rule.max_tokens and sum(map(counter.count, parts)) > rule.max_tokens:
-        return [*others, within_tokens("\n".join(parts), None, rule.max_tokens, counter)], size
-    return parts, size
+    parts = ["".join(own)] if len(own) > 1 and parsed("".join(own)) is not None else own
+    trimmed = [_trim_text(text, rule) for text in parts]
+    if any(text is not None for text in trimmed):
+        texts = [new or old for old, new in zip(parts, trimmed, strict=True)]
+        return Edit([*[None] * (len(own) - len(parts)), *texts]), size
+    names_fields = rule.keep is not None or rule.drop
+    return Edit(reason="rule_not_applied" if names_fields and size >= _WORTH_A_REASON else ""), size
 
 
-def _trim_text(text: str, rule: ToolRule, counter: TokenCounter) -> str:
-    value = exact_json.container_in(text)
-    if value is not None:
-        note = ""
-        if rule.keep is not None or rule.drop:
-            value, note = strip_fields(value, rule)
-        if rule.compact:
-            value = tabulate(value)
-        if note:  # inside the JSON, which some gateways parse
-            value = [*value, f"[{note}]"] if isinstance(value, list) else {**value, "…": note}
-        if note or rule.compact:
-            text = exact_json.dumps(value)
-    return within_tokens(text, value, rule.max_tokens, counter) if rule.max_tokens else text
+def _trim_text(text: str, rule: ToolRule) -> str | None:
+    """None if the rule has nothing to work on."""
+    if (value := parsed(text)) is None:
+        return None
+    trimmed = _trim_envelope(value, rule) if text_parts(value) else _trim_value(value, rule)
+    if trimmed is None:
+        return None
+    return exact_json.dumps(trimmed) if rule.compact or trimmed != value else text
+
+
+def _trim_envelope(envelope: Any, rule: ToolRule) -> Any:
+    """The rule is for the data inside. Of the envelope's own fields, only those that `drop` names go."""
+    inside = {id(part): _trim_text(part["text"], rule) for part in text_parts(envelope)}
+    parts = envelope["content"] if isinstance(envelope, dict) else envelope
+    trimmed: Any = [{**part, "text": text} if (text := inside.get(id(part))) else part for part in parts]
+    applied = any(inside.values())
+    if isinstance(envelope, dict):
+        trimmed = {**envelope, "content": trimmed}
+        if isinstance(data := envelope.get("structuredContent"), dict) and (left := _trim_value(data, rule)):
+            trimmed["structuredContent"], applied = left, True
+    trimmed = _trim_value(trimmed, dataclasses.replace(rule, keep=None, compact=False))
+    return trimmed if applied or trimmed != envelope or (rule.keep is None and not rule.drop) else None
+
+
+def _trim_value(value: Any, rule: ToolRule) -> Any:
+    note = ""
+    if rule.keep is not None or rule.drop:
+        if (stripped := strip_fields(value, rule)) is None:
+            return None
+        value, note = stripped
+    value = tabulate(value) if rule.compact else value
+    if not note:
+        return value
+    return [*value, f"[{note}]"] if isinstance(value, list) else {**value, "…": note}  # some gateways parse the JSON

@@ -1,0 +1,110 @@
+"""Keeps the chunks of documents that best match a question, within a budget, and marks the gaps."""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from trimline.policy.kinds import Amount
+from trimline.steps import marks
+from trimline.steps.state import Excerpt
+from trimline.text.documents import Piece, Role
+from trimline.text.ranking import best_first, bm25, query_terms, with_neighbours
+from trimline.text.spans import Span, clip
+from trimline.text.terms import term_counts
+from trimline.text.tokens import TokenCounter
+
+SHORTEST = 600  # tokens of documents below which a miss would cost more than selecting saves
+_LEAST_KEPT = 200
+_NEIGHBOUR_SHARES = (0.15,)
+_LESS_LIKELY = 0.5  # the weight of a question beside the one before it
+
+
+class Selected(NamedTuple):
+    texts: Sequence[str | None] = ()  # for each part; none at all if everything stays
+    left_out: tuple[Excerpt, ...] = ()
+    reason: str = ""
+
+
+def select_chunks(
+    parts: Sequence[str],
+    pieces: list[Piece],
+    questions: Sequence[str],
+    share: Amount,
+    counter: TokenCounter,
+    pinned: Sequence[tuple[int, Span]] = (),
+    titles: Sequence[str] = (),
+) -> Selected:
+    """`pinned` spans stay, whatever their pieces are taken for. `titles` count towards the match of their parts."""
+    texts = [parts[piece.part][piece.start : piece.end] for piece in pieces]
+    order = sorted(range(len(pieces)), key=lambda index: (pieces[index].part, pieces[index].start))
+    chunks = [index for index in order if pieces[index].role in (Role.CHUNK, Role.TABLE)]
+    kept = {index for index in order if pieces[index].role in (Role.OWN, Role.CODE)}
+    costs = [counter.count(text) for text in texts]
+    total = sum(cost for index, cost in enumerate(costs) if index not in kept)
+    budget = max(total * share.size / 100, _LEAST_KEPT) if share.unit == "%" else share.size
+    if total < SHORTEST or total <= budget:
+        return Selected()
+    headings = {
+        i: " ".join(texts[at].strip() for at in pieces[i].frames if not _is_bare_tag(texts[at])) for i in chunks
+    }
+    terms = [term_counts(f"{titles[pieces[i].part] if titles else ''} {headings[i]} {texts[i]}") for i in chunks]
+    scores = _scores(questions, terms)
+    if not any(scores):  # search has nothing to go by, as with a question in another language
+        return Selected(reason="documents_unmatched")
+    # Words cannot tell a look-up from a question about every row, so a table that may be meant stays whole.
+    for index, score in zip(chunks, scores, strict=True):
+        if pieces[index].role is Role.TABLE and (score or costs[index] > budget):
+            kept.add(index)
+    for index in list(kept):
+        kept |= _with_frames(index, pieces)
+    for rank, position in enumerate(best_first(with_neighbours(scores, _NEIGHBOUR_SHARES))):
+        needed = _with_frames(chunks[position], pieces) - kept
+        cost = sum(costs[index] for index in needed) + 2
+        if cost <= budget or rank == 0:
+            kept |= needed
+            budget -= cost
+    starts = [(pieces[index].part, pieces[index].start) for index in order]
+    for part, (start, end) in pinned:
+        for index in order[max(bisect_right(starts, (part, start)) - 1, 0) : bisect_right(starts, (part, end - 1))]:
+            kept |= _with_frames(index, pieces) - ({index} if pieces[index].role is Role.CHUNK else set())
+    if not (gone := [index for index in chunks if index not in kept]):
+        return Selected()
+    spans = [*pinned, *((pieces[index].part, (pieces[index].start, pieces[index].end)) for index in kept)]
+    return Selected(_render(parts, spans), tuple(Excerpt(clip(headings[i], 120), texts[i].strip()) for i in gone))
+
+
+def _scores(questions: Sequence[str], terms: list[dict[str, int]]) -> list[float]:
+    total = [0.0] * len(terms)
+    for rank, question in enumerate(questions):
+        scores = bm25(query_terms(question), terms)
+        weight = _LESS_LIKELY**rank / (max(scores, default=0) or 1)
+        total = [so_far + weight * score for so_far, score in zip(total, scores, strict=True)]
+    return total
+
+
+def _is_bare_tag(text: str) -> bool:
+    return text.startswith("<") and text.count("<") == 1 and "=" not in text
+
+
+def _with_frames(index: int, pieces: list[Piece]) -> set[int]:
+    """A chunk, its headings and opening tags, and through those the closing tags."""
+    frames = [index, *pieces[index].frames]
+    return {*frames, *(outer for frame in frames for outer in pieces[frame].frames)}
+
+
+def _render(parts: Sequence[str], spans: list[tuple[int, Span]]) -> list[str | None]:
+    """Each part with its gaps marked. A part that goes whole, right after another gap, is removed."""
+    written = [""] * len(parts)
+    ends = [0] * len(parts)
+    mark, in_gap = marks.DOCUMENTS, False
+    for part, (start, end) in sorted([*spans, *((part, (len(text), len(text))) for part, text in enumerate(parts))]):
+        text = parts[part]
+        if not text[ends[part] : start].strip():
+            start = ends[part]
+        elif not in_gap:
+            written[part] += f"\n{mark}\n" if written[part] and not written[part].endswith("\n") else f"{mark}\n"
+            mark, in_gap = marks.GAP, True
+        written[part] += text[start:end]
+        in_gap = in_gap and not text[start:end].strip()
+        ends[part] = max(ends[part], end)
+    return [text if text.strip() else None for text in written]

@@ -1,0 +1,33 @@
+"""What a result's call tells about it: what was looked for, and whether the text must stay exact."""
+
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+from typing import Any
+
+from trimline.text.structured import parsed
+from trimline.wire.message import Call
+
+# File, shell and code tools, as in the `agent` preset: a later edit must match their text exactly.
+EXACT_TOOLS = tuple(
+    """file* *_file* *-file* *readfile* *getfile* *filesystem* fs_* read* *_read *_read_* view* *_view open* cat head
+    tail *grep* *edit edit* *editor* *patch *diff *str_replace* *notebook* *bash* sh zsh *shell* *terminal* *command*
+    *cmd* *exec* run run_code *python* *interpreter*""".split()
+)
+_LONGEST_ARGUMENTS = 4000  # characters, beyond which they are content and no query
+
+
+def is_among(tool: str, patterns: Iterable[str]) -> bool:
+    return any(fnmatchcase(tool.lower(), pattern.lower()) for pattern in patterns)
+
+
+def query_of(call: Call) -> str:
+    if len(call.arguments) > _LONGEST_ARGUMENTS:
+        return ""
+    arguments = parsed(call.arguments)
+    return call.arguments if arguments is None else _words(arguments)
+
+
+def _words(value: Any) -> str:
+    if isinstance(value, dict | list):
+        return " ".join(filter(None, map(_words, value.values() if isinstance(value, dict) else value)))
+    return value if isinstance(value, str) else ""

@@ -1,0 +1,66 @@
+"""How a question or an instruction shows in a text, and which spans could be one whatever the layout."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from trimline.text.spans import Span, line_spans, sentence_spans
+
+QUESTION_LABEL = re.compile(
+    r"[#*< ]{0,8}(?:(?:user[ _]|my )?(?:question|query)|q|frage|pregunta|pergunta|domanda|вопрос"
+    r"|(?:사용자 )?질문|问题|問題|質問)[* ]{0,3}(?:[:：>]|\n|$)",
+    re.IGNORECASE,
+)
+DIRECTIVE = re.compile(
+    r"[#*< -]{0,8}(?:(?:please|answer|respond|reply|cite|only use|use only|use the (?:following|above|doc|context)"
+    r"|based on the (?:above|following|doc|context)|you are|if you (?:don|do not|can)|do not|don't)\b"
+    r"|(?:instructions?|important|note|rules|task|format|constraints|지시|주의|답변)[* ]{0,3}(?:[:：>]|\n|$))",
+    re.IGNORECASE,
+)
+ASKS = re.compile(
+    r"[?？][\"'”)]?\s*$|(?:까요|나요|가요|인가|는가|니까|무엇|누구|어디|언제|얼마|[은는]|吗|呢|ですか|ますか)[.。]?$"
+    r"|^(?:what|which|who|whom|whose|where|why|how|tell me|give me|show me|explain|describe|find|name|list)\b",
+    re.IGNORECASE,
+)
+ADDRESSES = re.compile(
+    r"\b(?:please|you|your|answer|respond|reply|cite|below|following|above|never|always|I|me|my)\b"
+    r"|주세요|하세요|마세요|줘|시오|하라|답[하해변]|다음|아래|请|請|回答|ください",
+    re.IGNORECASE,
+)
+WANTS_ALL = re.compile(
+    r"\b(?:summari[sz]e|summary|tl;?dr|translate|proofread|rewrite|rephrase|paraphrase|reformat|outline|overview|gist"
+    r"|(?:review|edit|check|convert|critique|analy[sz]e|compare|classify|rank|improve|fix)"
+    r" (?:this|these|the|my|it|them)"
+    r"|(?:main|key) (?:points?|ideas?|themes?|takeaways?)|(?:list|extract|find|count) (?:all|every|each)"
+    r"|(?:each|every|all|all the|all of the|whole|entire) (?:documents?|passages?|sections?|text)|typos"
+    r"|(?:is|are) (?:this|these|it)(?: \w{1,12})? about)\b"
+    r"|요약|번역(?:해|하[여세라고]|을|좀| )|정리해|교정|검토해|다듬어|총정리"
+    r"|总结|總結|概括|摘要|翻译|翻譯|要約|翻訳|まとめ|校正",
+    re.IGNORECASE,
+)
+_REQUEST = re.compile(
+    r"[?？؟][\"'”)*]{0,2}(?:</[^<>]{1,40}>)?$|(?:까요|나요|가요|주세요|하세요|줘|시오|ですか|ますか|ください)[.。!]?$"
+    r"|^(?:please|tell me|give me|show me|explain|describe|i (?:need|want|would like|wonder))\b|^请",
+    re.IGNORECASE,
+)
+_LINE = 400  # characters of a line that stays whole for a request in it
+_PARAGRAPH = 1000
+
+
+def possible_requests(parts: Sequence[str]) -> Iterator[tuple[int, Span]]:
+    """Where a user's request could stand: at either end, after a question's label, or in any sentence that asks.
+
+    This reads no layout, so that a wrong guess about the layout cannot lose the request.
+    """
+    lines = [(part, span) for part, text in enumerate(parts) for span in line_spans(text) if text[slice(*span)].strip()]
+    after_label = False
+    for number, (part, (start, end)) in enumerate(lines):
+        text = parts[part]
+        spans = [span for span in sentence_spans(text, start, end) if text[slice(*span)].strip()]
+        found = [span for span in spans if _REQUEST.search(text[slice(*span)].strip())]
+        found += spans[:1] if number == 0 else []
+        found += spans[-1:] if number == len(lines) - 1 else []
+        label = QUESTION_LABEL.match(line := text[start : min(end, start + _LINE)].strip())
+        if label or after_label or (found and end - start <= _LINE):
+            found = [(start, min(end, start + _PARAGRAPH)), *found]
+        after_label = bool(label and label.end() == len(line))
+        yield from ((part, span) for span in found)
