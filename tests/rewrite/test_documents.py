@@ -182,7 +182,7 @@ def test_the_tools_that_are_never_selected_are_those_that_the_agent_preset_leave
     assert policy("agent").tool_results[0].tools == EXACT_TOOLS
 
 
-@pytest.mark.parametrize("pasted", [SOURCES, f"참고 자료:\n{PASSAGES}"])
+@pytest.mark.parametrize("pasted", [SOURCES, f"참고 자료:\n{PASSAGES}", f"Use these.\n-----\n{PASSAGES}"])
 def test_the_system_message_follows_the_latest_question_and_keeps_its_instructions(pasted):
     history = [system(f"존댓말만 쓴다.\n\n{pasted}\n\n가격은 말하지 않는다."), user(ASKED)]
     first = text_of(rewrite(history, IN_SYSTEM)[0])

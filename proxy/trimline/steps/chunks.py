@@ -74,10 +74,11 @@ def select_chunks(
 
 
 def _scores(questions: Sequence[str], terms: list[dict[str, int]]) -> list[float]:
-    total = [0.0] * len(terms)
+    total, best = [0.0] * len(terms), 0.0
     for rank, question in enumerate(questions):
         scores = bm25(query_terms(question), terms)
-        weight = _LESS_LIKELY**rank / (max(scores, default=0) or 1)
+        best = max([best, *scores])
+        weight = _LESS_LIKELY**rank / (best or 1)
         total = [so_far + weight * score for so_far, score in zip(total, scores, strict=True)]
     return total
 
@@ -94,17 +95,17 @@ def _with_frames(index: int, pieces: list[Piece]) -> set[int]:
 
 def _render(parts: Sequence[str], spans: list[tuple[int, Span]]) -> list[str | None]:
     """Each part with its gaps marked. A part that goes whole, right after another gap, is removed."""
-    written = [""] * len(parts)
+    written: list[list[str]] = [[] for _ in parts]
     ends = [0] * len(parts)
     mark, in_gap = marks.DOCUMENTS, False
     for part, (start, end) in sorted([*spans, *((part, (len(text), len(text))) for part, text in enumerate(parts))]):
-        text = parts[part]
+        text, out = parts[part], written[part]
         if not text[ends[part] : start].strip():
             start = ends[part]
         elif not in_gap:
-            written[part] += f"\n{mark}\n" if written[part] and not written[part].endswith("\n") else f"{mark}\n"
+            out.append(f"\n{mark}\n" if out and not out[-1].endswith("\n") else f"{mark}\n")
             mark, in_gap = marks.GAP, True
-        written[part] += text[start:end]
+        out += [text[start:end]] if start < end else []
         in_gap = in_gap and not text[start:end].strip()
         ends[part] = max(ends[part], end)
-    return [text if text.strip() else None for text in written]
+    return [text if (text := "".join(out)).strip() else None for out in written]

@@ -29,6 +29,7 @@ _NUMBERED = re.compile(
     r"\[\d{1,4}\]|\[?(?:document|doc|passage|source|chunk|문서|자료|文档|文書) ?[\[#]?\d{1,4}|\(?\d{1,4}[.)] ",
     re.IGNORECASE,
 )
+_RULE = re.compile(r"[-=]{3,}")
 _FIELD = re.compile(r"[#*]{0,4} ?([^\W\d][\w ]{0,24})\**[:：]")
 _OPENS_DOCUMENTS = re.compile(
     r"[-=]{3,}$|[#* \[]{0,8}(?:\w+ ){0,2}"
@@ -134,6 +135,7 @@ def _paragraphs(part: int, text: str) -> list[Piece]:
         else:
             frame = start in tags or (end - start < 400 and bool(_HEADING.match(line) or _LABEL.match(line)))
             edge = (start == 0 or end == len(text)) and end - start < _SHORT and bool(ASKS.search(line))
+            edge |= bool(_RULE.fullmatch(line))
             # A template names each slot once, where a record's fields or a FAQ's questions come again and again.
             slot = bool(field) and uses[field] == 1
             opens = _NUMBERED.match(line) or QUESTION_LABEL.match(line) or DIRECTIVE.match(line)
@@ -142,14 +144,15 @@ def _paragraphs(part: int, text: str) -> list[Piece]:
             else:
                 role = Role.FRAME if frame else Role.CHUNK
                 pieces.append(Piece(part, start, end, role, repeats=bool(field) and uses[field] > 2, slot=slot))
-            joins = not (frame or edge or (start == 0 and line.endswith((":", "："))))
+            is_paragraph = end - start > _SHORT and not pieces[-1].repeats
+            joins = not (frame or edge or is_paragraph or (start == 0 and line.endswith((":", "："))))
     return pieces
 
 
 def _enclosing_tags(text: str) -> dict[int, int]:
     """The spans of tags that come in pairs around something. Instructions also mention tags, and those are words."""
     opened: dict[str, list[re.Match[str]]] = {}
-    spans = {}
+    spans: dict[int, int] = {}
     for tag in _TAG.finditer(text):
         waiting = opened.setdefault(tag[2].lower(), [])
         if not tag[1]:
