@@ -38,7 +38,7 @@ def test_the_matching_chunk_stays_with_its_heading_and_the_users_own_words(layou
 
 def test_no_part_is_left_blank():
     prose = "The harbour is wide and calm in the morning. " * 30
-    parts = [f"Be??{prose}A?", f"{prose}A??\n{prose}", f"%{prose}", "%", f"\n{prose}arbour?"]
+    parts = [f"Be??{prose}A?", f"{prose}A??\n{prose}", prose, f"\n{prose}\n", f"%{prose}", "%", f"\n{prose}arbour?"]
     (forwarded,) = rewrite([user([{"type": "text", "text": part} for part in parts])], "select: {keep_documents: 20%}")
     assert marks.DOCUMENTS in text_of(forwarded) and all(part["text"].strip() for part in forwarded["content"])
 

@@ -58,12 +58,13 @@ class Selection:
     keep_documents: Amount | None = setting(
         kinds.amount("15%", "2000 tokens", bare=None), "How much of long documents stays."
     )
-    documents_in: tuple[str, ...] = setting(
-        ListOf(kinds.choice("user", "tool", "system")), "The messages in which documents are selected.", ("user",)
+    documents_in: tuple[str, ...] | None = setting(
+        ListOf(kinds.choice("user", "tool", "system")), "The messages in which documents are selected. Left out: user."
     )
 
     def applies_to(self, place: str) -> bool:
-        return self.keep_documents is not None and place in self.documents_in
+        places = ("user",) if self.documents_in is None else self.documents_in
+        return self.keep_documents is not None and place in places
 
 
 class CachePrices(NamedTuple):
