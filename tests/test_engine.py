@@ -22,7 +22,9 @@ async def test_a_rewriter_that_raises_forwards_the_original_and_quotes_nothing(m
 
 
 def test_a_rewrite_that_breaks_a_rule_forwards_the_original(monkeypatch):
-    monkeypatch.setattr(pipeline, "kept_indexes", lambda *arguments: (17, 18))
+    monkeypatch.setattr(
+        pipeline, "kept_messages", lambda cut, history, *rest: {n: history[n].original for n in (17, 18)}
+    )
     body, report = new_engine().rewrite(BODY, policy("keep_last: 1"))
     assert (body, report.outcome, report.reasons) == (BODY, "fallback", ["check_failed:first_message_not_user"])
 

@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeVar
 
 from trimline.cache import ByteCache
 from trimline.policy.schema import Limits, Policy
-from trimline.rewrite import pipeline
+from trimline.rewrite import fallback, pipeline
 from trimline.rewrite.report import Report, outcome_of
 from trimline.rewrite.request import Request, read_request
 from trimline.steps.summary.worth import read_ahead
@@ -58,7 +58,7 @@ class Engine:
         except BadRequest:
             raise
         except Exception as error:
-            return self._give_up(data, policy, mode, error)
+            return self._give_up(data, policy, mode, dialect, error)
 
     async def serve(
         self,
@@ -66,13 +66,14 @@ class Engine:
         policy: Policy,
         mode: str,
         deadline: float,
-        access: Callable[[], Access],
+        access: Callable[[], Access] | None,
         dialect: Dialect = CHAT,
         learnt: Mapping[str, int] = {},
     ) -> Result:
         """Never holds the event loop for long. The deadline leaves out the wait for a model's summary.
 
         `learnt` holds the windows that the upstream's refusals have shown, by model.
+        With no `access`, no model is called.
         """
         started = time.perf_counter()
 
@@ -86,7 +87,7 @@ class Engine:
 
         try:
             request, prose = await run(functools.partial(self._fold, data, policy, mode, dialect, learnt)), Prose()
-            if mode == "enforce" and wants_recap(request.view):
+            if access and mode == "enforce" and wants_recap(request.view):
                 job = await run(functools.partial(self._job, request))
                 paused = time.perf_counter()
                 # Fetched on every turn: that renews it, and keeps replicas in step.
@@ -98,7 +99,7 @@ class Engine:
         except BadRequest:
             raise
         except Exception as error:
-            result = self._give_up(data, policy, mode, error)
+            result = self._give_up(data, policy, mode, dialect, error)
         result.report.seconds = time.perf_counter() - started
         return result
 
@@ -120,7 +121,7 @@ class Engine:
 
     def _render(self, request: Request, mode: str, prose: Prose, allowance: float) -> Result:
         view = dataclasses.replace(request.view, recap=prose.text, blocks={}, rules={}, reasons=[*request.view.reasons])
-        before = view.terms.fixed + (view.history[-1].totals.received if view.history else 0)
+        before = request.fixed_tokens + (view.history[-1].totals.received if view.history else 0)
         reasons = [view.skipped] if view.skipped and mode != "off" else []
         try:
             placed = pipeline.render(view, self._work(request, allowance))
@@ -130,28 +131,49 @@ class Engine:
             placed, outcome = [], "fallback"
             reasons.append(f"check_failed:{error}")
         reasons += [prose.reason] if prose.reason else []
-        after = view.terms.fixed + sum([message.tokens for _, message in placed]) if placed else before
+        after = request.fixed_tokens + sum([message.tokens for _, message in placed]) if placed else before
         name = view.terms.policy.name
         report = Report(
             name, outcome, reasons, request.counter.name, request.model, before, after, view, placed, request.window
         )
+        body, dialect = request.body, request.dialect
+        items = [message.raw for _, message in placed]
         if outcome != "rewritten":
-            return Result(request.body.data, report)
-        return Result(request.body.with_history([message.raw for _, message in placed]), report)
+            was_cut = outcome == "fallback" or view.skipped in ("invalid_history", "request_over_window")
+            return (
+                _as_it_came(body.data, dialect, report) if mode == "enforce" and was_cut else Result(body.data, report)
+            )
+        if view.terms.stale_thinking != "drop":
+            return Result(body.with_history(items), report)
+        return _with_headers(fallback.dropping_stale(body, b"[%b]" % b",".join(items), dialect), report)
 
     def _read_ahead(self, request: Request) -> None:
         """Finds the facts in new messages, so that the request which moves the cut need not."""
         with contextlib.suppress(Exception):  # too much work, or a fault that the rewrite itself will report
             read_ahead(request.view.history[request.known :], self._work(request, _INLINE_WORK))
 
-    def _give_up(self, data: bytes, policy: Policy, mode: str, error: Exception) -> Result:
+    def _give_up(self, data: bytes, policy: Policy, mode: str, dialect: Dialect, error: Exception) -> Result:
         """Only the error's kind is reported, since its text may quote the prompt."""
         tokenizer = self.tokenizers.default.name
         if isinstance(error, UnknownShape):
-            return Result(data, Report.unread(policy.name, mode, "unknown_shape", tokenizer))
+            return Result(data, Report.unread(policy.name, mode, error.reason, tokenizer, error.model))
         reason = "deadline" if isinstance(error, TimeoutError) else f"error:{type(error).__name__}"
         reason = f"check_failed:{error}" if isinstance(error, InvalidRewrite) else reason
-        return Result(data, Report(policy.name, "fallback", [reason], tokenizer))
+        report = Report(policy.name, "fallback", [reason], tokenizer)
+        return _as_it_came(data, dialect, report) if mode == "enforce" else Result(data, report)
+
+
+def _as_it_came(data: bytes, dialect: Dialect, report: Report) -> Result:
+    try:
+        return _with_headers(fallback.made_safe(data, dialect), report)
+    except (BadRequest, UnknownShape):
+        return Result(data, report)
+
+
+def _with_headers(outgoing: fallback.Outgoing, report: Report) -> Result:
+    report.headers = outgoing.headers
+    report.reasons += ["drop_stale_thinking"] if outgoing.headers else []
+    return Result(outgoing.body, report)
 
 
 @functools.lru_cache(maxsize=1024)

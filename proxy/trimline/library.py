@@ -5,12 +5,17 @@ import json
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any
 
 from trimline.engine import Engine
 from trimline.policy.load import parse_config, policy_document, read_file
 from trimline.policy.schema import Policy
+from trimline.rewrite.report import Report
 from trimline.text.tokens import load_tokenizers
+from trimline.wire.dialects import DIALECTS, dialect_of
+
+_APIS = {dialect.name: dialect for dialect in DIALECTS}
 
 
 @dataclass(frozen=True)
@@ -28,12 +33,14 @@ def trim(
     *,
     config: str | os.PathLike[str] | None = None,
     model: str = "gpt-4o",
+    api: str | None = None,
 ) -> Trimmed:
     """The messages that the proxy would forward. Pass the whole history each time, and keep it: this is only a view.
 
     `policy` is the name of a preset or of a policy in the `config` file, or a policy's keys as a mapping. `model`
     picks the tokenizer, the prices and the window. No model is called:
     the built-in summary stands in for `summary.model`.
+    `api` is chat, responses or messages; left out, it is told from the messages.
     Raises ConfigError for a wrong policy, and TypeError or ValueError for messages that are not JSON.
     """
     if isinstance(messages, str | bytes | Mapping):
@@ -45,15 +52,27 @@ def trim(
     else:
         resolved = _policy(b"" if config is None else read_file(config), str(config), policy)
     given = list(messages)
-    body = json.dumps({"model": model, "messages": given}, default=_as_json).encode()
-    report = _engine().rewrite(body, resolved, resolved.mode).report
+    history = json.dumps(given, default=_as_json)
+    dialect = dialect_of({"messages": json.loads(history)}) if api is None else _APIS.get(api)
+    if dialect is None:
+        raise ValueError(f"api must be one of {', '.join(_APIS)}")
+    body = f'{{"model": {json.dumps(model)}, "{dialect.history_field}": {history}}}'.encode()
+    report = _engine().rewrite(body, resolved, resolved.mode, dialect).report
     if report.outcome == "rewritten":
-        before = report.before
-        given = [
-            given[source] if source is not None and message is before[source] else json.loads(message.raw)
-            for source, message in report.after
-        ]
+        given = _forwarded(given, report)
     return Trimmed(given, report.tokens_before, report.tokens_after, report.outcome, tuple(report.reasons))
+
+
+def _forwarded(given: list[Any], report: Report) -> list[Any]:
+    before = report.before
+    starts = [0, *accumulate(len(json.loads(b"[%b]" % message.raw)) for message in before)]
+    forwarded = []
+    for source, message in report.after:
+        if source is not None and message is before[source]:
+            forwarded += given[starts[source] : starts[source + 1]]
+        else:
+            forwarded += json.loads(b"[%b]" % message.raw)
+    return forwarded
 
 
 def _as_json(value: Any) -> Any:

@@ -17,7 +17,7 @@ def check(view):
     order = Order()
     for message in BEFORE:
         order = follow(order, read(message))[0]
-    check_view(map(read, view), (), order, pinned=True)
+    check_view(map(read, view), (), order, pinned=True, alternates=True)
     check_request(read(view[-1]), ["Next."])
 
 

@@ -15,13 +15,11 @@ from trimline.text import exact_json
 from trimline.text.decoding import encoding_of
 from trimline.wire.body import SINGLE_REQUEST
 from trimline.wire.dialects import CHAT
-from trimline.wire.dialects.base import CACHE_CONTROL
 from trimline.wire.dialects.chat import ROLES
 
 _BLOCK = 2**13  # a longer line is read in pieces: an array may be one line, and damage loses the piece it is in
 _BETWEEN = re.compile(r"[\s,\[\ufeff\x1a\x1e]*")
 _LIST_END = object()
-_FIELDS = (*CHAT.prompt_fields, *CHAT.reply_fields, CACHE_CONTROL)  # all that a rewrite reads beside the history
 
 
 class Conversation(NamedTuple):
@@ -84,7 +82,7 @@ def _conversation(source: str, value: Any) -> Conversation | BadLine:
         if message["role"] not in ROLES:
             role = json.dumps(message["role"][:40], ensure_ascii=False)
             return BadLine(source, f"messages[{index}] has the role {role}, which is none of {', '.join(ROLES)}")
-    fields = {name: request[name] for name in _FIELDS if request.get(name)}
+    fields = {name: request[name] for name in CHAT.prompt_fields if request.get(name)}
     return Conversation(source, fields, messages, request.get(SINGLE_REQUEST) is True)
 
 

@@ -7,22 +7,26 @@ terms alone. A cold request starts from no entries and a warm one from those rem
 import hashlib
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from trimline.rewrite.report import Placed
+from trimline.steps.cache_marks import keep_last_mark
 from trimline.steps.client_text import keep_client_text
-from trimline.steps.cut import kept_indexes, may_start, move_by_length, view_tokens
+from trimline.steps.cut import is_pinned, kept_messages, may_start, move_by_length, view_tokens
 from trimline.steps.cut_by_price import move_by_price, settle
 from trimline.steps.dates import date_message
 from trimline.steps.documents import select_documents, select_in_system
 from trimline.steps.fit_window import move_to_fit, never_cut, shorten_results
 from trimline.steps.recall import add_recall
 from trimline.steps.speaker import attribute
-from trimline.steps.state import Admitted, Entry, History, Standing, Terms, Totals, View
+from trimline.steps.state import OPENER, Admitted, Entry, History, Standing, Terms, Totals, View
 from trimline.steps.summary.place import add_summary
 from trimline.steps.summary.worth import weigh_message
+from trimline.steps.thinking import strip_stale_thinking
 from trimline.steps.tool_results.hits import select_hits
 from trimline.steps.tool_results.rules import cap_results, trim_results
 from trimline.steps.work import Work
-from trimline.wire.message import SYSTEM_ROLES, Message, describe
+from trimline.wire.message import Message, describe
 from trimline.wire.validity import Order, check_request, check_view, follow
 
 # Once for each message, as it arrives.
@@ -49,10 +53,12 @@ RENDER: tuple[Callable[[View, Work], None], ...] = (
     keep_client_text,
     add_summary,
     add_recall,
+    strip_stale_thinking,
+    keep_last_mark,
 )
 
 _NOTHING = describe(b"", "", len)
-_START = Entry(_NOTHING, Admitted(_NOTHING, (), ()), Order(), Totals(), Standing(), -1, -1, -1, b"")
+_START = Entry(_NOTHING, Admitted(_NOTHING, (), ()), Order(), Totals(), Standing(), -1, -1, -1, -1, (), 0, b"")
 
 
 def advance(history: History, message: Message, terms: Terms, work: Work) -> Entry:
@@ -62,7 +68,7 @@ def advance(history: History, message: Message, terms: Terms, work: Work) -> Ent
     admitted = Admitted(message, calls, message.texts)
     for step in ADMIT:
         admitted = step(admitted, history, terms, work)
-    pinned = role in SYSTEM_ROLES and terms.policy.pin_system
+    pinned = is_pinned(message, terms.policy.pin_system)
     so_far, tokens = last.totals, admitted.message.tokens
     totals = Totals(
         received=so_far.received + message.tokens,
@@ -78,6 +84,13 @@ def advance(history: History, message: Message, terms: Terms, work: Work) -> Ent
         turns=so_far.turns + (role == "user" and last.original.role != "user"),
         steps=so_far.steps + (role == "assistant"),
     )
+    floor, held = last.floor, last.held
+    if message.compacts or (message.results and floor == index):  # the results of its calls stay with it
+        floor, held, standing = index + 1, (), Standing(account=standing.account)
+        totals = replace(totals, tokens=0, messages=0, turns=0)
+    elif (message.lasts and not pinned) or (message.results and index - 1 in held):
+        turn = range(last.last_call if message.results else index, index + 1)
+        held = tuple(dict.fromkeys((*held, *turn)))
     said = b"-" if pinned else message.digest
     return Entry(
         message,
@@ -88,6 +101,9 @@ def advance(history: History, message: Message, terms: Terms, work: Work) -> Ent
         last_user=index if admitted.asks else last.last_user,
         last_call=index if message.calls else last.last_call,
         last_start=index if may_start(admitted, history) else last.last_start,
+        last_marked=index if message.markers else last.last_marked,
+        held=held,
+        floor=floor,
         digest=hashlib.sha256((last.digest or terms.policy.digest) + said + admitted.date.encode()).digest(),
     )
 
@@ -101,14 +117,15 @@ def _decide(history: History, terms: Terms) -> Standing:
     return standing
 
 
-def open_view(history: History, terms: Terms) -> View:
+def open_view(history: History, terms: Terms, *, resumes: bool) -> View:
     """Decides once more, for this request. That is not remembered: the next message may turn out to be the user's."""
-    standing, last = _decide(history, terms), history[-1] if history else _START
+    last = history[-1] if history else _START
+    standing = last.standing if resumes and last.original.role == "assistant" else _decide(history, terms)
     if not last.order.paired:
         return View(history, terms, Standing(), "invalid_history")
     if history and terms.most_tokens is not None and never_cut(history, terms) > terms.most_tokens:
         return View(history, terms, Standing(), "request_over_window")
-    if last.totals.signed and (standing.cut.at or last.totals.selected):
+    if terms.stale_thinking == "refuse" and (standing.cut.point or last.totals.selected):
         return View(history, terms, Standing(), reasons=["signed_thinking"])
     return View(history, terms, standing)
 
@@ -127,18 +144,18 @@ def render(view: View, work: Work) -> list[Placed]:
     changed = cut.removed or cut.longest_result or last.totals.changed
     if not (changed or terms.policy.select.applies_to("system")):
         return []
-    kept = view.kept = {index: history[index].admitted.message for index in kept_indexes(cut, history, terms, work)}
+    kept = view.kept = kept_messages(cut, history, terms, work)
     for step in RENDER:
         step(view, work)
     for index, blocks in view.blocks.items():
         kept[index] = work.with_blocks(kept[index], blocks) if blocks else kept[index]
-    placed: list[Placed] = list(kept.items())
+    placed: list[Placed] = [(None if index == OPENER else index, message) for index, message in kept.items()]
     if cut.removed:
-        head = [message for _, message in placed[: cut.at - len(history)]]
+        head = [message for index, message in kept.items() if index < cut.at]
         tail = ((kept[index], history[index].order) for index in range(cut.at, len(history)))
-        check_view(head, tail, last.order, pinned=terms.policy.pin_system)
+        check_view(head, tail, last.order, pinned=terms.policy.pin_system, alternates=terms.alternates)
         if view.added_system:
-            placed.insert(len(head) - len(cut.request), (None, view.added_system))
+            placed.insert(list(kept).index(cut.first), (None, view.added_system))
     if last.last_user >= 0:
         check_request(kept.get(last.last_user), history[last.last_user].admitted.own_words)
     return placed if changed or view.rules else []

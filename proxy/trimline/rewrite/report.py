@@ -9,7 +9,7 @@ from trimline.steps.state import View
 from trimline.steps.summary.fact import Summary
 from trimline.wire.message import Message
 
-Placed = tuple[int | None, Message]  # with its index in the original; None for a summary in its own system message
+Placed = tuple[int | None, Message]  # with its index in the original; None for a summary in a message of its own
 
 
 class Change(NamedTuple):
@@ -44,12 +44,13 @@ class Report:
     view: View | None = None
     after: Sequence[Placed] = ()  # empty if nothing changes
     window: Window | None = None  # that it was made to fit
+    headers: dict[bytes, bytes] = field(default_factory=dict)  # values that the forwarded body needs added
     seconds: float = 0.0
 
     @classmethod
-    def unread(cls, policy: str, mode: str, reason: str, tokenizer: str) -> "Report":
+    def unread(cls, policy: str, mode: str, reason: str, tokenizer: str, model: str = "") -> "Report":
         """For a request in a form that is not known here, and so is forwarded as it is."""
-        return cls(policy, outcome_of(mode, changed=False), [reason], tokenizer)
+        return cls(policy, outcome_of(mode, changed=False), [reason], tokenizer, model)
 
     @property
     def before(self) -> list[Message]:

@@ -10,7 +10,7 @@ from starlette.types import Receive, Scope
 from trimline.policy.schema import CREDENTIAL_HEADERS, MODES
 from trimline.policy.teams import Refusal
 from trimline.text.pauses import HUGE
-from trimline.wire.dialects import dialect_at
+from trimline.wire.dialects import route_at
 
 Headers = list[tuple[bytes, bytes]]
 
@@ -34,7 +34,8 @@ class Client:
             team, _, rest = self.path[3:].partition("/")
             self.path = f"/{rest}"
         self.team_name = unquote(team) or None
-        self.dialect = dialect_at(unquote(self.path)) if self.method == "POST" else None  # of a request to rewrite
+        self.route = route_at(unquote(self.path)) if self.method == "POST" else None  # of a request to rewrite
+        self.dialect = self.route.dialect if self.route else None
         self.hung_up = False
         self._receive = receive
         self._task = asyncio.current_task()

@@ -52,7 +52,7 @@ async def relay(response: httpx.Response, send: Send, exchange: Exchange, dialec
     finally:
         exchange.usage = reader.usage() if reader else None
     # Where only the closing of the connection ends the body, HTTP cannot tell an end from a break.
-    if not broken and dialect and open_ended and not chunked and dialect.stream_end not in tail:
+    if not broken and dialect and open_ended and not chunked and not any(end in tail for end in dialect.stream_ends):
         broken = Refusal(502, "upstream_broke_off", "The upstream closed the stream before its end.")
     if broken:
         exchange.error = broken.code

@@ -44,4 +44,4 @@ class UsageReader:
             fields = _DECODER.raw_decode(self._found.decode("latin-1"))[0]
         except (ValueError, RecursionError):
             return None
-        return self._dialect.usage(fields)
+        return self._dialect.usage([fields])

@@ -23,14 +23,14 @@ def _lasts(added: Added) -> bool:
     return _instructs(added) or "env" in added.tag.lower()
 
 
-def _opening(history: History, cut_at: int, request: tuple[int, ...]) -> list[tuple[int, Added]]:
-    indexes = [index for index in range(min(cut_at, _OPENING)) if not history[index].totals.steps]
+def _opening(history: History, floor: int, cut_at: int, request: tuple[int, ...]) -> list[tuple[int, Added]]:
+    indexes = [index for index in range(floor, min(cut_at, _OPENING)) if not history[index].totals.steps]
     return [(i, added) for i in indexes if i not in request for added in history[i].admitted.added if _lasts(added)]
 
 
-def lasting_tokens(history: History, at: int, request: tuple[int, ...]) -> int:
+def lasting_tokens(history: History, floor: int, at: int, request: tuple[int, ...]) -> int:
     """At most."""
-    indexes = {index for index, _ in _opening(history, at, request)}
+    indexes = {index for index, _ in _opening(history, floor, at, request)}
     return sum([history[index].original.tokens + marks.CLIENT_TOKENS for index in indexes])
 
 
@@ -44,7 +44,9 @@ def keep_client_text(view: View, work: Work) -> None:
         if stale:
             view.kept[index] = work.cached(_without, view.kept[index], view.kept[index].raw, stale)
             view.add(index, "stale client text")
-    if texts := [a.text for i, a in _opening(history, cut.at, cut.request) if _instructs(a) or latest[a.tag] == i]:
+    if texts := [
+        a.text for i, a in _opening(history, cut.floor, cut.at, cut.request) if _instructs(a) or latest[a.tag] == i
+    ]:
         view.add(cut.first, "client text", Block(marks.client_text("\n".join(texts))))
 
 

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 
 from trimline.policy.kinds import Amount
 from trimline.steps.client_text import lasting_tokens
-from trimline.steps.state import Admitted, Cut, History, Prefix, Standing, Terms, totals_before
+from trimline.steps.state import OPENER, Admitted, Cut, History, Prefix, Standing, Terms, totals_before
 from trimline.steps.summary.sections import sections_after
 from trimline.steps.work import Sized, Work
-from trimline.wire.message import SYSTEM_ROLES
+from trimline.wire.message import MESSAGE_OVERHEAD, SYSTEM_ROLES, Message
 
 _LONGEST_REQUEST = 4  # user messages in a row that count as one request
 MARK_TOKENS = 12  # a cut that removes no more than its mark takes is not made
@@ -53,20 +53,24 @@ def _latest_start(history: History, keep: Amount) -> int:
     most_before = getattr(history[-1].totals, keep.unit) - keep.size
     if most_before < 0:
         return -1
-    return history[bisect_right(history, most_before, key=lambda entry: getattr(entry.totals, keep.unit))].last_start
+    index = bisect_right(history, most_before, history[-1].floor, key=lambda entry: getattr(entry.totals, keep.unit))
+    return history[index].last_start
 
 
 def moved(cut: Cut, at: int, cause: str, history: History, terms: Terms) -> Cut:
     """The cut after a move to `at`, made for the request that `history` is."""
-    request, before = request_before(history, at), totals_before(history, at)
-    removed = before.messages - len(request)
-    tokens = before.tokens - tokens_at(history, request)
-    if removed <= 0 or (terms.policy.summarizes and removed == 1 and tokens < MARK_TOKENS):
+    floor, held, before = history[-1].floor, history[at - 1].held, totals_before(history, at)
+    request = tuple(index for index in request_before(history, at) if index >= floor and index not in held)
+    removed = before.messages - len(request) - len(held)
+    tokens = before.tokens - tokens_at(history, (*request, *held))
+    if at <= floor or removed <= 0 or (terms.policy.summarizes and removed == 1 and tokens < MARK_TOKENS):
         return Cut(at, len(history), cause)
     sections = sections_after(cut, at, request, history, terms) if terms.policy.summarizes else ()
+    first = min((*request, *held, at))
+    opens = history[first].original.role != "user"
     added = sum([max(section.allowance, MARK_TOKENS) for section in sections]) or MARK_TOKENS
-    added += lasting_tokens(history, at, request)
-    return Cut(at, len(history), cause, request, removed, tokens, sections, added)
+    added += lasting_tokens(history, floor, at, request) + (MESSAGE_OVERHEAD if opens else 0)
+    return Cut(at, len(history), cause, request, held, floor, opens, removed, tokens, sections, added)
 
 
 def request_before(history: History, at: int) -> tuple[int, ...]:
@@ -101,13 +105,27 @@ def view_tokens(cut: Cut, history: History, terms: Terms) -> int:
     return terms.fixed + history[-1].totals.admitted - cut.removed_tokens + cut.added_tokens - cut.shortened_tokens
 
 
-def kept_indexes(cut: Cut, history: History, terms: Terms, work: Work) -> tuple[int, ...]:
+def kept_messages(cut: Cut, history: History, terms: Terms, work: Work) -> dict[int, Message]:
+    """By index, in the order forwarded."""
     if not cut.removed:
-        return tuple(range(len(history)))
-    pinned = work.cached(_pinned, Prefix(history, cut.at), cut.at) if terms.policy.pin_system else ()
-    return (*pinned, *cut.request, *range(cut.at, len(history)))
+        return {index: entry.admitted.message for index, entry in enumerate(history)}
+    pinned = work.cached(_pinned, Prefix(history, cut.at), cut.floor, terms.policy.pin_system)
+    body = [*([OPENER] if cut.opens else []), *sorted((*cut.request, *cut.held)), *range(cut.at, len(history))]
+    place = 0
+    while (
+        terms.system_follows_user
+        and place < len(body)
+        and (body[place] < 0 or history[body[place]].original.role == "user")
+    ):
+        place += 1
+    indexes = (*range(cut.floor), *body[:place], *pinned, *body[place:])
+    return {i: work.new_message("user", "") if i == OPENER else history[i].admitted.message for i in indexes}
 
 
-def _pinned(work: Work, behind: Prefix, at: int) -> Sized[tuple[int, ...]]:
-    pinned = tuple(index for index in range(at) if behind.history[index].original.role in SYSTEM_ROLES)
+def is_pinned(message: Message, pin_system: bool) -> bool:
+    return message.role in SYSTEM_ROLES and (pin_system or message.lasts)
+
+
+def _pinned(work: Work, behind: Prefix, floor: int, pin_system: bool) -> Sized[tuple[int, ...]]:
+    pinned = tuple(index for index in range(floor, behind.end) if is_pinned(behind.history[index].original, pin_system))
     return pinned, 40 * len(pinned)

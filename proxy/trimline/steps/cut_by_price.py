@@ -7,7 +7,7 @@ the last move reaches what moving adds to this request's price.
 from msgspec.structs import replace
 
 from trimline.steps.cut import latest_start, moved, pinned_tokens, tokens_at, view_tokens
-from trimline.steps.state import Account, Cut, History, Section, Standing, Terms, totals_before
+from trimline.steps.state import Account, Cut, History, Section, Standing, Terms, recall_stays, totals_before
 
 _MOST_BILL = 1.1  # as a share of sending everything
 _RECAP_PROMPT, _RECAP_CALLS = 200, 3
@@ -61,7 +61,7 @@ def settle(standing: Standing, history: History, terms: Terms) -> Standing:
             grant = min(grant, int((_MOST_BILL * unshrunk - paid - penalty) / pricing.write))
         grant = max(grant, 0)
         paid += pricing.write * grant + penalty if grant else 0
-        recall, tokens = (recall + grant, tokens + grant) if policy.recall_stays else (grant, tokens)
+        recall, tokens = (recall + grant, tokens + grant) if recall_stays(history, terms) else (grant, tokens)
     received = terms.fixed + history[-1].totals.received
     rent = 0 if has_moved else account.rent
     return Standing(cut, Account(paid, unshrunk, tokens, received, recall, rent, account.extra, account.held))
@@ -77,9 +77,11 @@ def _recall_wanted(cut: Cut, tokens: int, has_moved: bool, history: History, ter
     policy = terms.policy
     assert policy.select.recall
     wanted = int(policy.select.recall.size)
-    if policy.priced and policy.recall_stays and not has_moved:
+    if policy.priced and recall_stays(history, terms) and not has_moved:
         wanted //= _RECALL_TURNS
-    if policy.priced or policy.recall_stays:  # recall takes back only a part of what was saved, or no move is paid for
+    if policy.priced or recall_stays(
+        history, terms
+    ):  # recall takes back only a part of what was saved, or no move is paid for
         bare = view_tokens(cut, history, terms)
         wanted = min(wanted, int(_OF_THE_SAVING * (terms.fixed + history[-1].totals.received - bare)) - (tokens - bare))
     if terms.most_tokens is not None:
@@ -89,14 +91,14 @@ def _recall_wanted(cut: Cut, tokens: int, has_moved: bool, history: History, ter
 
 def _recall_penalty(cut: Cut, history: History, terms: Terms) -> float:
     """What the next request pays, if recalled text that does not stay is gone from it."""
-    if terms.policy.recall_stays:
+    if recall_stays(history, terms):
         return 0
     lost = view_tokens(cut, history, terms) if terms.pricing.cache == "marks" else tokens_at(history, [-1])
     return (terms.pricing.write - terms.pricing.read) * lost
 
 
 def _sent(standing: Standing, history: History, terms: Terms) -> int:
-    return view_tokens(standing.cut, history, terms) + (standing.account.recall if terms.policy.recall_stays else 0)
+    return view_tokens(standing.cut, history, terms) + (standing.account.recall if recall_stays(history, terms) else 0)
 
 
 def _cached(previous: int, history: History, terms: Terms) -> int:
@@ -130,14 +132,16 @@ def _still_cached(before: Cut, after: Cut, history: History, terms: Terms) -> tu
     """The tokens at the view's start that a move leaves in the cache: of messages, and of summary allowances."""
     pinned = pinned_tokens(history, before.at) if before.removed else pinned_tokens(history, after.at)
     by_marks = terms.pricing.cache == "marks"
-    if pinned != pinned_tokens(history, after.at) or terms.policy.summary.model:
-        return 0 if by_marks else terms.fixed, 0
+    shared = terms.fixed if terms.fixed_marked or not by_marks else 0
+    if pinned != pinned_tokens(history, after.at) or before.held != after.held or terms.policy.summary.model:
+        return shared, 0
+    pinned = 0 if terms.system_follows_user else pinned
     old, new = _head(before), _head(after)
     if not before.removed and after.request and not totals_before(history, after.request[0]).messages:
         old = new[:1] if after.sections and not by_marks else []
     same = next((n for n, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), min(len(old), len(new)))
     if by_marks and not (terms.marker and before.sections and same == len(old)):
-        return 0, 0
+        return shared, 0
     asked = tokens_at(history, [part.start for part in old[:same] if part.allowance < 0])
     return terms.fixed + pinned + asked, sum([max(part.allowance, 0) for part in old[:same]])
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from trimline.policy.schema import Policy
 from trimline.steps.cut import MARK_TOKENS
 from trimline.steps.passages import Found, Passage, passages_before, search
-from trimline.steps.state import Cut, Prefix, Standing, View
+from trimline.steps.state import Cut, Prefix, Standing, View, recall_stays
 from trimline.steps.summary.place import summary_of
 from trimline.steps.work import Sized, Work
 from trimline.text.small_talk import is_small_talk
@@ -32,18 +32,18 @@ def add_recall(view: View, work: Work) -> None:
     history, policy = view.history, view.terms.policy
     if not policy.select.recall or history[-1].last_user < 0:
         return
-    recalled = _Recalled()
+    recalled, stays = _Recalled(), recall_stays(history, view.terms)
     for question, standing in _questions(view):
         cut, allowance = standing.cut, standing.account.recall
         if allowance > recalled.tokens:
-            recalled = work.cached(_recall, Prefix(history, question + 1), cut, allowance, recalled, policy)
+            recalled = work.cached(_recall, Prefix(history, question + 1), cut, allowance, recalled, policy, stays)
             if recalled.block:
                 view.add(question, "select.recall", Block(recalled.block))
 
 
 def _questions(view: View) -> list[tuple[int, Standing]]:
     """The user messages that may carry recall, each with what was decided when it was first sent."""
-    history, stays = view.history, view.terms.policy.recall_stays
+    history, stays = view.history, recall_stays(view.history, view.terms)
     found: list[tuple[int, Standing]] = []
     question = history[-1].last_user
     while question >= 0:
@@ -58,7 +58,7 @@ def _questions(view: View) -> list[tuple[int, Standing]]:
 
 
 def _recall(
-    work: Work, asked: Prefix, cut: Cut, allowance: int, earlier: _Recalled, policy: Policy
+    work: Work, asked: Prefix, cut: Cut, allowance: int, earlier: _Recalled, policy: Policy, stays: bool
 ) -> Sized[_Recalled]:
     history, latest = asked.history, asked.end - 1
     question = "\n".join(history[latest].admitted.own_words)
@@ -78,15 +78,17 @@ def _recall(
         saved = hidden - (summary.tokens if summary else 0) - 2 * MARK_TOKENS
         budget = min(int(policy.select.recall.size), allowance - earlier.tokens, max(hidden // 4, _SMALL_RECALL), saved)
         # With a model's recap the summary quotes less than the built-in one, which is all that is known here.
-        quoted = summary.carried if summary and policy.recall_stays and not policy.summary.model else ()
+        quoted = summary.carried if summary and stays and not policy.summary.model else ()
         shown = earlier.shown.union(fact.text for fact in quoted)
         start = cut.at if cut.removed else 0
 
         def is_hidden(index: int, passage: Passage) -> bool:
-            return (passage.pasted or (index < start and index not in cut.request)) and passage.text not in shown
+            return (
+                passage.pasted or (cut.floor <= index < start and index not in cut.request)
+            ) and passage.text not in shown
 
         passages = [(passage, is_hidden(index, passage)) for index, passage in passages_before(history, latest, work)]
-        if not policy.recall_stays:
+        if not stays:
             passages = [pair for pair in passages if pair[1]]
         found = search(passages, question, budget, work.counter)
     digest = (asked.digest, allowance, hash((cut, earlier.digest)))

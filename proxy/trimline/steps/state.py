@@ -9,8 +9,11 @@ import msgspec
 from trimline.policy.models import Pricing
 from trimline.policy.schema import Policy
 from trimline.steps.summary.fact import Summary
+from trimline.wire.dialects.base import Stale
 from trimline.wire.message import Block, Call, Message
 from trimline.wire.validity import Order
+
+OPENER = -1  # stands for the index of a user message that the history does not have
 
 
 class Terms(NamedTuple):
@@ -20,7 +23,11 @@ class Terms(NamedTuple):
     pricing: Pricing
     fixed: int  # tokens that no rewrite changes: tool definitions and the reply's framing
     most_tokens: int | None  # of a prompt, so that the reply still fits the window
-    marker: str  # the field that puts a cache mark on the summary, where one may be added
+    marker: str  # the kind of cache mark for the summary, where one may be added
+    fixed_marked: bool  # the client has a cache mark of its own after the system prompt
+    stale_thinking: Stale
+    alternates: bool  # user and assistant must take turns
+    system_follows_user: bool  # so a pinned message cannot open the view
     recap_prices: tuple[float, float]  # of the summarizing model's input and output, in this model's tokens
 
 
@@ -74,7 +81,7 @@ class Totals(msgspec.Struct, frozen=True, gc=False):
     signed: int = 0
     added: int = 0
     reasons: int = 0
-    # The units of a policy's lengths, which leave pinned messages out.
+    # The units of a policy's lengths, which leave out pinned messages and all before the floor.
     tokens: int = 0
     messages: int = 0
     turns: int = 0
@@ -94,6 +101,9 @@ class Cut(msgspec.Struct, frozen=True, gc=False):
     point: int = 0  # the request of this many messages moved it there
     cause: str = ""  # length, price or window
     request: tuple[int, ...] = ()  # inside a tool loop, the messages that began it, which stay
+    held: tuple[int, ...] = ()  # steps that loaded tools, which stay
+    floor: int = 0  # messages before this index stay, since a compaction stands for them
+    opens: bool = False  # a new user message must hold the summary
     removed: int = 0  # messages
     removed_tokens: int = 0
     sections: tuple[Section, ...] = ()
@@ -104,7 +114,7 @@ class Cut(msgspec.Struct, frozen=True, gc=False):
     @property
     def first(self) -> int:
         """The user message that opens the view."""
-        return self.request[0] if self.request else self.at
+        return OPENER if self.opens else self.request[0] if self.request else self.at
 
 
 class Account(msgspec.Struct, frozen=True, gc=False):
@@ -138,6 +148,9 @@ class Entry(msgspec.Struct, frozen=True, gc=False):
     last_user: int  # the latest request. Indexes, or -1
     last_call: int
     last_start: int  # where a kept part may start
+    last_marked: int  # with a cache mark
+    held: tuple[int, ...]  # the steps since the floor that loaded tools
+    floor: int  # the index after the latest compaction
     digest: bytes  # of the policy and of all that was said so far, pinned messages aside
 
 
@@ -147,6 +160,11 @@ _NO_TOTALS = Totals()
 
 def totals_before(history: History, index: int) -> Totals:
     return history[index - 1].totals if index else _NO_TOTALS
+
+
+def recall_stays(history: History, terms: Terms) -> bool:
+    """Taking recalled text out again would spoil the reasoning that was written with it in view."""
+    return terms.policy.recall_stays or bool(history[-1].totals.signed)
 
 
 class Prefix(NamedTuple):

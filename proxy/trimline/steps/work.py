@@ -36,7 +36,12 @@ class Work:
 
     def cached(self, function: Callable[Concatenate["Work", P], Sized[T]], *args: P.args, **kwargs: P.kwargs) -> T:
         """Calls `function` once for these arguments. One that has a `digest` is known by that."""
-        key = (function, self.counter.name, *[getattr(each, "digest", each) for each in (*args, *kwargs.values())])
+        key = (
+            function,
+            self.counter.name,
+            self._dialect.name,
+            *[getattr(each, "digest", each) for each in (*args, *kwargs.values())],
+        )
         found: tuple[T] | None = self._cache.get(key)
         if found is None:
             value, size = function(self, *args, **kwargs)
@@ -58,8 +63,20 @@ class Work:
         self.spend(len(raw) // 20)
         return self._dialect.read(raw, self.count)
 
-    def system_message(self, text: str) -> Message:
-        return self.read(self._dialect.system_message(text))
+    def new_message(self, role: str, text: str) -> Message:
+        return self.read(self._dialect.new_message(role, text))
+
+    def with_marker(self, message: Message, source: Message) -> Message:
+        """Gives it the last cache mark of `source`."""
+        raw = self._dialect.with_marker(message.raw, source.raw)
+        return msgspec.structs.replace(message, raw=raw, markers=message.markers + (raw is not message.raw))
+
+    def without_thinking(self, message: Message) -> Message:
+        return self.cached(Work._without_thinking, message.raw)
+
+    def _without_thinking(self, raw: bytes) -> Sized[Message]:
+        edited = self.read(self._dialect.without_thinking(raw))
+        return edited, edited.size + len(raw)
 
     def with_texts(self, message: Message, texts: Sequence[str | None]) -> Message:
         """Replaces each of `message.texts`. None removes that part."""

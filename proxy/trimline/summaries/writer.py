@@ -19,6 +19,8 @@ from trimline.summaries.store import Store, StoreUnavailable, default_path
 from trimline.wire.dialects import CHAT, Dialect
 from trimline.wire.message import SYSTEM_ROLES
 
+_REPLY_ROOM = 2048  # tokens beyond the recap, for an API that demands a limit and a model that thinks first
+
 
 class Access(NamedTuple):
     """How one request may have a summary written."""
@@ -119,7 +121,10 @@ class Writer:
                 text, batches = await asyncio.to_thread(_material, job, start, text, work)
                 for batch in batches:
                     call = dialect.summary_call(
-                        settings.model, model.prompt_for(settings, text, batch), settings.params
+                        settings.model,
+                        model.prompt_for(settings, text, batch),
+                        _REPLY_ROOM + 2 * settings.max_tokens,
+                        settings.params,
                     )
                     reply = model.reply_text(*await access.send(call), dialect)
                     text = await asyncio.to_thread(model.checked, reply, f"{text}\n{batch}", settings, work.counter)

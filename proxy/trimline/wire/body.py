@@ -28,6 +28,12 @@ class BadRequest(ValueError):
 class UnknownShape(Exception):
     """Well-formed JSON that is not a request as we know it, and so is forwarded as it is."""
 
+    model = ""
+
+    @property
+    def reason(self) -> str:
+        return str(self) or "unknown_shape"
+
 
 class Body(NamedTuple):
     data: bytes
@@ -38,6 +44,10 @@ class Body(NamedTuple):
 
     def with_history(self, items: Iterable[bytes]) -> bytes:
         return b"".join((self.data[: self.start], b"[", b",".join(items), b"]", self.data[self.end :]))
+
+    def with_fields(self, changed: dict[str, bytes], name: str, history: bytes) -> bytes:
+        fields = (self.fields | changed | {name: history}).items()
+        return b"{%b}" % b",".join([b"%b:%b" % (exact_json.encode(key), raw) for key, raw in fields])
 
 
 def peek(raw: bytes, depth: int) -> Any:
@@ -72,6 +82,18 @@ def split(data: bytes, history: str) -> Body:
         return _split_quickly(data, history) or _split_carefully(data, history)
     except (msgspec.MsgspecError, RecursionError, UnicodeDecodeError):
         return _split_carefully(data, history)
+
+
+def without_history(data: bytes) -> Body:
+    request = parse(data.removeprefix(codecs.BOM_UTF8), 0)
+    if not isinstance(request, dict):
+        raise UnknownShape
+    return Body(data, 0, 0, {name: exact_json.encode(value) for name, value in request.items()}, [])
+
+
+def items_of(raw: bytes) -> list[Any]:
+    """The values in a message's bytes."""
+    return list(parse(b"[%b]" % raw, 1))
 
 
 def probable_start(data: bytes, history: str) -> int:

@@ -33,11 +33,11 @@ class Block(NamedTuple):
 
     text: str
     follows: bool = False  # the message's own content; otherwise it goes ahead of that
-    marker: str = ""  # the field that puts a cache mark on it
+    marker: str = ""  # the kind of cache mark on it
 
 
 class Message(msgspec.Struct, frozen=True, gc=False):
-    raw: bytes
+    raw: bytes  # one item of the history, or the items of one model turn with commas between
     role: str
     name: str
     texts: tuple[str, ...]  # the content if it is a string, else each text part
@@ -49,6 +49,8 @@ class Message(msgspec.Struct, frozen=True, gc=False):
     tokens: int
     digest: bytes  # of what was said: the same however it is spelled and wherever the cache markers stand
     sent: str = ""  # a timestamp that the app put beside it
+    lasts: bool = False  # it loads tools or sets options for all that follows, so no cut may remove it
+    compacts: bool = False  # it stands for everything before it
 
     @property
     def text(self) -> str:
@@ -75,6 +77,8 @@ def describe(
     markers: int = 0,
     other_tokens: int = 0,
     sent: str = "",
+    lasts: bool = False,
+    compacts: bool = False,
 ) -> Message:
     """`other_tokens` are those of attachments and reasoning."""
     tokens = MESSAGE_OVERHEAD + other_tokens + sum(map(count, texts)) + (1 + count(name) if name else 0)
@@ -83,9 +87,22 @@ def describe(
         tokens += _CALL_OVERHEAD + count(call.name) + count(call.arguments)
         words += (call.id or "", call.name, call.arguments)
     words += [f"{result.answers} {result.start} {result.failed}" for result in results]
-    digest = digest_of(f"{role} {len(texts)} {attachments} {tokens}", words)
+    digest = digest_of(f"{role} {len(texts)} {attachments} {tokens} {signed} {lasts} {compacts}", words)
     return Message(
-        raw, role, name, tuple(texts), attachments, tuple(calls), tuple(results), signed, markers, tokens, digest, sent
+        raw,
+        role,
+        name,
+        tuple(texts),
+        attachments,
+        tuple(calls),
+        tuple(results),
+        signed,
+        markers,
+        tokens,
+        digest,
+        sent,
+        lasts,
+        compacts,
     )
 
 

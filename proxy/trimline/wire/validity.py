@@ -24,7 +24,7 @@ class Order(msgspec.Struct, frozen=True, gc=False):
     calls: tuple[Call, ...] = ()  # of the latest call message. Ids repeat within real conversations
     waiting: int = 0  # a bit for each of those calls that has no result yet
     speaker: str = ""  # strict templates check alternation with calls and results left out
-    last_role: str = ""
+    last_role: str = ""  # system messages aside
     opened: bool = False  # a message other than a system message has come
     system_messages: int = 0
     faults: frozenset[str] = frozenset()
@@ -60,11 +60,15 @@ def follow(order: Order, message: Message) -> tuple[Order, tuple[Call, ...]]:
         speaker = role
     system_messages = order.system_messages + is_system
     opened = order.opened or not is_system
-    return Order(calls, waiting, speaker, role, opened, system_messages, faults), answered
+    return Order(
+        calls, waiting, speaker, order.last_role if is_system else role, opened, system_messages, faults
+    ), answered
 
 
 def check_edit(before: Message, after: Message, dialect: Dialect, new_markers: int = 0) -> None:
-    if before.role == "assistant" or dialect.metadata(before.raw) != dialect.metadata(after.raw):
+    if (before.role == "assistant" and before.texts != after.texts) or dialect.metadata(before.raw) != dialect.metadata(
+        after.raw
+    ):
         raise InvalidRewrite("message_changed")
     if _is_blank(after) and not _is_blank(before):
         raise InvalidRewrite("empty_message")
@@ -72,7 +76,9 @@ def check_edit(before: Message, after: Message, dialect: Dialect, new_markers: i
         raise InvalidRewrite("cache_marker_added")
 
 
-def check_view(head: Iterable[Message], tail: Iterable[tuple[Message, Order]], whole: Order, *, pinned: bool) -> None:
+def check_view(
+    head: Iterable[Message], tail: Iterable[tuple[Message, Order]], whole: Order, *, pinned: bool, alternates: bool
+) -> None:
     """For what a cut leaves: a head, then the history's tail, each message with the order that it left there."""
     order = Order()
     for message in head:
@@ -89,7 +95,7 @@ def check_view(head: Iterable[Message], tail: Iterable[tuple[Message, Order]], w
         raise InvalidRewrite("system_changed")
     if not order.paired:
         raise InvalidRewrite(_UNPAIRED)
-    if added := order.faults - whole.faults:
+    if added := {fault for fault in order.faults - whole.faults if alternates or not fault.endswith("_twice")}:
         raise InvalidRewrite(min(added))
 
 

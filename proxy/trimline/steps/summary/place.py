@@ -25,18 +25,18 @@ def add_summary(view: View, work: Work) -> None:
     if view.summary.conditions_left_out:
         view.reasons.append("conditions_left_out")
     if settings.placement == "system":
-        view.added_system = work.system_message(view.summary.text)
+        view.added_system = work.new_message("system", view.summary.text)
         if view.summary.tool_data:
             view.add(first, "summary", Block(view.summary.tool_data))
         return
     if not view.summary.carried:
         view.add(first, "summary", Block(marks.cut(cut.removed)))
         return
-    last = history[cut.at - 1].last_user
+    last = history[cut.at - 1].last_user if cut.request else cut.at
     ahead = view.terms.fixed + pinned_tokens(history, cut.at) + tokens_at(history, cut.request) + view.summary.tokens
     marker = view.terms.marker if ahead >= view.terms.pricing.minimum else ""
     for follows in (False, True):
-        side = [part for section, part in zip(cut.sections, parts, strict=True) if (section.start > first) == follows]
+        side = [part for section, part in zip(cut.sections, parts, strict=True) if (section.start > last) == follows]
         blocks = [Block(part.text, follows, marker if part is parts[-1] else "") for part in side]
         blocks += [Block(marks.SUMMARY_CLOSE, follows)] if any(part.carried for part in side) else []
         if blocks:

@@ -15,10 +15,11 @@ _OF_THE_WINDOW = 4  # the summary takes at most this part of what the window lea
 def sections_after(cut: Cut, at: int, request: tuple[int, ...], history: History, terms: Terms) -> tuple[Section, ...]:
     """The earlier sections and a new one, or else, once the summary is full, fewer that cover it all again."""
     settings, most = terms.policy.summary, _most(history, at, request, terms)
+    floor = history[-1].floor
     if settings.model or settings.placement == "system":  # those are one text
-        return (_section(history, 0, at, most, most, leaving=request),)
+        return (_section(history, floor, at, most, most, leaving=request),)
     asked = [index for index in request if history[index].original.role == "user"]
-    spans = [(0, asked[0]), (asked[-1] + 1, at)] if asked else [(0, at)]
+    spans = [(floor, asked[0]), (asked[-1] + 1, at)] if asked else [(floor, at)]
     spans = [span for span in spans if _growth(history, *span, "messages")]
     sections, newly = list(cut.sections), 0
     for start, end in (gap for span in spans for gap in _gaps(cut.sections, *span)):

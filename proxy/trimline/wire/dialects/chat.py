@@ -1,55 +1,46 @@
 """OpenAI's chat completions, as it and the servers that copy it speak them."""
 
-import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from trimline.text import exact_json
 from trimline.wire.body import UnknownShape, parse, peek
-from trimline.wire.dialects.base import (
-    ATTACHMENT_TOKENS,
-    LOW_DETAIL_TOKENS,
-    MARKERS,
-    Dialect,
-    Json,
-    Reply,
-    Usage,
-    as_objects,
-    as_text,
-    stated_count,
-    surrounded,
-)
-from trimline.wire.message import SYSTEM_ROLES, Block, Call, Count, Message, Result, describe
+from trimline.wire.dialects.base import Dialect, Fields, Reply, Stale, Usage, stated_count
+from trimline.wire.dialects.messages import binds_thinking
+from trimline.wire.dialects.parts import Json, as_objects, as_text, divided, is_signed, markers_in, tokens_in
+from trimline.wire.message import SYSTEM_ROLES, Call, Count, Message, Result, describe
 
 _RESULT_ROLES = ("tool", "function")
 ROLES = {role: role for role in (*SYSTEM_ROLES, *_RESULT_ROLES, "user", "assistant")}
-_ERROR_TYPES = {401: "authentication_error", 403: "permission_error"}
+# Gateways send the same reasoning under several of these names, and the model reads it once.
+_REASONING = ("reasoning_content", "reasoning", "reasoning_details", "thinking_blocks")
+_BLOCK_LISTS = ("content", "thinking_blocks", "reasoning_details", "content_blocks")
+_THINKING_TYPES = ("thinking", "redacted_thinking")
 
 
 class Chat(Dialect):
     name = "chat"
     route = "/chat/completions"
     history_field = "messages"
-    tool_fields = ("tools", "functions")
+    fixed_fields = ("tools", "functions")
     reply_fields = ("max_completion_tokens", "max_tokens")
-    stream_end = b"[DONE]"
+    stream_ends = (b"[DONE]",)
+    alternates = True
+
+    def stale_thinking(self, fields: Fields, model: str) -> Stale:
+        """No gateway is known to pass on the field that has the provider drop it. Gemini needs its own back."""
+        return "strip" if binds_thinking(fields, model) and "gemini" not in model.lower() else "keep"
 
     def read(self, raw: bytes, count: Count) -> Message:
         fields = peek(raw, 2)
         role = ROLES.get(as_text(fields.get("role"))) if isinstance(fields, dict) else None
         if role is None:
             raise UnknownShape
-        content = fields.get("content")
-        parts = [] if isinstance(content, str) else as_objects(content)
-        texts = [content] if isinstance(content, str) else [part["text"] for part in parts if _is_text(part)]
-        others = [part for part in parts if not _is_text(part)]
-        calls = _calls(fields)
+        (texts, others), calls = divided(fields.get("content")), _calls(fields)
         # Anthropic's own tool blocks pair up by another dialect's rules.
         if (calls and role != "assistant") or any(part.get("type") in ("tool_use", "tool_result") for part in others):
             raise UnknownShape
-        other_tokens = sum([_attachment_tokens(part, count) for part in others])
-        if isinstance(reasoning := fields.get("reasoning_content"), str):
-            other_tokens += count(reasoning)
+        reasoning = next(filter(None, (tokens_in(fields[name], count) for name in _REASONING if name in fields)), 0)
         answers = as_text(fields.get("tool_call_id")) or None
         return describe(
             raw,
@@ -57,53 +48,34 @@ class Chat(Dialect):
             count,
             name=as_text(fields.get("name")),
             texts=texts,
-            attachments=len(others),
+            attachments=sum([part.get("type") not in _THINKING_TYPES for part in others]),
             calls=calls,
             results=[Result(answers, 0, len(texts))] if role in _RESULT_ROLES else [],
-            signed=role == "assistant" and _is_signed(fields, parts),
-            markers=sum([marker in holder for holder in (fields, *parts) for marker in MARKERS]),
-            other_tokens=other_tokens,
+            signed=role == "assistant" and any(is_signed(block) for blocks in _block_lists(fields) for block in blocks),
+            markers=len(markers_in(fields)),
+            other_tokens=tokens_in(others, count) + reasoning,
             sent=as_text(fields.get("timestamp") or fields.get("created_at")),
         )
 
-    def with_texts(self, raw: bytes, texts: Sequence[str | None]) -> bytes:
+    def without_thinking(self, raw: bytes) -> bytes:
         fields = parse(raw, 2)
-        if isinstance(fields["content"], str):
-            fields["content"] = texts[0]
-        else:
-            replacements = iter(texts)
-            parts = [(part, next(replacements) if _is_text(part) else "") for part in fields["content"]]
-            fields["content"] = [
-                {**part, "text": text} if _is_text(part) else part for part, text in parts if text is not None
-            ]
-        return exact_json.encode(fields)
+        for blocks in _block_lists(fields):
+            blocks[:] = [block for block in blocks if not is_signed(block)]
+        fields = {key: value for key, value in fields.items() if key not in _BLOCK_LISTS or value != []}
+        return exact_json.encode({"content": None} | fields) if fields.get("content") or _calls(fields) else raw
 
-    def with_blocks(self, raw: bytes, blocks: Sequence[Block]) -> bytes:
-        fields = parse(raw, 2)
-        return exact_json.encode(fields | {"content": surrounded(fields.get("content"), blocks, "text")})
-
-    def system_message(self, text: str) -> bytes:
-        return exact_json.encode({"role": "system", "content": text})
-
-    def metadata(self, raw: bytes) -> bytes:
-        fields = parse(raw, 2)
-        content = fields.pop("content", None)
-        others = [part for part in content if not _is_text(part)] if isinstance(content, list) else []
-        return exact_json.encode([fields, others])
-
-    def usage(self, stated: Json) -> Usage:
-        cached = stated_count(stated.get("prompt_tokens_details"), "cached_tokens")
-        cached = cached or stated_count(stated, "prompt_cache_hit_tokens", "cache_read_input_tokens")
-        return Usage(stated_count(stated, "prompt_tokens"), cached, stated_count(stated, "completion_tokens"))
-
-    def error_body(self, status: int, code: str, message: str) -> bytes:
-        kind = _ERROR_TYPES.get(status, "server_error" if status >= 500 else "invalid_request_error")
-        return json.dumps({"error": {"message": message, "type": kind, "param": None, "code": code}}).encode()
+    def usage(self, stated: Sequence[Json]) -> Usage:
+        """The last one stated: some servers send a running total with every chunk."""
+        usage, details = stated[-1], stated[-1].get("prompt_tokens_details")
+        cached = stated_count(details, "cached_tokens")
+        cached = cached or stated_count(usage, "prompt_cache_hit_tokens", "cache_read_input_tokens")
+        written = stated_count(details, "cache_write_tokens") or stated_count(usage, "cache_creation_input_tokens")
+        return Usage(stated_count(usage, "prompt_tokens"), cached, stated_count(usage, "completion_tokens"), written)
 
     def error_event(self, body: bytes) -> bytes:
         return b"data: %b\n\n" % body
 
-    def summary_call(self, model: str, prompt: str, params: Mapping[str, Any]) -> Json:
+    def summary_call(self, model: str, prompt: str, most_tokens: int, params: Mapping[str, Any]) -> Json:
         return {**params, "model": model, "messages": [{"role": "user", "content": prompt}]}
 
     def summary_reply(self, body: Any) -> Reply:
@@ -114,10 +86,6 @@ class Chat(Dialect):
             content = "".join(part.get("text", "") for part in content if part.get("type") == "text")
         ended = choice.get("finish_reason") in ("stop", "end_turn", "eos", None)
         return Reply(content, ended and not message.get("tool_calls") and not message.get("refusal"))
-
-
-def _is_text(part: Json) -> bool:
-    return part.get("type") == "text" and isinstance(part.get("text"), str)
 
 
 def _calls(fields: Json) -> list[Call]:
@@ -132,24 +100,8 @@ def _calls(fields: Json) -> list[Call]:
     return calls
 
 
-def _is_signed(fields: Json, parts: list[Json]) -> bool:
-    """Claude's thinking blocks, in the places where LiteLLM, OpenRouter and others carry them."""
+def _block_lists(fields: Json) -> list[list[Any]]:
+    """The places where LiteLLM, OpenRouter and others carry Claude's thinking blocks."""
     extra = fields.get("provider_specific_fields")
-    holders = [parts, fields.get("thinking_blocks"), fields.get("reasoning_details"), fields.get("content_blocks")]
-    holders.append(extra.get("thinking_blocks") if isinstance(extra, dict) else None)
-    return any(
-        block.get("signature")
-        or block.get("type") == "redacted_thinking"
-        or "anthropic" in as_text(block.get("format"))
-        for holder in holders
-        if isinstance(holder, list)
-        for block in holder
-        if isinstance(block, dict)
-    )
-
-
-def _attachment_tokens(part: Json, count: Count) -> int:
-    if isinstance(words := part.get("refusal") or part.get("thinking"), str):
-        return count(words)
-    image = part.get("image_url")
-    return LOW_DETAIL_TOKENS if isinstance(image, dict) and image.get("detail") == "low" else ATTACHMENT_TOKENS
+    holders = [*map(fields.get, _BLOCK_LISTS), extra.get("thinking_blocks") if isinstance(extra, dict) else None]
+    return [holder for holder in holders if isinstance(holder, list)]
