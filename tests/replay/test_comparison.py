@@ -54,6 +54,7 @@ def test_summary_calls_are_on_the_bill_once_for_each_move(replay):
         replay(chatter(50), policy=cut + more)[1][2] for more in ("", ", summary: {model: gpt-4o-mini}")
     )
     assert (built_in["summary_calls"], by_model["summary_calls"]) == (0, 4)
+    assert by_model["mean_tokens"] > built_in["mean_tokens"]
     assert (
         built_in["cold_bill"] == pytest.approx(built_in["tokens"])
         and by_model["cold_bill"] > by_model["tokens"] + 0.001
@@ -70,7 +71,7 @@ def test_a_lost_value_is_shown_with_where_it_stood_and_fails_the_gate(replay):
     assert [(e["value"], e["used_in"], e["stated"]) for e in rows[2]["examples"]] == [
         ("A-1042", 9, "user: …My order is A-1042.…")
     ]
-    assert replay(ORDER, "--min-kept", "0.9", "--max-bill", "1", policy="keep_last: 2, summarize_beyond: 2")[0] == 0
+    assert replay(ORDER, "--max-bill", "1", policy="keep_last: 2, summarize_beyond: 2")[0] == 0
     assert replay(ORDER, "--max-bill", "0.1")[0] == 1
 
 

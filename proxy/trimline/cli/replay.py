@@ -14,6 +14,7 @@ from trimline.engine import Engine
 from trimline.policy.schema import CachePrices
 from trimline.replay import page, wording
 from trimline.replay.comparison import Comparison, Row
+from trimline.replay.evidence import values_needed
 from trimline.replay.examples import ABOUT_EXAMPLES, examples
 from trimline.replay.reading import BadLine, Conversation, read_conversations
 from trimline.text.tokens import load_tokenizers
@@ -47,7 +48,9 @@ def run(options: argparse.Namespace) -> int:
             Path(options.html).write_text(page.render(comparison), "utf-8", "backslashreplace")
         except OSError as error:
             raise Failure(f"{options.html}: cannot write the page: {error.strerror}") from None
-    failures = [failure for row in rows if not row.baseline for failure in _gates(row, options)]
+    failures = [
+        failure for row in rows if not row.baseline for failure in _gates(row, comparison.evidence.values, options)
+    ]
     for failure in failures:
         complain(f"FAILED: {failure}")
     return int(bool(failures))
@@ -79,12 +82,15 @@ def _read(files: Sequence[str], with_examples: bool) -> Iterator[Conversation | 
                     bar.update(file.tell() - bar.n if size and not file.closed else 1)
 
 
-def _gates(row: Row, options: argparse.Namespace) -> Iterator[str]:
+def _gates(row: Row, values: int, options: argparse.Namespace) -> Iterator[str]:
     if options.max_bill is not None and row.warm_bill > options.max_bill:
         yield f"{row.policy}: the warm bill {row.warm_bill:.4f} is over --max-bill {options.max_bill:g}"
-    if options.min_kept is not None and row.kept is None:
-        yield f"{row.policy}: --min-kept cannot be judged, since no recorded answer uses a value from its history"
-    elif options.min_kept is not None and row.kept is not None and row.kept < options.min_kept:
+    if options.min_kept is not None and values < (needed := values_needed(options.min_kept)):
+        yield (
+            f"{row.policy}: --min-kept {options.min_kept:g} needs {needed:,} distinct values to judge by, and the "
+            f"recorded answers use {values:,}. Replay more conversations."
+        )
+    if options.min_kept is not None and row.kept is not None and row.kept < options.min_kept:
         yield f"{row.policy}: {row.kept:.4f} of values kept is under --min-kept {options.min_kept:g}"
 
 
@@ -93,13 +99,22 @@ def _print_json(comparison: Comparison, rows: list[Row], skipped: int) -> None:
         "conversations": comparison.conversations,
         "requests": comparison.requests,
         "skipped": skipped,
-        "values_used": comparison.needed,
+        "values_used": comparison.evidence.uses,
+        "distinct_values": comparison.evidence.values,
+        "conversations_with_values": comparison.evidence.conversations,
         "tokenizers": sorted(comparison.tokenizers),
         "models": [
             {"model": name, "source": model.source, **pricing._asdict()}
             for (name, pricing), model in comparison.assumed.items()
         ],
-        "policies": [row._asdict() | {"examples": [loss._asdict() for loss in row.examples]} for row in rows],
+        "policies": [
+            row._asdict()
+            | {
+                "examples": [loss._asdict() for loss in row.examples],
+                "sentence_examples": [each._asdict() for each in row.sentence_examples],
+            }
+            for row in rows
+        ],
     }
     print(json.dumps(result, ensure_ascii=False, indent=2))
 
@@ -107,6 +122,7 @@ def _print_json(comparison: Comparison, rows: list[Row], skipped: int) -> None:
 def _print(comparison: Comparison, rows: list[Row], skipped: int) -> None:
     say(wording.headline(comparison) + (f"; {skipped:,} skipped" if skipped else "") + "\n")
     say("\n".join(aligned(wording.table(rows), left=(0,))))
+    say("\n" + wording.evidence(comparison))
     if findings := wording.findings(comparison, rows):
         say("\n" + "\n".join(findings))
     for row in rows:
@@ -116,4 +132,8 @@ def _print(comparison: Comparison, rows: list[Row], skipped: int) -> None:
                 say(
                     f"  {loss.value}, used by message {loss.used_in} of {loss.source}\n    {one_line(loss.stated, 150)}"
                 )
+        if row.sentences_gone and not row.baseline:
+            say(f"\n{wording.sentences_gone(row)}, such as")
+            for each in row.sentence_examples[:_EXAMPLES_SHOWN]:
+                say(f"  message {each.said_in} of {each.source}\n    {one_line(each.text, 150)}")
     say("\n" + "\n".join(wording.method(comparison, rows)))

@@ -6,7 +6,7 @@ from statistics import fmean
 
 from trimline.policy.models import USUAL_OUTPUT, Model, Pricing, model_named
 from trimline.policy.schema import Policy
-from trimline.replay.prompt_cache import Piece, PromptCache, pieces_of
+from trimline.replay.prompt_cache import Piece, PromptCache, pieces_of, recap_room
 from trimline.rewrite.report import Report
 from trimline.summaries.model import prompt_for, transcripts
 from trimline.text.tokens import TokenCounter
@@ -32,8 +32,9 @@ class Bill:
         pieces = list(pieces_of(report, fields, counter))
         found = 0 if pricing.cache == "none" else self._sent.send(pieces, by_marks=pricing.cache == "marks")
         calls = self._price_of_summary_calls(report, model, counter)
-        self._warm[report.model] += calls + pricing.price(report.tokens_after, sum(p.tokens for p in pieces[:found]))
-        self._cold[report.model] += calls + report.tokens_after
+        tokens = report.tokens_after + recap_room(report)
+        self._warm[report.model] += calls + pricing.price(tokens, sum(p.tokens for p in pieces[:found]))
+        self._cold[report.model] += calls + tokens
         self._is_priced &= model.rates is not None
         self.assumed[report.model, pricing] = model
 

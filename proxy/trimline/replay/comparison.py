@@ -10,12 +10,16 @@ from trimline.policy.kinds import Amount
 from trimline.policy.models import Model, Pricing, assuming
 from trimline.policy.schema import CachePrices, Policy
 from trimline.replay.bill import Bill
+from trimline.replay.evidence import Evidence, lower_bound
+from trimline.replay.prompt_cache import recap_room
 from trimline.replay.reading import BadLine, Conversation, request_bodies, request_ends
 from trimline.replay.used_values import Loss, UsedValues
+from trimline.replay.user_sentences import Sentence, UserSentences
 from trimline.rewrite.report import Report
 from trimline.text import exact_json
 from trimline.wire.body import BadRequest
 from trimline.wire.dialects import CHAT
+from trimline.wire.message import SYSTEM_ROLES, Message
 
 _MOST_EXAMPLES, _EXAMPLES_OF_ONE = 12, 3
 _LONGEST_SHOWN = 3
@@ -29,6 +33,7 @@ class Tally:
     lost: int = 0
     examples: list[Loss] = field(default_factory=list)
     reasons: Counter[str] = field(default_factory=Counter)
+    sentences: UserSentences = field(default_factory=UserSentences)
 
 
 class Row(NamedTuple):
@@ -47,6 +52,11 @@ class Row(NamedTuple):
     lost: int
     examples: list[Loss]
     reasons: dict[str, int]
+    kept_at_least: float | None
+    sentences: int  # that a person typed
+    sentences_gone: int
+    sentences_gone_share: float | None
+    sentence_examples: list[Sentence]
 
 
 class Comparison:
@@ -56,7 +66,8 @@ class Comparison:
         compared = [replace(policy, models=models) for policy in (Policy("send everything"), sliding, *policies)]
         self.tallies = [Tally(policy, Bill(policy)) for policy in compared]
         self.prices = prices
-        self.conversations = self.requests = self.needed = 0
+        self.conversations = self.requests = 0
+        self.evidence = Evidence()
         self.notes: list[str] = []  # on where the conversations came from
         self.tokenizers: set[str] = set()
         self.longest: list[tuple[int, Conversation]] = []  # with their tokens, for the charts
@@ -78,22 +89,26 @@ class Comparison:
         # A recorded request is billed as it was sent, and holds the answer that judges the request before it.
         ends = ends[-2:] if conversation.single else ends
         fields = hash(exact_json.encode([conversation.fields.get(name) for name in CHAT.prompt_fields]))
-        used = UsedValues()
+        identity = _opening(messages) if conversation.single else self.conversations
+        used = UsedValues(messages)
+        lost: list[set[str]] = [set() for _ in self.tallies]
         for end, body in zip(ends, request_bodies(conversation, ends), strict=True):
-            history = messages[:end]
-            needed = used.needed(history, messages[end]) if end < len(messages) else []
+            needed = used.needed(end) if end < len(messages) else []
             billed = not conversation.single or end == ends[-1]
-            self.needed += len(needed)
+            self.evidence.add(identity, needed)
             self.requests += billed
-            for tally in self.tallies:
+            for tally, lost_here in zip(self.tallies, lost, strict=True):
                 report = self._engine.rewrite(body, tally.policy).report
                 if billed:
                     self._bill(tally, report, fields)
                 for value in used.lost(needed, report.forwarded) if needed and report.after else ():
                     tally.lost += 1
-                    alike = [loss.value for loss in tally.examples if loss.source == conversation.source]
-                    if len(tally.examples) < _MOST_EXAMPLES and len(alike) < _EXAMPLES_OF_ONE and value not in alike:
-                        tally.examples.append(used.loss(conversation.source, history, value))
+                    has_room = len(tally.examples) < _MOST_EXAMPLES and len(lost_here) < _EXAMPLES_OF_ONE
+                    if has_room and value not in lost_here:
+                        tally.examples.append(used.loss(conversation.source, value))
+                    lost_here.add(value)
+                if end == ends[-1]:
+                    tally.sentences.add(identity, conversation.source, report, lost_here)
         return None
 
     def reports(self, conversation: Conversation, policy: Policy, ends: list[int]) -> list[Report]:
@@ -104,7 +119,7 @@ class Comparison:
         return self.tallies[0].bill.assumed
 
     def rows(self) -> list[Row]:
-        everything = self.tallies[0]
+        everything, uses = self.tallies[0], self.evidence.uses
         return [
             Row(
                 policy=tally.policy.name,
@@ -116,16 +131,21 @@ class Comparison:
                 warm_dollars=tally.bill.dollars(warm=True),
                 cold_dollars=tally.bill.dollars(warm=False),
                 summary_calls=tally.bill.summary_calls,
-                kept=1 - tally.lost / self.needed if self.needed else None,
+                kept=1 - tally.lost / uses if uses else None,
                 lost=tally.lost,
                 examples=tally.examples,
                 reasons=dict(tally.reasons),
+                kept_at_least=lower_bound(1 - tally.lost / uses, self.evidence.values) if uses else None,
+                sentences=tally.sentences.said,
+                sentences_gone=tally.sentences.gone,
+                sentences_gone_share=tally.sentences.gone / tally.sentences.said if tally.sentences.said else None,
+                sentence_examples=tally.sentences.examples,
             )
             for position, tally in enumerate(self.tallies)
         ]
 
     def _bill(self, tally: Tally, report: Report, fields: int) -> None:
-        tally.tokens += report.tokens_after
+        tally.tokens += report.tokens_after + recap_room(report)
         tally.reasons.update(report.reasons)
         tally.bill.add(report, fields, self._engine.tokenizers.for_model(report.model))
 
@@ -137,3 +157,8 @@ class Comparison:
             if other.messages != conversation.messages[: len(other.messages)]
         ]
         self.longest = sorted([*others, (tokens, conversation)], key=lambda entry: -entry[0])[:_LONGEST_SHOWN]
+
+
+def _opening(messages: Sequence[Message]) -> bytes:
+    """What the recorded requests of one conversation have in common."""
+    return next((message.digest for message in messages if message.role not in SYSTEM_ROLES), b"")

@@ -7,6 +7,7 @@ from itertools import groupby
 
 from trimline.replay import wording
 from trimline.replay.comparison import Comparison, Row
+from trimline.replay.prompt_cache import recap_room
 from trimline.replay.reading import Conversation, request_ends
 from trimline.rewrite.report import Change, Report, shown
 from trimline.wire.message import Message
@@ -55,15 +56,18 @@ def render(comparison: Comparison) -> str:
             _bars("Tokens", rows, [row.tokens for row in rows]),
             _bars("Bill, warm cache", rows, [row.warm_bill for row in rows]),
             _bars("Bill, no cache", rows, [row.cold_bill for row in rows]),
-            [_bars("Values kept", rows, [row.kept or 0 for row in rows])] if comparison.needed else [],
+            [_bars("Values kept", rows, [row.kept or 0 for row in rows])] if comparison.evidence.uses else [],
         ),
         _tag("div.scroll", _tag("table", _table_row("th", header), [_table_row("td", line) for line in lines])),
+        _tag("p", wording.evidence(comparison)),
         [_tag("p.quiet", note) for note in wording.method(comparison, rows)],
         _tag("h2", "Tokens per request, in the longest conversations"),
         _tag("p.legend", [_tag("span", row.policy, style=f"--c:{_colour(i)}") for i, row in enumerate(rows)]),
         [_lines(comparison, conversation) for _, conversation in comparison.longest],
         _tag("h2", "Values that a later turn used, and that were lost"),
         [_losses(row) for row in [*rows[2:], rows[1]]],
+        _tag("h2", "The user's sentences that left the view"),
+        [_sentences(row) for row in [*rows[2:], rows[1]]],
         _tag("h2", "Before and after"),
         _tag("p.quiet", f"The last request of {longest.source}."),
         [_before_and_after(comparison.reports(longest, tally.policy, last)[0]) for tally in comparison.tallies[2:]],
@@ -93,7 +97,10 @@ def _bars(title: str, rows: list[Row], shares: list[float]) -> _Html:
 def _lines(comparison: Comparison, conversation: Conversation) -> _Html:
     every = request_ends(conversation)
     ends = every[:: -(-len(every) // _MOST_POINTS)]
-    series = [[r.tokens_after for r in comparison.reports(conversation, t.policy, ends)] for t in comparison.tallies]
+    series = [
+        [r.tokens_after + recap_room(r) for r in comparison.reports(conversation, t.policy, ends)]
+        for t in comparison.tallies
+    ]
     top = max(map(max, series))
     step = 10 ** (len(str(top)) - 1)
     top = -(-top // step) * step
@@ -124,7 +131,18 @@ def _losses(row: Row) -> _Html:
         )
         for loss in row.examples
     ]
-    title = f"{row.policy}: {row.lost:,} lost"
+    return _listing(row, f"{row.policy}: {row.lost:,} lost", items)
+
+
+def _sentences(row: Row) -> _Html:
+    items = [
+        _tag("li", _tag("small", f"message {each.said_in} of {each.source}"), _tag("pre", each.text))
+        for each in row.sentence_examples
+    ]
+    return _listing(row, wording.sentences_gone(row), items)
+
+
+def _listing(row: Row, title: str, items: list[_Html]) -> _Html:
     if not items:
         return _tag("p", title)
     return _tag("details", _tag("summary", title), _tag("ul", items), **({} if row.baseline else {"open": ""}))

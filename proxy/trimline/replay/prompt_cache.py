@@ -41,10 +41,22 @@ class PromptCache:
         return prefix in self._recent or prefix in self._older
 
 
+def recap_room(report: Report) -> int:
+    """Tokens that a model's recap would add to the built-in summary: a reply's length, or what room is left."""
+    if not (report.view and report.summary and (settings := report.view.terms.policy.summary).model):
+        return 0
+    allowance = sum(section.allowance for section in report.view.cut.sections)
+    return max(min(allowance - report.summary.tokens, settings.max_tokens // 2), 0)
+
+
 def pieces_of(report: Report, fields: Hashable, counter: TokenCounter) -> Iterator[Piece]:
     """`fields` stands for the model and the tools, with which every prompt begins."""
     yield Piece(fields, report.tokens_after - sum(message.tokens for message in report.forwarded))
+    room = recap_room(report)
     for index, message in report.after or enumerate(report.before):
+        if room and report.view and (index is None or "summary" in report.view.rules.get(index, ())):
+            yield Piece(("recap", report.view.cut.at), room)
+            room = 0
         if report.view and report.after and index is not None and (blocks := report.view.blocks.get(index)):
             before = [_added(block, counter) for block in blocks if not block.follows]
             after = [_added(block, counter) for block in blocks if block.follows]

@@ -1,14 +1,15 @@
-"""Which ids, paths and amounts a recorded answer took from its history, and whether a rewrite still shows them."""
+"""Which values a recorded answer took from its history, and whether a rewrite still shows them."""
 
 import re
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
 
-from trimline.text import exact_json, values
+from trimline.replay.mentions import mentions, text_of
 from trimline.text.spans import clip
 from trimline.wire.message import SYSTEM_ROLES, Message
 
-_AMOUNT = re.compile(r"[$€£₩]\d{1,2}(?![,.]?\d)|(?<![\d,])\d{1,9}(?:,\d{3}){0,4}(?:[만천억]? ?원|[명박시월일개])")
+_RARE = 3  # messages. Wording that more of them hold is the conversation's ordinary language
 
 
 class Loss(NamedTuple):
@@ -19,45 +20,62 @@ class Loss(NamedTuple):
 
 
 class UsedValues:
-    """For one conversation, whose messages recur in request after request."""
+    """For one conversation, whose answers must be asked about in order."""
 
-    def __init__(self) -> None:
-        self._read: dict[bytes, tuple[str, frozenset[str]]] = {}
+    def __init__(self, messages: Sequence[Message]) -> None:
+        self._messages = messages
+        self._read: dict[bytes, tuple[str, dict[str, tuple[int, int]]]] = {}
+        self._position = 0
+        self._holders: Counter[str] = Counter()
+        self._latest: dict[str, Message] = {}
+        self._pinned: set[str] = set()  # by a system message, so they would flatter every policy
+        self._given: set[str] = set()  # by a person or a tool
 
-    def needed(self, history: Sequence[Message], answer: Message) -> list[str]:
-        """Values that a system message holds are left out: they are pinned, and would flatter every policy."""
-        used = self._of(answer)[1]
-        seen: set[str] = set()
-        pinned: set[str] = set()
-        for message in history:
-            (pinned if message.role in SYSTEM_ROLES else seen).update(used & self._of(message)[1])
-        return sorted(seen - pinned)
+    def needed(self, answer: int) -> list[str]:
+        self._read_to(answer)
+        text = text_of(self._messages[answer])
+        found: dict[str, None] = {}
+        taken = 0
+        for key, start, end, kind in mentions(text.whole):
+            if start < taken or key not in self._latest or key in self._pinned:
+                continue
+            # A phrase that only the assistant has used is its manner of speaking.
+            distinctive = kind == "name" or (kind == "phrase" and key in self._given)
+            if kind == "id" or start >= text.arguments or (distinctive and self._holders[key] <= _RARE):
+                found[key], taken = None, end
+        return list(found)
 
     def lost(self, needed: list[str], forwarded: Sequence[Message]) -> list[str]:
         read = list(map(self._of, forwarded))
         missing = set(needed)
         for _, found in read:
-            missing -= missing & found
-        return [value for value in sorted(missing) if not any(values.stands_in(value, text) for text, _ in read)]
+            missing -= found.keys() & missing
+        return [key for key in needed if key in missing and not any(_stands_in(key, text) for text, _ in read)]
 
-    def loss(self, source: str, history: Sequence[Message], value: str) -> Loss:
-        message = next(message for message in reversed(history) if value in self._of(message)[1])
-        text = self._of(message)[0]
-        start = text.find(value)
-        around = text[max(start - 50, 0) : start + len(value) + 50]
-        return Loss(source, len(history), value, f"{message.role}: …{clip(around, 280)}…")
+    def loss(self, source: str, key: str) -> Loss:
+        """For the answer that was last asked about."""
+        message = self._latest[key]
+        start, end = self._of(message)[1][key]
+        text = text_of(message).whole
+        around = clip(text[max(start - 50, 0) : end + 50], 280)
+        return Loss(source, self._position, text[start:end], f"{message.role}: …{around}…")
 
-    def _of(self, message: Message) -> tuple[str, frozenset[str]]:
+    def _read_to(self, end: int) -> None:
+        for message in self._messages[self._position : end]:
+            keys = self._of(message)[1].keys()
+            self._holders.update(keys)
+            self._latest.update(dict.fromkeys(keys, message))
+            if message.role != "assistant":
+                (self._pinned if message.role in SYSTEM_ROLES else self._given).update(keys)
+        self._position = end
+
+    def _of(self, message: Message) -> tuple[str, dict[str, tuple[int, int]]]:
         if message.digest not in self._read:
-            arguments = [exact_json.container_in(call.arguments) or call.arguments for call in message.calls]
-            text = "\n".join([*message.texts, *_leaves(arguments)])
-            self._read[message.digest] = text, frozenset([*values.identifiers(text), *_AMOUNT.findall(text)])
+            text = text_of(message).whole
+            self._read[message.digest] = text.lower(), {key: (start, end) for key, start, end, _ in mentions(text)}
         return self._read[message.digest]
 
 
-def _leaves(value: Any) -> Iterator[str]:
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _leaves(item)
-    else:
-        yield str(value)
+def _stands_in(key: str, text: str) -> bool:
+    """As a file's name does in its path, but not 300 in 1300."""
+    return key in text and re.search(rf"(?<!\w){re.escape(key)}(?!\w)", text, re.ASCII) is not None

@@ -11,6 +11,18 @@ def headline(comparison: Comparison) -> str:
     return f"{_counted(comparison.conversations, 'conversation')}, {_counted(comparison.requests, 'request')}"
 
 
+def evidence(comparison: Comparison) -> str:
+    found = comparison.evidence
+    return (
+        f"Values kept rests on {_counted(found.values, 'distinct value')} ({_counted(found.uses, 'use')}) "
+        f"from {_counted(found.conversations, 'conversation')}."
+    )
+
+
+def sentences_gone(row: Row) -> str:
+    return f"{row.policy}: {row.sentences_gone:,} of the user's {_counted(row.sentences, 'sentence')} left the view"
+
+
 def _counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
@@ -22,13 +34,22 @@ def _dollars(amount: float | None) -> str:
 def table(rows: list[Row]) -> list[list[str]]:
     """With its header first."""
     priced = any(row.warm_dollars is not None for row in rows)
-    header = ["policy", "tokens/request", "tokens", "warm bill", "cold bill", "values kept"]
+    header = [
+        "policy",
+        "tokens/request",
+        "tokens",
+        "warm bill",
+        "cold bill",
+        "values kept",
+        "at least",
+        "sentences gone",
+    ]
     return [[*header, "warm", "cold"] if priced else header] + [
         [
             row.policy,
             f"{row.mean_tokens:,}",
             *(f"{share:.3f}" for share in (row.tokens, row.warm_bill, row.cold_bill)),
-            "-" if row.kept is None else f"{row.kept:.3f}",
+            *("-" if x is None else f"{x:.3f}" for x in (row.kept, row.kept_at_least, row.sentences_gone_share)),
             *([_dollars(row.warm_dollars), _dollars(row.cold_dollars)] if priced else []),
         ]
         for row in rows
@@ -42,7 +63,8 @@ def findings(comparison: Comparison, rows: list[Row]) -> list[str]:
             if row.warm_bill > 1.0005:
                 found.append(f"{row.policy} costs {row.warm_bill - 1:.1%} MORE than sending everything (warm bill).")
             if row.summary_calls:
-                found.append(f"{row.policy}: the bills include {_counted(row.summary_calls, 'summary call')}.")
+                calls = _counted(row.summary_calls, "summary call")
+                found.append(f"{row.policy}: the bills include {calls} and room for the recap, which is not scored.")
             found += [f"{row.policy}: {reason} on {_counted(n, 'request')}." for reason, n in row.reasons.items()]
     return found
 
@@ -57,8 +79,11 @@ def method(comparison: Comparison, rows: list[Row]) -> list[str]:
             f"{cache_in_words(model, pricing)}."
             for (name, pricing), model in comparison.assumed.items()
         ),
-        f"Values kept: of {comparison.needed:,} ids, paths and amounts that a recorded answer took from its history, "
-        "the share still in the prompt. That measures surviving text, not a model's answers.",
+        "Values kept: of the ids, amounts, names and rare phrases that a recorded answer took from its history, the "
+        "share still in the prompt. That measures surviving text, not a model's answers. At least: its 95% lower "
+        "bound, if values are lost independently.",
+        "Sentences gone: of those that the user typed, the share that a conversation's last request holds in neither "
+        "its messages, its summary nor recall.",
     ]
     if any(row.warm_dollars is not None for row in rows):
         notes.append("Money is for prompts and summary calls only, at the same prices as the shares.")
