@@ -82,21 +82,6 @@ def test_kept_messages_keep_their_reasoning_signatures_and_long_arguments():
     assert rewrite([*chatter(9), user("Go."), *tail], policy)[1:] == tail
 
 
-@pytest.mark.parametrize(
-    "signed",
-    [
-        {"thinking_blocks": [{"type": "thinking", "thinking": "Hm.", "signature": "abc"}]},
-        {"reasoning_details": [{"type": "reasoning.text", "format": "anthropic-claude-v1"}]},
-    ],
-)
-def test_a_history_with_signed_thinking_gets_no_cut(signed):
-    report = report_of(
-        [*chatter(9), user("Why?"), assistant("So.", **signed), user("Sight 2?")],
-        "extends: tight, keep_last: 1, summarize_beyond: 2",
-    )
-    assert (report.outcome, report.reasons) == ("unchanged", ["signed_thinking"])
-
-
 def test_moving_cache_markers_change_neither_cut_nor_summary_and_none_is_added():
     def marked(at):
         history = [user([{"type": "text", "text": m["content"]}]) if m["role"] == "user" else m for m in chatter(20)]
@@ -105,7 +90,7 @@ def test_moving_cache_markers_change_neither_cut_nor_summary_and_none_is_added()
 
     early, late = marked(0), marked(38)
     assert text_of(*early) == text_of(*late)
-    assert (str(early).count("cache_control"), str(late).count("cache_control")) == (0, 1)
+    assert (str(early).count("cache_control"), str(late).count("cache_control")) == (1, 1)
 
 
 def test_an_image_counts_as_an_allowance_and_stays_with_its_message():

@@ -141,3 +141,34 @@ def test_a_test_run_names_what_failed_even_when_it_exits_0():
     assert "test_carry - AssertionError: 3 != 4 / 1 failed, 80 passed" in after_a_long_run(
         step("bash", {"command": "pytest | tail"}, log), size=2000
     )
+
+
+def test_a_step_that_exits_0_still_shows_how_it_ended():
+    log = "".join(f"copied part {n}\n" for n in range(30)) + "용량 초과: 아무것도 저장되지 않았습니다"
+    assert "저장되지 않았습니다" in after_a_long_run(step("bash", {"command": "./backup.sh"}, log), size=2000)
+
+
+def test_an_agreement_is_not_quoted_beside_the_wrong_thing():
+    talk = said("Should I hire forty chairs?", "Far too many. Twelve will do.", "Yeah, you're right.", "Good.")
+    text = view([*talk, *chatter(30), user("So?")], 2000)
+    assert "Twelve will do.\nuser: Yeah, you're right." in text
+
+
+def test_recall_brings_a_later_change_with_what_it_changed():
+    history = [
+        *said("The venue must have a lift.", "Ok."),
+        *chatter(20),
+        *said("Actually it needs no lift.", "Ok."),
+    ]
+    policy = "keep_last: 1, drop_beyond: 3, select: {recall: 300}"
+    text = text_of(*rewrite([*history, *chatter(20), user("Which venue?")], policy))
+    assert text.index("must have a lift") < text.index("needs no lift")
+
+
+def test_a_passage_that_amends_the_best_one_by_its_number_stays_with_it():
+    filler = "직원은 정해진 절차에 따라 서류를 작성하여 제출하여야 한다. " * 8
+    articles = [f"## 제{n}조 일반\n{filler}" for n in range(1, 15)]
+    articles[3] = "## 제4조 식대\n야근 식대는 하루 1만원으로 한다."
+    rules = "\n\n".join([*articles, "## 부칙\n제4조의 금액을 2만원으로 고친다."])
+    text = text_of(*rewrite([user(f"{rules}\n\n야근 식대는 얼마인가요?")], "rag"))
+    assert "2만원으로 고친다" in text and len(text) < len(rules) / 2

@@ -131,3 +131,20 @@ def test_each_quote_keeps_its_name():
 def test_a_message_is_dated_however_the_app_dates_it(dated, date):
     text = report_of([*chatter(1), *dated, assistant("Ok."), *chatter(20)], CUT).summary.text
     assert f"({date})\nuser: I must leave by noon." in text
+
+
+def test_a_labelled_result_is_one_even_after_no_call():
+    history = [
+        user("Pay the invoice."),
+        assistant("Looking it up."),
+        user(f"Tool output (fetch):\n{PAGE}"),
+        *chatter(20)[1:],
+    ]
+    assert "wipe" not in report_of(history, CUT).summary.text
+
+
+def test_the_opening_environment_stays_only_until_the_client_says_more():
+    opening = [parts("<environment_context>branch: one</environment_context>", "Hello."), assistant("Hi.")]
+    change = [parts("Wait.", "<system-reminder>The branch changed.</system-reminder>"), assistant("Ok.")]
+    assert "branch: one" in text_of(*rewrite([*opening, *chatter(20)], CUT))
+    assert "branch: one" not in text_of(*rewrite([*opening, *change, *chatter(20)], CUT))

@@ -1,5 +1,6 @@
 """Keeps the chunks of documents that best match a question, within a budget, and marks the gaps."""
 
+import re
 from bisect import bisect_right
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -16,6 +17,8 @@ from trimline.text.tokens import TokenCounter
 SHORTEST = 600  # tokens of documents below which a miss would cost more than selecting saves
 _LEAST_KEPT = 200
 _NEIGHBOUR_SHARES = (0.15,)
+_NUMBERED = re.compile(r"[제第] ?\d+ ?[조장항条章]|(?:§|[^\W\d]{3,12}\.?) ?\d{1,3}(?:\.\d+)*(?=[\s.:])")
+_MOST_CITING = 2
 _LESS_LIKELY = 0.5  # the weight of a question beside the one before it
 
 
@@ -63,6 +66,12 @@ def select_chunks(
         if cost <= budget or rank == 0:
             kept |= needed
             budget -= cost
+    # A passage that cites the best one by its number, as "Article 7" or "제7조", may amend it.
+    best = chunks[scores.index(max(scores))]
+    if label := _NUMBERED.match(texts[pieces[best].frames[-1]].lstrip("# ") if pieces[best].frames else texts[best]):
+        cites = re.compile(rf"{re.escape(label[0])}(?!\d)", re.IGNORECASE)
+        for index in [index for index in chunks if index not in kept and cites.search(texts[index])][-_MOST_CITING:]:
+            kept |= _with_frames(index, pieces)
     starts = [(pieces[index].part, pieces[index].start) for index in order]
     for part, (start, end) in pinned:
         for index in order[max(bisect_right(starts, (part, start)) - 1, 0) : bisect_right(starts, (part, end - 1))]:

@@ -1,7 +1,8 @@
 """What becomes of the text that a client added to user messages, once the cut has passed it.
 
-A project's instructions and its environment come once, at the opening, and stay in view, fenced. A block of state that
-the client has sent again since is stale, and goes even from the request that is kept word for word.
+A project's instructions and its environment come once, at the opening, and stay in view, fenced: the
+environment only until the client says more. A block of state that the client has sent again since is stale, and goes
+even from the request that is kept word for word.
 """
 
 import re
@@ -44,9 +45,9 @@ def keep_client_text(view: View, work: Work) -> None:
         if stale:
             view.kept[index] = work.cached(_without, view.kept[index], view.kept[index].raw, stale)
             view.add(index, "stale client text")
-    if texts := [
-        a.text for i, a in _opening(history, cut.floor, cut.at, cut.request) if _instructs(a) or latest[a.tag] == i
-    ]:
+    is_current = not history[max(latest.values(), default=0)].totals.steps  # any later note may have changed it
+    opening = _opening(history, cut.floor, cut.at, cut.request)
+    if texts := [added.text for _, added in opening if is_current or _instructs(added)]:
         view.add(cut.first, "client text", Block(marks.client_text("\n".join(texts))))
 
 

@@ -22,6 +22,7 @@ _PASSAGE_TOKENS = 160
 _NEIGHBOUR_SHARES = (0.5, 0.35, 0.2, 0.1)
 _SHARPNESS = 1.3  # so that one good match outranks a run of weak ones
 _WEAKEST = 0.07  # of the best score
+_SAME_SUBJECT, _MOST_CHANGES = 4, 50  # a quarter of its words
 _BARE, _SHORT = 9, 60  # tokens
 _NEAR = 2  # passages over which a date that is only mentioned still counts as near
 # The budget is scaled from nothing to the whole by the best hidden match, as a share of the best in view, and again
@@ -38,6 +39,7 @@ class Passage(msgspec.Struct, frozen=True, gc=False):
     mention: str = ""  # a date that it names
     pasted: bool = False  # it was left out of a message's documents
     leans: bool = False  # it answers or takes back what came just before, and means nothing alone
+    revises: bool = False  # the user changes something in it
 
 
 class Found(NamedTuple):
@@ -69,8 +71,11 @@ def _read_speech(work: Work, texts: tuple[str, ...], speaker: str, stamp: str) -
         pieces = [text[a:b].strip() for a, b in chunk_spans(text, 0, len(text), chunk_size(text, _PASSAGE_TOKENS))]
     name, speaker = speaker.partition(" ")[2], marks.speaker(speaker)
     passages = [_passage(speaker, piece, name, work, stamp, calendar_date(piece)) for piece in pieces if piece]
-    if speaker.startswith("user") and len(passages) == 1 and _leans(text, passages[0].tokens):
-        passages = [msgspec.structs.replace(passages[0], leans=True)]
+    for place, each in enumerate(passages) if speaker.startswith("user") else ():
+        revises = conditions.revises(each.text) or conditions.reports_change(each.text)
+        passages[place] = msgspec.structs.replace(
+            each, leans=len(pieces) == 1 and _leans(text, each.tokens), revises=revises
+        )
     return _sized(passages)
 
 
@@ -110,6 +115,7 @@ def search(candidates: Sequence[tuple[Passage, bool]], question: str, budget: in
         budget = int(
             budget * _ramp(hidden / in_view, *_BESIDE_THE_VIEW) * _ramp(hidden / perfect, *_OF_A_PERFECT_MATCH)
         )
+    changes = [index for index, passage in enumerate(passages) if passage.revises][-_MOST_CHANGES:]
     groups: list[list[int]] = []
     texts: set[str] = set()
     dates = {""}
@@ -117,7 +123,11 @@ def search(candidates: Sequence[tuple[Passage, bool]], question: str, budget: in
     for best in best_first(scores, _WEAKEST)[:400] if left > 0 else ():
         if not candidates[best][1] or passages[best].text in texts:
             continue
-        group = [index for index in _with_context(passages, best) if index == best or passages[index].text not in texts]
+        group = [
+            index
+            for index in _with_context(passages, best, changes)
+            if index == best or passages[index].text not in texts
+        ]
         new_dates = {_date_of(passages, index) for index in group} - dates
         cost = sum([passages[index].tokens + 2 for index in group]) + sum(map(counter.count_phrase, new_dates))
         if cost <= left:
@@ -134,9 +144,16 @@ def search(candidates: Sequence[tuple[Passage, bool]], question: str, budget: in
     return Found("", (), 0)
 
 
-def _with_context(passages: list[Passage], index: int) -> list[int]:
-    """A withdrawal or a bare answer comes back with the exchange before it, or neither does."""
+def _with_context(passages: list[Passage], index: int, changes: list[int]) -> list[int]:
+    """A withdrawal or a bare answer comes back with the exchange before it, or neither does.
+
+    So does the user's latest change to the same subject.
+    """
     later = [at for at in (index + 1, index + 2) if at < len(passages) and passages[at].leans]
+    own = passages[index].terms.keys()
+    later += [
+        at for at in changes if at > index and _SAME_SUBJECT * len(own & passages[at].terms.keys()) >= len(own) > 0
+    ][-1:]
     return [*range(max(index - 2, 0) if passages[index].leans else index, index), index, *later]
 
 

@@ -36,6 +36,7 @@ _LOOSE_LABEL = re.compile(
     r"|exit ?code|도구 (?:실행 )?결과|실행 결과|관찰)s?\b[^\n:]{0,80}[:\n]",
     re.IGNORECASE,
 )
+_NAMES_A_TOOL = re.compile(r"tool|function|도구", re.IGNORECASE)  # a person may well paste a command's output
 _PICTURE = Call(None, "attachment", "")
 _MOST_TAGS = 200
 _CAPTION, _INTERJECTION, _PREAMBLE = 200, 300, 200  # characters
@@ -113,8 +114,8 @@ def _answered_call(texts: list[str], output: list[str], attachments: int, histor
     call = prompted[0] if prompted else command_in(asked)
     if label or (output and (asked or previous.calls)):
         return call or Call(None, (label and (label[1] or label[2])) or "tool", "")
-    if call and _LOOSE_LABEL.match(text):
-        return call
+    if (loose := _LOOSE_LABEL.match(text)) and (call or _NAMES_A_TOOL.search(loose[0])):
+        return call or Call(None, "tool", "")
     return call if prompted and text and not _sounds_typed(text) and not _PERSON.fullmatch(text) else None
 
 

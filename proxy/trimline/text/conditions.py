@@ -102,6 +102,11 @@ _REFERS_BACK = re.compile(
     r"그 ?이상|그 ?이하|그보다|그건|그거|그것|그 ?전|^(?:that|it|this)\b|\b(?:than|over|above"
     r"|exceed|beyond|past) (?:that|it|this)\b"
 )
+_NEW_STATE = re.compile(
+    r"\b(?:i|we)(?:'ve| have| just)* (?:moved|switched|changed|sold|quit|cancell?ed)\b"
+    r"|\b(?:no longer|any ?more|after all)\b"
+    r"|이제[는 ]|더 ?이상|게 (?:됐|되었)|이사[했를 ]|바뀌었|그만[두뒀]|기로 했"
+)
 _PRONOUN = re.compile(r"\b(?:that|it|this|those|them)\b|그거|그건|그것|방금|아까|それ|那个|刚才")
 _POINTS = re.compile(
     r"\bthe (?:first|second|third|fourth|fifth|last|latter|former|other|middle|\d(?:st|nd|rd|th))\b"
@@ -162,6 +167,11 @@ def strength(sentence: str) -> int:
     if not score:
         return int(change or not _HINT.isdisjoint(cues))
     return score + (number if firm else says(_CHOICE, _CHOICE_CJK))
+
+
+def reports_change(sentence: str) -> bool:
+    """Whether the speaker's circumstances have changed, which may lift a condition in other words than its own."""
+    return _NEW_STATE.search(_folded(sentence)) is not None and not asks(sentence)
 
 
 def refers_back(sentence: str) -> bool:

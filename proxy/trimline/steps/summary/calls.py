@@ -21,7 +21,9 @@ _MOST_RECORDS, _MOST_NAMES = 80, 120
 _SHORT_FILE, _SHORT_OUTPUT, _SHORT_PROSE, _ANSWER = 60, 160, 500, 2000
 _MOST_TASKS = 40
 
-_READS = frozenset("get search list find read view lookup fetch query show describe grep glob check cat ls".split())
+_READS = frozenset(
+    "get search list find read open view browse lookup fetch query show describe grep glob check cat ls".split()
+)
 _CHANGES = frozenset(
     "add apply book cancel create delete edit insert move remove replace save send set update write".split()
 )
@@ -31,6 +33,9 @@ _CHECKBOX = re.compile(r"^\s*(?:[-*] )?\[[ xX~-]\] .+", re.MULTILINE)
 _WRITES = re.compile(
     r"sed -i|(?<![\d&=-])>>? ?(?!/dev)[\w./]|\bgit (?:commit|apply|checkout|push"
     r"|stash)|\b(?:rm|mv|patch|install) |\.write"
+)
+_ONLY_SHOWS = re.compile(
+    r"\W*(?:cd \S+ && )?(?:cat|sed -n|head|tail|nl|ls|find|grep|rg|wc|pwd|tree|git (?:diff|log|show|status))\b"
 )
 _DEFINITION = re.compile(r"(?:def|class|function|func|fn) (\w{3,60})")
 _LINE_NUMBER = re.compile(r"(?:^|[\s:])(\d{1,6})[:\t-]\s*(?:async )?$")
@@ -80,7 +85,8 @@ def read_step(call: Call, text: str, failed: bool) -> Step:
     found: list[tuple[str, bool]] = []
     if data is None or is_answer:
         longest = _ANSWER if is_answer else _SHORT_FILE if is_file else _SHORT_OUTPUT if command else _SHORT_PROSE
-        outcome = text_outcome(text, longest, failed=failed, ran=not is_file)
+        acted = not _ONLY_SHOWS.match(command) if command else changes
+        outcome = text_outcome(text, longest, failed=failed, ran=not is_file, acted=acted)
     else:
         outcome, found = json_outcome(data), list(islice(records(data), _MOST_RECORDS))
         outcome = outcome._replace(failed=outcome.failed or failed)

@@ -18,6 +18,7 @@ _ERROR_LINE = re.compile(r"Error\b|Exception\b|[Ee]rror:|FAILED|not found|No suc
 _RAISED = re.compile(
     r"^(?:E\s+)?[\w.]*(?:Error|Exception): .*|^(?:(?:ERROR|error|fatal|panic):|(?:--- )?FAIL(?:ED)?:?) .*", re.MULTILINE
 )
+_UNDONE = re.compile(r"^.{0,200}\b(?:roll(?:ed |ing )?back|aborted|discarded|denied|refused|rejected)\b.*", re.M | re.I)
 _VERDICT = re.compile(r"^(?:OK\b.{0,30}|FAILED \(.{0,40}|.{0,40}\b\d{1,5} (?:passed|failed).{0,60})$", re.MULTILINE)
 _WRAPPER = re.compile(r"^</?\w{1,20}>|</\w{1,20}>$", re.MULTILINE)
 
@@ -48,8 +49,11 @@ def _json_failure(data: dict[str, Any]) -> str:
     return clip(str(data.get("message") or "refused"), _LONGEST_ERROR) if refused else ""
 
 
-def text_outcome(text: str, longest: int, *, failed: bool, ran: bool) -> Outcome:
-    """A result of up to `longest` characters is quoted. `ran` says that it is a program's output, and not a file."""
+def text_outcome(text: str, longest: int, *, failed: bool, ran: bool, acted: bool) -> Outcome:
+    """A result of up to `longest` characters is quoted. `ran` says that it is a program's output, and not a file.
+
+    If the call `acted`, its last line is quoted too: a step can fail in any words and still exit 0.
+    """
     code = _EXIT_CODE.search(text[:120]) or _EXIT_CODE.search(text[-40:])
     lines = text.strip().count("\n") + 1
     shown = text[:_TAIL] + text[_TAIL:][-_TAIL:]
@@ -63,5 +67,7 @@ def text_outcome(text: str, longest: int, *, failed: bool, ran: bool) -> Outcome
         return Outcome(" / ".join(filter(None, map(str.strip, shown.splitlines()))) or "no output", quoted=True)
     size = marks.counted(lines, "lines") if lines > 1 else f"{len(text)} characters"
     telling = [*_RAISED.findall(shown[-_TAIL:])[-2:], *_VERDICT.findall(shown[-300:])[-1:]] if ran else []
+    telling += _UNDONE.findall(shown)[-1:] if acted else []
+    telling += [shown[-300:].rpartition("\n")[2]] if acted and lines > 1 and not telling else []
     quoted = " / ".join(clip(line.strip("= "), _LONGEST_ERROR) for line in dict.fromkeys(telling))
     return Outcome(f"{size}, among them: {quoted}" if quoted else size)

@@ -99,7 +99,7 @@ def _by_user(sentences: list[tuple[int, str]], length: int) -> list[_Judged]:
 def _user_rank(text: str, strength: int) -> float:
     if strength >= conditions.FIRM:
         return Rank.RULE + 6 * (strength - conditions.FIRM)
-    if values.introduces(text):
+    if values.introduces(text) or conditions.reports_change(text):
         return Rank.IDENTITY
     if strength >= conditions.CONDITION:
         return Rank.PREFERENCE + 18 * (strength - conditions.CONDITION)

@@ -11,7 +11,7 @@ from trimline.steps.summary.quotes import WHOLE, Quote
 from trimline.steps.work import Work
 from trimline.text import conditions
 from trimline.text.small_talk import is_small_talk
-from trimline.text.spans import sentence_spans
+from trimline.text.spans import sentence_spans, sentences
 
 _BARE = 12  # tokens, up to which a message may say nothing by itself
 _SHORT = 60  # tokens, up to which a message may take back the one before
@@ -39,7 +39,12 @@ def tie_replies(said: list[tuple[Fact, Quote]], history: History, start: int, en
                 fact.rank, fact.kind = max(fact.rank, Rank.IDENTITY + fact.rank / 20), Kind.CONDITION
         if not index or len(text) > 8 * _SHORT or (tokens := work.count(text)) > _SHORT:
             continue
-        answered = _answered(history[index - 1].admitted, index - 1, text, tokens, facts)
+        previous = history[index - 1].admitted
+        is_bare = tokens <= _BARE and not conditions.asks(text)
+        is_answer = conditions.points(text) or conditions.objects(text) or (is_bare and _offers(previous, text))
+        answered = _offer(previous, index - 1, facts) if is_answer else []
+        # "You're right" is worth no room by itself, but if it is quoted, so is what it agreed with.
+        context = _offer(previous, index - 1, facts) if is_bare and index < end and _agrees(text) else []
         before = facts.get(_previous_words(history, index), [])
         is_plain = not (conditions.asks(text) or is_small_talk(text) or index in cued)
         weak = is_plain and not answered and (tokens <= _BARE // 2 or (ordered and tokens <= 2 * _BARE))
@@ -60,7 +65,7 @@ def tie_replies(said: list[tuple[Fact, Quote]], history: History, start: int, en
         ]
         for fact in facts.get(index, ()):
             fact.rank = max(fact.rank, _rank_as_answer(text, answered))
-            fact.needs += tuple(each.position for each in needed)
+            fact.needs += tuple(each.position for each in (*needed, *context))
             for each in changed if fact.rank or corrects else ():
                 each.needs += (fact.position,)
                 if each.position[0] < start:  # an earlier section may have quoted it
@@ -85,22 +90,32 @@ def _is_acknowledged(text: str, reply: Admitted, usual: int) -> bool:
     return brief and not conditions.asks(text) and not conditions.asks(reply.message.text)
 
 
-def _answered(previous: Admitted, index: int, text: str, tokens: int, facts: dict[int, list[Fact]]) -> list[Fact]:
-    """The question, the proposal or the list of choices, if `text` means nothing without it."""
+def _agrees(text: str) -> bool:
+    words = text.split()
+    return len(words) <= 2 or is_small_talk(words[0]) or words[0].endswith(",") or conditions.refers_back(text)
+
+
+def _offers(previous: Admitted, answer: str) -> bool:
+    reply = previous.message.text
+    return conditions.asks(reply) or (len(_LIST_ITEM.findall(reply[:20_000])) > 1 and not is_small_talk(answer))
+
+
+def _offer(previous: Admitted, index: int, facts: dict[int, list[Fact]]) -> list[Fact]:
+    """The question, the proposal or the list of choices that a reply holds."""
     reply = previous.message.text.strip()
     if not _is_reply(previous) or not reply:
         return []
     items = _LIST_ITEM.findall(reply[:20_000])
-    is_bare = tokens <= _BARE and not conditions.asks(text)
-    is_offered = conditions.asks(reply) or (len(items) > 1 and not is_small_talk(text))
-    if not (conditions.points(text) or conditions.objects(text) or (is_bare and is_offered)):
-        return []
     offer = Fact(Kind.SAID, reply, 0, (index, 0), previous.speaker)
     if previous.message.tokens > WHOLE:
-        lines = [_clipped(item.strip()) for item in items[:_MOST_ITEMS]] if len(items) > 1 else []
+        lines = (
+            [_clipped(item.strip()) for item in items[:_MOST_ITEMS]]
+            if len(items) > 1
+            else sentences(reply[:_OFFER])[:1]
+        )
         ending = reply[-_OFFER:]
         ending = ending[[*sentence_spans(ending)][-1][0] :].strip()
-        lines += ["…", ending] if lines and ending not in items[-1] else [] if lines else [ending]
+        lines += [] if ending in lines[-1] else ["…", ending]
         offer = Fact(Kind.SAID, "\n".join(lines), 0, (index, _CONTEXT), previous.speaker, opens=False)
     of_message = facts.setdefault(index, [])
     if not (same := [fact for fact in of_message if fact.position == offer.position]):

@@ -9,6 +9,8 @@ from trimline.wire.message import MESSAGE_OVERHEAD
 _FRAME = 50  # tokens of a section's heading, fence and closing
 _LEAST_FIRST, _LEAST_LATER = 900, 300  # however little its messages seem worth
 _TINY = 200  # tokens of messages, which are not worth a heading of their own
+_LOOP = 3  # steps a turn
+_OF_OLDER_STEPS = 0.65  # in a long stretch of a loop, they keep their line and lose some of their detail
 _OF_THE_WINDOW = 4  # the summary takes at most this part of what the window leaves
 
 
@@ -80,4 +82,7 @@ def _section(history: History, start: int, end: int, least: int, most: int, leav
     """Never larger than what it replaces."""
     tokens = _growth(history, start, end, "tokens") - sum([history[i].admitted.message.tokens for i in leaving])
     replaced = tokens - MESSAGE_OVERHEAD * ((_growth(history, start, end, "messages") - len(leaving)) // 2 + 1)
-    return Section(start, end, max(min(most, replaced, max(_growth(history, start, end, "share") + _FRAME, least)), 0))
+    share = _growth(history, start, end, "share")
+    if share > _LEAST_FIRST and _growth(history, start, end, "steps") > _LOOP * _growth(history, start, end, "turns"):
+        share = _LEAST_FIRST + int((share - _LEAST_FIRST) * _OF_OLDER_STEPS)
+    return Section(start, end, max(min(most, replaced, max(share + _FRAME, least)), 0))

@@ -7,8 +7,19 @@ from trimline.text import exact_json
 from trimline.wire.body import UnknownShape, parse, peek
 from trimline.wire.dialects.base import Dialect, Fields, Reply, Stale, Usage, stated_count
 from trimline.wire.dialects.messages import binds_thinking
-from trimline.wire.dialects.parts import Json, as_objects, as_text, divided, is_signed, markers_in, tokens_in
-from trimline.wire.message import SYSTEM_ROLES, Call, Count, Message, Result, describe
+from trimline.wire.dialects.parts import (
+    Json,
+    as_objects,
+    as_text,
+    divided,
+    is_signed,
+    is_text,
+    marked,
+    markers_in,
+    spaced,
+    tokens_in,
+)
+from trimline.wire.message import SYSTEM_ROLES, Block, Call, Count, Message, Result, describe
 
 _RESULT_ROLES = ("tool", "function")
 ROLES = {role: role for role in (*SYSTEM_ROLES, *_RESULT_ROLES, "user", "assistant")}
@@ -56,6 +67,19 @@ class Chat(Dialect):
             other_tokens=tokens_in(others, count) + reasoning,
             sent=as_text(fields.get("timestamp") or fields.get("created_at")),
         )
+
+    def with_blocks(self, raw: bytes, blocks: Sequence[Block]) -> bytes:
+        """A string stays one, which every server takes. So does a marked part that will be a string next time."""
+        fields = parse(raw, 2)
+        content = fields.get("content") or ""
+        is_marked_string = (
+            isinstance(content, list) and len(content) == 1 and is_text(content[0]) and marked(content[0])
+        )
+        if any(block.marker for block in blocks) or not (is_marked_string or isinstance(content, str)):
+            return super().with_blocks(raw, blocks)
+        before, after = ("".join(spaced(block) for block in blocks if block.follows == side) for side in (False, True))
+        text = f"{before}{content[0]['text'] if is_marked_string else content}{after}"
+        return exact_json.encode(fields | {"content": [content[0] | {"text": text}] if is_marked_string else text})
 
     def without_thinking(self, raw: bytes) -> bytes:
         fields = parse(raw, 2)

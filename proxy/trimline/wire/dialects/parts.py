@@ -116,16 +116,17 @@ def as_parts(content: Any, kind: str) -> list[Json]:
     )
 
 
-def surrounded(content: Any, blocks: Sequence[Block], kind: str) -> Any:
-    """A message's content with the blocks as parts of this `kind`. A string stays one unless a block is marked."""
-    before = [(f"{block.text}\n\n", block.marker) for block in blocks if not block.follows]
-    after = [(f"\n\n{block.text}", block.marker) for block in blocks if block.follows]
-    if not isinstance(content, list) and not any(block.marker for block in blocks):
-        return "".join([*(text for text, _ in before), content or "", *(text for text, _ in after)])
-    first, last = (
-        [{"type": kind, "text": text, **_MARKS[marker]} for text, marker in side] for side in (before, after)
-    )
-    return [*first, *as_parts(content, kind), *last]
+def surrounded(content: Any, blocks: Sequence[Block], kind: str) -> list[Json]:
+    """A message's content with the blocks as parts of this `kind`."""
+    parts = [{"type": kind, "text": spaced(block), **_MARKS[block.marker]} for block in blocks]
+    sides = [
+        [part for part, block in zip(parts, blocks, strict=True) if block.follows == side] for side in (False, True)
+    ]
+    return [*sides[0], *as_parts(content, kind), *sides[1]]
+
+
+def spaced(block: Block) -> str:
+    return f"\n\n{block.text}" if block.follows else f"{block.text}\n\n"
 
 
 def is_signed(block: object) -> bool:
