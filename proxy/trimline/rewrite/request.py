@@ -82,7 +82,8 @@ def _split(
     start = wire.probable_start(data, field)
     if found := memo.recall_prefix(data, start, scope, cache):
         earlier, known = found
-        known -= earlier.history[known - 1].original.role == "assistant"  # further items may have joined its turn
+        if dialect.joins_items and earlier.history[known - 1].original.role == "assistant":
+            known -= 1  # further items may have joined its turn
         if known and (body := wire.split_after(data, field, start, start + earlier.ends[known - 1])):
             return body, earlier, known
     try:

@@ -43,6 +43,7 @@ class Dialect(ABC):
     text_type = "text"  # of a user's text part
     alternates = False  # servers may demand that user and assistant take turns
     system_follows_user = False  # a system message cannot open the history
+    joins_items = False  # several items may make one message
     needs_history = True  # otherwise a bare string may stand for it
 
     @property

@@ -71,7 +71,7 @@ class Chat(Dialect):
     def with_blocks(self, raw: bytes, blocks: Sequence[Block]) -> bytes:
         """A string stays one, which every server takes. So does a marked part that will be a string next time."""
         fields = parse(raw, 2)
-        content = fields.get("content") or ""
+        content: Any = fields.get("content") or ""
         is_marked_string = (
             isinstance(content, list) and len(content) == 1 and is_text(content[0]) and marked(content[0])
         )

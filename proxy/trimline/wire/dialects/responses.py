@@ -68,6 +68,7 @@ class Responses(Dialect):
     reply_fields = ("max_output_tokens",)
     stream_ends = (b"response.completed", b"response.incomplete", b"response.failed", b"event: error")
     text_type = "input_text"
+    joins_items = True
     needs_history = False
 
     def rests_on_provider(self, fields: Fields) -> bool:
