@@ -62,7 +62,10 @@ def build_app(source: Source, tokenizers: Tokenizers) -> ASGIApp:
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
         """Proxied requests skip Starlette's router and middleware, which they do not need and would pay for."""
-        path = scope["path"].removeprefix(scope.get("root_path", "")) if scope["type"] == "http" else None
-        await (own if path in (None, "/healthz", "/metrics") else proxy)(scope, receive, send)
+        path = scope["path"].removeprefix(scope.get("root_path", "")) if "path" in scope else None
+        if scope["type"] == "websocket" and "websocket.http.response" not in (scope.get("extensions") or {}):
+            await send({"type": "websocket.close"})  # this server cannot refuse with a status of ours
+        else:
+            await (own if path in (None, "/healthz", "/metrics") else proxy)(scope, receive, send)
 
     return app

@@ -20,9 +20,15 @@ class Exchange:
     policy: str = ""
     status: int = 0  # 0 until the response has begun
     error: str = ""  # the code of the proxy's own error, if there was one
-    report: Report | None = None  # of a chat request
+    report: Report | None = None  # of a request with a history
+    only_counted: bool = False  # no model reads it, so its tokens are neither spent nor saved
     usage: Usage | None = None
     upstream_id: str = ""
+
+    def stated_tokens(self) -> dict[str, int]:
+        """The upstream's own counts, by kind. Only some providers state writes to their cache."""
+        counts = self.usage._asdict() if self.usage else {}
+        return {kind: count for kind, count in counts.items() if count or kind != "written"}
 
     def headers(self) -> Headers:
         headers = [(b"x-trimline-request-id", self.id.encode())]

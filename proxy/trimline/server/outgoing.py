@@ -3,7 +3,7 @@
 import functools
 import json
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from typing import Any
 from urllib.parse import quote, unquote, urlsplit
 
@@ -12,7 +12,8 @@ import httpx
 from trimline.policy.schema import Upstream
 from trimline.policy.teams import Caller, Refusal
 from trimline.server.client import CREDENTIALS, Client, Headers
-from trimline.wire.dialects import CHAT
+from trimline.server.encodings import narrowed
+from trimline.wire.dialects import CHAT, MESSAGES, route_at
 
 _HOP_BY_HOP = frozenset(
     b"connection keep-alive proxy-authenticate proxy-authorization proxy-connection te trailer transfer-encoding "
@@ -26,7 +27,13 @@ _OF_THE_CALL = _OF_THE_BODY.union(b"content-type accept accept-encoding idempote
 _VENDOR_ROOTS = ("/openai/", "/v1beta/")
 _API_ROOT = r"(?:/v1|/openai(?:/v1|/deployments/[\w.-]+)?|/v1beta(?:/openai)?)?"
 _BASE_ENDING = re.compile(_API_ROOT + "$")
-_LENT_ROUTES = re.compile(rf"POST {_API_ROOT}/(?:chat/completions|embeddings)/?|GET {_API_ROOT}/models(?:/[\w.:@/-]*)?")
+# None of these reads, lists or deletes what the provider stores, which all who borrow the key would share.
+_LENT_ROUTES = re.compile(
+    rf"POST {_API_ROOT}/(?:chat/completions|embeddings|responses(?:/input_tokens|/compact)?)/?"
+    r"|POST /v1/messages(?:/count_tokens)?/?"
+    rf"|GET {_API_ROOT}/models(?:/[\w.:@/-]*)?"
+)
+_VERSION = re.compile(r"/v\d")
 _DEPLOYMENT = re.compile(r"(?<=/openai/deployments/)[^/]+")
 
 
@@ -49,15 +56,24 @@ def check_allowed(client: Client, caller: Caller, upstream: Upstream) -> None:
         raise Refusal(401, "invalid_api_key", "This upstream serves only callers that hold a team key.")
     below_base = path.removeprefix(urlsplit(upstream.url).path)
     if not any(_LENT_ROUTES.fullmatch(f"{client.method} {spelling}") for spelling in (path, below_base)):
-        raise Refusal(403, "route_not_allowed", "This upstream serves only chat completions, embeddings and models.")
+        raise Refusal(
+            403,
+            "route_not_allowed",
+            "This upstream serves only chat completions, responses, messages, embeddings and models.",
+        )
 
 
 @functools.lru_cache(maxsize=256)
 def target(base_url: str, path: str, query: bytes) -> httpx.URL:
-    """`/v1` stands for the base URL. Azure's and Gemini's clients spell out the vendor's own root instead."""
+    """`/v1` stands for the base URL. Azure's and Gemini's clients spell out the vendor's own root instead.
+
+    Anthropic's clients take a base URL without a version, so its routes keep theirs below such a URL.
+    """
     base = urlsplit("http://echo/v1" if base_url == "echo" else base_url)
     if base.path and path.startswith(f"{base.path}/"):
         full = path
+    elif path.startswith(MESSAGES.route) and not _VERSION.search(base.path):
+        full = base.path + path
     elif path.startswith("/v1/"):
         full = base.path + path[3:]
     elif path.startswith(_VENDOR_ROOTS):
@@ -78,11 +94,24 @@ def deployment_in(path: str) -> str:
     return match[0] if match else ""
 
 
-def forwarded(client: Client, upstream: Upstream, body: bytes | AsyncIterator[bytes], rewritten: bool) -> httpx.Request:
+def forwarded(
+    client: Client,
+    upstream: Upstream,
+    body: bytes | AsyncIterator[bytes],
+    rewritten: bool,
+    added: Mapping[bytes, bytes],
+) -> httpx.Request:
+    """`added` holds values that join those of the caller's or the upstream's headers."""
     headers = end_to_end(client.headers, without=_NOT_FORWARDED | _OF_THE_BODY if rewritten else _NOT_FORWARDED)
+    if client.route:
+        headers = [(name, narrowed(value) if name == b"accept-encoding" else value) for name, value in headers]
     if not isinstance(body, bytes) and b"content-length" in client.header:
         headers.append((b"content-length", client.header[b"content-length"]))
-    return _request(client.method, target(upstream.url, client.path, client.query), upstream, headers, body)
+    request = _request(client.method, target(upstream.url, client.path, client.query), upstream, headers, body)
+    for name, value in added.items():
+        values = request.headers.get_list(name.decode(), split_commas=True)
+        request.headers[name.decode()] = ",".join(dict.fromkeys(filter(None, [*values, value.decode()])))
+    return request
 
 
 def summary_call(client: Client, upstream: Upstream, apart: Upstream | None, body: dict[str, Any]) -> httpx.Request:
@@ -90,11 +119,20 @@ def summary_call(client: Client, upstream: Upstream, apart: Upstream | None, bod
     if apart:
         url, headers = target(apart.url, f"/v1{CHAT.route}", b""), []
     else:
-        path = _DEPLOYMENT.sub(quote(body["model"], safe=""), client.path)
+        assert client.route
+        path = _DEPLOYMENT.sub(quote(body["model"], safe=""), quote(client.route.path, safe="/:@"))
         url = target(upstream.url, path, client.query)
         headers = end_to_end(client.headers, without=_NOT_FORWARDED | _OF_THE_CALL)
     headers.append((b"content-type", b"application/json"))
     return _request("POST", url, apart or upstream, headers, json.dumps(body).encode())
+
+
+def _credential(url: httpx.URL, key: str) -> dict[bytes, bytes]:
+    if (route := route_at(url.path)) and route.dialect is MESSAGES:
+        return {b"x-api-key": key.encode()}
+    if url.host.endswith(".azure.com") or _DEPLOYMENT.search(url.path):
+        return {b"api-key": key.encode()}
+    return {b"authorization": f"Bearer {key}".encode()}
 
 
 def _request(
@@ -102,10 +140,7 @@ def _request(
 ) -> httpx.Request:
     if upstream.api_key or upstream.headers:
         own = {name.lower().encode(): value.encode() for name, value in upstream.headers.items()}
-        if upstream.api_key and (url.host.endswith(".azure.com") or _DEPLOYMENT.search(url.path)):
-            own[b"api-key"] = upstream.api_key.encode()
-        elif upstream.api_key:
-            own[b"authorization"] = f"Bearer {upstream.api_key}".encode()
+        own |= _credential(url, upstream.api_key) if upstream.api_key else {}
         replaced = CREDENTIALS.union(own) if upstream.lends_credential else frozenset(own)
         headers = [*(pair for pair in headers if pair[0] not in replaced), *own.items()]
     timeout = {"connect": upstream.timeouts.connect, "read": upstream.timeouts.read}

@@ -4,13 +4,10 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-import httpx
-
 from trimline.cache import ByteCache
-from trimline.server.peek import peek
-from trimline.wire.body import split
+from trimline.wire.body import UnknownShape, split, without_history
 from trimline.wire.dialects import Dialect
-from trimline.wire.overflow import OVERFLOW_STATUS, Overflow, overflow_in
+from trimline.wire.overflow import Overflow
 
 RETRIED, REFUSED = "retried_for_length", "refused_for_length"
 
@@ -26,12 +23,12 @@ class Guess(NamedTuple):
     general: bool  # it says something of the model, not just of this request
 
 
-async def stated_in(response: httpx.Response) -> Overflow | None:
-    return overflow_in(await peek(response)) if response.status_code == OVERFLOW_STATUS else None
-
-
 def reply_limit(data: bytes, dialect: Dialect) -> int:
-    return dialect.reply_limit(split(data, dialect.history_field).fields)
+    try:
+        body = split(data, dialect.history_field)
+    except UnknownShape:  # a bare string stands for the history
+        body = without_history(data)
+    return dialect.reply_limit(body.fields)
 
 
 def next_window(overflow: Overflow, prompt: int, reply: int, *, last_try: bool) -> Guess | None:

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 import httpx
 
 from trimline.policy.teams import Refusal
-from trimline.server.client import ZLIB_ENCODINGS, decompress
+from trimline.server.encodings import READABLE, decompress
 
 _LONGEST = 2**16  # bytes
 
@@ -16,10 +16,10 @@ async def peek(response: httpx.Response) -> bytes:
     assert isinstance(response.stream, httpx.AsyncByteStream)
     response.stream = stream = _Replayed(response.stream)
     body = await stream.read_ahead()
-    if response.headers.get("content-encoding", "").lower().encode() not in ZLIB_ENCODINGS:
+    if (encoding := response.headers.get("content-encoding", "").lower().encode()) not in READABLE:
         return body
     with contextlib.suppress(Refusal):
-        return decompress(body, _LONGEST)
+        return decompress(body, encoding, _LONGEST)
     return b""
 
 

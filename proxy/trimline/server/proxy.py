@@ -4,18 +4,20 @@ import asyncio
 import contextlib
 import functools
 import traceback
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 
 import httpx
 from starlette.types import Receive, Scope, Send
 
-from trimline.engine import Engine
+from trimline.engine import Engine, Result
 from trimline.policy.kinds import OFF
 from trimline.policy.schema import Config, Upstream
 from trimline.policy.teams import Caller, Refusal
 from trimline.rewrite.report import Report
 from trimline.server import outgoing, overflow
-from trimline.server.client import ZLIB_ENCODINGS, Client, decompress, keys_in
+from trimline.server.attempts import Attempts, Learnt
+from trimline.server.client import Client, keys_in
+from trimline.server.encodings import READABLE, decompress
 from trimline.server.errors import error_response
 from trimline.server.exchange import Exchange
 from trimline.server.relay import relay
@@ -28,11 +30,11 @@ from trimline.server.watch.recording import Recorder
 from trimline.wire.body import BadRequest
 
 _HUNG_UP = 499  # nginx's status for it; logged, never sent
-_RETRIES = 2
 _BODILESS = httpx.Request("POST", "/")
 
 _Body = bytes | AsyncIterator[bytes]
-_Call = Callable[[_Body, bool], Awaitable[httpx.Response]]  # the body, and whether it was rewritten
+# The body, whether it was rewritten, and values to add to headers.
+_Call = Callable[[_Body, bool, Mapping[bytes, bytes]], Awaitable[httpx.Response]]
 
 
 class Proxy:
@@ -40,12 +42,12 @@ class Proxy:
         self._live, self._engine, self._metrics, self._log = live, engine, metrics, log
         self._transports = Transports()
         self._recorder = Recorder(log, metrics)
-        self._windows = overflow.LearntWindows()
+        self._learnt = Learnt()
         self._in_flight = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         client = Client(scope, receive)
-        exchange = Exchange(client.method, client.path)
+        exchange = Exchange(client.method, client.path, only_counted=bool(client.route and client.route.counts))
         self._count(+1)
         try:
             await self._answer(client, send, exchange)
@@ -89,6 +91,8 @@ class Proxy:
         caller = directory.identify(keys_in(client.headers), client.team_name)
         upstream = config.upstream_of(caller.team)
         exchange.team, exchange.policy = caller.team.name if caller.team else "", config.policy_of(caller.team).name
+        if client.wants_websocket:  # on this status alone, Codex turns to HTTP at once
+            raise Refusal(426, "websocket_not_supported", "WebSockets are not served. Send the request over HTTP.")
         outgoing.check_allowed(client, caller, upstream)
         if self._in_flight > config.limits.max_in_flight:
             raise Refusal(503, "overloaded", "Too many requests are in flight (limits.max_in_flight). Try again.")
@@ -102,9 +106,15 @@ class Proxy:
                 await send({"type": "http.response.body", "body": last})
 
     async def _call(
-        self, client: Client, upstream: Upstream, responses: contextlib.AsyncExitStack, body: _Body, rewritten: bool
+        self,
+        client: Client,
+        upstream: Upstream,
+        responses: contextlib.AsyncExitStack,
+        body: _Body,
+        rewritten: bool,
+        added: Mapping[bytes, bytes],
     ) -> httpx.Response:
-        response = await self._transports.send(upstream, outgoing.forwarded(client, upstream, body, rewritten))
+        response = await self._transports.send(upstream, outgoing.forwarded(client, upstream, body, rewritten, added))
         response.request = _BODILESS  # the transport's link to the real one would hold its body as long as the stream
         responses.push_async_callback(_close, response)
         return response
@@ -112,49 +122,37 @@ class Proxy:
     async def _forward(
         self, client: Client, caller: Caller, config: Config, exchange: Exchange, call: _Call
     ) -> httpx.Response:
-        """The answer to relay. Nothing has gone to the client yet, so a refusal that a rewrite cures is tried again."""
         upstream, policy, limits = config.upstream_of(caller.team), config.policy_of(caller.team), config.limits
         if not (dialect := client.dialect):
-            return await call(await client.body_or_stream(), False)
+            return await call(await client.body_or_stream(), False, {})
         mode = client.lowered(policy.mode)
         sent = plain = await client.body(limits.max_body)
-        if client.encoding in ZLIB_ENCODINGS:
-            plain = await asyncio.to_thread(decompress, sent, limits.max_body)
+        if client.encoding in READABLE:
+            plain = await asyncio.to_thread(decompress, sent, client.encoding, limits.max_body)
         elif client.encoding:
             exchange.report = Report.unread(policy.name, mode, "unknown_encoding", self._engine.tokenizers.default.name)
-            return await call(sent, False)
+            return await call(sent, False, {})
 
-        scope = overflow.Scope(exchange.team, upstream.url, outgoing.deployment_in(client.path))
-        learnt = self._windows.of(scope)
         access = functools.partial(summary_access, client, caller, config, self._transports, self._metrics)
-        rewrite = functools.partial(self._engine.serve, plain, policy, mode, limits.rewrite_deadline, access, dialect)
+        rewrite = functools.partial(
+            self._engine.serve, plain, policy, mode, limits.rewrite_deadline, None if exchange.only_counted else access
+        )
+        scope = overflow.Scope(exchange.team, upstream.url, outgoing.deployment_in(client.path))
+        attempts = Attempts(
+            rewrite, dialect, self._learnt, scope, may_retry=mode == "enforce", may_shrink=policy.window != OFF
+        )
         try:
-            body, report = await rewrite(learnt)
+            first = await attempts.rewritten()
         except BadRequest as error:
             raise Refusal(400, "invalid_json", str(error)) from None
-        if caller.team and caller.team.record and report.view and report.view.history:
+        has_history = bool(first.report.view and first.report.view.history)
+        if caller.team and caller.team.record and has_history and not exchange.only_counted:
             self._recorder.add(caller.team.record, plain, dialect)
-        may_shrink = mode == "enforce" and policy.window != OFF and report.tokens_after > 0
 
-        guess = None
-        for retries_left in range(_RETRIES, -1, -1):
-            exchange.report = report
-            report.forget_messages()
-            response = await call(sent if body is plain else body, body is not plain)
-            if response.is_success and guess and guess.general:
-                self._windows.remember(scope, report.model, guess.window)
-            if not (may_shrink and (stated := await overflow.stated_in(response))):
-                break
-            reply = await asyncio.to_thread(overflow.reply_limit, plain, dialect)
-            guess = overflow.next_window(stated, report.tokens_after, reply, last_try=retries_left == 1)
-            smaller = await rewrite(learnt | {report.model: guess.window}) if guess and retries_left else None
-            if not (smaller and 0 < smaller.report.tokens_after < report.tokens_after):
-                report.reasons.append(overflow.REFUSED)
-                break
-            smaller.report.seconds += report.seconds
-            body, report = smaller
-            report.reasons.append(overflow.RETRIED)
-        return response
+        def send(result: Result) -> Awaitable[httpx.Response]:
+            return call(sent if result.body is plain else result.body, result.body is not plain, result.report.headers)
+
+        return await attempts.answer(first, send, exchange)
 
 
 async def _close(response: httpx.Response) -> None:

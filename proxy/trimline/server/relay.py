@@ -4,7 +4,7 @@ import httpx
 from starlette.types import Send
 
 from trimline.policy.teams import Refusal
-from trimline.server.client import content_encoding
+from trimline.server.encodings import content_encoding
 from trimline.server.errors import error_body
 from trimline.server.exchange import Exchange
 from trimline.server.outgoing import end_to_end
@@ -30,10 +30,13 @@ async def relay(response: httpx.Response, send: Send, exchange: Exchange, dialec
         headers.append((b"x-accel-buffering", b"no"))
     open_ended = is_events and not encoding and (chunked or b"content-length" not in header)
     exchange.status = response.status_code
-    exchange.upstream_id = header.get(b"x-request-id", b"")[:100].decode("latin-1")
+    exchange.upstream_id = header.get(b"x-request-id", header.get(b"request-id", b""))[:100].decode("latin-1")
     await send({"type": "http.response.start", "status": response.status_code, "headers": headers})
 
-    reader = UsageReader(encoding, dialect) if dialect else None
+    reader = UsageReader(encoding, dialect, is_events=is_events) if dialect and not exchange.only_counted else None
+    # Where only the closing of the connection ends the body, HTTP cannot tell an end from a break.
+    ends = dialect.stream_ends if dialect and open_ended and not chunked else ()
+    last_event_began = False
     tail = _EVENT_ENDS[0]
     broken, last = None, b""
     to_come = -1 if chunked else int(header.get(b"content-length", -1))
@@ -44,6 +47,7 @@ async def relay(response: httpx.Response, send: Send, exchange: Exchange, dialec
                 await send({"type": "http.response.body", "body": chunk, "more_body": True})
             else:
                 last = chunk
+            last_event_began = last_event_began or any(end in tail + chunk for end in ends)
             tail = (tail + chunk[-_TAIL:])[-_TAIL:]
             if reader:
                 reader.feed(chunk)
@@ -51,8 +55,7 @@ async def relay(response: httpx.Response, send: Send, exchange: Exchange, dialec
         broken = failure(error)
     finally:
         exchange.usage = reader.usage() if reader else None
-    # Where only the closing of the connection ends the body, HTTP cannot tell an end from a break.
-    if not broken and dialect and open_ended and not chunked and not any(end in tail for end in dialect.stream_ends):
+    if not broken and ends and not (last_event_began and tail.endswith((b"\n", b"\r", *ends))):
         broken = Refusal(502, "upstream_broke_off", "The upstream closed the stream before its end.")
     if broken:
         exchange.error = broken.code

@@ -1,26 +1,33 @@
 """Finds the upstream's own token counts in a copy of its answer, streamed or not, holding only a few kilobytes."""
 
+import contextlib
 import json
 import re
 import zlib
 
-from trimline.server.client import ANY_ZLIB_HEADER, ZLIB_ENCODINGS
+from trimline.server.encodings import ANY_ZLIB_HEADER, ZLIB_ENCODINGS
 from trimline.wire.dialects.base import Dialect, Usage
 
 # Inside a JSON string these quotes would be escaped, so a model's text cannot match.
 _OPENING = re.compile(rb'"usage"\s{0,20}:\s{0,20}(?=\{)')
 _OVERLAP = 64
-_LONGEST = 4096
+_LONGEST = 2**14
+_DEEPEST = 2  # an event wraps the answer in one more object
 _MOST_INFLATED = 8 * 2**20  # from one chunk
 _DECODER = json.JSONDecoder()
 
 
 class UsageReader:
-    def __init__(self, encoding: bytes, dialect: Dialect) -> None:
-        self._dialect = dialect
+    """Tools, their schemas and a turn's iterations have `usage` objects too. The answer's own is the outermost."""
+
+    def __init__(self, encoding: bytes, dialect: Dialect, *, is_events: bool) -> None:
+        self._dialect, self._is_events = dialect, is_events
         self._inflater = zlib.decompressobj(ANY_ZLIB_HEADER) if encoding in ZLIB_ENCODINGS else None
         self._readable = not encoding or self._inflater is not None
-        self._tail = self._found = b""
+        self._nesting = _Nesting(is_events)  # where the tail begins
+        self._tail = b""
+        self._first = self._last = b""  # each from its opening brace on
+        self._depth = _DEEPEST  # of the last
 
     def feed(self, chunk: bytes) -> None:
         if self._readable and self._inflater:
@@ -31,17 +38,43 @@ class UsageReader:
                 self._readable = False
         if not self._readable:
             return
-        if self._found and len(self._found) < _LONGEST:
-            self._found += chunk[:_LONGEST]
-        window = self._tail + chunk
+        self._first, self._last = _continued(self._first, chunk), _continued(self._last, chunk)
+        window, position = self._tail + chunk, 0
         for match in _OPENING.finditer(window):
-            self._found = window[match.end() : match.end() + _LONGEST]
-        self._tail = window[-_OVERLAP:]
+            self._nesting.advance(window[position : match.end()])
+            position = match.end()
+            if self._nesting.depth <= self._depth:
+                self._depth, self._last = self._nesting.depth, window[position : position + _LONGEST]
+                self._first = self._first or self._last
+        tail_start = max(position, len(window) - _OVERLAP)
+        self._nesting.advance(window[position:tail_start])
+        self._tail = window[tail_start:]
 
     def usage(self) -> Usage | None:
-        """The last one stated: some servers send a running total with every chunk."""
-        try:
-            fields = _DECODER.raw_decode(self._found.decode("latin-1"))[0]
-        except (ValueError, RecursionError):
-            return None
-        return self._dialect.usage([fields])
+        stated = []
+        for found in (self._first, self._last) if self._is_events else (self._last,):
+            with contextlib.suppress(ValueError, RecursionError):
+                stated.append(_DECODER.raw_decode(found.decode("latin-1"))[0])
+        return self._dialect.usage(stated) if stated else None
+
+
+def _continued(found: bytes, chunk: bytes) -> bytes:
+    return found + chunk[: _LONGEST - len(found)] if found else found
+
+
+class _Nesting:
+    """How many JSON objects are open, in text that comes in pieces."""
+
+    def __init__(self, by_line: bool) -> None:
+        self._by_line = by_line  # each line of a stream stands alone
+        self.depth, self._in_string, self._escape = 0, False, b""
+
+    def advance(self, text: bytes) -> None:
+        if self._by_line and (line := text.rfind(b"\n") + 1):
+            text, self.depth, self._in_string, self._escape = text[line:], 0, False, b""
+        text = (self._escape + text).replace(b"\\\\", b"").replace(b'\\"', b"")
+        pieces = text.split(b'"')
+        outside = b"".join(pieces[1::2] if self._in_string else pieces[::2])
+        self.depth += outside.count(b"{") - outside.count(b"}")
+        self._in_string ^= len(pieces) % 2 == 0
+        self._escape = b"\\" if text.endswith(b"\\") else b""

@@ -47,7 +47,7 @@ class Log:
                 "rewrite_ms": round(report.seconds * 1000, 3),
             }
         if exchange.usage:
-            fields["usage"] = exchange.usage._asdict()
+            fields["usage"] = exchange.stated_tokens()
         if exchange.upstream_id:
             fields["upstream_id"] = exchange.upstream_id
         if exchange.error:

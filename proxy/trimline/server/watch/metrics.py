@@ -21,11 +21,11 @@ class Metrics:
 
         self._requests = by_team("requests", "Requests, by the status of the answer.", "status")
         self._errors = by_team("errors", "Refusals, upstream failures and hang-ups.", "code")
-        self._outcomes = by_team("outcomes", "Chat requests, by what was done to them.", "outcome")
+        self._outcomes = by_team("outcomes", "Requests with a history, by what was done to them.", "outcome")
         self._reasons = by_team("reasons", "Steps that were skipped or failed.", "reason")
         self._before = by_team("tokens_before", "Prompt tokens received.", "outcome")
         self._after = by_team("tokens_after", "Prompt tokens forwarded; for shadow, what would have been.", "outcome")
-        self._usage = by_team("upstream_tokens", "The upstream's own counts. cached is a part of prompt.", "kind")
+        self._usage = by_team("upstream_tokens", "The upstream's own counts. cached and written are in prompt.", "kind")
         self._summaries = by_team("summary_calls", "Calls to a summarizing model.", "result")
         self._seconds = Histogram(
             "trimline_rewrite_seconds", "Time to rewrite.", ("team", "policy"), buckets=_SECONDS, registry=registry
@@ -45,14 +45,14 @@ class Metrics:
             series(self._errors, who, exchange.error).inc()
         if report := exchange.report:
             series(self._outcomes, who, report.outcome).inc()
-            series(self._before, who, report.outcome).inc(report.tokens_before)
-            series(self._after, who, report.outcome).inc(report.tokens_after)
+            if not exchange.only_counted:
+                series(self._before, who, report.outcome).inc(report.tokens_before)
+                series(self._after, who, report.outcome).inc(report.tokens_after)
             series(self._seconds, who).observe(report.seconds)
             for reason in report.reasons:
                 series(self._reasons, who, reason).inc()
-        if exchange.usage:
-            for kind, count in zip(exchange.usage._fields, exchange.usage, strict=True):
-                series(self._usage, who, kind).inc(count)
+        for kind, count in exchange.stated_tokens().items():
+            series(self._usage, who, kind).inc(count)
 
     def summary_call(self, team: str, policy: str, result: str) -> None:
         self._summaries.labels(team, policy, result).inc()

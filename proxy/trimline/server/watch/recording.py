@@ -8,7 +8,7 @@ from trimline.server.watch.backlog import Backlog
 from trimline.server.watch.log import Log
 from trimline.server.watch.metrics import Metrics
 from trimline.wire.body import SINGLE_REQUEST, split
-from trimline.wire.dialects import Dialect
+from trimline.wire.dialects import CHAT, Dialect
 
 _MOST_WAITING = 16 * 2**20
 _ONE_LINE = bytes.maketrans(b"\r\n", b"  ")  # in valid JSON a raw line break is only ever white space
@@ -45,6 +45,7 @@ def _line(data: bytes, dialect: Dialect) -> bytes:
     body = split(data, dialect.history_field)
     fields = {
         SINGLE_REQUEST: b"true",
+        **({} if dialect is CHAT else {"api": b'"%b"' % dialect.name.encode()}),
         **{name: raw for name, raw in body.fields.items() if name in dialect.prompt_fields},
     }
     fields[dialect.history_field] = data[body.start : body.end]

@@ -39,7 +39,7 @@ class Dialect(ABC):
     history_field: str
     fixed_fields: tuple[str, ...]  # the rest of the prompt, which no rewrite changes
     reply_fields: tuple[str, ...]  # that limit the reply's tokens
-    stream_ends: tuple[bytes, ...]  # one of them stands in the last event of every whole stream
+    stream_ends: tuple[bytes, ...]  # one stands in the last event of every whole stream, and none in a model's text
     text_type = "text"  # of a user's text part
     alternates = False  # servers may demand that user and assistant take turns
     system_follows_user = False  # a system message cannot open the history

@@ -24,7 +24,7 @@ class Chat(Dialect):
     history_field = "messages"
     fixed_fields = ("tools", "functions")
     reply_fields = ("max_completion_tokens", "max_tokens")
-    stream_ends = (b"[DONE]",)
+    stream_ends = (b"\ndata: [DONE]", b"\ndata:[DONE]")
     alternates = True
 
     def stale_thinking(self, fields: Fields, model: str) -> Stale:

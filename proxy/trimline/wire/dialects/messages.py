@@ -42,7 +42,7 @@ class Messages(Dialect):
     history_field = "messages"
     fixed_fields = ("system", "tools")
     reply_fields = ("max_tokens",)
-    stream_ends = (b"message_stop", b"event: error")
+    stream_ends = (b'"message_stop"', b"\nevent: error")
     system_follows_user = True
 
     def __init__(self, *, has_binding_beta: bool = True) -> None:

@@ -66,7 +66,7 @@ class Responses(Dialect):
     history_field = "input"
     fixed_fields = ("instructions", "tools")
     reply_fields = ("max_output_tokens",)
-    stream_ends = (b"response.completed", b"response.incomplete", b"response.failed", b"event: error")
+    stream_ends = (b'"response.completed"', b'"response.incomplete"', b'"response.failed"', b"\nevent: error")
     text_type = "input_text"
     needs_history = False
 

@@ -1,0 +1,102 @@
+"""Sends a request, and sends it again after a refusal that a rewrite can cure. Nothing has gone to the client yet."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+
+import httpx
+
+from trimline.engine import Result
+from trimline.server import binding, overflow
+from trimline.server.exchange import Exchange
+from trimline.server.peek import peek
+from trimline.wire.dialects import Dialect
+from trimline.wire.overflow import OVERFLOW_STATUS, overflow_in
+
+_MOST_FOR_LENGTH = 2
+
+Rewrite = Callable[[Dialect, Mapping[str, int]], Awaitable[Result]]  # with the learnt windows, by model
+Call = Callable[[Result], Awaitable[httpx.Response]]
+
+
+@dataclass(frozen=True)
+class Learnt:
+    """What refusals have shown this worker of its upstreams."""
+
+    windows: overflow.LearntWindows = field(default_factory=overflow.LearntWindows)
+    lacking_beta: binding.LackingBeta = field(default_factory=binding.LackingBeta)
+
+
+class Attempts:
+    def __init__(
+        self,
+        rewrite: Rewrite,
+        dialect: Dialect,
+        learnt: Learnt,
+        scope: overflow.Scope,
+        *,
+        may_retry: bool,
+        may_shrink: bool,
+    ) -> None:
+        self._rewrite, self._learnt, self._scope = rewrite, learnt, scope
+        self._may_retry, self._may_shrink = may_retry, may_shrink
+        self._dialect = learnt.lacking_beta.dialect_for(scope.upstream, dialect)
+        self._windows = learnt.windows.of(scope)
+        self._guess: overflow.Guess | None = None
+        self._retries: list[str] = []  # the reason for each
+
+    async def rewritten(self) -> Result:
+        """By all that the refusals so far have shown. Raises BadRequest."""
+        body, report = await self._rewrite(self._dialect, self._windows)
+        if binding.WITHOUT_THINKING in self._retries:
+            body = await asyncio.to_thread(binding.without_thinking, body, self._dialect)
+        return Result(body, report)
+
+    async def answer(self, result: Result, call: Call, exchange: Exchange) -> httpx.Response:
+        while True:
+            report = exchange.report = result.report
+            report.forget_messages()
+            response = await call(result)
+            if response.is_success:
+                self._learn(report.model)
+            if response.status_code != OVERFLOW_STATUS or not self._may_retry:  # all three refusals have it
+                return response
+            if not (cured := await self._cured(result, await peek(response))):
+                return response
+            if cured.report is not report:
+                cured.report.seconds += report.seconds
+            cured.report.reasons = list(dict.fromkeys([*cured.report.reasons, *self._retries]))
+            result = cured
+
+    def _learn(self, model: str) -> None:
+        if self._guess and self._guess.general:
+            self._learnt.windows.remember(self._scope, model, self._guess.window)
+        if binding.WITHOUT_BETA in self._retries:
+            self._learnt.lacking_beta.remember(self._scope.upstream)
+
+    async def _cured(self, refused: Result, refusal: bytes) -> Result | None:
+        if binding.refuses_blocks(refusal) and binding.WITHOUT_THINKING not in self._retries:
+            self._retries.append(binding.WITHOUT_THINKING)
+            body = await asyncio.to_thread(binding.without_thinking, refused.body, self._dialect)
+            return None if body == refused.body else Result(body, refused.report)
+        if binding.refuses_beta(refusal) and refused.report.headers and binding.WITHOUT_BETA not in self._retries:
+            self._retries.append(binding.WITHOUT_BETA)
+            self._dialect = binding.LACKING_BETA
+            return await self.rewritten()
+        return await self._smaller(refused, refusal)
+
+    async def _smaller(self, refused: Result, refusal: bytes) -> Result | None:
+        body, report = refused
+        if not (self._may_shrink and report.tokens_after and (stated := overflow_in(refusal))):
+            return None
+        left = _MOST_FOR_LENGTH - self._retries.count(overflow.RETRIED)
+        reply = await asyncio.to_thread(overflow.reply_limit, body, self._dialect)
+        self._guess = overflow.next_window(stated, report.tokens_after, reply, last_try=left == 1)
+        if self._guess and left:
+            self._windows = self._windows | {report.model: self._guess.window}
+            smaller = await self.rewritten()
+            if 0 < smaller.report.tokens_after < report.tokens_after:
+                self._retries.append(overflow.RETRIED)
+                return smaller
+        report.reasons.append(overflow.REFUSED)
+        return None

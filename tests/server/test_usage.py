@@ -1,0 +1,52 @@
+import json
+
+import pytest
+from aiohttp import web
+
+from tests.support.servers import HELLO, eventually
+from trimline.server.usage import UsageReader
+from trimline.wire.dialects import MESSAGES, RESPONSES
+from trimline.wire.dialects.base import Usage
+
+OTHER = {"usage": {"input_tokens": 1, "output_tokens": 1, "cache_read_input_tokens": 1}}
+TEXT = 'a { "usage": {"input_tokens": 9} \\" {{ \\' * 500
+START = {"input_tokens": 10, "cache_read_input_tokens": 60, "cache_creation_input_tokens": 30, "output_tokens": 1}
+END = {"output_tokens": 5, "input_tokens": None, "iterations": [OTHER]}
+DETAILS = {"cached_tokens": 60, "cache_write_tokens": 30}
+RESPONSE = {
+    "output": [{"text": TEXT, **OTHER}],
+    "usage": {"input_tokens": 100, "input_tokens_details": DETAILS, "output_tokens": 5},
+    "tool_usage": OTHER,
+    "tools": [{"parameters": {"properties": {"usage": {"type": "string"}}}}],
+}
+
+
+@pytest.mark.parametrize("size", [1, 61, 10**6])
+@pytest.mark.parametrize(
+    ("dialect", "answer"),
+    [
+        (MESSAGES, {"content": [{"text": TEXT}, {"input": OTHER}], "usage": START | END | {"input_tokens": 10}}),
+        (MESSAGES, [{"message": {"usage": START}}, {"delta": {"text": TEXT}}, {"usage": END}, {"block": OTHER}]),
+        (RESPONSES, RESPONSE),
+        (RESPONSES, [{"response": RESPONSE | {"usage": None}}, {"item": OTHER}, {"response": RESPONSE}]),
+    ],
+)
+def test_the_answers_own_usage_is_told_from_nested_ones(dialect, answer, size):
+    is_events = isinstance(answer, list)
+    text = "".join(f"data: {json.dumps(each)}\n\n" for each in answer) if is_events else json.dumps(answer, indent=1)
+    reader = UsageReader(b"", dialect, is_events=is_events)
+    for start in range(0, len(text), size):
+        reader.feed(text[start : start + size].encode())
+    assert reader.usage() == Usage(prompt=100, cached=60, completion=5, written=30)
+
+
+async def test_writes_to_the_cache_reach_the_log_and_the_metrics(serve, upstream):
+    async def answer(request, body):
+        return web.json_response({"usage": START}, headers={"request-id": "req_1"})
+
+    upstream.handler = answer
+    proxy = await serve()
+    await proxy.chat(HELLO, "/v1/messages")
+    (line,) = await eventually(proxy.log)
+    assert (line["usage"]["written"], line["upstream_id"]) == (30, "req_1")
+    assert await proxy.metric("upstream_tokens_total", kind="written") == 30
