@@ -10,11 +10,12 @@ from trimline.cli.terminal import Failure, aligned, one_line, say, width
 from trimline.cli.why import cut_facts, window_facts
 from trimline.engine import Engine
 from trimline.policy.schema import Policy
-from trimline.replay.reading import BadLine, read_conversations, request_bodies
+from trimline.replay.reading import BadLine, Conversation, read_conversations
+from trimline.replay.requests import whole_body
 from trimline.rewrite.report import Change, Report, shown
 from trimline.text import exact_json
 from trimline.text.tokens import load_tokenizers
-from trimline.wire.body import BadRequest, parse
+from trimline.wire.body import BadRequest, items_of
 
 _LONGEST_SHOWN = 12_000
 _MOST_LEFT_OUT = 20
@@ -24,18 +25,19 @@ def run(options: argparse.Namespace) -> int:
     if options.preset and options.team:
         raise Failure("Give --preset or --team, not both.")
     (policy,) = chosen_policies(options.config, [*filter(None, [options.preset])], [*filter(None, [options.team])])
+    request = _request(options.request)
     try:
-        report = Engine(load_tokenizers()).rewrite(_request(options.request), policy).report
+        report = Engine(load_tokenizers()).rewrite(whole_body(request), policy, dialect=request.dialect).report
     except BadRequest as error:
         raise Failure(f"{options.request}: {error}") from None
     if options.json:
-        print(exact_json.dumps(_as_json(report)))
+        print(exact_json.dumps({"api": request.dialect.name} | _as_json(report)))
     else:
         _print(report, policy)
     return 0
 
 
-def _request(name: str) -> bytes:
+def _request(name: str) -> Conversation:
     with open_input(name) as file:
         found = []
         for item in islice(read_conversations(file, name), 2):
@@ -44,7 +46,7 @@ def _request(name: str) -> bytes:
             found.append(item)
     if len(found) != 1:
         raise Failure(f"{name}: " + ("holds several requests; trimline replay reads those" if found else "is empty"))
-    return next(request_bodies(found[0], [len(found[0].messages)]))
+    return found[0]
 
 
 def _as_json(report: Report) -> dict[str, Any]:
@@ -72,7 +74,7 @@ def _as_json(report: Report) -> dict[str, Any]:
         "carried": list(map(str, summary.carried)) if summary else [],
         "left_out": list(map(str, summary.left_out)) if summary else [],
         "left_out_count": summary.left_out_count if summary else 0,
-        "forwarded": [parse(message.raw, 2) for message in report.forwarded],
+        "forwarded": [item for message in report.forwarded for item in items_of(message.raw)],
     }
 
 

@@ -1,12 +1,11 @@
 """What a series of requests costs, each at its own model's prices and with its kind of cache."""
 
 from collections import defaultdict
-from collections.abc import Hashable
 from statistics import fmean
 
 from trimline.policy.models import USUAL_OUTPUT, Model, Pricing, model_named
 from trimline.policy.schema import Policy
-from trimline.replay.prompt_cache import Piece, PromptCache, pieces_of, recap_room
+from trimline.replay.prompt_cache import Head, Piece, PromptCache, pieces_of, recap_room
 from trimline.rewrite.report import Report
 from trimline.summaries.model import prompt_for, transcripts
 from trimline.text.tokens import TokenCounter
@@ -25,12 +24,13 @@ class Bill:
         self._is_priced = True
         self._sent, self._summarized = PromptCache(), PromptCache()
 
-    def add(self, report: Report, fields: Hashable, counter: TokenCounter) -> None:
+    def add(self, report: Report, head: Head, counter: TokenCounter) -> None:
         model = model_named(report.model, self._policy.models)
         # The cut's terms know whether the request has a mark, but their prices are rounded.
         pricing = model.pricing_for(marked=bool(report.view and report.view.terms.pricing.cache != "none"))
-        pieces = list(pieces_of(report, fields, counter))
-        found = 0 if pricing.cache == "none" else self._sent.send(pieces, by_marks=pricing.cache == "marks")
+        pieces = list(pieces_of(report, head, counter))
+        by_marks, whole = pricing.cache == "marks", head.marks_end or not model.needs_marks
+        found = 0 if pricing.cache == "none" else self._sent.send(pieces, by_marks=by_marks, whole=whole)
         calls = self._price_of_summary_calls(report, model, counter)
         tokens = report.tokens_after + recap_room(report)
         self._warm[report.model] += calls + pricing.price(tokens, sum(p.tokens for p in pieces[:found]))

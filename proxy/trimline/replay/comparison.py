@@ -11,15 +11,14 @@ from trimline.policy.models import Model, Pricing, assuming
 from trimline.policy.schema import CachePrices, Policy
 from trimline.replay.bill import Bill
 from trimline.replay.evidence import Evidence, lower_bound
-from trimline.replay.prompt_cache import recap_room
-from trimline.replay.reading import BadLine, Conversation, request_bodies, request_ends
+from trimline.replay.prompt_cache import Head, head_of, recap_room
+from trimline.replay.reading import BadLine, Conversation
+from trimline.replay.requests import instructions, request_bodies, request_ends, whole_body
 from trimline.replay.used_values import Loss, UsedValues
 from trimline.replay.user_sentences import Sentence, UserSentences
 from trimline.rewrite.report import Report
-from trimline.text import exact_json
 from trimline.wire.body import BadRequest
-from trimline.wire.dialects import CHAT
-from trimline.wire.message import SYSTEM_ROLES, Message
+from trimline.wire.message import SYSTEM_ROLES
 
 _MOST_EXAMPLES, _EXAMPLES_OF_ONE = 12, 3
 _LONGEST_SHOWN = 3
@@ -59,6 +58,12 @@ class Row(NamedTuple):
     sentence_examples: list[Sentence]
 
 
+class Long(NamedTuple):
+    tokens: int
+    conversation: Conversation
+    said: list[bytes]  # its messages' digests, which a moving cache mark does not change
+
+
 class Comparison:
     def __init__(self, engine: Engine, policies: Sequence[Policy], window: int, prices: CachePrices) -> None:
         sliding = Policy(f"last {window} messages", keep_last=(Amount(window, "messages"),))
@@ -70,37 +75,37 @@ class Comparison:
         self.evidence = Evidence()
         self.notes: list[str] = []  # on where the conversations came from
         self.tokenizers: set[str] = set()
-        self.longest: list[tuple[int, Conversation]] = []  # with their tokens, for the charts
+        self.longest: list[Long] = []  # for the charts
         self._engine = engine
 
     def add(self, conversation: Conversation) -> BadLine | None:
         try:
-            (whole,) = self.reports(conversation, self.tallies[0].policy, [len(conversation.messages)])
+            whole = self._whole(conversation)
         except BadRequest as error:
             return BadLine(conversation.source, str(error))
         if not (messages := whole.before):
-            return BadLine(
-                conversation.source, "a content or tool call is in a shape that the proxy would forward unread"
-            )
+            held = "provider_state" in whole.reasons
+            what = "an item is a reference" if held else "a content or tool call is in a shape"
+            return BadLine(conversation.source, f"{what} that the proxy would forward unread")
         self.conversations += 1
         self.tokenizers.add(whole.tokenizer)
-        self._note_length(conversation, whole.tokens_before)
-        ends = request_ends(conversation)
+        self._note_length(conversation, whole)
+        ends = request_ends(messages)
         # A recorded request is billed as it was sent, and holds the answer that judges the request before it.
         ends = ends[-2:] if conversation.single else ends
-        fields = hash(exact_json.encode([conversation.fields.get(name) for name in CHAT.prompt_fields]))
-        identity = _opening(messages) if conversation.single else self.conversations
-        used = UsedValues(messages)
+        head = head_of(conversation)
+        identity = _opening(whole) if conversation.single else self.conversations
+        used = UsedValues(messages, instructions(conversation))
         lost: list[set[str]] = [set() for _ in self.tallies]
-        for end, body in zip(ends, request_bodies(conversation, ends), strict=True):
+        for end, body in zip(ends, request_bodies(conversation, messages, ends), strict=True):
             needed = used.needed(end) if end < len(messages) else []
             billed = not conversation.single or end == ends[-1]
             self.evidence.add(identity, needed)
             self.requests += billed
             for tally, lost_here in zip(self.tallies, lost, strict=True):
-                report = self._engine.rewrite(body, tally.policy).report
+                report = self._engine.rewrite(body, tally.policy, dialect=conversation.dialect).report
                 if billed:
-                    self._bill(tally, report, fields)
+                    self._bill(tally, report, head)
                 for value in used.lost(needed, report.forwarded) if needed and report.after else ():
                     tally.lost += 1
                     has_room = len(tally.examples) < _MOST_EXAMPLES and len(lost_here) < _EXAMPLES_OF_ONE
@@ -112,7 +117,11 @@ class Comparison:
         return None
 
     def reports(self, conversation: Conversation, policy: Policy, ends: list[int]) -> list[Report]:
-        return [self._engine.rewrite(body, policy).report for body in request_bodies(conversation, ends)]
+        bodies = request_bodies(conversation, self._whole(conversation).before, ends)
+        return [self._engine.rewrite(body, policy, dialect=conversation.dialect).report for body in bodies]
+
+    def ends(self, conversation: Conversation) -> list[int]:
+        return request_ends(self._whole(conversation).before)
 
     @property
     def assumed(self) -> dict[tuple[str, Pricing], Model]:
@@ -144,21 +153,24 @@ class Comparison:
             for position, tally in enumerate(self.tallies)
         ]
 
-    def _bill(self, tally: Tally, report: Report, fields: int) -> None:
+    def _whole(self, conversation: Conversation) -> Report:
+        everything = self.tallies[0].policy
+        return self._engine.rewrite(whole_body(conversation), everything, dialect=conversation.dialect).report
+
+    def _bill(self, tally: Tally, report: Report, head: Head) -> None:
         tally.tokens += report.tokens_after + recap_room(report)
         tally.reasons.update(report.reasons)
-        tally.bill.add(report, fields, self._engine.tokenizers.for_model(report.model))
+        tally.bill.add(report, head, self._engine.tokenizers.for_model(report.model))
 
-    def _note_length(self, conversation: Conversation, tokens: int) -> None:
+    def _note_length(self, conversation: Conversation, whole: Report) -> None:
         """A recording holds one conversation at many lengths, of which the longest is enough."""
-        others = [
-            (size, other)
-            for size, other in self.longest
-            if other.messages != conversation.messages[: len(other.messages)]
-        ]
-        self.longest = sorted([*others, (tokens, conversation)], key=lambda entry: -entry[0])[:_LONGEST_SHOWN]
+        said = [message.digest for message in whole.before]
+        others = [other for other in self.longest if other.said != said[: len(other.said)]]
+        every = [*others, Long(whole.tokens_before, conversation, said)]
+        self.longest = sorted(every, key=lambda each: -each.tokens)[:_LONGEST_SHOWN]
 
 
-def _opening(messages: Sequence[Message]) -> bytes:
-    """What the recorded requests of one conversation have in common."""
-    return next((message.digest for message in messages if message.role not in SYSTEM_ROLES), b"")
+def _opening(whole: Report) -> bytes:
+    """What the recorded requests of one conversation share. A client's own opening is the same in others."""
+    typed = [entry.original for entry in whole.view.history if entry.admitted.by_person] if whole.view else []
+    return next((message.digest for message in typed or whole.before if message.role not in SYSTEM_ROLES), b"")

@@ -5,8 +5,12 @@ from collections.abc import Hashable, Iterator, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
+from trimline.replay.reading import Conversation
 from trimline.rewrite.report import Report
+from trimline.steps.state import OPENER
+from trimline.text import exact_json
 from trimline.text.tokens import TokenCounter
+from trimline.wire.dialects.parts import CACHE_CONTROL, markers_in
 from trimline.wire.message import Block
 
 _REMEMBERED = 300_000  # prefixes in each of two generations
@@ -20,6 +24,20 @@ class Piece(NamedTuple):
     marked: bool = False
 
 
+class Head(NamedTuple):
+    """The model, the tools and any system prompt beside the history, with which every prompt begins."""
+
+    content: int
+    marked: bool
+    marks_end: bool  # the request asks for a mark at its end
+
+
+def head_of(conversation: Conversation) -> Head:
+    fields, dialect = conversation.fields, conversation.dialect
+    values = [fields.get(name) for name in ("model", "thinking", *dialect.fixed_fields)]
+    return Head(hash((dialect.name, exact_json.encode(values))), bool(markers_in(values)), CACHE_CONTROL in fields)
+
+
 class PromptCache:
     """It never expires and is shared by all conversations: the best case for sending everything."""
 
@@ -27,14 +45,14 @@ class PromptCache:
         self._recent: set[int] = set()
         self._older: set[int] = set()
 
-    def send(self, pieces: Sequence[Piece], *, by_marks: bool) -> int:
-        """How many leading pieces it finds. Keeps every prefix, or `by_marks` the whole and those that are marked."""
+    def send(self, pieces: Sequence[Piece], *, by_marks: bool, whole: bool = True) -> int:
+        """How many leading pieces it finds. Keeps every prefix, or `by_marks` the marked ones and the `whole`."""
         chain = list(accumulate((piece.content for piece in pieces), lambda a, b: hash((a, b)), initial=0))[1:]
         found = next((n for n in range(len(chain), 0, -1) if self._holds(chain[n - 1])), 0)
         if len(self._recent) > _REMEMBERED:
             self._older, self._recent = self._recent, set()
         self._recent.update(prefix for prefix, piece in zip(chain, pieces, strict=True) if piece.marked or not by_marks)
-        self._recent.update(chain[-1:])
+        self._recent.update(chain[-1:] if whole else ())
         return found
 
     def _holds(self, prefix: int) -> bool:
@@ -49,20 +67,21 @@ def recap_room(report: Report) -> int:
     return max(min(allowance - report.summary.tokens, settings.max_tokens // 2), 0)
 
 
-def pieces_of(report: Report, fields: Hashable, counter: TokenCounter) -> Iterator[Piece]:
-    """`fields` stands for the model and the tools, with which every prompt begins."""
-    yield Piece(fields, report.tokens_after - sum(message.tokens for message in report.forwarded))
+def pieces_of(report: Report, head: Head, counter: TokenCounter) -> Iterator[Piece]:
+    yield Piece(head.content, report.tokens_after - sum(message.tokens for message in report.forwarded), head.marked)
     room = recap_room(report)
     for index, message in report.after or enumerate(report.before):
         if room and report.view and (index is None or "summary" in report.view.rules.get(index, ())):
             yield Piece(("recap", report.view.cut.at), room)
             room = 0
-        if report.view and report.after and index is not None and (blocks := report.view.blocks.get(index)):
+        place = OPENER if index is None and message.role == "user" else index
+        if report.view and report.after and place is not None and (blocks := report.view.blocks.get(place)):
             before = [_added(block, counter) for block in blocks if not block.follows]
             after = [_added(block, counter) for block in blocks if block.follows]
-            own = report.view.history[index].admitted.message
+            own = b"" if index is None else report.view.history[index].admitted.message.digest
             tokens = message.tokens - sum(piece.tokens for piece in before + after)
-            yield from (*before, Piece(own.digest, tokens, bool(own.markers)), *after)
+            marked = message.markers > sum(piece.marked for piece in before + after)
+            yield from (*before, Piece(own, tokens, marked), *after)
         else:
             yield Piece(message.digest, message.tokens, bool(message.markers))
 

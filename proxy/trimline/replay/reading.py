@@ -1,4 +1,4 @@
-"""Reads conversations from JSON Lines, a JSON array, an OpenAI batch file or one request, gzipped or not.
+"""Reads conversations from JSON Lines, a JSON array, a batch file or one request, gzipped or not.
 
 One scanner serves them all: it takes JSON values one after another, and steps over the brackets and commas between.
 """
@@ -14,19 +14,21 @@ from typing import Any, NamedTuple
 from trimline.text import exact_json
 from trimline.text.decoding import encoding_of
 from trimline.wire.body import SINGLE_REQUEST
-from trimline.wire.dialects import CHAT
+from trimline.wire.dialects import CHAT, DIALECTS, RESPONSES, Dialect, dialect_of, route_at
 from trimline.wire.dialects.chat import ROLES
 
 _BLOCK = 2**13  # a longer line is read in pieces: an array may be one line, and damage loses the piece it is in
 _BETWEEN = re.compile(r"[\s,\[\ufeff\x1a\x1e]*")
 _LIST_END = object()
+_APIS = {dialect.name: dialect for dialect in DIALECTS}
 
 
 class Conversation(NamedTuple):
     source: str  # FILE:LINE
-    fields: dict[str, Any]  # the model, the tools, the reply's limit and a cache mark
-    messages: list[dict[str, Any]]
+    fields: dict[str, Any]  # all but the history
+    messages: list[dict[str, Any]]  # in Responses, items
     single: bool = False  # one recorded request, whose earlier turns have lines of their own
+    dialect: Dialect = CHAT
 
 
 class BadLine(NamedTuple):
@@ -46,7 +48,7 @@ def read_conversations(file: io.BufferedReader, name: str) -> Iterator[Conversat
     line = 1
     loose: list[tuple[int, Any]] = []  # a bare list of messages is one conversation
     for line, value in _Scanner(_blocks(file, damage)).values():
-        if isinstance(value, dict) and "role" in value and "messages" not in value:
+        if isinstance(value, dict) and ("role" in value or (loose and "type" in value)) and "messages" not in value:
             loose.append((line, value))
             continue
         if loose and not isinstance(value, _Unreadable):
@@ -72,18 +74,35 @@ def _blocks(file: io.BufferedReader, damage: list[Exception]) -> Iterator[str]:
 def _conversation(source: str, value: Any) -> Conversation | BadLine:
     if isinstance(value, _Unreadable):
         return BadLine(source, value.cause)
-    request = value.get("body", value) if isinstance(value, dict) and "messages" not in value else value
-    messages = request.get("messages") if isinstance(request, dict) else None
+    record = value if isinstance(value, dict) else {}
+    request = record if "messages" in record else record.get("body", record.get("params", record))
+    request = request if isinstance(request, dict) else {}
+    api, route = record.get("api"), route_at(str(record.get("url")))
+    if api is not None and str(api) not in _APIS:
+        return BadLine(source, f'"api" is none of {", ".join(_APIS)}')
+    dialect = _APIS[api] if api else route.dialect if route else dialect_of(request)
+    field = dialect.history_field if dialect.history_field in request else "messages"
+    messages = request.get(field)
+    if isinstance(messages, str) and not dialect.needs_history:
+        messages = [{"role": "user", "content": messages}]
     if not isinstance(messages, list) or not messages:
-        return BadLine(source, 'expected an object with a list of "messages"')
+        return BadLine(source, 'expected an object with a list of "messages", or an "input"')
     for index, message in enumerate(messages):
-        if not isinstance(message, dict) or not isinstance(message.get("role"), str):
-            return BadLine(source, f'messages[{index}] is not an object with a "role"')
-        if message["role"] not in ROLES:
-            role = json.dumps(message["role"][:40], ensure_ascii=False)
-            return BadLine(source, f"messages[{index}] has the role {role}, which is none of {', '.join(ROLES)}")
-    fields = {name: request[name] for name in CHAT.prompt_fields if request.get(name)}
-    return Conversation(source, fields, messages, request.get(SINGLE_REQUEST) is True)
+        if fault := _fault_in(message, dialect):
+            return BadLine(source, f"{field}[{index}] {fault}")
+    fields = {name: each for name, each in request.items() if each and name not in (field, "api", SINGLE_REQUEST)}
+    return Conversation(source, fields, messages, request.get(SINGLE_REQUEST) is True, dialect)
+
+
+def _fault_in(message: Any, dialect: Dialect) -> str:
+    if dialect is RESPONSES:
+        return "" if isinstance(message, dict) else "is not an object"
+    if not isinstance(message, dict) or not isinstance(message.get("role"), str):
+        return 'is not an object with a "role"'
+    if message["role"] not in ROLES:
+        role = json.dumps(message["role"][:40], ensure_ascii=False)
+        return f"has the role {role}, which is none of {', '.join(ROLES)}"
+    return ""
 
 
 class _Scanner:
@@ -153,18 +172,3 @@ class _Scanner:
         if size:
             self._text, self._at = "".join(parts), 0
         return size > 0
-
-
-def request_bodies(conversation: Conversation, ends: list[int]) -> Iterator[bytes]:
-    """The request that holds the first `end` messages, for each of `ends`."""
-    head = exact_json.encode(conversation.fields | {"messages": []})[:-2]
-    messages = list(map(exact_json.encode, conversation.messages))
-    return (b"".join((head, b",".join(messages[:end]), b"]}")) for end in ends)
-
-
-def request_ends(conversation: Conversation) -> list[int]:
-    """A request was made before each assistant message, and at the end unless the assistant spoke last."""
-    roles = [message["role"] for message in conversation.messages]
-    first = roles.index("user") if "user" in roles else 0
-    ends = [index for index, role in enumerate(roles) if role == "assistant" and index > first]
-    return ends if ends and roles[-1] == "assistant" else [*ends, len(roles)]

@@ -22,13 +22,13 @@ class Loss(NamedTuple):
 class UsedValues:
     """For one conversation, whose answers must be asked about in order."""
 
-    def __init__(self, messages: Sequence[Message]) -> None:
+    def __init__(self, messages: Sequence[Message], instructions: str = "") -> None:
         self._messages = messages
         self._read: dict[bytes, tuple[str, dict[str, tuple[int, int]]]] = {}
         self._position = 0
         self._holders: Counter[str] = Counter()
         self._latest: dict[str, Message] = {}
-        self._pinned: set[str] = set()  # by a system message, so they would flatter every policy
+        self._pinned = {each.key for each in mentions(instructions)}  # always sent, so they would flatter every policy
         self._given: set[str] = set()  # by a person or a tool
 
     def needed(self, answer: int) -> list[str]:

@@ -1,0 +1,45 @@
+"""The requests that a client sent in the course of a conversation, in its own API's format."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from trimline.replay.reading import Conversation
+from trimline.text import exact_json
+from trimline.wire.dialects.parts import is_text
+from trimline.wire.message import Message
+
+
+def whole_body(conversation: Conversation) -> bytes:
+    return _body(conversation, map(exact_json.encode, conversation.messages))
+
+
+def request_ends(messages: Sequence[Message]) -> list[int]:
+    """A request was made before each assistant message, and at the end unless the assistant spoke last."""
+    roles = [message.role for message in messages]
+    first = roles.index("user") if "user" in roles else 0
+    ends = [index for index, role in enumerate(roles) if role == "assistant" and index > first]
+    return ends if ends and roles[-1] == "assistant" else [*ends, len(roles)]
+
+
+def request_bodies(conversation: Conversation, messages: Sequence[Message], ends: Iterable[int]) -> Iterator[bytes]:
+    """The request that holds the first `end` messages, for each of `ends`.
+
+    A client moves its last cache mark along, so a request that ends before that mark had it on its own last message.
+    """
+    marked = max((index for index, message in enumerate(messages) if message.markers), default=-1)
+    for end in ends:
+        raws = [message.raw for message in messages[:end]]
+        if end <= marked and not messages[end - 1].markers:
+            raws[-1] = conversation.dialect.with_marker(raws[-1], messages[marked].raw)
+        yield _body(conversation, raws)
+
+
+def instructions(conversation: Conversation) -> str:
+    """The system prompt, where the API has it beside the history."""
+    values = [conversation.fields.get(name) for name in conversation.dialect.fixed_fields]
+    parts = [part for value in values if isinstance(value, list) for part in value if isinstance(part, dict)]
+    return "\n".join([*(v for v in values if isinstance(v, str)), *(part["text"] for part in parts if is_text(part))])
+
+
+def _body(conversation: Conversation, raws: Iterable[bytes]) -> bytes:
+    head = exact_json.encode(conversation.fields | {conversation.dialect.history_field: []})[:-2]
+    return b"".join((head, b",".join(raws), b"]}"))
