@@ -147,7 +147,8 @@ def check_order(messages):
     for index, message in enumerate(messages):
         content = blocks(message)
         if message["role"] == "system":
-            placed = roles[index - 1] == "user" and roles[index + 1 : index + 2] in ([], ["assistant"])
+            # Several in a row are judged as one.
+            placed = roles[index - 1] != "assistant" and roles[index + 1 : index + 2] != ["user"]
             require(placed, f"messages.{index}: a system message must stand between a user and an assistant message")
         else:
             require(content and all(b["text"].strip() for b in content if b["type"] == "text"), "Empty content.")
