@@ -45,6 +45,7 @@ class Report:
     after: Sequence[Placed] = ()  # empty if nothing changes
     window: Window | None = None  # that it was made to fit
     headers: dict[bytes, bytes] = field(default_factory=dict)  # values that the forwarded body needs added
+    rollout: str = ""  # in or out, where the policy is enforced for only a share of conversations
     seconds: float = 0.0
 
     @classmethod

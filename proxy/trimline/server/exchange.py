@@ -7,6 +7,7 @@ from urllib.parse import quote
 
 from trimline.rewrite.report import Report
 from trimline.server.client import Headers
+from trimline.server.watch.money import Money
 from trimline.wire.dialects.base import Usage
 
 
@@ -23,6 +24,7 @@ class Exchange:
     report: Report | None = None  # of a request with a history
     only_counted: bool = False  # no model reads it, so its tokens are neither spent nor saved
     usage: Usage | None = None
+    money: Money | None = None  # once a model has answered
     upstream_id: str = ""
 
     def stated_tokens(self) -> dict[str, int]:

@@ -21,13 +21,13 @@ _WHOLE_MESSAGE_TOKENS = 300
 _PASSAGE_TOKENS = 160
 _NEIGHBOUR_SHARES = (0.5, 0.35, 0.2, 0.1)
 _SHARPNESS = 1.3  # so that one good match outranks a run of weak ones
-_WEAKEST = 0.1  # of the best score
+_WEAKEST = 0.07  # of the best score
 _SAME_SUBJECT, _MOST_CHANGES = 4, 50  # a quarter of its words
 _BARE, _SHORT = 9, 60  # tokens
 _NEAR = 2  # passages over which a date that is only mentioned still counts as near
 # The budget is scaled from nothing to the whole by the best hidden match, as a share of the best in view, and again
 # by its share of a perfect match: small talk matches something in any long history, but little of itself.
-_BESIDE_THE_VIEW, _OF_A_PERFECT_MATCH = (0.1, 0.5), (0.19, 0.42)
+_BESIDE_THE_VIEW, _OF_A_PERFECT_MATCH = (0.1, 0.5), (0.2, 0.45)
 
 
 class Passage(msgspec.Struct, frozen=True, gc=False):

@@ -16,6 +16,7 @@ Fields = Mapping[str, bytes]  # of a body, all but its history
 # field that has the provider drop it, or no cut at all.
 Stale = Literal["keep", "strip", "drop", "refuse"]
 
+_SETTINGS = ("cache_control", "prompt_cache_options", "thinking")
 _ERROR_TYPES = {401: "authentication_error", 403: "permission_error"}
 
 
@@ -40,6 +41,7 @@ class Dialect(ABC):
     fixed_fields: tuple[str, ...]  # the rest of the prompt, which no rewrite changes
     reply_fields: tuple[str, ...]  # that limit the reply's tokens
     stream_ends: tuple[bytes, ...]  # one stands in the last event of every whole stream, and none in a model's text
+    state_fields: tuple[str, ...] = ()  # that name a history which the provider holds
     text_type = "text"  # of a user's text part
     alternates = False  # servers may demand that user and assistant take turns
     system_follows_user = False  # a system message cannot open the history
@@ -49,7 +51,7 @@ class Dialect(ABC):
     @property
     def prompt_fields(self) -> tuple[str, ...]:
         """What a recording keeps beside the history: all that a rewrite reads."""
-        return ("model", *self.fixed_fields, *self.reply_fields, "cache_control", "thinking")
+        return ("model", *self.fixed_fields, *self.reply_fields, *self.state_fields, *_SETTINGS)
 
     def reply_limit(self, fields: Fields) -> int:
         """0 if the request names none."""
@@ -57,7 +59,7 @@ class Dialect(ABC):
 
     def rests_on_provider(self, fields: Fields) -> bool:
         """Whether part of the history is held by the provider."""
-        return False
+        return is_set(fields, *self.state_fields)
 
     def resumes(self, fields: Fields) -> bool:
         """Whether the request must match an earlier one, but for the reply so far."""

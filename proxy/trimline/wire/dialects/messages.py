@@ -43,13 +43,11 @@ class Messages(Dialect):
     fixed_fields = ("system", "tools")
     reply_fields = ("max_tokens",)
     stream_ends = (b'"message_stop"', b"\nevent: error")
+    state_fields = ("thread",)
     system_follows_user = True
 
     def __init__(self, *, has_binding_beta: bool = True) -> None:
         self._has_binding_beta = has_binding_beta
-
-    def rests_on_provider(self, fields: Fields) -> bool:
-        return is_set(fields, "thread")
 
     def resumes(self, fields: Fields) -> bool:
         return is_set(fields, "resumption", "fallback_credit_token")

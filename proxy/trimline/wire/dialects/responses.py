@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from trimline.wire.body import UnknownShape, parse, peek
-from trimline.wire.dialects.base import Dialect, Fields, Reply, Usage, is_set, stated_count
+from trimline.wire.dialects.base import Dialect, Reply, Usage, stated_count
 from trimline.wire.dialects.parts import Json, as_text, divided, markers_in, tokens_in
 from trimline.wire.message import SYSTEM_ROLES, Call, Count, Message, Result, describe
 
@@ -67,12 +67,10 @@ class Responses(Dialect):
     fixed_fields = ("instructions", "tools")
     reply_fields = ("max_output_tokens",)
     stream_ends = (b'"response.completed"', b'"response.incomplete"', b'"response.failed"', b"\nevent: error")
+    state_fields = ("previous_response_id", "conversation")
     text_type = "input_text"
     joins_items = True
     needs_history = False
-
-    def rests_on_provider(self, fields: Fields) -> bool:
-        return is_set(fields, "previous_response_id", "conversation")
 
     def group(self, items: Sequence[bytes]) -> list[Sequence[bytes]]:
         groups: list[list[bytes]] = []
