@@ -15,6 +15,8 @@ from trimline.policy.schema import Limits, Policy
 from trimline.rewrite import fallback, pipeline
 from trimline.rewrite.report import Report, outcome_of
 from trimline.rewrite.request import Request, read_request
+from trimline.rewrite.reuse import reuse_of
+from trimline.rewrite.rollout import group_of
 from trimline.steps.summary.worth import read_ahead
 from trimline.steps.work import TooMuchWork, Work
 from trimline.summaries.job import Job, job_for, wants_recap
@@ -51,10 +53,17 @@ class Engine:
         mode: str = "enforce",
         dialect: Dialect = CHAT,
         learnt: Mapping[str, int] = {},
+        *,
+        rolled_out: bool = False,
     ) -> Result:
-        """With no I/O and no deadline, so the built-in summary stands in for a model's. Raises only BadRequest."""
+        """With no I/O and no deadline, so the built-in summary stands in for a model's. Raises only BadRequest.
+
+        The policy's `rollout` applies only if `rolled_out`: reports show what enforcing does.
+        """
         try:
-            return self._render(self._fold(data, policy, mode, dialect, learnt, math.inf), mode, Prose(), math.inf)
+            request = self._fold(data, policy, mode, dialect, learnt, math.inf)
+            mode = "shadow" if rolled_out and mode == "enforce" and group_of(request) == "out" else mode
+            return self._render(request, mode, Prose(), math.inf)
         except BadRequest:
             raise
         except Exception as error:
@@ -87,6 +96,8 @@ class Engine:
 
         try:
             request, prose = await run(functools.partial(self._fold, data, policy, mode, dialect, learnt)), Prose()
+            group = group_of(request) if mode == "enforce" else ""
+            mode = "shadow" if group == "out" else mode
             if access and mode == "enforce" and wants_recap(request.view):
                 job = await run(functools.partial(self._job, request))
                 paused = time.perf_counter()
@@ -94,6 +105,7 @@ class Engine:
                 prose = await self._writer.prose_for(job, access(), self._work(request, math.inf))
                 started += time.perf_counter() - paused
             result = await run(functools.partial(self._render, request, mode, prose))
+            result.report.rollout = group
             if request.known and request.view.terms.policy.summarize_beyond:
                 asyncio.get_running_loop().call_later(_ONCE_SENT, self._read_ahead, request)
         except BadRequest:
@@ -121,10 +133,11 @@ class Engine:
 
     def _render(self, request: Request, mode: str, prose: Prose, allowance: float) -> Result:
         view = dataclasses.replace(request.view, recap=prose.text, blocks={}, rules={}, reasons=[*request.view.reasons])
+        work = self._work(request, allowance)
         before = request.fixed_tokens + (view.history[-1].totals.received if view.history else 0)
         reasons = [view.skipped] if view.skipped and mode != "off" else []
         try:
-            placed = pipeline.render(view, self._work(request, allowance))
+            placed = pipeline.render(view, work)
             outcome = outcome_of(mode, changed=bool(placed))
             reasons += view.reasons
         except InvalidRewrite as error:
@@ -136,6 +149,7 @@ class Engine:
         report = Report(
             name, outcome, reasons, request.counter.name, request.model, before, after, view, placed, request.window
         )
+        report.reuse = reuse_of(view, placed, request.fixed_tokens, work)
         body, dialect = request.body, request.dialect
         items = [message.raw for _, message in placed]
         if outcome != "rewritten":

@@ -57,7 +57,7 @@ def trim(
     if dialect is None:
         raise ValueError(f"api must be one of {', '.join(_APIS)}")
     body = f'{{"model": {json.dumps(model)}, "{dialect.history_field}": {history}}}'.encode()
-    report = _engine().rewrite(body, resolved, resolved.mode, dialect).report
+    report = _engine().rewrite(body, resolved, resolved.mode, dialect, rolled_out=True).report
     if report.outcome == "rewritten":
         given = _forwarded(given, report)
     return Trimmed(given, report.tokens_before, report.tokens_after, report.outcome, tuple(report.reasons))

@@ -220,3 +220,9 @@ def test_trim_tells_the_api_from_the_messages(api):
 
 def test_a_thread_of_openais_assistants_is_not_taken_for_messages():
     assert route_at("/v1/threads/t_1/messages") is None and route_at("/anthropic/v1/messages/count_tokens").counts
+
+
+def test_words_typed_beside_a_result_are_the_users_and_the_step_keeps_its_line():
+    sent = Messages.request([*LOOP[:4], *step("weigh", {}, "9 kg"), *LOOP[4:]], {})
+    sent["messages"][5]["content"].append({"type": "text", "text": "운영 DB는 건드리지 마"})
+    assert "- weigh() -> 9 kg\n</tool_data>\nuser: 운영 DB는 건드리지 마" in forwarded(sent, MESSAGES)[1].summary.text

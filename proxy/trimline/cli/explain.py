@@ -6,6 +6,7 @@ from itertools import islice
 from typing import Any
 
 from trimline.cli.inputs import chosen_policies, open_input
+from trimline.cli.look_up import look_up
 from trimline.cli.terminal import Failure, aligned, one_line, say, width
 from trimline.cli.why import cut_facts, window_facts
 from trimline.engine import Engine
@@ -22,6 +23,8 @@ _MOST_LEFT_OUT = 20
 
 
 def run(options: argparse.Namespace) -> int:
+    if options.id:
+        return look_up(options.request, options.id, as_json=options.json)
     if options.preset and options.team:
         raise Failure("Give --preset or --team, not both.")
     (policy,) = chosen_policies(options.config, [*filter(None, [options.preset])], [*filter(None, [options.team])])
@@ -45,7 +48,10 @@ def _request(name: str) -> Conversation:
                 raise Failure(str(item))
             found.append(item)
     if len(found) != 1:
-        raise Failure(f"{name}: " + ("holds several requests; trimline replay reads those" if found else "is empty"))
+        raise Failure(
+            f"{name}: "
+            + ("holds several requests; name one with --id, or use trimline replay" if found else "is empty")
+        )
     return found[0]
 
 

@@ -54,6 +54,7 @@ def build_parser() -> argparse.ArgumentParser:
     add("request", nargs="?", default="-", metavar="REQUEST.json", help="default: standard input")
     add("--preset", metavar="NAME", help="a preset, or a policy from the file")
     add("--team", metavar="NAME", help="use this team's policy")
+    add("--id", help="show what the model saw in the recorded request with this X-Trimline-Request-Id")
     add("--json", action="store_true", help="print JSON, with the forwarded request")
 
     add = command("replay", "Compare policies on recorded conversations, with no network.")

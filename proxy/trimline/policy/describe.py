@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from trimline.policy.kinds import Amount, Kind, ListOf, MapOf, Scalar, Section
+from trimline.policy.kinds import SHARE, Amount, Kind, ListOf, MapOf, Scalar, Section
 from trimline.policy.models import Model, Pricing
 from trimline.policy.schema import Config, Upstream
 
@@ -64,4 +64,6 @@ def plain(value: Any) -> Any:
 
 def _setting(owner: object, name: str, kind: Kind) -> Any:
     value = plain(getattr(owner, name))
+    if kind is SHARE:
+        return None if value == 100 else f"{value:g}%"
     return value[0] if isinstance(kind, ListOf) and kind.bare and len(value) == 1 else value

@@ -137,6 +137,13 @@ def _flag(text: str) -> bool:
     return text.lower() in ("true", "yes", "on")
 
 
+def _share(text: str) -> float:
+    count, unit = _quantity(text)
+    if unit != "%" or count > 100:
+        raise ValueError('a share from "0%" to "100%", such as "10%"')
+    return count
+
+
 def _price(text: str) -> float:
     if not re.fullmatch(r"\$?(?:\d{1,6}\.?\d*|\.\d+)(?:[eE]-\d{1,2})?", text):
         raise ValueError('dollars per million tokens, such as "0.25"')
@@ -189,6 +196,7 @@ FLAG = Scalar(_flag, {"type": ["boolean", "string"]})
 COUNT = _scaled({"": 1}, "1000", whole=True, least=1)
 DURATION = _scaled(_SECONDS, "30s", whole=False, least=0.001)
 SIZE = _scaled(_BYTES, "64 MB", whole=True, least=0)
+SHARE = Scalar(_share, _quantity_schema("10%"))
 PRICE = Scalar(_price, {"type": ["number", "string"]})
 PATTERN = Scalar(_pattern, {"type": "string"})
 URL = Scalar(upstream_url, {"type": "string"}, secret=True)

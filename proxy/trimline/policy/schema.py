@@ -96,6 +96,7 @@ class Policy(_Digested):
     models: Models = ()  # the file's, since they decide the rewrite as its own keys do
     extends: str | None = setting(kinds.TEXT, "A preset or another policy to start from.")
     mode: str = setting(kinds.choice(*MODES), "shadow reports what would change and forwards the original.", "enforce")
+    rollout: float = setting(kinds.SHARE, "The share of conversations enforced. The others are in shadow.", 100.0)
     pin_system: bool = setting(kinds.FLAG, "Never cut system and developer messages.", True)
     keep_last: tuple[Amount, ...] = setting(_KEEP, "The least that a cut keeps. Of a list, at least each.", ())
     summarize_beyond: Amount | None = setting(
@@ -162,6 +163,7 @@ UPSTREAM = Section(Upstream, shorthand="url")
 class Recording:
     path: str = setting(kinds.TEXT, "The JSON Lines file that the team's requests are added to.", "")
     max_size: int = setting(kinds.SIZE, "Recording stops when the file is this large.", 100 * 2**20)
+    rotate: bool = setting(kinds.FLAG, "Instead of stopping, keep the latest requests in PATH and PATH.1.", False)
 
 
 @dataclass(frozen=True, repr=False)

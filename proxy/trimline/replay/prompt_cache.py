@@ -1,27 +1,19 @@
 """A provider's prompt cache, as far as it decides the bill: how much of each prompt it finds."""
 
 import functools
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
 from trimline.replay.reading import Conversation
 from trimline.rewrite.report import Report
-from trimline.steps.state import OPENER
+from trimline.rewrite.reuse import Piece, pieces_in
 from trimline.text import exact_json
 from trimline.text.tokens import TokenCounter
 from trimline.wire.dialects.parts import CACHE_CONTROL, markers_in
-from trimline.wire.message import Block
+from trimline.wire.message import Count
 
 _REMEMBERED = 300_000  # prefixes in each of two generations
-
-
-class Piece(NamedTuple):
-    """A part of a prompt at whose end a cached prefix can stop."""
-
-    content: Hashable
-    tokens: int
-    marked: bool = False
 
 
 class Head(NamedTuple):
@@ -74,18 +66,10 @@ def pieces_of(report: Report, head: Head, counter: TokenCounter) -> Iterator[Pie
         if room and report.view and (index is None or "summary" in report.view.rules.get(index, ())):
             yield Piece(("recap", report.view.cut.at), room)
             room = 0
-        place = OPENER if index is None and message.role == "user" else index
-        if report.view and report.after and place is not None and (blocks := report.view.blocks.get(place)):
-            before = [_added(block, counter) for block in blocks if not block.follows]
-            after = [_added(block, counter) for block in blocks if block.follows]
-            own = b"" if index is None else report.view.history[index].admitted.message.digest
-            tokens = message.tokens - sum(piece.tokens for piece in before + after)
-            marked = message.markers > sum(piece.marked for piece in before + after)
-            yield from (*before, Piece(own, tokens, marked), *after)
-        else:
-            yield Piece(message.digest, message.tokens, bool(message.markers))
+        yield from pieces_in(report.view if report.after else None, index, message, _counting(counter))
 
 
-@functools.lru_cache(maxsize=1024)
-def _added(block: Block, counter: TokenCounter) -> Piece:
-    return Piece(hash(block.text), counter.count(block.text), bool(block.marker))
+@functools.cache
+def _counting(counter: TokenCounter) -> Count:
+    """The same summary comes in request after request."""
+    return functools.lru_cache(maxsize=1024)(counter.count)

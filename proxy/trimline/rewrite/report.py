@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from trimline.policy.models import NO_CACHE, Pricing
 from trimline.rewrite.terms import Window
 from trimline.steps.state import View
 from trimline.steps.summary.fact import Summary
@@ -26,6 +27,15 @@ class Change(NamedTuple):
         return message
 
 
+class Reuse(NamedTuple):
+    """The tokens that a warm prompt cache would find."""
+
+    pricing: Pricing = NO_CACHE
+    untrimmed: int = 0
+    trimmed: int = 0
+    recap: float = 0  # what the summary calls for this request should cost, in ordinary tokens
+
+
 def outcome_of(mode: str, *, changed: bool) -> str:
     if mode != "enforce":
         return mode
@@ -46,6 +56,7 @@ class Report:
     window: Window | None = None  # that it was made to fit
     headers: dict[bytes, bytes] = field(default_factory=dict)  # values that the forwarded body needs added
     rollout: str = ""  # in or out, where the policy is enforced for only a share of conversations
+    reuse: Reuse = field(default_factory=Reuse)
     seconds: float = 0.0
 
     @classmethod

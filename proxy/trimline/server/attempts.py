@@ -59,7 +59,7 @@ class Attempts:
             response = await call(result)
             if response.is_success:
                 self._learn(report.model)
-            if response.status_code != OVERFLOW_STATUS or not self._may_retry:  # all three refusals have it
+            if response.status_code != OVERFLOW_STATUS or not self._may_retry or report.rollout == "out":
                 return response
             if not (cured := await self._cured(result, await peek(response))):
                 return response

@@ -1,6 +1,7 @@
 """The caller's side of one request: what it asks for, its body, and whether it is still there."""
 
 import asyncio
+import re
 from collections.abc import AsyncIterator
 from urllib.parse import unquote
 
@@ -15,6 +16,7 @@ from trimline.wire.dialects import route_at
 Headers = list[tuple[bytes, bytes]]
 
 CREDENTIALS = frozenset(name.encode() for name in CREDENTIAL_HEADERS)
+_TRACEPARENT = re.compile(rb"[0-9a-f]{2}-([0-9a-f]{32})-[0-9a-f]{16}-")
 _LONGEST_SILENCE = 60.0  # seconds, in the middle of a body
 
 
@@ -39,6 +41,11 @@ class Client:
         self._receive = receive
         self._task = asyncio.current_task()
         self._watcher: asyncio.Task[None] | None = None
+
+    @property
+    def trace_id(self) -> str:
+        match = _TRACEPARENT.match(self.header.get(b"traceparent", b""))
+        return match[1].decode() if match else ""
 
     def lowered(self, mode: str) -> str:
         asked = self.header.get(b"x-trimline-mode", b"").decode("latin-1").lower() or mode

@@ -5,6 +5,7 @@ import time
 from dataclasses import dataclass, field
 from urllib.parse import quote
 
+from trimline.policy.schema import Models
 from trimline.rewrite.report import Report
 from trimline.server.client import Headers
 from trimline.server.watch.money import Money
@@ -19,11 +20,16 @@ class Exchange:
     started: float = field(default_factory=time.perf_counter)
     team: str = ""
     policy: str = ""
+    policy_version: str = ""
+    config_version: str = ""
+    trace_id: str = ""
+    models: Models = ()  # the prices in force
     status: int = 0  # 0 until the response has begun
     error: str = ""  # the code of the proxy's own error, if there was one
     report: Report | None = None  # of a request with a history
     only_counted: bool = False  # no model reads it, so its tokens are neither spent nor saved
     usage: Usage | None = None
+    summary_calls: list[tuple[str, Usage]] = field(default_factory=list)  # each with its model
     money: Money | None = None  # once a model has answered
     upstream_id: str = ""
 

@@ -26,6 +26,7 @@ from trimline.server.summary_access import summary_access
 from trimline.server.transports import Transports
 from trimline.server.watch.log import Log
 from trimline.server.watch.metrics import Metrics
+from trimline.server.watch.money import money_of
 from trimline.server.watch.recording import Recorder
 from trimline.wire.body import BadRequest
 
@@ -79,6 +80,9 @@ class Proxy:
 
     def _after(self, exchange: Exchange) -> None:
         self._count(-1)
+        if exchange.report and not exchange.only_counted and (200 <= exchange.status < 300 or exchange.summary_calls):
+            answered = exchange.report if 200 <= exchange.status < 300 else Report("", model=exchange.report.model)
+            exchange.money = money_of(answered, exchange.usage, exchange.summary_calls, exchange.models)
         self._metrics.observe(exchange)
         self._log.request(exchange)
 
@@ -88,6 +92,7 @@ class Proxy:
 
     async def _answer(self, client: Client, send: Send, exchange: Exchange) -> None:
         config, directory = self._live.current  # one version for the whole request, whatever is reloaded meanwhile
+        exchange.config_version, exchange.trace_id = self._live.version, client.trace_id
         caller = directory.identify(keys_in(client.headers), client.team_name)
         upstream = config.upstream_of(caller.team)
         exchange.team, exchange.policy = caller.team.name if caller.team else "", config.policy_of(caller.team).name
@@ -125,6 +130,7 @@ class Proxy:
         upstream, policy, limits = config.upstream_of(caller.team), config.policy_of(caller.team), config.limits
         if not (dialect := client.dialect):
             return await call(await client.body_or_stream(), False, {})
+        exchange.policy_version, exchange.models = policy.digest.hex()[:12], policy.models
         mode = client.lowered(policy.mode)
         sent = plain = await client.body(limits.max_body)
         if client.encoding in READABLE:
@@ -133,7 +139,7 @@ class Proxy:
             exchange.report = Report.unread(policy.name, mode, "unknown_encoding", self._engine.tokenizers.default.name)
             return await call(sent, False, {})
 
-        access = functools.partial(summary_access, client, caller, config, self._transports, self._metrics)
+        access = functools.partial(summary_access, client, caller, config, self._transports, self._metrics, exchange)
         rewrite = functools.partial(
             self._engine.serve, plain, policy, mode, limits.rewrite_deadline, None if exchange.only_counted else access
         )
@@ -146,13 +152,19 @@ class Proxy:
         except BadRequest as error:
             raise Refusal(400, "invalid_json", str(error)) from None
         has_history = bool(first.report.view and first.report.view.history)
-        if caller.team and caller.team.record and has_history and not exchange.only_counted:
-            self._recorder.add(caller.team.record, plain, dialect)
+        recording = caller.team.record if caller.team and has_history and not exchange.only_counted else None
+        forwarded = plain
 
         def send(result: Result) -> Awaitable[httpx.Response]:
-            return call(sent if result.body is plain else result.body, result.body is not plain, result.report.headers)
+            nonlocal forwarded
+            forwarded = result.body
+            return call(sent if forwarded is plain else forwarded, forwarded is not plain, result.report.headers)
 
-        return await attempts.answer(first, send, exchange)
+        try:
+            return await attempts.answer(first, send, exchange)
+        finally:
+            if recording:
+                self._recorder.add(recording, exchange, dialect, plain, forwarded)
 
 
 async def _close(response: httpx.Response) -> None:

@@ -6,6 +6,7 @@ file system alike.
 
 import asyncio
 import contextlib
+import hashlib
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -46,7 +47,7 @@ class LiveConfig:
         self._source, self._log, self._metrics = source, log, metrics
         kept = source.last_good
         self._data = kept.read_bytes() if kept and kept.exists() else source.read()
-        self._adopt(source.parse(self._data))
+        self._adopt(source.parse(self._data), self._data)
 
     async def follow(self) -> None:
         """A change is acted on once two polls agree, so that a file is not read while it is being written."""
@@ -76,11 +77,12 @@ class LiveConfig:
             self._metrics.reloads.labels("failed").inc()
             self._log.event("config_reload_failed", errors=str(error).splitlines())
             return
-        self._adopt(config)
+        self._adopt(config, data)
         self._source.keep(data)
         self._metrics.reloads.labels("ok").inc()
-        self._log.event("config_reloaded", warnings=config_warnings(config))
+        self._log.event("config_reloaded", config_version=self.version, warnings=config_warnings(config))
 
-    def _adopt(self, config: Config) -> None:
+    def _adopt(self, config: Config, data: bytes) -> None:
+        self.version = hashlib.sha256(data).hexdigest()[:12]
         self.current = (config, Directory(config))
         self._metrics.config_ok.set(1)

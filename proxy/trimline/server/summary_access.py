@@ -8,16 +8,23 @@ from trimline.policy.schema import Config
 from trimline.policy.teams import Caller
 from trimline.server import outgoing
 from trimline.server.client import Client, keys_in
+from trimline.server.exchange import Exchange
 from trimline.server.transports import Transports
+from trimline.server.usage import UsageReader
 from trimline.server.watch.metrics import Metrics
 from trimline.summaries.model import SummaryFailed
 from trimline.summaries.writer import Access
+from trimline.text import exact_json
+from trimline.text.tokens import ESTIMATE
 from trimline.wire.dialects import CHAT
+from trimline.wire.dialects.base import Usage
 
 _LONGEST_REPLY = 2**20
 
 
-def summary_access(client: Client, caller: Caller, config: Config, transports: Transports, metrics: Metrics) -> Access:
+def summary_access(
+    client: Client, caller: Caller, config: Config, transports: Transports, metrics: Metrics, exchange: Exchange
+) -> Access:
     upstream, apart = config.upstream_of(caller.team), config.summary_upstream
     dialect = CHAT if apart else client.dialect or CHAT
     team = caller.team.name if caller.team else ""
@@ -34,6 +41,11 @@ def summary_access(client: Client, caller: Caller, config: Config, transports: T
                     raise SummaryFailed("too_long")
         finally:
             await response.aclose()
+        if response.is_success:
+            reader = UsageReader(b"", dialect, is_events=False)
+            reader.feed(bytes(reply))
+            guess = Usage(ESTIMATE.count(exact_json.dumps(body)), 0, ESTIMATE.count(reply.decode("utf-8", "replace")))
+            exchange.summary_calls.append((body["model"], reader.usage() or guess))
         return response.status_code, bytes(reply)
 
     # The query is part of the credential, since Gemini takes its key there.

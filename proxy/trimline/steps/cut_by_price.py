@@ -125,7 +125,7 @@ def _price_of_moving(before: Cut, after: Cut, tokens: int, history: History, ter
     price = pricing.price(tokens, exact + allowed)
     if exact < pricing.minimum <= exact + allowed:  # the summary may be too short to have been cached
         price = max(price, pricing.price(tokens - (exact + allowed - pricing.minimum), 0))
-    return price + _price_of_recap(before, after, terms)
+    return price + price_of_recap(before, after, terms)
 
 
 def _still_cached(before: Cut, after: Cut, history: History, terms: Terms) -> tuple[int, int]:
@@ -151,7 +151,7 @@ def _head(cut: Cut) -> list[Section]:
     return sorted([*cut.sections, *(Section(index, index, -1) for index in cut.request)]) if cut.sections else []
 
 
-def _price_of_recap(before: Cut, after: Cut, terms: Terms) -> float:
+def price_of_recap(before: Cut, after: Cut, terms: Terms) -> float:
     settings = terms.policy.summary
     if not (settings.model and after.sections):
         return 0

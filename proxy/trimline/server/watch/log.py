@@ -32,6 +32,7 @@ class Log:
             "id": exchange.id,
             "team": exchange.team,
             "policy": exchange.policy,
+            "config_version": exchange.config_version,
             "method": exchange.method,
             "path": exchange.path[:200],
             "status": exchange.status,
@@ -48,6 +49,8 @@ class Log:
             }
         if exchange.usage:
             fields["usage"] = exchange.stated_tokens()
+        if exchange.trace_id:
+            fields["trace_id"] = exchange.trace_id
         if exchange.upstream_id:
             fields["upstream_id"] = exchange.upstream_id
         if exchange.error:

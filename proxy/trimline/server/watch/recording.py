@@ -1,12 +1,18 @@
-"""Adds a team's requests to a private JSON Lines file that `trimline replay` reads."""
+"""Adds a team's requests to a private JSON Lines file that `trimline replay` and `trimline explain` read."""
 
+import contextlib
 import os
+import sys
+from datetime import UTC, datetime
 from pathlib import Path
+from typing import NamedTuple
 
 from trimline.policy.schema import Recording
+from trimline.server.exchange import Exchange
 from trimline.server.watch.backlog import Backlog
 from trimline.server.watch.log import Log
 from trimline.server.watch.metrics import Metrics
+from trimline.text import exact_json
 from trimline.wire.body import SINGLE_REQUEST, split
 from trimline.wire.dialects import CHAT, Dialect
 
@@ -14,54 +20,101 @@ _MOST_WAITING = 16 * 2**20
 _ONE_LINE = bytes.maketrans(b"\r\n", b"  ")  # in valid JSON a raw line break is only ever white space
 
 
+class _Request(NamedTuple):
+    recording: Recording
+    dialect: Dialect
+    about: dict[str, object]
+    received: bytes
+    forwarded: bytes
+
+
 class Recorder:
     def __init__(self, log: Log, metrics: Metrics) -> None:
         self._log, self._metrics = log, metrics
-        self._backlog: Backlog[tuple[Recording, bytes, Dialect]] = Backlog(self._write, _MOST_WAITING)
+        self._backlog: Backlog[_Request] = Backlog(self._write, _MOST_WAITING)
         self._problems: dict[str, str] = {}
 
-    def add(self, recording: Recording, body: bytes, dialect: Dialect) -> None:
-        if not self._backlog.add((recording, body, dialect), len(body)):
+    def add(
+        self, recording: Recording, exchange: Exchange, dialect: Dialect, received: bytes, forwarded: bytes
+    ) -> None:
+        assert exchange.report
+        about: dict[str, object] = {
+            SINGLE_REQUEST: True,
+            "time": datetime.now(UTC).isoformat(timespec="milliseconds"),
+            "id": exchange.id,
+            "team": exchange.team,
+            "policy": exchange.policy,
+            "policy_version": exchange.policy_version,
+            "outcome": exchange.report.outcome,
+            "reasons": list(exchange.report.reasons),
+            **({} if dialect is CHAT else {"api": dialect.name}),
+        }
+        size = len(received) + (0 if forwarded is received else len(forwarded))
+        if not self._backlog.add(_Request(recording, dialect, about, received, forwarded), size):
             self._metrics.dropped.labels("recording").inc()
 
     def close(self) -> None:
         self._backlog.close()
 
-    def _write(self, batch: list[tuple[Recording, bytes, Dialect]]) -> None:
-        for recording, body, dialect in batch:
+    def _write(self, batch: list[_Request]) -> None:
+        for request in batch:
+            path = request.recording.path
             try:
-                problem = "" if _append(recording, _line(body, dialect)) else "the file has reached max_size"
+                problem = "" if _append(request.recording, _line(request)) else "the file has reached max_size"
             except OSError as error:
                 problem = error.strerror or "cannot write"
             if problem:
                 self._metrics.dropped.labels("recording").inc()
-                if self._problems.get(recording.path) != problem:
-                    self._log.event("recording_stopped", path=recording.path, cause=problem)
-                    self._problems[recording.path] = problem
+                if self._problems.get(path) != problem:
+                    self._log.event("recording_stopped", path=path, cause=problem)
+            self._problems[path] = problem
 
 
-def _line(data: bytes, dialect: Dialect) -> bytes:
+def _line(request: _Request) -> bytes:
     """Only the prompt is kept: some gateways take a credential in another field of the body."""
-    body = split(data, dialect.history_field)
-    fields = {
-        SINGLE_REQUEST: b"true",
-        **({} if dialect is CHAT else {"api": b'"%b"' % dialect.name.encode()}),
-        **{name: raw for name, raw in body.fields.items() if name in dialect.prompt_fields},
-    }
-    fields[dialect.history_field] = data[body.start : body.end]
+    history, kept = request.dialect.history_field, (*request.dialect.prompt_fields, "user")
+    body = split(request.received, history)
+    fields = {name: exact_json.encode(value) for name, value in request.about.items()}
+    fields |= {name: raw for name, raw in body.fields.items() if name in kept}
+    fields[history] = body.data[body.start : body.end]
+    if request.forwarded is not request.received:
+        sent = split(request.forwarded, history)
+        fields["forwarded"] = sent.data[sent.start : sent.end]
     members = b",".join(b'"%b":%b' % (name.encode(), raw) for name, raw in fields.items())
     return b"{%b}\n" % members.translate(_ONE_LINE)
 
 
 def _append(recording: Recording, line: bytes) -> bool:
-    """Opened anew each time, so the file may be moved away. One appending write keeps workers' lines apart."""
+    """Opened anew each time, so the file may be moved away."""
     path = Path(recording.path).expanduser()
     path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-    descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
-    try:
-        if os.fstat(descriptor).st_size + len(line) > recording.max_size:
+    most = recording.max_size // 2 if recording.rotate else recording.max_size
+    if len(line) > most:
+        return False
+    with open(path, "ab", buffering=0, opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        _lock(file.fileno())
+        status = os.fstat(file.fileno())
+        if status.st_size + len(line) <= most:
+            try:
+                rest = memoryview(line)
+                while rest:
+                    rest = rest[file.write(rest) :]
+            except OSError:
+                with contextlib.suppress(OSError):  # or the next line would be glued to this fragment
+                    file.truncate(status.st_size)
+                raise
+            return True
+        if not recording.rotate:
             return False
-        os.write(descriptor, line)
-        return True
-    finally:
-        os.close(descriptor)
+        with contextlib.suppress(FileNotFoundError):
+            if os.path.samestat(status, path.stat()):  # otherwise another worker has just turned it over
+                path.replace(f"{path}.1")
+    return _append(recording, line)
+
+
+def _lock(descriptor: int) -> None:
+    """Keeps workers apart until the file is closed."""
+    if sys.platform != "win32":
+        import fcntl
+
+        fcntl.flock(descriptor, fcntl.LOCK_EX)

@@ -12,6 +12,7 @@ from trimline.wire.message import Call, Message
 
 _MOST_VALUES = 1200
 _MOST_NEW_NAMES = 15  # from one result
+_FIRST_PLACE = -(10**9)  # before anything that a person typed in the same message
 PLACES = 1000  # for the facts of one step; a message may hold several results
 
 
@@ -42,7 +43,7 @@ def mentions_of(admitted: Admitted, work: Work) -> tuple[str, ...]:
 
 def action_facts(history: History, indexes: Sequence[int], work: Work) -> list[Fact]:
     steps = {
-        (index, PLACES * number): step
+        (index, _FIRST_PLACE + PLACES * number): step
         for index in indexes
         for number, step in enumerate(steps_of(history[index].admitted, work))
     }

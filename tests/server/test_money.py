@@ -1,0 +1,72 @@
+"""The dollars against the truth: the same traffic sent direct to a provider that keeps a cache."""
+
+import json
+
+import pytest
+
+from tests.rewrite.test_cut_by_price import MODELS, generated
+from tests.support.messages import body_of, new_engine, policy
+from tests.support.meter import Meter
+from trimline.policy.models import model_named
+from trimline.replay.examples import coding_agent
+from trimline.server.watch.money import money_of
+from trimline.wire.dialects.base import Usage
+
+AGENT, CHAT = coding_agent(steps=90), generated(3, 250, 0)
+
+
+class Provider:
+    """Its tokens are not ours, and its cache is emptied every `lifetime` requests."""
+
+    def __init__(self, model, lifetime):
+        self.model, self.lifetime, self.requests, self.dollars = model, lifetime, 0, 0
+
+    def answer(self, messages):
+        if self.requests % self.lifetime == 0:
+            self.meter = Meter(*MODELS[self.model])
+        self.requests, before = self.requests + 1, self.meter.bill
+        total, cached = self.meter.add(messages)
+        self.dollars += 1.2 * (self.meter.bill - before) * model_named(self.model).rates.plain
+        written = total - cached if self.meter.write > 1 and total >= 1024 else 0
+        return Usage(round(1.2 * total), round(1.2 * cached), 5, round(1.2 * written))
+
+
+def run(history, settings, model, mode, lifetime=1000, stated=True):
+    engine, direct, proxied, enforced = new_engine(), *(Provider(model, lifetime) for _ in range(3))
+    money = []
+    for end in (end for end, message in enumerate(history) if message["role"] == "assistant"):
+        request = body_of(history[:end], model=model)
+        direct.answer(history[:end])
+        enforced.answer(json.loads(engine.rewrite(request, policy(settings)).body)["messages"])
+        body, report = engine.rewrite(request, policy(settings), mode)
+        usage = proxied.answer(json.loads(body)["messages"])
+        money.append(money_of(report, usage if stated else None, [], ()))
+    return money, direct.dollars, proxied.dollars, enforced.dollars
+
+
+@pytest.mark.parametrize("mode", ["enforce", "shadow"])
+@pytest.mark.parametrize(
+    ("history", "settings", "model", "lifetime", "gains"),
+    [
+        (AGENT, "agent", "gpt-5.6", 1000, True),
+        (AGENT, "agent", "gpt-4o", 4, True),
+        (AGENT, "keep_last: 40", "gpt-5", 1000, False),
+        (CHAT, "tight", "gpt-5.6", 1000, False),
+    ],
+    ids=["gains", "a cache that expires", "a sliding window", "passing recall"],
+)
+def test_the_saving_is_within_a_twentieth_of_the_untrimmed_bill(history, settings, model, lifetime, gains, mode):
+    money, direct, paid, enforced = run(history, settings, model, mode, lifetime)
+    claimed = sum(each.saved_usd if mode == "enforce" else each.would_save_usd for each in money)
+    assert claimed == pytest.approx(direct - enforced, abs=direct / 20) and (claimed > 0) == gains
+    assert sum(each.prompt_usd for each in money) == pytest.approx(paid, rel=0.01)
+    assert not any(each.would_save_usd if mode == "enforce" else each.saved_usd for each in money)
+
+
+def test_what_is_estimated_or_unpriced_says_so_and_a_summary_call_is_taken_off():
+    assert all(
+        each.estimated and each.prompt_usd for each in run(AGENT[:9], "agent", "gpt-5", "enforce", stated=False)[0]
+    )
+    report = new_engine().rewrite(body_of(AGENT[:8], model="ours"), policy("agent")).report
+    money = money_of(report, Usage(100, 0, 1), [("gpt-4o", Usage(10**6, 0, 10**5))], ())
+    assert (money.unpriced, money.prompt_usd, money.saved_usd) == (True, 0, pytest.approx(-3.5))
