@@ -51,11 +51,11 @@ class Directory:
             raise Refusal(401, "invalid_api_key", "This team needs one of its keys, as a bearer token or in api-key.")
         return Caller(team, False)
 
-    def require_admin(self, keys: Sequence[bytes]) -> None:
+    def require_admin(self, keys: Sequence[bytes], route: str) -> None:
         if self._admin is None:
             if self._teams:
                 raise Refusal(
-                    401, "invalid_api_key", "Once there are teams, /metrics needs admin_key to be configured."
+                    401, "invalid_api_key", f"Once there are teams, {route} needs admin_key to be configured."
                 )
         elif not any(hmac.compare_digest(hashlib.sha256(key).digest(), self._admin) for key in keys):
-            raise Refusal(401, "invalid_api_key", "/metrics needs the admin key as a bearer token.")
+            raise Refusal(401, "invalid_api_key", f"{route} needs the admin key as a bearer token.")

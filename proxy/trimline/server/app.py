@@ -1,14 +1,15 @@
-"""The ASGI application: two routes of its own, and the proxy for everything else."""
+"""The ASGI application: a few routes of its own, and the proxy for everything else."""
 
 import asyncio
 import contextlib
 import os
+import time
 from collections.abc import AsyncIterator
 
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.applications import Starlette
 from starlette.requests import Request
-from starlette.responses import JSONResponse, Response
+from starlette.responses import JSONResponse, RedirectResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
@@ -17,6 +18,9 @@ from trimline.policy.models import load_table
 from trimline.policy.teams import Refusal
 from trimline.server.client import keys_in
 from trimline.server.errors import error_response
+from trimline.server.ledger.ledger import Ledger
+from trimline.server.ledger.page import page_response
+from trimline.server.ledger.savings import hours_since, savings
 from trimline.server.proxy import Proxy
 from trimline.server.reload import LiveConfig, Source
 from trimline.server.watch.log import Log
@@ -36,17 +40,25 @@ def build_app(source: Source, tokenizers: Tokenizers) -> ASGIApp:
     metrics = Metrics()
     log = Log(metrics)
     live = LiveConfig(source, log, metrics)
-    proxy = Proxy(live, Engine(tokenizers, live.current[0].limits.cache), metrics, log)
+    ledger = Ledger(lambda: live.current[0].store, log, metrics)
+    proxy = Proxy(live, Engine(tokenizers, live.current[0].limits.cache), metrics, log, ledger)
 
     async def health(request: Request) -> Response:
         return JSONResponse({"status": "ok"})
 
     async def scrape(request: Request) -> Response:
-        try:
-            live.current[1].require_admin(keys_in(request.scope["headers"]))
-        except Refusal as refusal:
-            return error_response(refusal)
+        live.current[1].require_admin(keys_in(request.scope["headers"]), "/metrics")
         return Response(await asyncio.to_thread(metrics.render), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+    async def show_savings(request: Request) -> Response:
+        live.current[1].require_admin(keys_in(request.scope["headers"]), "/trimline/savings")
+        hours = hours_since(request.query_params.get("since", "7d"), time.time())
+        figures = await asyncio.to_thread(savings, await ledger.read(hours), hours)
+        return JSONResponse(figures | {"store": ledger.health()}, headers={"Cache-Control": "no-store"})
+
+    async def refuse(request: Request, refusal: Exception) -> Response:
+        assert isinstance(refusal, Refusal)
+        return error_response(refusal)
 
     @contextlib.asynccontextmanager
     async def lifespan(app: Starlette) -> AsyncIterator[None]:
@@ -56,9 +68,18 @@ def build_app(source: Source, tokenizers: Tokenizers) -> ASGIApp:
         finally:
             following.cancel()
             await proxy.close()
+            await ledger.close()
             log.close()
 
-    own = Starlette(routes=[Route("/healthz", health), Route("/metrics", scrape)], lifespan=lifespan)
+    routes = [
+        Route("/healthz", health),
+        Route("/metrics", scrape),
+        Route("/trimline", lambda request: RedirectResponse("trimline/")),  # relative, so it holds behind a prefix
+        Route("/trimline/", lambda request: page_response()),
+        Route("/trimline/savings", show_savings),
+    ]
+    own = Starlette(routes=routes, exception_handlers={Refusal: refuse}, lifespan=lifespan)
+    own_paths = {None, *(route.path for route in routes)}
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
         """Proxied requests skip Starlette's router and middleware, which they do not need and would pay for."""
@@ -66,6 +87,6 @@ def build_app(source: Source, tokenizers: Tokenizers) -> ASGIApp:
         if scope["type"] == "websocket" and "websocket.http.response" not in (scope.get("extensions") or {}):
             await send({"type": "websocket.close"})  # this server cannot refuse with a status of ours
         else:
-            await (own if path in (None, "/healthz", "/metrics") else proxy)(scope, receive, send)
+            await (own if path in own_paths else proxy)(scope, receive, send)
 
     return app

@@ -20,6 +20,7 @@ from trimline.server.client import Client, keys_in
 from trimline.server.encodings import READABLE, decompress
 from trimline.server.errors import error_response
 from trimline.server.exchange import Exchange
+from trimline.server.ledger.ledger import Ledger
 from trimline.server.relay import relay
 from trimline.server.reload import LiveConfig
 from trimline.server.summary_access import summary_access
@@ -39,8 +40,9 @@ _Call = Callable[[_Body, bool, Mapping[bytes, bytes]], Awaitable[httpx.Response]
 
 
 class Proxy:
-    def __init__(self, live: LiveConfig, engine: Engine, metrics: Metrics, log: Log) -> None:
+    def __init__(self, live: LiveConfig, engine: Engine, metrics: Metrics, log: Log, ledger: Ledger) -> None:
         self._live, self._engine, self._metrics, self._log = live, engine, metrics, log
+        self._ledger = ledger
         self._transports = Transports()
         self._recorder = Recorder(log, metrics)
         self._learnt = Learnt()
@@ -84,6 +86,7 @@ class Proxy:
             answered = exchange.report if 200 <= exchange.status < 300 else Report("", model=exchange.report.model)
             exchange.money = money_of(answered, exchange.usage, exchange.summary_calls, exchange.models)
         self._metrics.observe(exchange)
+        self._ledger.observe(exchange)
         self._log.request(exchange)
 
     def _count(self, change: int) -> None:

@@ -11,11 +11,14 @@ from trimline.summaries.store import IDLE_EXPIRY
 _PREFIX = "trimline:summary:"
 
 
+def connect(url: str) -> Redis:
+    # One retry replaces a pooled connection that a restarted server has dropped.
+    return Redis.from_pool(BlockingConnectionPool.from_url(url, max_connections=32, retry=Retry(NoBackoff(), 1)))
+
+
 class RedisBackend:
     def __init__(self, url: str, expiry: float = IDLE_EXPIRY) -> None:
-        # One retry replaces a pooled connection that a restarted server has dropped.
-        pool = BlockingConnectionPool.from_url(url, max_connections=32, retry=Retry(NoBackoff(), 1))
-        self._redis = Redis.from_pool(pool)
+        self._redis = connect(url)
         self._expiry = int(expiry * 1000)
 
     async def read(self, keys: Sequence[str]) -> list[bytes | None]:

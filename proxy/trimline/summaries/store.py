@@ -76,5 +76,10 @@ class Store:
             raise StoreUnavailable(self._last_error) from error
 
 
-def default_path() -> Path:
+def locate(store: str | None) -> str | Path:
+    """What the `store` setting names: a Redis URL, or a SQLite file."""
+    if store and store.startswith(("redis://", "rediss://", "unix://")):
+        return store
+    if store:
+        return Path(store.removeprefix("sqlite:///")).expanduser()
     return Path(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"), "trimline", "summaries.db")

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple
 
 from trimline.cache import ByteCache
@@ -15,7 +14,7 @@ from trimline.summaries import model
 from trimline.summaries.job import Job, covered, digest_up_to
 from trimline.summaries.key import store_key
 from trimline.summaries.sqlite_store import SqliteBackend
-from trimline.summaries.store import Store, StoreUnavailable, default_path
+from trimline.summaries.store import Store, StoreUnavailable, locate
 from trimline.wire.dialects import CHAT, Dialect
 from trimline.wire.message import SYSTEM_ROLES
 
@@ -44,12 +43,11 @@ class _Flight:
 
 
 def open_store(location: str | None) -> Store:
-    if location and location.startswith(("redis://", "rediss://", "unix://")):
+    if isinstance(place := locate(location), str):
         from trimline.summaries.redis_store import RedisBackend  # slow to import, and few need it
 
-        return Store(RedisBackend(location))
-    path = Path(location.removeprefix("sqlite:///")).expanduser() if location else default_path()
-    return Store(SqliteBackend(path))
+        return Store(RedisBackend(place))
+    return Store(SqliteBackend(place))
 
 
 def _material(job: Job, start: int, previous: str, work: Work) -> tuple[str, list[str]]:

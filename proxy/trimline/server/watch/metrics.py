@@ -27,6 +27,11 @@ class Metrics:
         self._after = by_team("tokens_after", "Prompt tokens forwarded; for shadow, what would have been.", "outcome")
         self._usage = by_team("upstream_tokens", "The upstream's own counts. cached and written are in prompt.", "kind")
         self._summaries = by_team("summary_calls", "Calls to a summarizing model.", "result")
+        self._cost = by_team("prompt_usd", "What prompts cost.", "rollout")
+        self._summary_cost = by_team("summary_usd", "What summary calls cost.", "rollout")
+        self._gained = by_team("gained_usd", "Savings of the requests that cost less than untrimmed.", "mode")
+        self._lost = by_team("lost_usd", "Losses of the requests that cost more than untrimmed.", "mode")
+        self._answered = by_team("answered", "Requests in the ledger, by how their cost is known.", "rollout", "basis")
         self._seconds = Histogram(
             "trimline_rewrite_seconds", "Time to rewrite.", ("team", "policy"), buckets=_SECONDS, registry=registry
         )
@@ -53,6 +58,15 @@ class Metrics:
                 series(self._reasons, who, reason).inc()
         for kind, count in exchange.stated_tokens().items():
             series(self._usage, who, kind).inc(count)
+        if (money := exchange.money) and report:
+            basis = "unpriced" if money.unpriced else "estimated" if money.estimated else "stated"
+            series(self._answered, who, report.rollout, basis).inc()
+            series(self._cost, who, report.rollout).inc(max(money.prompt_usd, 0))
+            series(self._summary_cost, who, report.rollout).inc(max(money.summary_usd, 0))
+            # A counter cannot fall. Both always exist, since PromQL's difference with a missing series is empty.
+            for mode, saved in (("enforce", money.saved_usd), ("shadow", money.would_save_usd)):
+                series(self._gained, who, mode).inc(max(saved, 0))
+                series(self._lost, who, mode).inc(max(-saved, 0))
 
     def summary_call(self, team: str, policy: str, result: str) -> None:
         self._summaries.labels(team, policy, result).inc()
