@@ -72,5 +72,5 @@ def test_every_key_and_metric_is_in_the_manual():
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", PAGES[page]):
-        text = (page.parent / path if path else page).read_text("utf-8")
+        text = (page.parent / path if path else page).read_text("utf-8", "replace")
         assert not anchor or f"# {anchor.replace('-', ' ')}\n" in text.lower()

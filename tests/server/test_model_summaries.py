@@ -64,4 +64,4 @@ async def test_teams_and_credentials_never_share_a_summary(serve, upstream):
 async def test_shadow_mode_calls_no_model_and_opens_no_store(serve, upstream, tmp_path):
     await (await serve(POLICY)).chat(HISTORY, headers={"X-Trimline-Mode": "shadow"})
     assert [json.loads(seen.body)["messages"] for seen in upstream.seen] == [HISTORY]
-    assert not (tmp_path / "state").exists()
+    assert not (tmp_path / "state" / "trimline" / "summaries.db").exists()

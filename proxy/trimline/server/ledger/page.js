@@ -143,7 +143,7 @@ function tally(heading, counts, words, requests) {
 function certainty({ estimated, unpriced, requests }) {
   const line = (words, n) => [words, count(n), percent(n, requests)];
   return card("How sure the figures are", table(["Basis", "Requests", "Share"], [
-    line("Estimated: the answer stated no usage. Streams state it with stream_options.include_usage", estimated),
+    line("Estimated: the answer stated no usage. Chat streams need include_usage", estimated),
     line("Unpriced, so missing from the dollars. Give the model's prices under models", unpriced),
   ]));
 }
@@ -157,10 +157,10 @@ function sections(data) {
     el("div", "pair",
       ranking("Teams", data.teams),
       ranking("Models", data.models),
+      ...data.policies.map(rollout),
       card("What was done",
         tally("Outcome", total.outcomes, OUTCOMES, total.requests), tally("Reason", total.reasons, REASONS, total.requests)),
-      certainty(total),
-      ...data.policies.map(rollout)),
+      certainty(total)),
     el("p", "quiet", `Since ${when(data.from)}. Refreshes every few seconds.`),
   ].filter(Boolean);
 }

@@ -1,0 +1,151 @@
+import asyncio
+import signal
+import time
+
+import pytest
+
+from tests.support.messages import chatter, user
+from tests.support.servers import HELLO, eventually
+from trimline.rewrite.report import Report
+from trimline.server.exchange import Exchange
+from trimline.server.ledger import ledger as module
+from trimline.server.ledger.ledger import MOST_MODELS, Ledger, open_backend
+from trimline.server.ledger.rows import HOUR, KEPT_HOURS, Batch, Key
+from trimline.server.ledger.savings import hours_since, savings
+from trimline.server.watch.log import Log
+from trimline.server.watch.metrics import Metrics
+from trimline.server.watch.money import Money
+
+NOW = int(time.time() // HOUR)
+EVER = range(NOW - KEPT_HOURS - 9, NOW + 9)
+
+
+@pytest.fixture(params=["sqlite", "redis"])
+async def store(request, tmp_path, start_redis):
+    return str(tmp_path / "kept" / "s.db") if request.param == "sqlite" else (await start_redis()).url
+
+
+def answered(model="m", rollout="", **money):
+    report = Report("p", "rewritten", ["deadline"], model=model, rollout=rollout)
+    return Exchange("POST", "/", team="한국", policy="p", report=report, money=Money(**money))
+
+
+def ledger_at(store):
+    metrics = Metrics()
+    return Ledger(lambda: store, Log(metrics), metrics)
+
+
+async def figures(proxy):
+    return (await proxy.request("GET", "/trimline/savings?since=7d")).json
+
+
+async def test_workers_add_up_and_a_loss_stays_negative(store):
+    workers = [ledger_at(store) for _ in range(3)]
+    for worker in workers:
+        worker.observe(answered(rollout="in", prompt_usd=2, saved_usd=-0.25, estimated=True))
+        worker.observe(answered(rollout="out", prompt_usd=1, would_save_usd=0.5))
+    await asyncio.gather(*(worker.close() for worker in workers))
+    reader, hours = ledger_at(store), hours_since("24h", time.time())
+    shown = savings(await reader.read(hours), hours)
+    await reader.close()
+    expected = {"requests": 6, "prompt_usd": 9, "saved_usd": -0.75, "would_save_usd": 1.5, "estimated": 3}
+    assert expected.items() <= shown["teams"]["한국"].items()
+    assert shown["models"]["m"]["reasons"] == {"deadline": 6}
+    assert {name: group["prompt_usd"] for name, group in shown["policies"][0]["rollout"].items()} == {"in": 6, "out": 3}
+    assert sum(point["saved_usd"] for point in shown["series"]) == -0.75
+
+
+async def test_a_repeated_write_counts_once_and_old_hours_go(store):
+    backend, key = open_backend(store), Key(NOW, "t", "p", "m", "")
+    rows = {key: {"requests": 1}, key._replace(hour=NOW - KEPT_HOURS - 2): {"requests": 1}}
+    for number in (1, 1, 2):
+        await backend.add(Batch("worker", number, rows))
+    assert await backend.read(EVER) == {key: {"requests": 2}}
+    assert await backend.read(range(NOW - 2, NOW)) == {}
+    await backend.close()
+
+
+async def test_callers_cannot_grow_the_ledger_with_model_names(store, monkeypatch):
+    monkeypatch.setattr(time, "time", lambda: NOW * HOUR)
+    ledger = ledger_at(store)
+    for number in range(MOST_MODELS + 20):
+        ledger.observe(answered(f"{number}\ud800\0" + "x" * 5000))
+    rows = {key.model: row["requests"] for key, row in (await ledger.read(EVER)).items()}
+    await ledger.close()
+    assert (len(rows), rows["(other)"], max(map(len, rows))) == (MOST_MODELS + 1, 20, 100)
+
+
+async def test_a_full_buffer_says_what_it_dropped(monkeypatch):
+    monkeypatch.setattr(module, "MOST_WAITING", 2)
+    ledger = ledger_at(None)
+    for model in "abc":
+        ledger.observe(answered(model))
+    assert (len(await ledger.read(EVER)), ledger.health()["dropped_requests"]) == (2, 1)
+    await ledger.close()
+
+
+def test_gains_and_losses_are_counted_apart():
+    metrics = Metrics()
+    for saved in (2, -3):
+        metrics.observe(answered(saved_usd=saved))
+    text = metrics.render().decode()
+    assert 'trimline_gained_usd_total{mode="enforce",policy="p",team="한국"} 2.0' in text
+    assert 'trimline_lost_usd_total{mode="enforce",policy="p",team="한국"} 3.0' in text
+
+
+async def test_the_figures_survive_a_restart_and_match_the_metrics(serve, tmp_path):
+    proxy = await serve("upstream: echo\ndefault_policy: p\npolicies: {p: {keep_last: 1}}")
+    assert (await figures(proxy))["teams"] == {} and not (tmp_path / "state").exists()
+    await proxy.chat([*chatter(30), user("Hi")])
+    cost = await eventually(lambda: proxy.metric("prompt_usd_total"))
+    proxy.process.send_signal(signal.SIGTERM)
+    await eventually(lambda: proxy.process.poll() is not None)
+    team = (await figures(await serve()))["teams"]["(no team)"]
+    assert team["requests"] == 1 and team["saved_usd"] > 0 and team["prompt_usd"] == pytest.approx(cost, abs=1e-8)
+    assert not (tmp_path / "state" / "trimline" / "summaries.db").exists()
+
+
+async def test_a_broken_store_fails_no_request_is_logged_once_and_loses_nothing(serve, tmp_path):
+    (tmp_path / "ledger.db").write_text("not a database " * 100)
+    proxy = await serve(f"store: {tmp_path / 's.db'}")
+    for sent in (1, 2, 3):
+        assert (await proxy.chat(HELLO)).status == 200
+        shown = await figures(proxy)
+        assert shown["total"]["requests"] == sent and "not a database" in shown["store"]["error"]
+    (tmp_path / "ledger.db").unlink()
+    assert (await figures(proxy))["store"]["error"] is None
+    await eventually(lambda: proxy.log("ledger_recovered"))
+    assert [line["cause"] for line in proxy.log("ledger_unavailable")] == ["DatabaseError: file is not a database"]
+    assert (await figures(await serve(f"store: {tmp_path / 's.db'}")))["total"]["requests"] == 3
+
+
+async def test_the_routes_are_guarded_and_never_forwarded(serve, upstream):
+    proxy = await serve("admin_key: admin\nteams: {pay: {keys: [pay-key]}}")
+
+    def get(path, key="admin"):
+        return proxy.request("GET", path, headers={"Authorization": f"Bearer {key}"}, allow_redirects=False)
+
+    assert (await get("/trimline/savings", "pay-key")).code == (401, "invalid_api_key")
+    for since in ("", "0h", "91d", "-1d", "week"):
+        assert (await get(f"/trimline/savings?since={since}")).code == (400, "invalid_since")
+    assert (await get("/trimline/savings?since=1h")).status == 200
+    assert (await get("/trimline")).headers["Location"] == "trimline/"
+    assert "default-src 'none'" in (await get("/trimline/", "none")).headers["Content-Security-Policy"]
+    assert upstream.seen == []
+
+
+async def test_what_a_frozen_redis_was_sent_counts_once(start_redis, monkeypatch):
+    redis = await start_redis()
+    ledger = ledger_at(redis.url)
+    ledger.observe(answered())
+    await ledger.flush()
+    redis.process.send_signal(signal.SIGSTOP)
+    with monkeypatch.context() as patch:
+        patch.setattr(module, "_TIMEOUT", 0.1)
+        for _ in range(2):
+            ledger.observe(answered())
+            await ledger.flush()
+    assert ledger.health()["error"] == "TimeoutError"
+    redis.process.send_signal(signal.SIGCONT)
+    assert sum(row["requests"] for row in (await ledger.read(EVER)).values()) == 3
+    await ledger.close()
