@@ -8,6 +8,7 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from typing import NamedTuple
 
@@ -69,7 +70,9 @@ async def proxy(command, upstream_url):
     line, url = command.format(port=port, upstream=upstream_url), f"http://127.0.0.1:{port}"
     started = time.perf_counter()
     quiet = subprocess.DEVNULL
-    process = subprocess.Popen(f"exec {line}", shell=True, stdout=quiet, stderr=quiet, start_new_session=True)
+    state = tempfile.TemporaryDirectory()  # made-up traffic stays out of the real ledger
+    env = os.environ | {"XDG_STATE_HOME": state.name}
+    process = subprocess.Popen(f"exec {line}", shell=True, stdout=quiet, stderr=quiet, env=env, start_new_session=True)
     try:
         async with client() as http, asyncio.timeout(300):
             while True:
@@ -84,6 +87,7 @@ async def proxy(command, upstream_url):
         with contextlib.suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
         process.wait()
+        state.cleanup()
 
 
 async def timed(http, url, body):
