@@ -24,7 +24,7 @@ def replay(tmp_path, capsys):
         (tmp_path / "c.yaml").write_text(MODELS)
         (tmp_path / "in.jsonl").write_text("\n".join(map(json.dumps, requests)))
         files = [str(tmp_path / "in.jsonl"), "--config", str(tmp_path / "c.yaml")]
-        status = main(["replay", *files, "--preset", "agent", "--json", *arguments])
+        status = main(["replay", *files, "--preset", "agent", "--json", "--as", "conversations", *arguments])
         return json.loads(capsys.readouterr().out) | {"status": status}
 
     return replay

@@ -13,7 +13,9 @@ from trimline.cli.main import main
 def replay(tmp_path, capsys):
     def replay(messages, *arguments, policy="keep_last: 2"):
         (tmp_path / "c.yaml").write_text(f"default_policy: p\npolicies: {{p: {{{policy}}}}}")
-        (tmp_path / "in.jsonl").write_text(json.dumps({"model": "gpt-4o", "messages": messages}))
+        (tmp_path / "in.jsonl").write_text(
+            json.dumps({"model": "gpt-4o", "messages": messages, "single_request": False})
+        )
         status = main(
             ["replay", str(tmp_path / "in.jsonl"), "--config", str(tmp_path / "c.yaml"), "--json", *arguments]
         )

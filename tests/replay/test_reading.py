@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.support.messages import assistant, user
-from trimline.replay import reading
+from trimline.replay import reading, scanning
 
 CONVERSATIONS = [[user(f"안녕 {n}\u2028]}}"), assistant("Hi " * 30)] for n in range(3)]
 ROWS = [{"messages": messages} for messages in CONVERSATIONS]
@@ -13,9 +13,9 @@ LINES = [json.dumps(row, ensure_ascii=False) for row in ROWS]
 TEXT = "\n".join(LINES)
 
 
-@pytest.fixture(params=[7, reading._BLOCK])
+@pytest.fixture(params=[7, scanning._BLOCK])
 def read(request, monkeypatch):
-    monkeypatch.setattr(reading, "_BLOCK", request.param)
+    monkeypatch.setattr(scanning, "_BLOCK", request.param)
 
     def read(data):
         found = reading.read_conversations(io.BufferedReader(io.BytesIO(data)), "f")

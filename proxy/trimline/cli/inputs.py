@@ -1,13 +1,17 @@
 """What `explain` and `replay` both take: files, and policies by name or by team."""
 
 import io
+import re
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 from trimline.cli.terminal import Failure
 from trimline.policy.load import load_config, policy_named
 from trimline.policy.reader import suggestion
-from trimline.policy.schema import Policy
+from trimline.policy.schema import Config, Policy
+
+_LOG = re.compile(r"\.(jsonl|ndjson|json|har|csv)(\.[0-9]+)?(\.gz)?$", re.IGNORECASE)
 
 
 def open_input(name: str) -> io.BufferedReader:
@@ -19,9 +23,22 @@ def open_input(name: str) -> io.BufferedReader:
         raise Failure(f"{name}: cannot read the file: {error.strerror}") from None
 
 
+def files_in(name: str) -> list[str]:
+    """The file itself, or the logs at any depth of a folder."""
+    if not Path(name).is_dir():
+        return [name]
+    found = sorted(str(path) for path in Path(name).rglob("*") if _LOG.search(path.name) and path.is_file())
+    if not found:
+        raise Failure(f"{name}: the folder holds no .jsonl, .ndjson, .json, .har or .csv file")
+    return found
+
+
 def chosen_policies(path: str | None, names: Sequence[str], teams: Sequence[str]) -> list[Policy]:
     """The default policy if none is named. Nothing is sent anywhere, so the file's secrets need not be set."""
-    config = load_config(path, secrets=False)
+    return policies_in(load_config(path, secrets=False), names, teams)
+
+
+def policies_in(config: Config, names: Sequence[str], teams: Sequence[str]) -> list[Policy]:
     policies = [policy_named(name, config) for name in names]
     for name in teams:
         if name not in config.teams:

@@ -58,9 +58,7 @@ def build_parser() -> argparse.ArgumentParser:
     add("--json", action="store_true", help="print JSON, with the forwarded request")
 
     add = command("replay", "Compare policies on recorded conversations, with no network.")
-    add(
-        "files", nargs="*", metavar="FILE", help="JSON Lines, a JSON array or a batch file, gzipped or not; - for stdin"
-    )
+    add("files", nargs="*", metavar="FILE", help="a log or an agent's history, or a folder of them; - for stdin")
     add("--examples", action="store_true", help="replay the built-in example conversations")
     add("--preset", "--policy", action="append", default=[], metavar="NAME", help="a preset or policy; repeatable")
     add("--team", action="append", default=[], metavar="NAME", help="a team's policy; repeatable")
@@ -69,6 +67,8 @@ def build_parser() -> argparse.ArgumentParser:
     add("--cache-read", type=_number(float, 0, 10), metavar="X", help="a cached token's share of the input price")
     add("--cache-write", type=_number(float, 0, 10), metavar="X", help="a newly cached token's (default: the model's)")
     add("--cache-minimum", type=_number(int, 0), metavar="N", help="the shortest cached prefix (1024)")
+    add("--cache-lifetime", type=_number(int, 0), default=300, metavar="SECONDS", help="from a prefix's last use (300)")
+    add("--as", dest="read_as", choices=("requests", "conversations"), help="what each record is (default: by its end)")
     add("--max-bill", type=_number(float, 0), metavar="X", help="exit 1 if a policy's warm bill is over this share")
     add(
         "--min-kept", type=_number(float, 0, 1), metavar="X", help="exit 1 if a policy keeps under this share of values"

@@ -16,22 +16,22 @@ from trimline.wire.message import SYSTEM_ROLES
 class Bill:
     """Of prompts and summary calls: the answers themselves cost the same under every policy."""
 
-    def __init__(self, policy: Policy) -> None:
+    def __init__(self, policy: Policy, lifetime: float) -> None:
         self.summary_calls = 0
         self.assumed: dict[tuple[str, Pricing], Model] = {}  # by the model's name, and the cache that it had
         self._policy = policy
         self._warm: dict[str, float] = defaultdict(float)  # by model, in its ordinary prompt tokens
         self._cold: dict[str, float] = defaultdict(float)
         self._is_priced = True
-        self._sent, self._summarized = PromptCache(), PromptCache()
+        self._sent, self._summarized = PromptCache(lifetime), PromptCache()
 
-    def add(self, report: Report, head: Head, counter: TokenCounter) -> None:
+    def add(self, report: Report, head: Head, counter: TokenCounter, time: float | None) -> None:
         model = model_named(report.model, self._policy.models)
         # The cut's terms know whether the request has a mark, but their prices are rounded.
         pricing = model.pricing_for(marked=bool(report.view and report.view.terms.pricing.cache != "none"))
         pieces = list(pieces_of(report, head, counter))
         by_marks, whole = pricing.cache == "marks", head.marks_end or not model.needs_marks
-        found = 0 if pricing.cache == "none" else self._sent.send(pieces, by_marks=by_marks, whole=whole)
+        found = 0 if pricing.cache == "none" else self._sent.send(pieces, by_marks=by_marks, whole=whole, time=time)
         calls = self._price_of_summary_calls(report, model, counter)
         tokens = report.tokens_after + recap_room(report)
         self._warm[report.model] += calls + pricing.price(tokens, sum(p.tokens for p in pieces[:found]))

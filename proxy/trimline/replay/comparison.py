@@ -11,7 +11,7 @@ from trimline.policy.models import Model, Pricing, assuming
 from trimline.policy.schema import CachePrices, Policy
 from trimline.replay.bill import Bill
 from trimline.replay.evidence import Evidence, lower_bound
-from trimline.replay.prompt_cache import Head, head_of, recap_room
+from trimline.replay.prompt_cache import LIFETIME, Head, head_of, recap_room
 from trimline.replay.reading import BadLine, Conversation
 from trimline.replay.requests import instructions, request_bodies, request_ends, whole_body
 from trimline.replay.used_values import Loss, UsedValues
@@ -65,11 +65,24 @@ class Long(NamedTuple):
 
 
 class Comparison:
-    def __init__(self, engine: Engine, policies: Sequence[Policy], window: int, prices: CachePrices) -> None:
+    def __init__(
+        self,
+        engine: Engine,
+        policies: Sequence[Policy],
+        window: int,
+        prices: CachePrices,
+        lifetime: float = LIFETIME,
+        candidates: Sequence[Policy] = (),
+    ) -> None:
+        """`candidates` are tried only for the recommendation."""
         sliding = Policy(f"last {window} messages", keep_last=(Amount(window, "messages"),))
         models = assuming(prices, policies[0].models)
         compared = [replace(policy, models=models) for policy in (Policy("send everything"), sliding, *policies)]
-        self.tallies = [Tally(policy, Bill(policy)) for policy in compared]
+        self.tallies = [Tally(policy, Bill(policy, lifetime)) for policy in compared]
+        others = [replace(each, models=models) for each in candidates if each not in policies]
+        self._tried = [*self.tallies, *(Tally(policy, Bill(policy, lifetime)) for policy in others)]
+        self.lifetime = lifetime
+        self.single = self.timed = 0  # requests that had a record of their own, and those with a time
         self.prices = prices
         self.conversations = self.requests = 0
         self.evidence = Evidence()
@@ -87,25 +100,33 @@ class Comparison:
             held = "provider_state" in whole.reasons
             what = "an item is a reference" if held else "a content or tool call is in a shape"
             return BadLine(conversation.source, f"{what} that the proxy would forward unread")
-        self.conversations += 1
         self.tokenizers.add(whole.tokenizer)
         self._note_length(conversation, whole)
         ends = request_ends(messages)
         # A recorded request is billed as it was sent, and holds the answer that judges the request before it.
         ends = ends[-2:] if conversation.single else ends
+        times = dict.fromkeys(ends, conversation.time if conversation.single else None)
+        if conversation.answers is not None:
+            turns = [index for index, message in enumerate(messages) if message.role == "assistant"]
+            times = {end: conversation.answers[n] for n, end in enumerate(turns) if n in conversation.answers and end}
+            ends = list(times)
         head = head_of(conversation)
-        identity = _opening(whole) if conversation.single else self.conversations
+        is_part = conversation.single or conversation.answers is not None
+        identity = _opening(whole) if is_part else self.conversations
+        self.conversations += 1
+        self.single += conversation.single
         used = UsedValues(messages, instructions(conversation))
-        lost: list[set[str]] = [set() for _ in self.tallies]
+        lost: list[set[str]] = [set() for _ in self._tried]
         for end, body in zip(ends, request_bodies(conversation, messages, ends), strict=True):
             needed = used.needed(end) if end < len(messages) else []
             billed = not conversation.single or end == ends[-1]
             self.evidence.add(identity, needed)
             self.requests += billed
-            for tally, lost_here in zip(self.tallies, lost, strict=True):
+            self.timed += billed and times[end] is not None
+            for tally, lost_here in zip(self._tried, lost, strict=True):
                 report = self._engine.rewrite(body, tally.policy, dialect=conversation.dialect).report
                 if billed:
-                    self._bill(tally, report, head)
+                    self._bill(tally, report, head, times[end])
                 for value in used.lost(needed, report.forwarded) if needed and report.after else ():
                     tally.lost += 1
                     has_room = len(tally.examples) < _MOST_EXAMPLES and len(lost_here) < _EXAMPLES_OF_ONE
@@ -127,7 +148,7 @@ class Comparison:
     def assumed(self) -> dict[tuple[str, Pricing], Model]:
         return self.tallies[0].bill.assumed
 
-    def rows(self) -> list[Row]:
+    def rows(self, *, with_candidates: bool = False) -> list[Row]:
         everything, uses = self.tallies[0], self.evidence.uses
         return [
             Row(
@@ -150,17 +171,17 @@ class Comparison:
                 sentences_gone_share=tally.sentences.gone / tally.sentences.said if tally.sentences.said else None,
                 sentence_examples=tally.sentences.examples,
             )
-            for position, tally in enumerate(self.tallies)
+            for position, tally in enumerate(self._tried if with_candidates else self.tallies)
         ]
 
     def _whole(self, conversation: Conversation) -> Report:
         everything = self.tallies[0].policy
         return self._engine.rewrite(whole_body(conversation), everything, dialect=conversation.dialect).report
 
-    def _bill(self, tally: Tally, report: Report, head: Head) -> None:
+    def _bill(self, tally: Tally, report: Report, head: Head, time: float | None) -> None:
         tally.tokens += report.tokens_after + recap_room(report)
         tally.reasons.update(report.reasons)
-        tally.bill.add(report, head, self._engine.tokenizers.for_model(report.model))
+        tally.bill.add(report, head, self._engine.tokenizers.for_model(report.model), time)
 
     def _note_length(self, conversation: Conversation, whole: Report) -> None:
         """A recording holds one conversation at many lengths, of which the longest is enough."""

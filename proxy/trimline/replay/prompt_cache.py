@@ -13,6 +13,7 @@ from trimline.text.tokens import TokenCounter
 from trimline.wire.dialects.parts import CACHE_CONTROL, markers_in
 from trimline.wire.message import Count
 
+LIFETIME = 300.0  # seconds: Anthropic's default, and the low end of OpenAI's
 _REMEMBERED = 300_000  # prefixes in each of two generations
 
 
@@ -31,24 +32,27 @@ def head_of(conversation: Conversation) -> Head:
 
 
 class PromptCache:
-    """It never expires and is shared by all conversations: the best case for sending everything."""
+    """It is shared by all conversations. A prefix lasts `lifetime` from its last use, or for ever if untimed."""
 
-    def __init__(self) -> None:
-        self._recent: set[int] = set()
-        self._older: set[int] = set()
+    def __init__(self, lifetime: float = LIFETIME) -> None:
+        self._lifetime = lifetime
+        self._recent: dict[int, float | None] = {}
+        self._older: dict[int, float | None] = {}
 
-    def send(self, pieces: Sequence[Piece], *, by_marks: bool, whole: bool = True) -> int:
+    def send(self, pieces: Sequence[Piece], *, by_marks: bool, whole: bool = True, time: float | None = None) -> int:
         """How many leading pieces it finds. Keeps every prefix, or `by_marks` the marked ones and the `whole`."""
         chain = list(accumulate((piece.content for piece in pieces), lambda a, b: hash((a, b)), initial=0))[1:]
-        found = next((n for n in range(len(chain), 0, -1) if self._holds(chain[n - 1])), 0)
+        found = next((n for n in range(len(chain), 0, -1) if self._holds(chain[n - 1], time)), 0)
         if len(self._recent) > _REMEMBERED:
-            self._older, self._recent = self._recent, set()
-        self._recent.update(prefix for prefix, piece in zip(chain, pieces, strict=True) if piece.marked or not by_marks)
-        self._recent.update(chain[-1:] if whole else ())
+            self._older, self._recent = self._recent, {}
+        kept = [prefix for prefix, piece in zip(chain, pieces, strict=True) if piece.marked or not by_marks]
+        self._recent |= dict.fromkeys([*kept, *chain[:found][-1:], *(chain[-1:] if whole else ())], time)
         return found
 
-    def _holds(self, prefix: int) -> bool:
-        return prefix in self._recent or prefix in self._older
+    def _holds(self, prefix: int, time: float | None) -> bool:
+        held = self._recent if prefix in self._recent else self._older
+        # Conversations that overlapped are replayed one after the other, so the last use may be the later one.
+        return prefix in held and (time is None or (used := held[prefix]) is None or abs(time - used) <= self._lifetime)
 
 
 def recap_room(report: Report) -> int:

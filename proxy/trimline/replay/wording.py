@@ -8,7 +8,8 @@ _SOURCES = {"models": "the file's models", "genai-prices": "genai-prices", "defa
 
 
 def headline(comparison: Comparison) -> str:
-    return f"{_counted(comparison.conversations, 'conversation')}, {_counted(comparison.requests, 'request')}"
+    noun = "record" if comparison.single else "conversation"
+    return f"{_counted(comparison.conversations, noun)}, {_counted(comparison.requests, 'request')}"
 
 
 def evidence(comparison: Comparison) -> str:
@@ -69,11 +70,21 @@ def findings(comparison: Comparison, rows: list[Row]) -> list[str]:
     return found
 
 
+def _expiry(comparison: Comparison) -> str:
+    if not comparison.timed:
+        return "No request has a time, so the cache is assumed never to expire."
+    return (
+        f"The cache is assumed to last {comparison.lifetime:g} seconds from its last use (--cache-lifetime), "
+        f"for the {_counted(comparison.timed, 'request')} with a time."
+    )
+
+
 def method(comparison: Comparison, rows: list[Row]) -> list[str]:
     flags = "" if comparison.prices == CachePrices() else ", with your cache flags"
     notes = [
         *comparison.notes,
-        "Shares are of sending everything. Cold: no prompt cache. Warm: each model's own, never expiring.",
+        "Shares are of sending everything. Cold: no prompt cache. Warm: each model's own.",
+        _expiry(comparison),
         *(
             f"Assumed for {name or 'an unnamed model'} ({_SOURCES[model.source]}{flags}): "
             f"{cache_in_words(model, pricing)}."
@@ -85,6 +96,11 @@ def method(comparison: Comparison, rows: list[Row]) -> list[str]:
         "Sentences gone: of those that the user typed, the share that a conversation's last request holds in neither "
         "its messages, its summary nor recall.",
     ]
+    if comparison.single:
+        notes.append(
+            f"Billed as one request each: {_counted(comparison.single, 'record')}. If they are whole conversations, "
+            "give --as conversations."
+        )
     if any(row.warm_dollars is not None for row in rows):
         notes.append("Money is for prompts and summary calls only, at the same prices as the shares.")
     else:

@@ -1,0 +1,37 @@
+"""Puts a log in the order in which it was sent, on which the cache depends. Logs are often larger than memory."""
+
+import pickle
+from collections.abc import Iterator
+from typing import IO
+
+from trimline.replay.conversation import Conversation
+from trimline.wire.dialects import DIALECTS
+
+
+class InOrder:
+    """By time. Requests without one go by their opening, then by length."""
+
+    def __init__(self, scratch: IO[bytes]) -> None:
+        self.teams: set[str | None] = set()
+        self._scratch = scratch
+        self._index: list[tuple[float, int, int, int, int]] = []
+        self._openings: dict[int, int] = {}
+
+    def add(self, conversation: Conversation) -> None:
+        place = len(self._index)
+        if conversation.single:
+            opening = next((each for each in conversation.messages if each.get("role") == "user"), None)
+            place = self._openings.setdefault(hash(repr(opening)), place)
+        time = conversation.time or min(filter(None, (conversation.answers or {}).values()), default=0)
+        dialect = DIALECTS.index(conversation.dialect)
+        self._index.append((time, place, len(conversation.messages), self._scratch.tell(), dialect))
+        self.teams.add(conversation.team)
+        pickle.dump(conversation, self._scratch)
+
+    def __len__(self) -> int:
+        return len(self._index)
+
+    def __iter__(self) -> Iterator[Conversation]:
+        for *_, offset, dialect in sorted(self._index):
+            self._scratch.seek(offset)
+            yield pickle.load(self._scratch)._replace(dialect=DIALECTS[dialect])
