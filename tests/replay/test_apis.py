@@ -111,7 +111,10 @@ def test_a_conversation_has_the_requests_values_and_bill_that_it_has_in_chat(run
 @pytest.mark.parametrize("write", [lambda loop: marked(in_messages(loop)), in_responses], ids=list(APIS))
 def test_a_whole_conversation_costs_what_its_recorded_requests_do(run, write, tmp_path):
     recording = [write(LOOP[:end]) | {"single_request": True} for end in range(1, len(LOOP), 2)]
-    whole, recorded = run("replay", [write(LOOP[:-1])]), run("replay", recording, "--html", "page.html")
+    whole, recorded = (
+        run("replay", [write(LOOP[:-1])], "--as", "conversations"),
+        run("replay", recording, "--html", "page.html"),
+    )
     assert discount(whole) < 0.3 and whole["distinct_values"] == recorded["distinct_values"]
     assert [row["warm_dollars"] for row in whole["policies"]] == [row["warm_dollars"] for row in recorded["policies"]]
     assert (tmp_path / "page.html").read_text("utf-8").count("<svg") == 1
@@ -139,7 +142,7 @@ def test_a_summary_in_an_added_user_message_is_shown_and_billed(run, tmp_path):
     result = run("explain", [request])
     assert [each["role"] for each in result["messages"] if each["fate"] == "added"] == ["user"]
     assert "is late" in json.dumps(result["forwarded"][0]) and result["forwarded"][1:3] == [search, found]
-    row = run("replay", [request], "--html", "page.html")["policies"][2]
+    row = run("replay", [request], "--as", "conversations", "--html", "page.html")["policies"][2]
     assert row["warm_dollars"] < 0.6 * row["cold_dollars"] and "after summary" in (tmp_path / "page.html").read_text(
         "utf-8"
     )

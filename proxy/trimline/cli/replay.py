@@ -189,6 +189,6 @@ def _print(comparison: Comparison, rows: list[Row], skipped: int, advice: list[R
             for each in row.sentence_examples[:_EXAMPLES_SHOWN]:
                 say(f"  message {each.said_in} of {each.source}\n    {one_line(each.text, 150)}")
     say("\n" + "\n".join(wording.method(comparison, rows)))
-    for each in advice:
-        say(f"\nRecommended{f' for {one_line(each.team, 80)}' if each.team else ''}: {each.why}\n")
-        say(each.yaml.rstrip())
+    for one in advice:
+        say(f"\nRecommended{f' for {one_line(one.team, 80)}' if one.team else ''}: {one.why}\n")
+        say(one.yaml.rstrip())

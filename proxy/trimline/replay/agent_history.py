@@ -137,8 +137,8 @@ class AgentHistory:
             for item in as_objects(payload.get("replacement_history")) or [*prompts, summary]:
                 self._codex_item(0, item, None)
         elif payload.get("type") == "thread_rolled_back" and (count := str(payload.get("num_turns"))[:9]).isdecimal():
-            if int(count) and (undone := [turn for turn in _path(self._last) if turn.is_prompt][-int(count) :]):
-                self._last = undone[0].parent
+            undone = [turn for turn in reversed(_path(self._last)) if turn.is_prompt][: int(count)]
+            self._last = undone[-1].parent if undone else self._last
 
     def _codex_item(self, line: int, item: Json, time: float | None) -> None:
         """Line 0 is for an item that a compaction carried over, which no request produced."""
