@@ -129,7 +129,7 @@ class Engine:
         return read_request(data, policy, dialect, learnt, self.tokenizers, self.cache, allowance)
 
     def _job(self, request: Request, allowance: float) -> Job:
-        return job_for(request.view, self._work(request, allowance))
+        return job_for(request, self._work(request, allowance))
 
     def _render(self, request: Request, mode: str, prose: Prose, allowance: float) -> Result:
         view = dataclasses.replace(request.view, recap=prose.text, blocks={}, rules={}, reasons=[*request.view.reasons])

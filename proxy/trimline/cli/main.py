@@ -45,6 +45,16 @@ def build_parser() -> argparse.ArgumentParser:
     add("--port", type=_number(int, 0, 65535), default=8080, metavar="N", help="default: %(default)s")
     add("--workers", type=_number(int, 1), default=1, metavar="N", help="processes (default: %(default)s)")
 
+    add = command("run", "Run a command with its OpenAI and Anthropic calls going through the proxy.")
+    add("--preset", metavar="NAME", help="a preset, or a policy from the file")
+    add(
+        "--upstream",
+        metavar="URL",
+        help="where both APIs go (default: where the environment points, else the provider)",
+    )
+    add("--log", metavar="FILE", default=os.devnull, help="add the proxy's log to this file")
+    add("program", nargs=argparse.REMAINDER, metavar="-- COMMAND")
+
     add = command("check", "List a file's errors and warnings, and each team's resolved policy.", config=False)
     add("config", nargs="?", metavar="CONFIG")
     add("--model", action="append", default=[], metavar="NAME", help="show what is known of this model; repeatable")

@@ -33,6 +33,7 @@ class Client:
         if self.path.startswith("/t/"):
             team, _, rest = self.path[3:].partition("/")
             self.path = f"/{rest}"
+        self.root = path.removesuffix(self.path).encode("latin-1")  # what stands before that
         self.team_name = unquote(team) or None
         self.route = route_at(unquote(self.path)) if self.method == "POST" else None  # of a request to rewrite
         self.dialect = self.route.dialect if self.route else None

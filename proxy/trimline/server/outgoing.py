@@ -2,8 +2,10 @@
 
 import functools
 import json
+import operator
 import re
 from collections.abc import AsyncIterator, Mapping
+from itertools import takewhile
 from typing import Any
 from urllib.parse import quote, unquote, urlsplit
 
@@ -32,6 +34,14 @@ _LENT_ROUTES = re.compile(
     rf"POST {_API_ROOT}/(?:chat/completions|embeddings|responses(?:/input_tokens|/compact)?)/?"
     r"|POST /v1/messages(?:/count_tokens)?/?"
     rf"|GET {_API_ROOT}/models(?:/[\w.:@/-]*)?"
+)
+# Azure's own AI services. Other hosts under azure.com are customers' machines, which take a bearer token.
+_AZURE_AI = re.compile(
+    r"\.(?:openai|cognitiveservices|services\.ai)\.azure\.(?:com|us|cn)$|\.api\.cognitive\.microsoft\.com$"
+)
+# These choose an account of the caller's, and so do not fit a lent key.
+_OF_THE_ACCOUNT = frozenset(
+    b"openai-organization openai-project anthropic-workspace-id chatgpt-account-id x-goog-user-project".split()
 )
 _VERSION = re.compile(r"/v\d")
 _DEPLOYMENT = re.compile(r"(?<=/openai/deployments/)[^/]+")
@@ -89,6 +99,24 @@ def target(base_url: str, path: str, query: bytes) -> httpx.URL:
         raise Refusal(400, "invalid_path", "The path or query is too long, or has a control character.") from None
 
 
+def own_location(location: bytes, client: Client, upstream: Upstream) -> bytes:
+    """A redirect within the upstream, as a path at the proxy: the upstream's address is not the caller's to know."""
+    sent, asked = target(upstream.url, client.path, b""), client.path.encode("latin-1")
+    try:
+        url = sent.join(location.decode("latin-1"))
+    except httpx.InvalidURL:
+        return location
+    if url.host != sent.host:
+        return location
+    path, own = sent.raw_path.partition(b"?")[0], urlsplit(upstream.url).query.encode().split(b"&")
+    shared = len(list(takewhile(bool, map(operator.eq, path[::-1], asked[::-1]))))
+    theirs, ours = path[: len(path) - shared], asked[: len(asked) - shared]
+    rest = url.raw_path.partition(b"?")[0]
+    rest = ours + rest.removeprefix(theirs) if rest.startswith(theirs) else rest
+    query = b"&".join(pair for pair in url.query.split(b"&") if pair not in own)  # the upstream's may hold its key
+    return client.root + b"/" + rest.lstrip(b"/") + (b"?" + query if query else b"")
+
+
 def deployment_in(path: str) -> str:
     match = _DEPLOYMENT.search(path)
     return match[0] if match else ""
@@ -120,17 +148,18 @@ def summary_call(client: Client, upstream: Upstream, apart: Upstream | None, bod
         url, headers = target(apart.url, f"/v1{CHAT.route}", b""), []
     else:
         assert client.route
-        path = _DEPLOYMENT.sub(quote(body["model"], safe=""), quote(client.route.path, safe="/:@"))
-        url = target(upstream.url, path, client.query)
+        url = target(upstream.url, quote(client.route.path, safe="/:@"), client.query)
+        url = httpx.URL(_DEPLOYMENT.sub(quote(body["model"], safe=""), str(url), count=1))
         headers = end_to_end(client.headers, without=_NOT_FORWARDED | _OF_THE_CALL)
     headers.append((b"content-type", b"application/json"))
     return _request("POST", url, apart or upstream, headers, json.dumps(body).encode())
 
 
-def _credential(url: httpx.URL, key: str) -> dict[bytes, bytes]:
-    if (route := route_at(url.path)) and route.dialect is MESSAGES:
+def _credential(url: httpx.URL, headers: Headers, key: str) -> dict[bytes, bytes]:
+    route = route_at(url.path)
+    if route.dialect is MESSAGES if route else any(name == b"anthropic-version" for name, _ in headers):
         return {b"x-api-key": key.encode()}
-    if url.host.endswith(".azure.com") or _DEPLOYMENT.search(url.path):
+    if _AZURE_AI.search(url.host) or _DEPLOYMENT.search(url.path):
         return {b"api-key": key.encode()}
     return {b"authorization": f"Bearer {key}".encode()}
 
@@ -140,8 +169,8 @@ def _request(
 ) -> httpx.Request:
     if upstream.api_key or upstream.headers:
         own = {name.lower().encode(): value.encode() for name, value in upstream.headers.items()}
-        own |= _credential(url, upstream.api_key) if upstream.api_key else {}
-        replaced = CREDENTIALS.union(own) if upstream.lends_credential else frozenset(own)
+        own |= _credential(url, headers, upstream.api_key) if upstream.api_key else {}
+        replaced = CREDENTIALS.union(own, _OF_THE_ACCOUNT) if upstream.lends_credential else frozenset(own)
         headers = [*(pair for pair in headers if pair[0] not in replaced), *own.items()]
     timeout = {"connect": upstream.timeouts.connect, "read": upstream.timeouts.read}
     if not isinstance(body, bytes):

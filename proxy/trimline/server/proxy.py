@@ -121,6 +121,10 @@ class Proxy:
     ) -> httpx.Response:
         response = await self._transports.send(upstream, outgoing.forwarded(client, upstream, body, rewritten, added))
         response.request = _BODILESS  # the transport's link to the real one would hold its body as long as the stream
+        for name in ("location", "content-location"):
+            if name in response.headers:
+                address = outgoing.own_location(response.headers[name].encode("latin-1", "replace"), client, upstream)
+                response.headers[name] = address.decode("latin-1")
         responses.push_async_callback(_close, response)
         return response
 

@@ -8,12 +8,12 @@ import asyncio
 import contextlib
 import hashlib
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from trimline.policy.advice import config_warnings
 from trimline.policy.load import ConfigError, parse_config, read_file
-from trimline.policy.schema import Config
+from trimline.policy.schema import Config, Team, Upstream
 from trimline.policy.teams import Directory
 from trimline.server.watch.log import Log
 from trimline.server.watch.metrics import Metrics
@@ -27,12 +27,17 @@ class Source:
     preset: str | None = None
     upstream: str | None = None
     last_good: Path | None = None  # a copy, so that a worker which restarts while the file is bad can still serve
+    routes: tuple[tuple[str, str], ...] = ()  # names and URLs, which replace the file's teams and upstream
 
     def read(self) -> bytes:
         return b"" if self.path is None else read_file(self.path)
 
     def parse(self, data: bytes) -> Config:
-        return parse_config(data, str(self.path), preset=self.preset, upstream=self.upstream)
+        config = parse_config(data, str(self.path), preset=self.preset, upstream=self.upstream)
+        if not self.routes:
+            return config
+        teams = {name: Team(name, upstream=Upstream(url)) for name, url in self.routes}
+        return replace(config, teams=teams, upstream=Upstream())
 
     def keep(self, data: bytes) -> None:
         if self.last_good:

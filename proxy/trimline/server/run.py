@@ -11,6 +11,7 @@ import os
 import socket
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 import uvicorn
@@ -40,15 +41,28 @@ def run(
 ) -> None:
     """`data` is the file as it was checked. All workers count with the same `vocabularies`, and so cut alike."""
     _raise_file_limit()
-    configure = functools.partial(
-        uvicorn.Config,
+    if workers == 1:
+        uvicorn.Server(configured(functools.partial(_worker, source, vocabularies), workers, grace)).run([listener])
+        return
+    with tempfile.TemporaryDirectory(prefix="trimline-") as folder:
+        os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder
+        source = dataclasses.replace(source, last_good=Path(folder, "config"))
+        source.keep(data)
+        Multiprocess(configured(functools.partial(_worker, source, vocabularies), workers, grace), [listener]).run()
+
+
+def configured(
+    factory: Callable[[], ASGIApp], workers: int, grace: float, log_level: str = "warning"
+) -> uvicorn.Config:
+    return uvicorn.Config(
+        factory,
         factory=True,
         workers=workers,
         backlog=_BACKLOG,
         http=Protocol,
         ws="none",
         lifespan="on",
-        log_level="warning",
+        log_level=log_level,
         access_log=False,
         proxy_headers=False,
         server_header=False,
@@ -56,14 +70,6 @@ def run(
         timeout_keep_alive=_KEEP_ALIVE,
         timeout_graceful_shutdown=math.ceil(grace),
     )
-    if workers == 1:
-        uvicorn.Server(configure(functools.partial(_worker, source, vocabularies))).run([listener])
-        return
-    with tempfile.TemporaryDirectory(prefix="trimline-") as folder:
-        os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder
-        source = dataclasses.replace(source, last_good=Path(folder, "config"))
-        source.keep(data)
-        Multiprocess(configure(functools.partial(_worker, source, vocabularies)), [listener]).run()
 
 
 def _worker(source: Source, vocabularies: list[str]) -> ASGIApp:

@@ -51,4 +51,6 @@ def summary_access(
     # The query is part of the credential, since Gemini takes its key there.
     scope = (team, sorted(keys_in(client.headers)), client.query, upstream.url, apart and apart.url)
     on_call = functools.partial(metrics.summary_call, team, config.policy_of(caller.team).name)
-    return Access(hashlib.sha256(ascii(scope).encode()).digest(), config.store, send, on_call, dialect)
+    return Access(
+        hashlib.sha256(ascii(scope).encode()).digest(), config.store, send, on_call, dialect, own_way=not apart
+    )

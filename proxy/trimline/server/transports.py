@@ -41,7 +41,11 @@ def proxy_for(url: httpx.URL) -> str | None:
         with contextlib.suppress(ValueError):
             if ipaddress.ip_address(url.host) in ipaddress.ip_network(entry.strip(), strict=False):
                 return None
-    return proxy if "://" in proxy else f"http://{proxy}"
+    scheme = proxy.partition("://")[0].lower() if "://" in proxy else ""
+    if scheme not in ("", "http", "https"):
+        cause = "ALL_PROXY, HTTPS_PROXY or HTTP_PROXY names a SOCKS proxy, and only HTTP proxies are supported."
+        raise Refusal(502, "upstream_unreachable", f"{cause} Name an HTTP one, or list the upstream in NO_PROXY.")
+    return proxy if scheme else f"http://{proxy}"
 
 
 class Transports:
@@ -55,6 +59,8 @@ class Transports:
             if isinstance(request.stream, httpx.ByteStream) and len(request.content) <= _ALWAYS_FITS:
                 return await transport.handle_async_request(request)
             return await _send_large(transport, request, upstream.timeouts.connect + upstream.timeouts.read)
+        except Refusal:
+            raise
         except Exception as error:
             raise failure(error) from error
 

@@ -1,8 +1,10 @@
 """What a model is to summarize for one cut."""
 
-from typing import NamedTuple
+import json
+from typing import Any, NamedTuple
 
 from trimline.policy.schema import SummarySettings
+from trimline.rewrite.request import Request
 from trimline.steps.state import Admitted, History, Prefix, View
 from trimline.steps.work import Sized, Work
 from trimline.summaries.key import covered_digest
@@ -16,6 +18,7 @@ class Job(NamedTuple):
     history: History
     cuts: list[int]  # this one, and then earlier ones
     digest: bytes  # of what this one covers
+    caller: dict[str, Any]  # the request's fields that hold for the call too
 
 
 def wants_recap(view: View) -> bool:
@@ -23,12 +26,14 @@ def wants_recap(view: View) -> bool:
     return bool(view.cut.sections and policy.summary.model)
 
 
-def job_for(view: View, work: Work) -> Job:
+def job_for(request: Request, work: Work) -> Job:
+    view, fields = request.view, request.body.fields
+    caller = {name: json.loads(fields[name]) for name in request.dialect.caller_fields if name in fields}
     cuts = [view.cut]
     while len(cuts) <= _EARLIER_CUTS and (earlier := view.history[cuts[-1].point - 1].standing.cut).at:
         cuts.append(earlier)
     digest = digest_up_to(view.history, view.cut.at, work)
-    return Job(view.terms.policy.summary, view.history, [cut.at for cut in cuts], digest)
+    return Job(view.terms.policy.summary, view.history, [cut.at for cut in cuts], digest, caller)
 
 
 def covered(history: History, start: int, end: int) -> list[Admitted]:

@@ -15,7 +15,10 @@ from trimline.wire.message import Message
 
 MOST_CALLS = 3
 _LONGEST_RESULT = 400  # tokens of one tool result in the transcript; code carries its values anyway
-_THINKING = re.compile(r"\s*<(think|thinking|reasoning)>.*?(?:</\1>|\Z)", re.DOTALL)
+_THINKING = re.compile(
+    r"\s*[<\[](think|thinking|thought|reasoning)[>\]].*?(?:[<\[]/\1[>\]]|\Z)", re.DOTALL | re.IGNORECASE
+)
+_THINKING_ENDS = re.compile(r"</think>|\[/THINK\]")  # some templates write the opening themselves
 _BULLET = re.compile(r"^ {0,8}(?:[-*•]|\d{1,2}[.)]) ", re.MULTILINE)
 _OWN_TAG = re.compile(r"<(?=/?(?:transcript|summary_so_far))", re.IGNORECASE)
 
@@ -83,7 +86,7 @@ def reply_text(status: int, body: bytes, dialect: Dialect) -> str:
         raise SummaryFailed("malformed") from None
     if not finished:
         raise SummaryFailed("unfinished")
-    return text.rpartition("</think>")[2].strip()
+    return str(_THINKING_ENDS.split(text)[-1]).strip()
 
 
 def checked(text: str, material: str, settings: SummarySettings, counter: TokenCounter) -> str:

@@ -30,6 +30,7 @@ class Access(NamedTuple):
     send: model.Sender
     on_call: Callable[[str], None]  # told how each call ended: "ok" or a cause
     dialect: Dialect = CHAT
+    own_way: bool = True  # the call goes to the request's own upstream
 
 
 class Prose(NamedTuple):
@@ -114,6 +115,7 @@ class Writer:
     async def _write(self, job: Job, store: Store, access: Access, work: Work) -> Prose:
         settings, cuts, dialect = job.settings, job.cuts[1:], access.dialect
         assert settings.model
+        params = (job.caller if access.own_way else {}) | settings.params
         stored = await store.get(await asyncio.to_thread(_earlier_keys, job, access.scope, work)) if cuts else []
         start, text = next(((at, text) for at, text in zip(cuts, stored, strict=True) if text), (0, ""))
         try:
@@ -124,7 +126,7 @@ class Writer:
                         settings.model,
                         model.prompt_for(settings, text, batch),
                         _REPLY_ROOM + 2 * settings.max_tokens,
-                        settings.params,
+                        params,
                     )
                     reply = model.reply_text(*await access.send(call), dialect)
                     text = await asyncio.to_thread(model.checked, reply, f"{text}\n{batch}", settings, work.counter)

@@ -1,6 +1,7 @@
 """One JSON line for each request and each event, on standard output. No line holds prompt text, a key or a query."""
 
 import contextlib
+import functools
 import os
 import time
 from datetime import UTC, datetime
@@ -12,15 +13,15 @@ from trimline.server.exchange import Exchange
 from trimline.server.watch.backlog import Backlog
 from trimline.server.watch.metrics import Metrics
 
-_STDOUT = 1
+STDOUT = 1
 _ATOMIC = 4096  # bytes that one write puts in a pipe without mixing with another worker's
 _MOST_WAITING = 4 * 2**20
 
 
 class Log:
-    def __init__(self, metrics: Metrics) -> None:
+    def __init__(self, metrics: Metrics, descriptor: int = STDOUT) -> None:
         self._metrics = metrics
-        self._backlog: Backlog[bytes] = Backlog(_write, _MOST_WAITING)
+        self._backlog: Backlog[bytes] = Backlog(functools.partial(_write, descriptor), _MOST_WAITING)
 
     def event(self, name: str, **fields: Any) -> None:
         line = msgspec.json.encode({"time": datetime.now(UTC), "event": name, **fields}) + b"\n"
@@ -61,7 +62,7 @@ class Log:
         self._backlog.close()
 
 
-def _write(lines: list[bytes]) -> None:
+def _write(descriptor: int, lines: list[bytes]) -> None:
     groups = [b""]
     for line in lines:
         if len(groups[-1]) + len(line) > _ATOMIC:
@@ -70,4 +71,4 @@ def _write(lines: list[bytes]) -> None:
     with contextlib.suppress(OSError):  # standard output is closed or full: there is nowhere left to say so
         for group in groups:
             while group:
-                group = group[os.write(_STDOUT, group) :]
+                group = group[os.write(descriptor, group) :]

@@ -42,6 +42,8 @@ class Dialect(ABC):
     reply_fields: tuple[str, ...]  # that limit the reply's tokens
     stream_ends: tuple[bytes, ...]  # one stands in the last event of every whole stream, and none in a model's text
     state_fields: tuple[str, ...] = ()  # that name a history which the provider holds
+    # They say whose a request is and where its text may go, which holds for a summary of it too.
+    caller_fields: tuple[str, ...] = ("user", "safety_identifier", "provider")
     text_type = "text"  # of a user's text part
     alternates = False  # servers may demand that user and assistant take turns
     system_follows_user = False  # a system message cannot open the history

@@ -26,6 +26,7 @@ ROLES = {role: role for role in (*SYSTEM_ROLES, *_RESULT_ROLES, "user", "assista
 # Gateways send the same reasoning under several of these names, and the model reads it once.
 _REASONING = ("reasoning_content", "reasoning", "reasoning_details", "thinking_blocks")
 _BLOCK_LISTS = ("content", "thinking_blocks", "reasoning_details", "content_blocks")
+_FINISHED = ("stop", "end_turn", "eos", "eos_token", "stop_sequence", "")
 _THINKING_TYPES = ("thinking", "redacted_thinking")
 
 
@@ -108,7 +109,7 @@ class Chat(Dialect):
         content = message.get("content") or ""
         if isinstance(content, list):
             content = "".join(part.get("text", "") for part in content if part.get("type") == "text")
-        ended = choice.get("finish_reason") in ("stop", "end_turn", "eos", None)
+        ended = as_text(choice.get("finish_reason")).lower() in _FINISHED
         return Reply(content, ended and not message.get("tool_calls") and not message.get("refusal"))
 
 

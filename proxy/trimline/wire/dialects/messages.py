@@ -43,6 +43,7 @@ class Messages(Dialect):
     fixed_fields = ("system", "tools")
     reply_fields = ("max_tokens",)
     stream_ends = (b'"message_stop"', b"\nevent: error")
+    caller_fields = ("metadata", "inference_geo", "provider")
     state_fields = ("thread",)
     system_follows_user = True
 

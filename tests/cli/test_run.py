@@ -1,0 +1,44 @@
+import asyncio
+import os
+import signal
+import sys
+
+CLIENT = """
+import sys, openai
+history = [{"role": role, "content": f"About sight {n}."} for n in range(200) for role in ("assistant", "user")]
+openai.OpenAI(api_key="k").chat.completions.create(model="gpt-4o", messages=history[1:])
+import json, os, urllib.request
+body = json.dumps({"model": "claude-opus-5-5", "messages": history[1:2]}).encode()
+urllib.request.urlopen(os.environ["ANTHROPIC_BASE_URL"] + "/v1/messages", body)
+print("done")
+sys.exit(3)
+"""
+LOOPBACK = {"OPENAI_BASE_URL": "http://127.0.0.1:9/v1", "ANTHROPIC_BASE_URL": "http://127.0.0.1:9"}
+
+
+def start(*arguments, **env):
+    pipes = {"stdin": asyncio.subprocess.DEVNULL, "stdout": asyncio.subprocess.PIPE, "stderr": asyncio.subprocess.PIPE}
+    command = [sys.executable, "-m", "trimline", "run", *arguments]
+    return asyncio.create_subprocess_exec(*command, env=os.environ | LOOPBACK | env, **pipes)
+
+
+async def test_each_api_goes_where_it_pointed_and_the_saving_and_status_come_back(upstream):
+    urls = {"OPENAI_BASE_URL": f"{upstream.url}/one", "ANTHROPIC_BASE_URL": upstream.url.replace("/v1", "/two")}
+    process = await start("--preset", "tight", "--", sys.executable, "-c", CLIENT, **urls)
+    out, err = await process.communicate()
+    assert (process.returncode, out) == (3, b"done\n") and err.startswith(b"Trimline: 2 requests") and b"saved $" in err
+    assert [seen.target for seen in upstream.seen] == ["/v1/one/chat/completions", "/two/v1/messages"]
+    assert len(upstream.seen[0].json["messages"]) < 200
+
+
+async def test_a_signal_reaches_the_command():
+    process = await start("--", sys.executable, "-c", "import time; time.sleep(0.5); print(flush=True); time.sleep(60)")
+    await process.stdout.readline()
+    process.send_signal(signal.SIGTERM)
+    await process.communicate()
+    assert process.returncode == 128 + signal.SIGTERM
+
+
+async def test_a_missing_command_is_named():
+    process = await start("--", "no-such-program")
+    assert b"no-such-program: cannot run it" in (await process.communicate())[1] and process.returncode == 127
