@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import os
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.applications import Starlette
@@ -21,9 +21,9 @@ from trimline.server.errors import error_response
 from trimline.server.ledger.ledger import Ledger
 from trimline.server.ledger.page import page_response
 from trimline.server.ledger.savings import hours_since, savings
-from trimline.server.proxy import Proxy
+from trimline.server.proxy import Observer, Proxy
 from trimline.server.reload import LiveConfig, Source
-from trimline.server.watch.log import Log
+from trimline.server.watch.log import STDOUT, Log
 from trimline.server.watch.metrics import Metrics
 from trimline.text.tokens import Tokenizers, load_tokenizers
 
@@ -35,13 +35,15 @@ def create_app(
     return build_app(Source(None if config is None else os.fspath(config), preset, upstream), load_tokenizers())
 
 
-def build_app(source: Source, tokenizers: Tokenizers) -> ASGIApp:
+def build_app(
+    source: Source, tokenizers: Tokenizers, *, log_to: int = STDOUT, observers: Sequence[Observer] = ()
+) -> ASGIApp:
     load_table()
     metrics = Metrics()
-    log = Log(metrics)
+    log = Log(metrics, log_to)
     live = LiveConfig(source, log, metrics)
     ledger = Ledger(lambda: live.current[0].store, log, metrics)
-    proxy = Proxy(live, Engine(tokenizers, live.current[0].limits.cache), metrics, log, ledger)
+    proxy = Proxy(live, Engine(tokenizers, live.current[0].limits.cache), metrics, log, [ledger.observe, *observers])
 
     async def health(request: Request) -> Response:
         return JSONResponse({"status": "ok"})

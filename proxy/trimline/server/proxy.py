@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import functools
 import traceback
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 
 import httpx
 from starlette.types import Receive, Scope, Send
@@ -20,7 +20,6 @@ from trimline.server.client import Client, keys_in
 from trimline.server.encodings import READABLE, decompress
 from trimline.server.errors import error_response
 from trimline.server.exchange import Exchange
-from trimline.server.ledger.ledger import Ledger
 from trimline.server.relay import relay
 from trimline.server.reload import LiveConfig
 from trimline.server.summary_access import summary_access
@@ -34,15 +33,18 @@ from trimline.wire.body import BadRequest
 _HUNG_UP = 499  # nginx's status for it; logged, never sent
 _BODILESS = httpx.Request("POST", "/")
 
+Observer = Callable[[Exchange], None]  # told of each request once it has ended
 _Body = bytes | AsyncIterator[bytes]
 # The body, whether it was rewritten, and values to add to headers.
 _Call = Callable[[_Body, bool, Mapping[bytes, bytes]], Awaitable[httpx.Response]]
 
 
 class Proxy:
-    def __init__(self, live: LiveConfig, engine: Engine, metrics: Metrics, log: Log, ledger: Ledger) -> None:
+    def __init__(
+        self, live: LiveConfig, engine: Engine, metrics: Metrics, log: Log, observers: Sequence[Observer]
+    ) -> None:
         self._live, self._engine, self._metrics, self._log = live, engine, metrics, log
-        self._ledger = ledger
+        self._observers = (metrics.observe, log.request, *observers)
         self._transports = Transports()
         self._recorder = Recorder(log, metrics)
         self._learnt = Learnt()
@@ -85,9 +87,8 @@ class Proxy:
         if exchange.report and not exchange.only_counted and (200 <= exchange.status < 300 or exchange.summary_calls):
             answered = exchange.report if 200 <= exchange.status < 300 else Report("", model=exchange.report.model)
             exchange.money = money_of(answered, exchange.usage, exchange.summary_calls, exchange.models)
-        self._metrics.observe(exchange)
-        self._ledger.observe(exchange)
-        self._log.request(exchange)
+        for observe in self._observers:
+            observe(exchange)
 
     def _count(self, change: int) -> None:
         self._in_flight += change
