@@ -91,3 +91,13 @@ def test_each_team_is_gated_and_gets_yaml_that_loads_and_loses_no_value(replay):
     losing = "policies: {cut: {keep_last: 5}}\nteams: {a: {policy: cut}}"
     talk = [{"model": "gpt-5", "messages": TALK * 2}]
     assert replay(talk, "--max-bill", "1.01", config=losing)["status"] == 1
+
+
+def test_bare_histories_that_end_with_the_user_are_conversations_unless_they_overlap(tmp_path, capsys):
+    def requests(*histories):
+        (tmp_path / "log").write_text("".join(json.dumps({"messages": history}) + "\n" for history in histories))
+        assert main(["replay", str(tmp_path / "log"), "--json"]) == 0
+        return json.loads(capsys.readouterr().out)["requests"]
+
+    assert requests(chatter(5)[:-1], chatter(5, 20)[:-1]) == 10
+    assert requests(chatter(5)[:-1], chatter(4)[:-1]) == 2

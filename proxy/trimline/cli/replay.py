@@ -81,7 +81,11 @@ def _load(log: InOrder, files: Sequence[str], options: argparse.Namespace) -> in
             continue
         if options.model:
             item.fields["model"] = options.model
-        log.add(item._replace(single=options.read_as == "requests") if options.read_as and not item.answers else item)
+        log.add(
+            item._replace(single=options.read_as == "requests", doubtful=False)
+            if options.read_as and not item.answers
+            else item
+        )
     return skipped
 
 

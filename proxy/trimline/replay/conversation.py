@@ -15,6 +15,7 @@ class Conversation(NamedTuple):
     team: str | None = None
     # From an agent's history: the assistant turns to bill, by their number among such turns, each with its time
     answers: dict[int, float | None] | None = None
+    doubtful: bool = False  # nothing but its ending says that it is a single request
 
 
 class BadLine(NamedTuple):

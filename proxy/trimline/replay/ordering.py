@@ -7,21 +7,32 @@ from typing import IO
 from trimline.replay.conversation import Conversation
 from trimline.wire.dialects import DIALECTS
 
+_BEGINNING = 4  # messages
+
 
 class InOrder:
-    """By time. Requests without one go by their opening, then by length."""
+    """By time. Requests without one go by their opening, then by length.
+
+    Bare histories that end with the user or a tool are single requests if any two begin alike, else conversations.
+    """
 
     def __init__(self, scratch: IO[bytes]) -> None:
         self.teams: set[str | None] = set()
         self._scratch = scratch
         self._index: list[tuple[float, int, int, int, int]] = []
         self._openings: dict[int, int] = {}
+        self._beginnings: set[int] = set()
+        self._overlap = False
 
     def add(self, conversation: Conversation) -> None:
         place = len(self._index)
         if conversation.single:
             opening = next((each for each in conversation.messages if each.get("role") == "user"), None)
             place = self._openings.setdefault(hash(repr(opening)), place)
+        if conversation.doubtful:
+            beginning = hash(repr(conversation.messages[:_BEGINNING]))
+            self._overlap |= beginning in self._beginnings
+            self._beginnings.add(beginning)
         time = conversation.time or min(filter(None, (conversation.answers or {}).values()), default=0)
         dialect = DIALECTS.index(conversation.dialect)
         self._index.append((time, place, len(conversation.messages), self._scratch.tell(), dialect))
@@ -34,4 +45,5 @@ class InOrder:
     def __iter__(self) -> Iterator[Conversation]:
         for *_, offset, dialect in sorted(self._index):
             self._scratch.seek(offset)
-            yield pickle.load(self._scratch)._replace(dialect=DIALECTS[dialect])
+            each = pickle.load(self._scratch)
+            yield each._replace(dialect=DIALECTS[dialect], single=self._overlap if each.doubtful else each.single)

@@ -49,13 +49,13 @@ def _record(source: str, value: Any) -> list[Conversation | BadLine]:
     if isinstance(value, Unreadable):
         return [BadLine(source, value.cause)]
     try:
-        found = [_conversation(source, each) for each in requests_in(value)]
+        found = [_conversation(source, each, value) for each in requests_in(value)]
     except RecursionError:
         return [BadLine(source, "it nests too deep")]
     return found or [BadLine(source, 'expected a model call with a list of "messages", or an "input", at any depth')]
 
 
-def _conversation(source: str, found: Found) -> Conversation | BadLine:
+def _conversation(source: str, found: Found, record: Any) -> Conversation | BadLine:
     request, about = found
     api, route = about.get("api"), route_at(str(about.get("url")).partition("?")[0])
     if api is not None and str(api) not in _APIS:
@@ -71,9 +71,11 @@ def _conversation(source: str, found: Found) -> Conversation | BadLine:
     if "model" in about:
         fields["model"] = about["model"]
     single = request.get(SINGLE_REQUEST)
+    is_bare = isinstance(record, dict) and field in record and about.keys().isdisjoint(("reply", "time", "url"))
+    doubtful = is_bare and not isinstance(single, bool) and not is_from_model(messages[-1], dialect)
     if not isinstance(single, bool):
         single = "reply" in about or not is_from_model(messages[-1], dialect)
-    return Conversation(source, fields, messages, single, dialect, about.get("time"), about.get("team"))
+    return Conversation(source, fields, messages, single, dialect, about.get("time"), about.get("team"), None, doubtful)
 
 
 def _fault_in(message: Any, dialect: Dialect) -> str:
