@@ -22,6 +22,7 @@ class InOrder:
         self._index: list[tuple[float, int, int, int, int]] = []
         self._openings: dict[int, int] = {}
         self._beginnings: set[int] = set()
+        self._starts: set[int] = set()  # the beginnings, and their own shorter ones
         self._overlap = False
 
     def add(self, conversation: Conversation) -> None:
@@ -30,9 +31,10 @@ class InOrder:
             opening = next((each for each in conversation.messages if each.get("role") == "user"), None)
             place = self._openings.setdefault(hash(repr(opening)), place)
         if conversation.doubtful:
-            beginning = hash(repr(conversation.messages[:_BEGINNING]))
-            self._overlap |= beginning in self._beginnings
-            self._beginnings.add(beginning)
+            starts = [hash(repr(conversation.messages[:n])) for n in range(1, _BEGINNING + 1)]
+            self._overlap |= starts[-1] in self._starts or not self._beginnings.isdisjoint(starts)
+            self._starts.update(starts)
+            self._beginnings.add(starts[-1])
         time = conversation.time or min(filter(None, (conversation.answers or {}).values()), default=0)
         dialect = DIALECTS.index(conversation.dialect)
         self._index.append((time, place, len(conversation.messages), self._scratch.tell(), dialect))
