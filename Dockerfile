@@ -7,6 +7,8 @@ COPY pyproject.toml README.md ./
 COPY proxy proxy
 RUN python -m venv /opt/build && /opt/build/bin/pip install hatchling==1.33.0 \
     && /opt/build/bin/hatchling build -t wheel && /opt/trimline/bin/pip install --no-deps dist/*.whl
+ARG EXTRAS
+RUN [ -z "$EXTRAS" ] || /opt/trimline/bin/pip install "$(echo dist/*.whl)[$EXTRAS]"
 RUN /opt/trimline/bin/trimline vocabulary /opt/trimline/vocabulary
 
 FROM python:3.12.11-slim-bookworm

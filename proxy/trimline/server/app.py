@@ -25,6 +25,7 @@ from trimline.server.proxy import Observer, Proxy
 from trimline.server.reload import LiveConfig, Source
 from trimline.server.watch.log import STDOUT, Log
 from trimline.server.watch.metrics import Metrics
+from trimline.server.watch.tracing import tracing_from_environment
 from trimline.text.tokens import Tokenizers, load_tokenizers
 
 
@@ -43,6 +44,8 @@ def build_app(
     log = Log(metrics, log_to)
     live = LiveConfig(source, log, metrics)
     ledger = Ledger(lambda: live.current[0].store, log, metrics)
+    if tracing := tracing_from_environment():
+        observers = [*observers, tracing.observe]
     proxy = Proxy(live, Engine(tokenizers, live.current[0].limits.cache), metrics, log, [ledger.observe, *observers])
 
     async def health(request: Request) -> Response:
@@ -72,9 +75,12 @@ def build_app(
             await proxy.close()
             await ledger.close()
             log.close()
+            if tracing:
+                tracing.close()
 
     routes = [
         Route("/healthz", health),
+        Route("/readyz", health),  # it fails with the port, which closes as shutdown begins
         Route("/metrics", scrape),
         Route("/trimline", lambda request: RedirectResponse("trimline/")),  # relative, so it holds behind a prefix
         Route("/trimline/", lambda request: page_response()),

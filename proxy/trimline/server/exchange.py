@@ -23,6 +23,7 @@ class Exchange:
     policy_version: str = ""
     config_version: str = ""
     trace_id: str = ""
+    traceparent: str = ""  # as the caller sent it
     models: Models = ()  # the prices in force
     status: int = 0  # 0 until the response has begun
     error: str = ""  # the code of the proxy's own error, if there was one

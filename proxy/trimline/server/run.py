@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import ctypes
 import dataclasses
 import functools
 import gc
@@ -11,12 +12,15 @@ import os
 import socket
 import sys
 import tempfile
+import time
 from collections.abc import Callable
 from pathlib import Path
 
+import tiktoken.registry
 import uvicorn
 from starlette.types import ASGIApp
-from uvicorn.supervisors import Multiprocess
+from uvicorn.config import STARTUP_FAILURE
+from uvicorn.supervisors.multiprocess import Multiprocess, Process
 
 from trimline.server.app import build_app
 from trimline.server.protocol import Protocol
@@ -25,6 +29,7 @@ from trimline.text.tokens import load_tokenizers
 
 _BACKLOG = 4096
 _KEEP_ALIVE = 75  # seconds: longer than clients and load balancers keep theirs, so that they close first
+_LONGEST_SILENCE = 60  # seconds before a worker counts as hung. Starting on a busy machine can take many
 # A response is left unfinished on purpose when its upstream breaks, and upgrades are declined on purpose.
 _EXPECTED = ("without completing response", "Unsupported upgrade", "No supported WebSocket")
 
@@ -44,11 +49,45 @@ def run(
     if workers == 1:
         uvicorn.Server(configured(functools.partial(_worker, source, vocabularies), workers, grace)).run([listener])
         return
+    _release_vocabularies()
     with tempfile.TemporaryDirectory(prefix="trimline-") as folder:
         os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder
         source = dataclasses.replace(source, last_good=Path(folder, "config"))
         source.keep(data)
-        Multiprocess(configured(functools.partial(_worker, source, vocabularies), workers, grace), [listener]).run()
+        _Supervisor(configured(functools.partial(_worker, source, vocabularies), workers, grace), [listener]).run()
+
+
+class _Supervisor(Multiprocess):
+    def __init__(self, config: uvicorn.Config, sockets: list[socket.socket]) -> None:
+        super().__init__(config, sockets)
+        self._heard: dict[int | None, float] = {}
+
+    def keep_subprocess_alive(self) -> None:
+        """Unlike uvicorn's, it waits for no answer, so a slow worker does not delay SIGTERM."""
+        for worker in [] if self.should_exit.is_set() else list(self.processes):
+            if worker.ping(timeout=0) or worker.pid not in self._heard:  # it reads the answer to an earlier ping
+                self._heard[worker.pid] = time.monotonic()
+            code = worker.exitcode
+            if code is None and time.monotonic() - self._heard[worker.pid] < _LONGEST_SILENCE:
+                continue
+            worker.kill()
+            worker.join()
+            del self._heard[worker.pid]
+            log = logging.getLogger("uvicorn.error")
+            if code == STARTUP_FAILURE:
+                log.error("Worker %s failed to start, so Trimline stops.", worker.pid)
+                self.should_exit.set()
+                return
+            cause = f"was silent for {_LONGEST_SILENCE} seconds" if code is None else f"ended with status {code}"
+            log.warning("Worker %s %s, and is replaced.", worker.pid, cause)
+            replacement = Process(self.config, self.sockets)
+            replacement.start()
+            self.processes[self.processes.index(worker)] = replacement
+
+    def terminate_all(self) -> None:
+        for listener in self.sockets:  # while any process holds it, the system accepts connections that nobody reads
+            listener.close()
+        super().terminate_all()
 
 
 def configured(
@@ -68,6 +107,7 @@ def configured(
         server_header=False,
         date_header=False,
         timeout_keep_alive=_KEEP_ALIVE,
+        timeout_worker_healthcheck=_LONGEST_SILENCE,
         timeout_graceful_shutdown=math.ceil(grace),
     )
 
@@ -85,6 +125,13 @@ def _worker(source: Source, vocabularies: list[str]) -> ASGIApp:
 def _is_unexpected(record: logging.LogRecord) -> bool:
     cancelled = record.exc_info and record.exc_info[0] is asyncio.CancelledError
     return not cancelled and not any(words in str(record.msg) for words in _EXPECTED)
+
+
+def _release_vocabularies() -> None:
+    """The supervisor loaded them only to check them. glibc keeps half of their 100 MB unless it is asked."""
+    tiktoken.registry.ENCODINGS.clear()
+    with contextlib.suppress(OSError, AttributeError):
+        ctypes.CDLL("libc.so.6").malloc_trim(0)
 
 
 def _raise_file_limit() -> None:

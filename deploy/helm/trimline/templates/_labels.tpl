@@ -1,0 +1,4 @@
+{{- define "trimline.labels" -}}
+app.kubernetes.io/name: trimline
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
