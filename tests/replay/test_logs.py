@@ -101,3 +101,11 @@ def test_bare_histories_that_end_with_the_user_are_conversations_unless_they_ove
 
     assert requests(chatter(5)[:-1], chatter(5, 20)[:-1]) == 10
     assert requests(chatter(5)[:-1], chatter(4)[:-1]) == 2
+
+
+def test_claude_code_writes_what_the_user_typed_as_a_bare_string(replay):
+    said = [{"role": "user", "content": "Hello."}, {"role": "assistant", "content": [{"type": "text", "text": "Hi."}]}]
+    assert (
+        replay([{"uuid": f"u{n}", "parentUuid": f"u{n - 1}", "message": m} for n, m in enumerate(said)])["requests"]
+        == 1
+    )

@@ -104,7 +104,8 @@ class AgentHistory:
     def _claude_turn(self, line: int, entry: Json, message: Json, parent: _Turn | None) -> _Turn:
         """The blocks of one answer, and the results of its calls, each have a line and may lie on different forks."""
         content = message["content"]
-        blocks = as_objects(content) or [{"type": "text", "text": as_text(content)}]
+        blocks = [block for block in content if isinstance(block, dict)] if isinstance(content, list) else []
+        blocks = blocks or [{"type": "text", "text": as_text(content)}]
         empty: list[Json] = [{"role": message.get("role"), "content": []}]
         if message.get("role") == "assistant":
             key = as_text(message.get("id")) or f"{entry['uuid']} {exact_json.dumps(content)}"
