@@ -3,7 +3,7 @@
 import functools
 import json
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
@@ -40,7 +40,7 @@ def trim(
     `policy` is the name of a preset or of a policy in the `config` file, or a policy's keys as a mapping. `model`
     picks the tokenizer, the prices and the window. No model is called:
     the built-in summary stands in for `summary.model`.
-    `api` is chat, responses or messages; left out, it is told from the messages.
+    `api` is chat, responses or messages; left out, it is told from the messages. LangChain's objects are read as chat.
     Raises ConfigError for a wrong policy, and TypeError or ValueError for messages that are not JSON.
     """
     if isinstance(messages, str | bytes | Mapping):
@@ -51,28 +51,39 @@ def trim(
         resolved = _policy(policy_document("inline", policy), "policy", None)
     else:
         resolved = _policy(b"" if config is None else read_file(config), str(config), policy)
-    given = list(messages)
-    history = json.dumps(given, default=_as_json)
+    given = plain = objects = list(messages)
+    rebuild: Callable[[Any, Any], Any] = _as_it_is
+    if any(kind.__module__ == "langchain_core.messages.base" for each in given for kind in type(each).__mro__):
+        from trimline.langchain_messages import as_chat, from_chat
+
+        (plain, objects), rebuild, api = as_chat(given), from_chat, "chat"
+    history = json.dumps(plain, default=_as_json)
     dialect = dialect_of({"messages": json.loads(history)}) if api is None else _APIS.get(api)
     if dialect is None:
         raise ValueError(f"api must be one of {', '.join(_APIS)}")
     body = f'{{"model": {json.dumps(model)}, "{dialect.history_field}": {history}}}'.encode()
     report = _engine().rewrite(body, resolved, resolved.mode, dialect, rolled_out=True).report
     if report.outcome == "rewritten":
-        given = _forwarded(given, report)
+        given = _forwarded(objects, report, rebuild)
     return Trimmed(given, report.tokens_before, report.tokens_after, report.outcome, tuple(report.reasons))
 
 
-def _forwarded(given: list[Any], report: Report) -> list[Any]:
+def _forwarded(given: list[Any], report: Report, rebuild: Callable[[Any, Any], Any]) -> list[Any]:
     before = report.before
     starts = [0, *accumulate(len(json.loads(b"[%b]" % message.raw)) for message in before)]
     forwarded = []
     for source, message in report.after:
+        originals = [] if source is None else given[starts[source] : starts[source + 1]]
         if source is not None and message is before[source]:
-            forwarded += given[starts[source] : starts[source + 1]]
+            forwarded += originals
         else:
-            forwarded += json.loads(b"[%b]" % message.raw)
+            items = json.loads(b"[%b]" % message.raw)
+            forwarded += map(rebuild, items, originals if len(originals) == len(items) else [None] * len(items))
     return forwarded
+
+
+def _as_it_is(item: Any, original: Any) -> Any:
+    return item
 
 
 def _as_json(value: Any) -> Any:

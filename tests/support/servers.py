@@ -179,8 +179,8 @@ class Redis:
         self.folder, self.port = folder, free_port()
         self.url = f"redis://127.0.0.1:{self.port}/0"
 
-    async def start(self):
-        command = ["redis-server", "--bind", "127.0.0.1", "--port", str(self.port), "--save", ""]
+    async def start(self, *options):
+        command = ["redis-server", "--bind", "127.0.0.1", "--port", str(self.port), "--save", "", *options]
         self.process = subprocess.Popen(command, cwd=self.folder, stdout=subprocess.DEVNULL)
         await eventually(self._listens)
 

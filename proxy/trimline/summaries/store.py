@@ -2,7 +2,9 @@
 
 import asyncio
 import json
+import logging
 import os
+import sqlite3
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
@@ -12,6 +14,7 @@ FORMAT_VERSION = 1
 IDLE_EXPIRY = 7 * 24 * 3600
 _TIMEOUT = 0.5
 _REST = 2.0  # seconds for which a store that failed is not asked
+_QUIET = 3600.0  # seconds for which a cause that was logged is not logged again
 
 T = TypeVar("T")
 
@@ -29,7 +32,15 @@ class Backend(Protocol):
 
 
 class StoreUnavailable(Exception):
-    """The argument is the kind of error, without its text, which may quote a URL with a password."""
+    """The argument is the cause, without the error's text, which may quote an entry or a URL with a password."""
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, StoreUnavailable):
+        return str(error)
+    if isinstance(error, sqlite3.Error):
+        return getattr(error, "sqlite_errorname", type(error).__name__)
+    return type(error).__name__
 
 
 def _decode(entry: bytes | None) -> str | None:
@@ -50,6 +61,7 @@ class Store:
         self._backend = backend
         self._resting_until = 0.0
         self._last_error = ""
+        self._quiet_until: dict[str, float] = {}
 
     async def get(self, keys: Sequence[str]) -> list[str | None]:
         return list(map(_decode, await self._guarded(lambda: self._backend.read(keys))))
@@ -72,8 +84,12 @@ class Store:
             async with asyncio.timeout(_TIMEOUT):
                 return await operation()
         except Exception as error:
-            self._resting_until, self._last_error = time.monotonic() + _REST, type(error).__name__
-            raise StoreUnavailable(self._last_error) from error
+            now, cause = time.monotonic(), _cause(error)
+            self._resting_until, self._last_error = now + _REST, cause
+            if now >= self._quiet_until.get(cause, now):
+                self._quiet_until[cause] = now + _QUIET
+                logging.getLogger(__name__).warning("The summary store failed: %s.", cause)
+            raise StoreUnavailable(cause) from error
 
 
 def locate(store: str | None) -> str | Path:

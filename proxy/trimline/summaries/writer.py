@@ -105,7 +105,7 @@ class Writer:
                     local, reason = await self._write(job, store, access, work)
                     self._cache.put(key, local, 2 * len(local))
                 text = await store.put(key, local)
-        except (StoreUnavailable, ValueError):  # the latter from a store URL that its client refuses
+        except StoreUnavailable:
             return Prose(local or "", "store_unavailable")
         self._cache.put(key, text, 2 * len(text))
         return Prose(text, "" if text else reason or "summary_failed_earlier")

@@ -1,0 +1,45 @@
+"""A middleware for LangChain's `create_agent`. It changes what the model sees, and never the agent's state."""
+
+import asyncio
+import functools
+import logging
+import os
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, TypeVar
+
+from langchain.agents.middleware import AgentMiddleware, ModelRequest
+
+from trimline.library import trim
+
+T = TypeVar("T")
+
+
+class TrimlineMiddleware(AgentMiddleware):
+    """The arguments are those of `trim`. Left out, `model` is the name of the agent's model."""
+
+    def __init__(
+        self,
+        policy: str | Mapping[str, Any] | None = None,
+        *,
+        config: str | os.PathLike[str] | None = None,
+        model: str | None = None,
+    ) -> None:
+        super().__init__()
+        self._trim, self._model = functools.partial(trim, policy=policy, config=config), model
+        self._trim([])  # a wrong policy is refused now, and not in the middle of a run
+
+    def wrap_model_call(self, request: ModelRequest, handler: Callable[[ModelRequest], T]) -> T:
+        return handler(self._trimmed(request))
+
+    async def awrap_model_call(self, request: ModelRequest, handler: Callable[[ModelRequest], Awaitable[T]]) -> T:
+        return await handler(await asyncio.to_thread(self._trimmed, request))
+
+    def _trimmed(self, request: ModelRequest) -> ModelRequest:
+        model = self._model or getattr(request.model, "model_name", None) or getattr(request.model, "model", "")
+        system = [request.system_message] if request.system_message else []
+        try:
+            view = self._trim([*system, *request.messages], model=str(model)).messages
+        except Exception as error:  # its text may quote the prompt
+            logging.getLogger(__name__).warning("Trimline left a request as it came: %s.", type(error).__name__)
+            return request
+        return request.override(system_message=view[0] if system else None, messages=view[len(system) :])

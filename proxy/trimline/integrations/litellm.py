@@ -1,0 +1,57 @@
+"""A pre-call hook for the LiteLLM proxy: `callbacks: trimline.integrations.litellm.hook`."""
+
+import asyncio
+import json
+import logging
+import os
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from litellm.integrations.custom_logger import CustomLogger
+
+from trimline.engine import Engine
+from trimline.policy.load import load_config
+from trimline.policy.schema import Config, Policy
+from trimline.server.binding import LACKING_BETA
+from trimline.text.tokens import load_tokenizers
+from trimline.wire.dialects import CHAT, RESPONSES, Dialect
+
+# The hook adds no header, so stale thinking is taken out and not left for the provider to drop.
+_DIALECTS = {"completion": CHAT, "acompletion": CHAT, "aresponses": RESPONSES, "anthropic_messages": LACKING_BETA}
+# LiteLLM's bookkeeping, which holds keys, live objects and a second copy of the request.
+_NOT_THE_REQUEST = ("litellm_", "metadata", "proxy_server_request", "secret_fields")
+_log = logging.getLogger(__name__)
+
+
+class TrimlineHook(CustomLogger):
+    def __init__(self, config: Config) -> None:
+        super().__init__()
+        self._config = config
+        self._engine = Engine(load_tokenizers(), config.limits.cache)
+        self._threads = ThreadPoolExecutor(3, thread_name_prefix="trimline-hook")
+
+    async def async_pre_call_hook(
+        self, user_api_key_dict: Any, cache: Any, data: dict[str, Any], call_type: str
+    ) -> dict[str, Any]:
+        if (dialect := _DIALECTS.get(call_type)) is None:
+            return data
+        try:
+            teams = self._config.teams
+            team = teams.get(user_api_key_dict.team_id) or teams.get(user_api_key_dict.team_alias)
+            request = {name: value for name, value in data.items() if not name.startswith(_NOT_THE_REQUEST)}
+            changes = self._threads.submit(self._changes, request, self._config.policy_of(team), dialect)
+            data.update(await asyncio.wait_for(asyncio.wrap_future(changes), self._config.limits.rewrite_deadline))
+        except Exception as error:  # its text may quote the prompt
+            _log.warning("Trimline left a request as it came: %s.", type(error).__name__)
+        return data
+
+    def _changes(self, request: dict[str, Any], policy: Policy, dialect: Dialect) -> dict[str, Any]:
+        sent = json.dumps(request, default=lambda _: None).encode()
+        body, report = self._engine.rewrite(sent, policy, policy.mode, dialect, rolled_out=True)
+        level = logging.WARNING if report.outcome == "fallback" else logging.INFO
+        figures = report.outcome, policy.name, report.tokens_before, report.tokens_after, report.reasons
+        _log.log(level, "Trimline: %s by policy %s, %d to %d tokens, reasons %s.", *figures)
+        return {} if body is sent else {dialect.history_field: json.loads(body)[dialect.history_field]}
+
+
+hook = TrimlineHook(load_config(os.environ.get("TRIMLINE_CONFIG") or None))
