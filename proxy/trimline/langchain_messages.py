@@ -7,7 +7,8 @@ from langchain_core.messages import convert_to_messages, convert_to_openai_messa
 
 def as_chat(messages: list[Any]) -> tuple[list[Any], list[Any]]:
     """The chat messages, and an object for each: the caller's own, unless that held several, as with tool results."""
-    chat, objects = [], []
+    chat: list[Any] = []
+    objects: list[Any] = []
     for message in messages:
         parts = convert_to_openai_messages([message])
         chat += parts
