@@ -5,11 +5,13 @@ until the cut next moves; otherwise it is gone on the user's next turn. Tool res
 the authority of the user message that recall sits in.
 """
 
+import sys
 from typing import NamedTuple
 
 from trimline.policy.schema import Policy
 from trimline.steps.cut import MARK_TOKENS
-from trimline.steps.passages import Found, Passage, passages_before, search
+from trimline.steps.passages import index_before
+from trimline.steps.search import Found, search
 from trimline.steps.state import Cut, Prefix, Standing, View, recall_stays
 from trimline.steps.summary.place import summary_of
 from trimline.steps.work import Sized, Work
@@ -65,15 +67,12 @@ def _recall(
     found = Found("", (), 0)
     if not is_small_talk(question):
         assert policy.select.recall
-        work.spend(20 * latest)
+        work.spend(5 * latest)
         summary = summary_of(history, cut, policy.summary, "", work)[0] if cut.sections else None
-        hidden = cut.removed_tokens + sum(
-            [
-                entry.original.tokens - entry.admitted.message.tokens
-                for entry in history[:latest]
-                if entry.admitted.left_out
-            ]
+        selected = (
+            [entry for entry in history[:latest] if entry.admitted.left_out] if history[latest].totals.selected else []
         )
+        hidden = cut.removed_tokens + sum([entry.original.tokens - entry.admitted.message.tokens for entry in selected])
         # Recall is paid for in full, so it takes back only a part of what was saved.
         saved = hidden - (summary.tokens if summary else 0) - 2 * MARK_TOKENS
         budget = min(int(policy.select.recall.size), allowance - earlier.tokens, max(hidden // 4, _SMALL_RECALL), saved)
@@ -82,15 +81,14 @@ def _recall(
         shown = earlier.shown.union(fact.text for fact in quoted)
         start = cut.at if cut.removed else 0
 
-        def is_hidden(index: int, passage: Passage) -> bool:
-            return (
-                passage.pasted or (cut.floor <= index < start and index not in cut.request)
-            ) and passage.text not in shown
+        index = index_before(history, latest, work)
 
-        passages = [(passage, is_hidden(index, passage)) for index, passage in passages_before(history, latest, work)]
-        if not stays:
-            passages = [pair for pair in passages if pair[1]]
-        found = search(passages, question, budget, work.counter)
+        def is_hidden(place: int) -> bool:
+            passage, message = index.passages[place], index.messages[place]
+            is_cut = cut.floor <= message < start and message not in cut.request
+            return (passage.pasted or is_cut) and passage.text not in shown
+
+        found = search(index, is_hidden, question, budget, work.counter, sparing=stays)
     digest = (asked.digest, allowance, hash((cut, earlier.digest)))
     recalled = _Recalled(digest, found.block, earlier.shown.union(found.texts), earlier.tokens + found.tokens)
-    return recalled, 2 * len(found.block) + 50 * len(recalled.shown)
+    return recalled, sys.getsizeof(found.block) + 400 + 50 * len(recalled.shown)

@@ -1,7 +1,6 @@
 """BM25 over a sequence of passages, where a passage also gains from its neighbours."""
 
 import math
-from collections import Counter
 from collections.abc import Sequence
 
 from trimline.text.terms import term_counts
@@ -18,29 +17,28 @@ def query_terms(question: str) -> frozenset[str]:
 
 
 def bm25(query: frozenset[str], passages: Sequence[dict[str, int]]) -> list[float]:
-    postings: dict[str, list[int]] = {}
+    postings: dict[str, dict[int, int]] = {}
     for index, terms in enumerate(passages):
         for term in query.intersection(terms):
-            postings.setdefault(term, []).append(index)
-    scores = [0.0] * len(passages)
-    mean_length = sum(map(len, passages)) / max(len(passages), 1)
-    for term in sorted(postings):  # a fixed order of additions, so that every process gets the same floats
-        holders = postings[term]
-        rarity = _rarity(len(holders), len(passages))
-        for index in holders:
-            terms = passages[index]
-            damping = _K1 * (1 - _B + _B * len(terms) / mean_length)
-            scores[index] += rarity * terms[term] * (_K1 + 1) / (terms[term] + damping)
+            postings.setdefault(term, {})[index] = terms[term]
+    # A fixed order of additions, so that every process gets the same floats.
+    scores = scored([postings[term] for term in sorted(postings)], list(map(len, passages)))
+    return [scores.get(index, 0.0) for index in range(len(passages))]
+
+
+def scored(postings: Sequence[dict[int, int]], lengths: Sequence[int]) -> dict[int, float]:
+    """The passages that hold any term. `postings` has, for each term, how often each passage holds it."""
+    scores: dict[int, float] = {}
+    mean_length = sum(lengths) / max(len(lengths), 1)
+    for holders in postings:
+        weight = rarity(len(holders), len(lengths))
+        for index, count in holders.items():
+            damping = _K1 * (1 - _B + _B * lengths[index] / mean_length)
+            scores[index] = scores.get(index, 0.0) + weight * count * (_K1 + 1) / (count + damping)
     return scores
 
 
-def perfect_score(query: frozenset[str], passages: Sequence[dict[str, int]]) -> float:
-    """About what a passage that held every term once would score."""
-    holders = Counter([term for terms in passages for term in query.intersection(terms)])
-    return sum([_rarity(holders[term], len(passages)) for term in sorted(query)])
-
-
-def _rarity(holders: int, passages: int) -> float:
+def rarity(holders: int, passages: int) -> float:
     return math.log(1 + (passages - holders + 0.5) / (holders + 0.5))
 
 
