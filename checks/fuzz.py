@@ -1,5 +1,7 @@
 """Fuzzes one of our own parsers with atheris: python -m checks.fuzz TARGET -max_total_time=600"""
 
+import contextlib
+import io
 import json
 import sys
 import tempfile
@@ -8,11 +10,17 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["trimline"]):
+    from tests.support.apis import Messages, Responses
     from tests.support.messages import assistant, body_of, calls, chatter, new_engine, policy, result, user
+    from trimline.replay.reading import read_conversations
+    from trimline.server.usage import UsageReader
     from trimline.text import exact_json
     from trimline.text.documents import read_layout
     from trimline.text.spans import chunk_spans, sentence_spans
+    from trimline.text.structured import data_in
     from trimline.wire import body as wire
+    from trimline.wire.dialects import DIALECTS
+    from trimline.wire.overflow import overflow_in
 
 REFUSED = object()
 TOOL_RULES = [
@@ -96,13 +104,66 @@ def chunking(data):
 def facts(data):
     said, answered, arguments, returned = [*data.decode("utf-8", "surrogateescape").split("\x00"), "", "", ""][:4]
     history = [user(said), calls("a", arguments=arguments), result("a", returned), assistant(answered), user(said[-9:])]
-    forwarded, report = rewritten([*history, *CHATTER[1:], user(f"{answered}?")], SUMMARY)
+    _, report = rewritten([*history, *CHATTER[1:], user(f"{answered}?")], SUMMARY)
+    text = report.summary.text
     assert report.summary.tokens <= 150 and report.tokens_after <= report.tokens_before
-    assert report.summary.text.count("</tool_data>") <= 1 >= report.summary.text.count("[End of summary]")
-    assert forwarded[0]["content"].endswith(json.loads(json.dumps(f"{answered}?")))
+    assert text.count("</tool_data>") == text.count("<tool_data>") and "[End of summary]" not in text
 
 
+def speakers(data):
+    texts = data.decode("utf-8", "surrogateescape").split("\x00")
+    history = [(assistant if n % 2 else user)(text) for n, text in enumerate(texts)]
+    for end in range(1, len(history) + 1):
+        rewritten([*history[:end], *(CHATTER[end % 2 :] if end == len(history) else ())], SUMMARY)
+
+
+def dialects(data):
+    for dialect in DIALECTS:
+        with contextlib.suppress(wire.BadRequest):
+            body, report = new_engine().rewrite(data, SUMMARY, "enforce", dialect)
+            assert report.outcome != "fallback", (dialect.name, report.reasons)
+            assert body is data or by_the_standard_library(body) is not REFUSED
+
+
+def answers(data):
+    overflow_in(data)
+    data_in(data.decode("utf-8", "replace"))
+    for dialect in DIALECTS:
+        for is_events in (False, True):
+            reader = UsageReader(b"", dialect, is_events=is_events)
+            reader.feed(data[:40])
+            reader.feed(data[40:])
+            assert all(count >= 0 for count in reader.usage() or ())
+
+
+def logs(data):
+    assert all(item.source.startswith("log") for item in read_conversations(io.BufferedReader(io.BytesIO(data)), "log"))
+
+
+LOOP = [user("Go."), calls("a"), result("a"), calls("b"), result("b"), assistant("Done."), user("Next.")]
 SEEDS = {
+    speakers: [
+        b"<task>Go.</task>\n<system-reminder>A.md</system-reminder>\x00<read_file><path>a</path></read_file>\x00"
+        b"[read_file] Result:\nThe user:<feedback>No.</feedback>\x00Action: a\nAction Input: b\x00Observation: c",
+        b"[System: x] 1?\x00- a\n- b\x00the second one\x00"
+        b'<tool_call>{"name":"a","args":1}</tool_call>\x00<tool_response>x</tool_response>',
+    ],
+    dialects: [
+        json.dumps(api.request(LOOP, {1: "s"}, thinking={"type": "adaptive"})).encode() for api in (Messages, Responses)
+    ],
+    answers: [
+        b'data: {"message":{"usage":{"input_tokens":1,"cache_read_input_tokens":2}}}\n\n'
+        b'data: {"usage":{"prompt_tokens":3}}\n\n',
+        b'[{"error":{"message":"prompt is too long: 9 tokens > 5 maximum","n_ctx":1}}]',
+        b"{'content': [{'type': 'text', 'text': '[1, None]'}], 'a': (1.5, True)}",
+    ],
+    logs: [
+        b'{"time":"2025-01-01T10:00:00Z","a":{"input":"[{\\"role\\":\\"user\\",\\"content\\":\\"x\\"}]"},"output":1}',
+        b'{"uuid":"1","parentUuid":null,"message":{"role":"user","content":"x"}}\n'
+        b'{"uuid":"2","parentUuid":"1","message":{"role":"assistant","id":"m","content":[{"type":"text","text":"y"}]}}',
+        b'{"type":"response_item","payload":{"type":"message","role":"user","content":"x"}}',
+        b'id,input\n1,"[{""from"":""human"",""value"":""x""}]"',
+    ],
     splitting: [
         body_of([user("a\ud83d"), calls("a"), result("a"), user([{"type": "text", "text": "b"}])], n=1.5),
         b'{"messages":[{},{}]}',

@@ -12,7 +12,7 @@ from trimline.replay.finding import seconds
 from trimline.text import exact_json
 from trimline.wire.body import UnknownShape
 from trimline.wire.dialects import MESSAGES, RESPONSES, Dialect
-from trimline.wire.dialects.parts import CACHE_CONTROL, Json, as_objects, as_text
+from trimline.wire.dialects.parts import CACHE_CONTROL, Json, as_text
 
 ABOUT_HISTORIES = (
     "An agent's history lacks the tools, all or part of the system prompt, and the calls that compacted it: real bills "
@@ -57,7 +57,7 @@ class AgentHistory:
 
     def takes(self, line: int, entry: Json) -> bool:
         if self._dialect is None:
-            if "parentUuid" in entry or (entry.get("type") in _BOOKKEEPING and "role" not in entry):
+            if "parentUuid" in entry or (_is_bookkeeping(entry) and "role" not in entry):
                 # Claude Code marks the end of each request for the cache, but does not write that down.
                 self._dialect, self._fields = MESSAGES, {CACHE_CONTROL: {"type": "ephemeral"}}
             elif entry.get("type") in ("session_meta", "response_item") or (
@@ -104,8 +104,7 @@ class AgentHistory:
     def _claude_turn(self, line: int, entry: Json, message: Json, parent: _Turn | None) -> _Turn:
         """The blocks of one answer, and the results of its calls, each have a line and may lie on different forks."""
         content = message["content"]
-        blocks = [block for block in content if isinstance(block, dict)] if isinstance(content, list) else []
-        blocks = blocks or [{"type": "text", "text": as_text(content)}]
+        blocks = _objects_in(content) or [{"type": "text", "text": as_text(content)}]
         empty: list[Json] = [{"role": message.get("role"), "content": []}]
         if message.get("role") == "assistant":
             key = as_text(message.get("id")) or f"{entry['uuid']} {exact_json.dumps(content)}"
@@ -135,7 +134,7 @@ class AgentHistory:
             prompts = [turn.items[0] for turn in _path(self._last) if turn.is_prompt]
             summary = {"role": "user", "content": as_text(payload.get("message"))}
             self._last = None
-            for item in as_objects(payload.get("replacement_history")) or [*prompts, summary]:
+            for item in _objects_in(payload.get("replacement_history")) or [*prompts, summary]:
                 self._codex_item(0, item, None)
         elif payload.get("type") == "thread_rolled_back" and (count := str(payload.get("num_turns"))[:9]).isdecimal():
             undone = [turn for turn in reversed(_path(self._last)) if turn.is_prompt][: int(count)]
@@ -160,3 +159,11 @@ def _path(turn: _Turn | None) -> list[_Turn]:
         path.append(turn)
         turn = turn.parent
     return path[::-1]
+
+
+def _is_bookkeeping(entry: Json) -> bool:
+    return entry.get("type") in _BOOKKEEPING or ({"type", "sessionId"} <= entry.keys() and "input" not in entry)
+
+
+def _objects_in(value: object) -> list[Json]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []

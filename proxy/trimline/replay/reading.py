@@ -14,7 +14,7 @@ from trimline.replay.conversation import BadLine, Conversation
 from trimline.replay.finding import Found, requests_in
 from trimline.replay.scanning import LIST_END, Unreadable, values_in
 from trimline.replay.spellings import plain_messages
-from trimline.wire.body import SINGLE_REQUEST
+from trimline.wire.body import SINGLE_REQUEST, UnknownShape
 from trimline.wire.dialects import DIALECTS, RESPONSES, Dialect, dialect_of, route_at
 from trimline.wire.dialects.chat import ROLES
 
@@ -52,6 +52,8 @@ def _record(source: str, value: Any) -> list[Conversation | BadLine]:
         found = [_conversation(source, each, value) for each in requests_in(value)]
     except RecursionError:
         return [BadLine(source, "it nests too deep")]
+    except UnknownShape:
+        return [BadLine(source, "a message's parts or calls are not a list of objects")]
     return found or [BadLine(source, 'expected a model call with a list of "messages", or an "input", at any depth')]
 
 
