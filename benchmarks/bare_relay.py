@@ -1,5 +1,6 @@
 """The yardstick: the same libraries, forwarding a body that they do not read. Arguments: PORT UPSTREAM."""
 
+import functools
 import sys
 
 import httpx
@@ -9,13 +10,17 @@ from starlette.applications import Starlette
 from starlette.responses import Response
 from starlette.routing import Route
 
-from benchmarks.harness import CHAT
-
 if __name__ == "__main__":
-    target, pool = httpx.URL(sys.argv[2] + CHAT), AiohttpTransport(limits=httpx.Limits(max_connections=None))
+    pool = AiohttpTransport(limits=httpx.Limits(max_connections=None))
+
+    target = functools.cache(lambda path: httpx.URL(sys.argv[2] + path))
 
     async def forward(incoming):
-        outgoing = httpx.Request("POST", target, content=await incoming.body())
+        outgoing = httpx.Request("POST", target(incoming.scope["path"]), content=await incoming.body())
         return Response(await (await pool.handle_async_request(outgoing)).aread())
 
-    uvicorn.run(Starlette(routes=[Route(CHAT, forward, methods=["POST"])]), port=int(sys.argv[1]), log_level="error")
+    uvicorn.run(
+        Starlette(routes=[Route("/v1/{route:path}", forward, methods=["POST"])]),
+        port=int(sys.argv[1]),
+        log_level="error",
+    )

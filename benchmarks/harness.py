@@ -90,10 +90,10 @@ async def proxy(command, upstream_url):
         state.cleanup()
 
 
-async def timed(http, url, body):
+async def timed(http, url, body, path=CHAT):
     """Milliseconds."""
     started = time.perf_counter()
-    async with http.post(url + CHAT, data=body) as response:
+    async with http.post(url + path, data=body) as response:
         await response.read()
     if response.status != 200 or response.headers.get("X-Trimline-Outcome") == "fallback":
         raise SystemExit(f"Status {response.status}, reason {response.headers.get('X-Trimline-Reason')}")

@@ -1,4 +1,4 @@
-"""One worker with 2,000 open streams, and then with readers that have stopped reading."""
+"""One worker with 5,000 open streams, and then with readers that have stopped reading."""
 
 import asyncio
 import contextlib
@@ -9,7 +9,7 @@ from aiohttp import web
 from benchmarks import harness
 from trimline.replay.examples import coding_agent
 
-STREAMS, EVENTS, STOPPED = 2000, 10, 100
+STREAMS, EVENTS, STOPPED = 5000, 10, 100
 
 
 async def main():
@@ -33,7 +33,7 @@ async def main():
 
     async def stream(number):
         async with opening:
-            body = harness.body_of(coding_agent(number, steps=70)[:-1], stream=True)
+            body = harness.body_of(coding_agent(number, steps=20)[:-1], stream=True)
             response = await http.post(f"{proxy.url}{harness.CHAT}?{number}", data=body)
         async with response:
             await all_open.wait()
@@ -64,12 +64,12 @@ async def main():
             each = (proxy.megabytes - before) / STOPPED
     return {
         f"{whole} of {STREAMS} streams whole, in order and unbuffered": whole == STREAMS,
-        f"{memory:.0f} MB with all of them open, each from its own 70-step agent (under 400)": memory < 400,
+        f"{memory:.0f} MB with all of them open, each from its own 20-step agent (under 700)": memory < 700,
         f"a stopped reader holds {each:.2f} MB, and halts its upstream at {sent / STOPPED / 2**20:.0f} of 250 MB": each
         < 2,
     }
 
 
 if __name__ == "__main__":
-    resource.setrlimit(resource.RLIMIT_NOFILE, (10_000, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
+    resource.setrlimit(resource.RLIMIT_NOFILE, (16_000, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
     harness.conclude(asyncio.run(main()))

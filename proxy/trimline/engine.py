@@ -5,12 +5,11 @@ import contextlib
 import dataclasses
 import functools
 import math
-import time
-from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Awaitable, Callable, Mapping
 from typing import NamedTuple, TypeVar
 
 from trimline.cache import ByteCache
+from trimline.lanes import Clock, Lanes
 from trimline.policy.schema import Limits, Policy
 from trimline.rewrite import fallback, pipeline
 from trimline.rewrite.report import Report, outcome_of
@@ -18,18 +17,16 @@ from trimline.rewrite.request import Request, read_request
 from trimline.rewrite.reuse import reuse_of
 from trimline.rewrite.rollout import group_of
 from trimline.steps.summary.worth import read_ahead
-from trimline.steps.work import TooMuchWork, Work
+from trimline.steps.work import Work
 from trimline.summaries.job import Job, job_for, wants_recap
 from trimline.summaries.writer import Access, Prose, Writer
-from trimline.text.pauses import HUGE
 from trimline.text.tokens import Tokenizers
 from trimline.wire.body import BadRequest, UnknownShape
 from trimline.wire.dialects import CHAT, Dialect
 from trimline.wire.validity import InvalidRewrite
 
-# Ordinary requests are rewritten on the event loop, since handing over to a thread costs more than they do.
-_INLINE_WORK = 80_000  # bytes of text that is not yet cached
 _ONCE_SENT = 0.002  # seconds after which the upstream is at work, and the loop is free
+
 
 T = TypeVar("T")
 
@@ -44,7 +41,7 @@ class Engine:
         self.tokenizers = tokenizers
         self.cache = ByteCache(cache_size)
         self._writer = Writer(self.cache)
-        self._threads = ThreadPoolExecutor(3, thread_name_prefix="trimline-rewrite")
+        self._lanes = Lanes()
 
     def rewrite(
         self,
@@ -79,20 +76,15 @@ class Engine:
         dialect: Dialect = CHAT,
         learnt: Mapping[str, int] = {},
     ) -> Result:
-        """Never holds the event loop for long. The deadline leaves out the wait for a model's summary.
+        """Never holds the event loop for long. The deadline leaves out waits: for a thread, or for a model.
 
         `learnt` holds the windows that the upstream's refusals have shown, by model.
         With no `access`, no model is called.
         """
-        started = time.perf_counter()
+        clock = Clock(deadline)
 
-        async def run(step: Callable[[float], T]) -> T:
-            if len(data) <= HUGE:
-                with contextlib.suppress(TooMuchWork):
-                    return step(_INLINE_WORK)
-            # Past the deadline a thread that has begun runs on, and what it caches serves the next turn.
-            async with asyncio.timeout(started + deadline - time.perf_counter()):
-                return await asyncio.wrap_future(self._threads.submit(step, math.inf))
+        def run(step: Callable[[float], T]) -> Awaitable[T]:
+            return self._lanes.run(step, len(data), clock)
 
         try:
             request, prose = await run(functools.partial(self._fold, data, policy, mode, dialect, learnt)), Prose()
@@ -100,10 +92,8 @@ class Engine:
             mode = "shadow" if group == "out" else mode
             if access and mode == "enforce" and wants_recap(request.view):
                 job = await run(functools.partial(self._job, request))
-                paused = time.perf_counter()
                 # Fetched on every turn: that renews it, and keeps replicas in step.
                 prose = await self._writer.prose_for(job, access(), self._work(request, math.inf))
-                started += time.perf_counter() - paused
             result = await run(functools.partial(self._render, request, mode, prose))
             result.report.rollout = group
             if request.known and request.view.terms.policy.summarize_beyond:
@@ -112,15 +102,15 @@ class Engine:
             raise
         except Exception as error:
             result = self._give_up(data, policy, mode, dialect, error)
-        result.report.seconds = time.perf_counter() - started
+        result.report.seconds = clock.spent
         return result
 
     async def close(self) -> None:
-        self._threads.shutdown(wait=False, cancel_futures=True)
+        self._lanes.close()
         await self._writer.close()
 
     def _work(self, request: Request, allowance: float) -> Work:
-        return Work(self.cache, request.counter, request.dialect, allowance)
+        return Work(request.cache, request.counter, request.dialect, allowance)
 
     def _fold(
         self, data: bytes, policy: Policy, mode: str, dialect: Dialect, learnt: Mapping[str, int], allowance: float
@@ -149,6 +139,7 @@ class Engine:
         report = Report(
             name, outcome, reasons, request.counter.name, request.model, before, after, view, placed, request.window
         )
+        report.warm = bool(request.known) if request.was_answered else None
         report.reuse = reuse_of(view, placed, request.fixed_tokens, work)
         body, dialect = request.body, request.dialect
         items = [message.raw for _, message in placed]
@@ -164,7 +155,8 @@ class Engine:
     def _read_ahead(self, request: Request) -> None:
         """Finds the facts in new messages, so that the request which moves the cut need not."""
         with contextlib.suppress(Exception):  # too much work, or a fault that the rewrite itself will report
-            read_ahead(request.view.history[request.known :], self._work(request, _INLINE_WORK))
+            new = request.view.history[request.known :]
+            self._lanes.inline(lambda allowance: read_ahead(new, self._work(request, allowance)), Clock(0))
 
     def _give_up(self, data: bytes, policy: Policy, mode: str, dialect: Dialect, error: Exception) -> Result:
         """Only the error's kind is reported, since its text may quote the prompt."""

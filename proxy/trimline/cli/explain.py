@@ -7,7 +7,7 @@ from typing import Any
 
 from trimline.cli.inputs import chosen_policies, open_input
 from trimline.cli.look_up import look_up
-from trimline.cli.terminal import Failure, aligned, one_line, say, width
+from trimline.cli.terminal import Failure, aligned, one_line, say, say_json, width
 from trimline.cli.why import cut_facts, window_facts
 from trimline.engine import Engine
 from trimline.policy.schema import Policy
@@ -34,7 +34,7 @@ def run(options: argparse.Namespace) -> int:
     except BadRequest as error:
         raise Failure(f"{options.request}: {error}") from None
     if options.json:
-        print(exact_json.dumps({"api": request.dialect.name} | _as_json(report)))
+        say_json(exact_json.dumps({"api": request.dialect.name} | _as_json(report)))
     else:
         _print(report, policy)
     return 0

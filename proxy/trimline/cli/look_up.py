@@ -6,7 +6,7 @@ import os
 from typing import Any
 
 from trimline.cli.inputs import open_input
-from trimline.cli.terminal import Failure, say
+from trimline.cli.terminal import Failure, say, say_json
 from trimline.rewrite.report import shown
 from trimline.text import exact_json
 from trimline.wire.body import BadRequest, UnknownShape
@@ -23,7 +23,7 @@ def look_up(name: str, wanted: str, *, as_json: bool) -> int:
     forwarded = record.get("forwarded", received)
     about = {key: record[key] for key in _ABOUT if record.get(key)}
     if as_json:
-        print(exact_json.dumps(about | {"api": dialect.name, "received": received, "forwarded": forwarded}))
+        say_json(exact_json.dumps(about | {"api": dialect.name, "received": received, "forwarded": forwarded}))
         return 0
     try:
         groups = dialect.group([exact_json.encode(item) for item in forwarded])

@@ -11,7 +11,7 @@ from pathlib import Path
 from tqdm import tqdm
 
 from trimline.cli.inputs import files_in, open_input, policies_in
-from trimline.cli.terminal import Failure, aligned, complain, one_line, say
+from trimline.cli.terminal import Failure, aligned, complain, one_line, say, say_json
 from trimline.engine import Engine
 from trimline.policy.load import load_config
 from trimline.policy.schema import CachePrices, Config
@@ -172,7 +172,7 @@ def _print_json(comparison: Comparison, rows: list[Row], skipped: int, advice: l
             for row in rows
         ],
     }
-    print(json.dumps(result, ensure_ascii=False, indent=2))
+    say_json(json.dumps(result, ensure_ascii=False, indent=2))
 
 
 def _print(comparison: Comparison, rows: list[Row], skipped: int, advice: list[Recommendation]) -> None:

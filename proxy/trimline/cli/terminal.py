@@ -1,19 +1,18 @@
 """Text for a terminal, where a Korean letter is two columns wide and a control character is a command."""
 
-import re
 import sys
 import unicodedata
 from collections.abc import Container, Sequence
 
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+from trimline.text.harmless import harmless, harmless_json
 
 
 class Failure(Exception):
     """Ends the command with this message and no traceback."""
 
 
-def harmless(text: str) -> str:
-    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+def say_json(text: str) -> None:
+    print(harmless_json(text))
 
 
 def say(text: str = "") -> None:

@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 import yaml
 
 from trimline.policy.kinds import AUTO, Kind, ListOf, MapOf, Section, upstream_url
-from trimline.policy.reader import Fields, Problem, Reader, suggestion
+from trimline.policy.reader import Fields, Problem, Reader, shown, suggestion
 from trimline.policy.schema import Config, Policy, Upstream
 from trimline.policy.teams import key_digest
 from trimline.text.decoding import NotText, decode
@@ -160,7 +160,9 @@ def _stack(base: dict[str, Any], layers: list[Fields]) -> dict[str, Any]:
 
 def _check_name(name: str, parent: Fields, problems: list[Problem]) -> None:
     if not _NAME.fullmatch(name):
-        problems.append(Problem(parent.line_of(name), f'the name "{name}" must be up to 64 letters, digits, _ . or -'))
+        problems.append(
+            Problem(parent.line_of(name), f'the name "{shown(name)}" must be up to 64 letters, digits, _ . or -')
+        )
 
 
 def _check_policy(own: Fields, merged: dict[str, Any], problems: list[Problem]) -> None:
@@ -218,7 +220,7 @@ def _check_upstream(upstream: Fields | None, problems: list[Problem]) -> None:
     headers = upstream.get("headers") or Fields()
     for name in headers:
         if not _HEADER_NAME.fullmatch(name) or headers[name] is None:
-            problems.append(Problem(headers.line_of(name), f'"{name}" is not a header name with a value'))
+            problems.append(Problem(headers.line_of(name), f'"{shown(name)}" is not a header name with a value'))
     if path := upstream.get("ca_file"):
         try:
             ssl.create_default_context(cafile=path)

@@ -16,6 +16,8 @@ from trimline.policy.kinds import AnyJson, Kind, ListOf, MapOf, Scalar, Section
 
 _VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
 _NULL, _MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
+_PLAIN_NAME = re.compile(r"(?!.*(?:[^\W_]{20}|\d\D+\d\D+\d|[a-z][A-Z].*[a-z][A-Z]))(?![a-z]{2}-)[\w .*?/-]{1,40}")
+_QUOTED = re.compile(r"""'(?!<[a-z ]+>')[^']{3,}'|"[^"]{3,}\"""")
 _INVALID = object()
 
 
@@ -44,6 +46,14 @@ def suggestion(word: str, valid: Iterable[str]) -> str:
     return f"Valid here: {', '.join(names) or 'none'}."
 
 
+def shown(name: str) -> str:
+    """A key as an error may quote it. With a space missing, as in `api_key:SECRET`, a key holds a secret."""
+    if _PLAIN_NAME.fullmatch(name):
+        return name
+    head = name.partition(":")[0]
+    return f"{head}:…" if _PLAIN_NAME.fullmatch(head) else "…"
+
+
 def _line(node: yaml.Node) -> int:
     return int(node.start_mark.line) + 1
 
@@ -66,7 +76,7 @@ class Reader:
             hint = ' Put "${VAR}" in quotes inside [ ] or { }.' if "${" in source else ""
             hint += " Indent with spaces." if "\t" in source else ""
             begun = f" ({error.context}, line {error.context_mark.line + 1})" if error.context_mark else ""
-            self.problems.append(Problem(line, f"not valid YAML: {error.problem}{begun}.{hint}"))
+            self.problems.append(Problem(line, _QUOTED.sub("…", f"not valid YAML: {error.problem}{begun}.") + hint))
             return Fields()
         except yaml.reader.ReaderError as error:
             self.problems.append(Problem(text.count("\n", 0, error.position) + 1, f"not valid YAML: {error.reason}"))
@@ -107,10 +117,11 @@ class Reader:
         known = len(self.problems)
         for name, (key, value_node) in self._members(node).items():
             if isinstance(kind, Section) and name not in kind.settings:
-                self._refuse(key, f'unknown key "{name}"{path and " in "}{path}. {suggestion(name, kind.settings)}')
+                hint = 'Put a space after ":".' if ":" in name else suggestion(name, kind.settings)
+                self._refuse(key, f'unknown key "{shown(name)}"{path and " in "}{path}. {hint}')
                 continue
             inner = kind.value if isinstance(kind, MapOf) else kind.settings[name].metadata["kind"]
-            value = self._read(value_node, inner, f"{path}.{name}".lstrip("."))
+            value = self._read(value_node, inner, f"{path}.{shown(name)}".lstrip("."))
             if value is not _INVALID:
                 fields[name], fields.lines[name] = value, _line(key)
         fields.complete = len(self.problems) == known
@@ -129,7 +140,7 @@ class Reader:
             elif not isinstance(key, yaml.ScalarNode):
                 self._refuse(key, "a key must be plain text")
             elif (name := key.value.strip()) in own:
-                self._refuse(key, f'duplicate key "{name}", first on line {_line(own[name][0])}')
+                self._refuse(key, f'duplicate key "{shown(name)}", first on line {_line(own[name][0])}')
             else:
                 own[name] = (key, value)
         return inherited | own
@@ -155,5 +166,5 @@ class Reader:
         try:
             return kind.parse(text)
         except ValueError as error:
-            shown = "" if kind.secret else f", not {json.dumps(node.value[:80], ensure_ascii=False)}"
-            return self._refuse(node, f"{path}: expected {error}{shown}")
+            given = "" if kind.secret else f", not {json.dumps(node.value[:80], ensure_ascii=False)}"
+            return self._refuse(node, f"{path}: expected {error}{given}")

@@ -178,7 +178,10 @@ class Team:
 @dataclass(frozen=True)
 class Limits:
     max_body: int = setting(kinds.SIZE, "The largest chat request, also after decompression.", 64 * 2**20)
-    max_in_flight: int = setting(kinds.COUNT, "Open requests on one worker, past which the answer is 503.", 4096)
+    max_in_flight: int = setting(kinds.COUNT, "Open requests on one worker, past which the answer is 503.", 8192)
+    max_bytes_in_flight: int = setting(
+        kinds.SIZE, "Large bodies held by one worker, past which it is 503.", 128 * 2**20
+    )
     rewrite_deadline: float = setting(kinds.DURATION, "A rewrite that takes longer forwards the original.", 5.0)
     cache: int = setting(kinds.SIZE, "Memory for one worker's caches.", 96 * 2**20)
     shutdown_grace: float = setting(kinds.DURATION, "How long open requests may run on after SIGTERM.", 30.0)

@@ -4,6 +4,7 @@ A history is filed under a sample of its bytes and confirmed by comparing all of
 match, since clients move cache markers there, and neither need the body's other fields.
 """
 
+import random
 from collections.abc import Hashable
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from trimline.steps.state import History
 
 _STRIDE, _SAMPLE = 4096, 128  # the sample ends at a multiple of the stride
 _UNSETTLED = 4  # messages at the end that may come again in another spelling
+_ACTIVE, _ADMITTED = 60, 0.1  # seconds, and a share
 _ENTRY_SIZE = 1100
 
 
@@ -40,6 +42,20 @@ def remember(folded: Folded, earlier: Folded | None, scope: Hashable, cache: Byt
     if folded.ends and folded.ends[_settled(folded) - 1] >= _STRIDE:
         # The body, each message's bytes and its text, and as much again for edits and wide characters.
         cache.put(_key(folded, scope), folded, 4 * len(folded.data) + _ENTRY_SIZE * len(folded.ends))
+
+
+def is_long(size: int) -> bool:
+    return size >= 2 * _STRIDE
+
+
+def cache_for_newcomer(cache: ByteCache, size: int) -> ByteCache:
+    """With more active conversations than fit, taking each in would push out the one whose turn comes next.
+
+    So most newcomers then work in a cache of their own, and those that are in stay warm.
+    """
+    if is_long(size) and cache.is_crowded(_ACTIVE) and random.random() > _ADMITTED:
+        return ByteCache(cache.limit)
+    return cache
 
 
 def _settled(folded: Folded) -> int:

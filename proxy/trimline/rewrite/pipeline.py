@@ -110,7 +110,7 @@ def advance(history: History, message: Message, terms: Terms, work: Work) -> Ent
 
 def _decide(history: History, terms: Terms) -> Standing:
     if not history:
-        return Standing()
+        return _START.standing
     standing = history[-1].standing
     for step in DECIDE:
         standing = step(standing, history, terms)
@@ -120,7 +120,8 @@ def _decide(history: History, terms: Terms) -> Standing:
 def open_view(history: History, terms: Terms, *, resumes: bool) -> View:
     """Decides once more, for this request. That is not remembered: the next message may turn out to be the user's."""
     last = history[-1] if history else _START
-    standing = last.standing if resumes and last.original.role == "assistant" else _decide(history, terms)
+    is_settled = (resumes and last.original.role == "assistant") or len(history) == 1  # nothing of one message can go
+    standing = last.standing if is_settled else _decide(history, terms)
     if not last.order.paired:
         return View(history, terms, Standing(), "invalid_history")
     if history and terms.most_tokens is not None and never_cut(history, terms) > terms.most_tokens:

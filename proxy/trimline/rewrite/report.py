@@ -57,6 +57,7 @@ class Report:
     headers: dict[bytes, bytes] = field(default_factory=dict)  # values that the forwarded body needs added
     rollout: str = ""  # in or out, where the policy is enforced for only a share of conversations
     reuse: Reuse = field(default_factory=Reuse)
+    warm: bool | None = None  # its earlier turns were remembered. None for one too short to be
     seconds: float = 0.0
 
     @classmethod

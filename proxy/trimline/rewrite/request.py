@@ -29,6 +29,12 @@ class Request(NamedTuple):
     window: Window | None
     view: View
     known: int  # messages that were folded before
+    cache: ByteCache  # for the rest of its work
+
+    @property
+    def was_answered(self) -> bool:
+        history = self.view.history
+        return memo.is_long(self.body.end - self.body.start) and history[-1].totals.steps > 1
 
 
 def read_request(
@@ -44,6 +50,7 @@ def read_request(
         policy = dataclasses.replace(policy, summary=dataclasses.replace(policy.summary, placement="user"))
     scope = (policy.digest, dialect.name)
     body, earlier, known = _split(data, dialect, scope, cache)
+    cache = cache if earlier else memo.cache_for_newcomer(cache, body.end - body.start)
     model = wire.peek(body.fields["model"], 1) if "model" in body.fields else ""
     model = model if isinstance(model, str) else ""
     counter = tokenizers.for_model(model)
@@ -71,7 +78,7 @@ def read_request(
         view = View(history, terms, Standing(), "provider_state")
     else:
         view = pipeline.open_view(history, terms, resumes=dialect.resumes(body.fields))
-    return Request(body, dialect, model, counter, fixed, window, view, known)
+    return Request(body, dialect, model, counter, fixed, window, view, known, cache)
 
 
 def _split(

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import os
 import time
 from collections.abc import AsyncIterator, Sequence
@@ -46,7 +47,9 @@ def build_app(
     ledger = Ledger(lambda: live.current[0].store, log, metrics)
     if tracing := tracing_from_environment():
         observers = [*observers, tracing.observe]
-    proxy = Proxy(live, Engine(tokenizers, live.current[0].limits.cache), metrics, log, [ledger.observe, *observers])
+    engine = Engine(tokenizers, live.current[0].limits.cache)
+    watching = functools.partial(metrics.observe_cache, engine.cache)
+    proxy = Proxy(live, engine, metrics, log, [ledger.observe, watching, *observers])
 
     async def health(request: Request) -> Response:
         return JSONResponse({"status": "ok"})
@@ -87,11 +90,11 @@ def build_app(
         Route("/trimline/savings", show_savings),
     ]
     own = Starlette(routes=routes, exception_handlers={Refusal: refuse}, lifespan=lifespan)
-    own_paths = {None, *(route.path for route in routes)}
+    own_paths = {None, *(route.path.rstrip("/") for route in routes)}
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
         """Proxied requests skip Starlette's router and middleware, which they do not need and would pay for."""
-        path = scope["path"].removeprefix(scope.get("root_path", "")) if "path" in scope else None
+        path = scope["path"].removeprefix(scope.get("root_path", "")).rstrip("/") if "path" in scope else None
         if scope["type"] == "websocket" and "websocket.http.response" not in (scope.get("extensions") or {}):
             await send({"type": "websocket.close"})  # this server cannot refuse with a status of ours
         else:

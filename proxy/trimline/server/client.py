@@ -10,6 +10,7 @@ from starlette.types import Receive, Scope
 from trimline.policy.schema import CREDENTIAL_HEADERS, MODES
 from trimline.policy.teams import Refusal
 from trimline.server.encodings import content_encoding, too_large
+from trimline.server.memory import Claim
 from trimline.text.pauses import HUGE
 from trimline.wire.dialects import route_at
 
@@ -54,9 +55,10 @@ class Client:
             raise Refusal(400, "invalid_mode", "X-Trimline-Mode must be shadow or off.")
         return min(mode, asked, key=MODES.index)
 
-    async def body(self, limit: int) -> bytes:
-        if int(self.header.get(b"content-length", 0)) > limit:
+    async def body(self, limit: int, claim: Claim) -> bytes:
+        if (stated := int(self.header.get(b"content-length", 0))) > limit:
             raise too_large(limit)
+        claim.grow_to(stated)
         body = await self.body_or_stream()
         if not isinstance(body, bytes):
             chunks, size = [], 0
@@ -64,6 +66,7 @@ class Client:
                 chunks.append(chunk)
                 if (size := size + len(chunk)) > limit:
                     raise too_large(limit)
+                claim.grow_to(size)
             body = await asyncio.to_thread(b"".join, chunks) if size > HUGE else b"".join(chunks)
         if len(body) > limit:
             raise too_large(limit)

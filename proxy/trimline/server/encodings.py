@@ -30,9 +30,19 @@ def narrowed(accepted: bytes) -> bytes:
 def decompress(data: bytes, encoding: bytes, limit: int) -> bytes:
     parts: list[bytes] = []
     room = limit
+    # Some clients send deflate with no header, and a header is a multiple of 31.
+    is_raw = (
+        encoding == b"deflate"
+        and data[:2] != b"\x1f\x8b"
+        and ((data[:1] and data[0] & 15 != 8) or int.from_bytes(data[:2]) % 31)
+    )
     # Both formats allow members one after another. No real client sends many, and each one copies the rest.
     while data and len(parts) < 100:
-        stream = zstd.ZstdDecompressor() if encoding == b"zstd" else zlib.decompressobj(ANY_ZLIB_HEADER)
+        stream = (
+            zstd.ZstdDecompressor()
+            if encoding == b"zstd"
+            else zlib.decompressobj(-zlib.MAX_WBITS if is_raw else ANY_ZLIB_HEADER)
+        )
         try:
             parts.append(stream.decompress(data, room + 1))
         except (zlib.error, zstd.ZstdError):

@@ -17,9 +17,10 @@ from trimline.rewrite.report import Report
 from trimline.server import outgoing, overflow
 from trimline.server.attempts import Attempts, Learnt
 from trimline.server.client import Client, keys_in
-from trimline.server.encodings import READABLE, decompress
+from trimline.server.encodings import READABLE
 from trimline.server.errors import error_response
 from trimline.server.exchange import Exchange
+from trimline.server.memory import BodiesInFlight, Claim
 from trimline.server.relay import relay
 from trimline.server.reload import LiveConfig
 from trimline.server.summary_access import summary_access
@@ -48,6 +49,7 @@ class Proxy:
         self._transports = Transports()
         self._recorder = Recorder(log, metrics)
         self._learnt = Learnt()
+        self._bodies = BodiesInFlight()
         self._in_flight = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -109,7 +111,8 @@ class Proxy:
         # Closes every response. The request's body lives only in `_forward`, so a long stream does not hold it.
         async with contextlib.AsyncExitStack() as responses:
             call = functools.partial(self._call, client, upstream, responses)
-            response = await self._forward(client, caller, config, exchange, call)
+            with Claim(self._bodies, config.limits.max_bytes_in_flight) as claim:
+                response = await self._forward(client, caller, config, exchange, call, claim)
             last = await relay(response, send, exchange, client.dialect)
             client.stop_watching()
             if last is not None:
@@ -134,16 +137,16 @@ class Proxy:
         return response
 
     async def _forward(
-        self, client: Client, caller: Caller, config: Config, exchange: Exchange, call: _Call
+        self, client: Client, caller: Caller, config: Config, exchange: Exchange, call: _Call, claim: Claim
     ) -> httpx.Response:
         upstream, policy, limits = config.upstream_of(caller.team), config.policy_of(caller.team), config.limits
         if not (dialect := client.dialect):
             return await call(await client.body_or_stream(), False, {})
         exchange.policy_version, exchange.models = policy.digest.hex()[:12], policy.models
         mode = client.lowered(policy.mode)
-        sent = plain = await client.body(limits.max_body)
+        sent = plain = await client.body(limits.max_body, claim)
         if client.encoding in READABLE:
-            plain = await asyncio.to_thread(decompress, sent, client.encoding, limits.max_body)
+            plain = await claim.inflated(sent, client.encoding, limits.max_body)
         elif client.encoding:
             exchange.report = Report.unread(policy.name, mode, "unknown_encoding", self._engine.tokenizers.default.name)
             return await call(sent, False, {})

@@ -19,6 +19,10 @@ _LENGTH = frozenset([b"content-length"])
 
 async def relay(response: httpx.Response, send: Send, exchange: Exchange, dialect: Dialect | None) -> bytes | None:
     """The chunk to finish the response with. None if the answer broke: left unfinished, it looks broken too."""
+    if not 200 <= response.status_code < 600:
+        raise Refusal(
+            502, "upstream_broke_off", f"The upstream gave the status {response.status_code}, which HTTP lacks."
+        )
     raw = [(name.lower(), value) for name, value in response.headers.raw]
     header = dict(raw)
     chunked = b"transfer-encoding" in header

@@ -74,9 +74,11 @@ class LiveConfig:
 
     async def _reload(self, data: bytes, problem: str) -> None:
         try:
-            if problem or not data.strip():  # an empty file is valid, but would drop every team's keys at once
-                raise ConfigError(problem or f"{self._source.path}: the file is empty")
+            if problem:
+                raise ConfigError(problem)
             config = await asyncio.to_thread(self._source.parse, data)
+            if loss := self._loss(config):
+                raise ConfigError(f"{self._source.path}: {loss}. If that is meant, restart Trimline")
         except Exception as error:
             self._metrics.config_ok.set(0)
             self._metrics.reloads.labels("failed").inc()
@@ -86,6 +88,15 @@ class LiveConfig:
         self._source.keep(data)
         self._metrics.reloads.labels("ok").inc()
         self._log.event("config_reloaded", config_version=self.version, warnings=config_warnings(config))
+
+    def _loss(self, config: Config) -> str:
+        """A file that is empty or half written is valid, but would open the proxy or give callers made-up answers."""
+        current = self.current[0]
+        if config == self._source.parse(b"") != current:
+            return "the file is empty, or sets nothing"
+        if config.upstream is Config.upstream and current.upstream.url != "echo":
+            return "the file no longer names an upstream"
+        return "the file no longer has admin_key" if current.admin_key and not config.admin_key else ""
 
     def _adopt(self, config: Config, data: bytes) -> None:
         self.version = hashlib.sha256(data).hexdigest()[:12]

@@ -116,7 +116,7 @@ def _worker(source: Source, vocabularies: list[str]) -> ASGIApp:
     app = build_app(source, load_tokenizers(vocabularies))
     logging.getLogger("uvicorn.error").addFilter(_is_unexpected)
     # The event loop waits this long for the interpreter, after each system call, while a thread is rewriting.
-    sys.setswitchinterval(0.0005)
+    sys.setswitchinterval(0.0001)
     gc.freeze()
     gc.set_threshold(10_000, 3, 30)  # rare collections, each over few objects
     return app

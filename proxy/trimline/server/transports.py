@@ -6,13 +6,17 @@ is rescanned on each request, which costs nine tenths of the throughput at 256 c
 
 import asyncio
 import contextlib
+import functools
 import ipaddress
 import ssl
 import urllib.request
 from collections.abc import AsyncIterator
+from typing import Any
 
 import aiohttp
 import httpx
+from aiohttp.client_proto import ResponseHandler
+from aiohttp.http_exceptions import HttpProcessingError
 from httpx_aiohttp import AiohttpTransport
 
 from trimline.policy.schema import Upstream
@@ -21,13 +25,27 @@ from trimline.server.echo import EchoTransport
 
 # Idle connections expire before uvicorn's and Node's 5 seconds, so that none is reused just as it is closed.
 _LIMITS = httpx.Limits(max_connections=None, keepalive_expiry=4)
+_LONGEST_HEADER, _MOST_HEADERS = 2**16, 1000
 _ALWAYS_FITS = 2**16  # bytes that are written without waiting for the reader
 
 
-class _NeverRetrying(AiohttpTransport):
+class _Answers(ResponseHandler):
+    def set_exception(self, exc: Any, *cause: Any) -> None:
+        """aiohttp does not tell the reader of a body that turns out malformed, who then waits for ever."""
+        super().set_exception(exc, *cause)
+        if isinstance(exc, HttpProcessingError) and self._payload and not self._payload.is_eof():
+            self._payload.set_exception(aiohttp.ClientPayloadError())
+
+
+class _Transport(AiohttpTransport):
     def get_client(self) -> aiohttp.ClientSession:
+        """aiohttp has no public switch for any of these but the last, which httpx-aiohttp does not pass on."""
         session = super().get_client()
-        session._retry_connection = False  # aiohttp repeats GET, PUT and DELETE, and has no public switch for that
+        assert session.connector
+        answers: type[ResponseHandler] = _Answers
+        session.connector._factory = functools.partial(answers, loop=asyncio.get_running_loop())
+        session._retry_connection = False  # it would repeat GET, PUT and DELETE
+        session._max_field_size, session._max_headers = _LONGEST_HEADER, _MOST_HEADERS
         return session
 
 
@@ -73,7 +91,7 @@ class Transports:
         if key not in self._open:
             proxy = proxy_for(httpx.URL(upstream.url))
             verify = ssl.create_default_context(cafile=upstream.ca_file) if upstream.ca_file else True
-            self._open[key] = _NeverRetrying(verify, limits=_LIMITS, proxy=httpx.Proxy(proxy) if proxy else None)
+            self._open[key] = _Transport(verify, limits=_LIMITS, proxy=httpx.Proxy(proxy) if proxy else None)
         return self._open[key]
 
 

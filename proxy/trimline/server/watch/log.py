@@ -12,6 +12,7 @@ import msgspec
 from trimline.server.exchange import Exchange
 from trimline.server.watch.backlog import Backlog
 from trimline.server.watch.metrics import Metrics
+from trimline.text.harmless import harmless_json
 
 STDOUT = 1
 _ATOMIC = 4096  # bytes that one write puts in a pipe without mixing with another worker's
@@ -25,6 +26,7 @@ class Log:
 
     def event(self, name: str, **fields: Any) -> None:
         line = msgspec.json.encode({"time": datetime.now(UTC), "event": name, **fields}) + b"\n"
+        line = line if line.isascii() and b"\x7f" not in line else harmless_json(line.decode()).encode()
         if not self._backlog.add(line, len(line)):
             self._metrics.dropped.labels("log").inc()
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest, multiprocess
 
+from trimline.cache import ByteCache
 from trimline.server.exchange import Exchange
 
 _SECONDS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
@@ -35,6 +36,11 @@ class Metrics:
         self._seconds = Histogram(
             "trimline_rewrite_seconds", "Time to rewrite.", ("team", "policy"), buckets=_SECONDS, registry=registry
         )
+        self._lookups = Counter(
+            "trimline_cache_lookups", "Long conversations, found or not.", ["result"], registry=registry
+        )
+        self._evictions = Counter("trimline_cache_evictions", "Entries pushed out of the cache.", registry=registry)
+        self._evicted = 0
         self.reloads = Counter("trimline_config_reloads", "Reloads, by each worker.", ["result"], registry=registry)
         self.dropped = Counter("trimline_dropped_lines", "Lines that were not written.", ["kind"], registry=registry)
         self.in_flight = Gauge("trimline_in_flight", "Open requests.", registry=registry, multiprocess_mode="livesum")
@@ -61,12 +67,25 @@ class Metrics:
         if (money := exchange.money) and report:
             basis = "unpriced" if money.unpriced else "estimated" if money.estimated else "stated"
             series(self._answered, who, report.rollout, basis).inc()
-            series(self._cost, who, report.rollout).inc(max(money.prompt_usd, 0))
-            series(self._summary_cost, who, report.rollout).inc(max(money.summary_usd, 0))
             # A counter cannot fall. Both always exist, since PromQL's difference with a missing series is empty.
-            for mode, saved in (("enforce", money.saved_usd), ("shadow", money.would_save_usd)):
-                series(self._gained, who, mode).inc(max(saved, 0))
-                series(self._lost, who, mode).inc(max(-saved, 0))
+            for counter, label, dollars in (
+                (self._cost, report.rollout, money.prompt_usd),
+                (self._summary_cost, report.rollout, money.summary_usd),
+                (self._gained, "enforce", money.saved_usd),
+                (self._lost, "enforce", -money.saved_usd),
+                (self._gained, "shadow", money.would_save_usd),
+                (self._lost, "shadow", -money.would_save_usd),
+            ):
+                each = series(counter, who, label)
+                if dollars > 0:
+                    each.inc(dollars)
+
+    def observe_cache(self, cache: ByteCache, exchange: Exchange) -> None:
+        if exchange.report and exchange.report.warm is not None:
+            self._series(self._lookups, (), "hit" if exchange.report.warm else "miss").inc()
+        if (evicted := cache.evictions) > self._evicted:
+            self._evictions.inc(evicted - self._evicted)
+            self._evicted = evicted
 
     def summary_call(self, team: str, policy: str, result: str) -> None:
         self._summaries.labels(team, policy, result).inc()
@@ -83,7 +102,7 @@ class Metrics:
         return generate_latest(registry)
 
 
-def _series(metric: Counter | Histogram, who: tuple[str, str], *labels: object) -> Any:
+def _series(metric: Counter | Histogram, who: tuple[str, ...], *labels: object) -> Any:
     return metric.labels(*who, *labels)
 
 

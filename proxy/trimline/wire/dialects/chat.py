@@ -64,8 +64,8 @@ class Chat(Dialect):
             calls=calls,
             results=[Result(answers, 0, len(texts))] if role in _RESULT_ROLES else [],
             signed=role == "assistant" and any(is_signed(block) for blocks in _block_lists(fields) for block in blocks),
-            markers=len(markers_in(fields)),
-            other_tokens=tokens_in(others, count) + reasoning,
+            markers=len(markers_in(fields)) if b"cache_" in raw else 0,
+            other_tokens=(tokens_in(others, count) if others else 0) + reasoning,
             sent=as_text(fields.get("timestamp") or fields.get("created_at")),
         )
 
