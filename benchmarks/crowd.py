@@ -1,6 +1,7 @@
 """Many conversations at once: the cache's size, a turn among many, a cold burst, and huge neighbours."""
 
 import asyncio
+import contextlib
 import gc
 import gzip
 import statistics
@@ -76,7 +77,8 @@ async def beside_huge(url):
         await asyncio.sleep(0.5)
         beside = await ordinary(range(20, 25))
         others.cancel()
-        await asyncio.wait([others])
+        with contextlib.suppress(asyncio.CancelledError):
+            await others
     print(f"a cold request alone {alone:.0f} ms; beside three of {len(huge[0]) / 1e6:.0f} MB, {beside:.0f} ms")
     return beside / alone
 

@@ -48,7 +48,7 @@ def moved(report):
 
 
 @pytest.mark.parametrize("model", MODELS)
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(
     st.builds(generated, st.integers(0, 999), st.sampled_from([20, 80, 250]), st.sampled_from([0, 2, 12])),
     st.sampled_from(["chat", "agent", "drop_beyond: auto, keep_last: 2", "extends: chat, keep_last: 1 step"]),

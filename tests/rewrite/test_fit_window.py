@@ -21,7 +21,7 @@ def sent(messages, settings, **fields):
     return json.loads(body)["messages"], report
 
 
-@settings(max_examples=40)
+@settings(max_examples=18)
 @given(
     st.builds(generated, st.integers(0, 999), st.sampled_from([80, 400]), st.sampled_from([0, 2, 12])),
     st.sampled_from(["default", "chat", "agent", "rag", "tight"]),

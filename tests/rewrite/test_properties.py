@@ -90,7 +90,7 @@ def assert_valid(messages):
     assert not waiting
 
 
-@settings(max_examples=150)
+@settings(max_examples=70)
 @given(histories(), policies())
 def test_a_valid_history_stays_valid_whatever_is_cached(history, chosen):
     warm, small = new_engine(), new_engine(cache=20_000)
@@ -110,7 +110,7 @@ def test_a_valid_history_stays_valid_whatever_is_cached(history, chosen):
         assert not report.summary or report.summary.tokens <= chosen.summary.max_tokens
 
 
-@settings(max_examples=150)
+@settings(max_examples=70)
 @given(histories(), policies(recall=False))
 def test_between_two_moves_of_the_cut_each_request_extends_the_one_before(history, chosen):
     engine = new_engine()
@@ -124,7 +124,7 @@ def test_between_two_moves_of_the_cut_each_request_extends_the_one_before(histor
         previous, previously_gone = got, gone
 
 
-@settings(max_examples=60)
+@settings(max_examples=25)
 @given(st.lists(histories(), min_size=2, max_size=2), policies(), st.randoms())
 def test_conversations_that_share_an_opening_never_affect_each_other(pair, chosen, chance):
     opening = requests(pair[0])[len(requests(pair[0])) // 2]

@@ -48,7 +48,7 @@ def test_each_rule_of_a_view_catches_its_fault(view, rule):
         (A, assistant("Made up."), "message_changed"),
         (T, result("b"), "message_changed"),
         (U1, user(" "), "empty_message"),
-        (U2, user([{"type": "text", "text": "Next.", "cache_control": {}}]), "cache_marker_added"),
+        (U2, user([{"type": "text", "text": "Next.", "cache_control": {"type": "ephemeral"}}]), "cache_marker_added"),
     ],
 )
 def test_each_rule_of_an_edit_catches_its_fault(before, after, rule):

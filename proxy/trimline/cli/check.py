@@ -33,7 +33,7 @@ def run(options: argparse.Namespace) -> int:
         elif not policy.summary.model:
             settings["summary"] = {k: v for k, v in settings["summary"].items() if k not in ("window", "timeout")}
         resolved = {"upstream": public_url(config.upstream_of(team)), "policy": policy.name, **settings}
-        _show(title, resolved)
+        _show(title, resolved, flow=None if any(isinstance(each, dict | list) for each in resolved.values()) else False)
     _show_models(config, options.model)
     warnings = config_warnings(config)
     for warning in warnings:

@@ -22,7 +22,7 @@ from trimline.replay.evidence import values_needed
 from trimline.replay.examples import ABOUT_EXAMPLES, examples
 from trimline.replay.ordering import InOrder
 from trimline.replay.reading import BadLine, Conversation, read_conversations
-from trimline.replay.recommendation import CANDIDATES, Recommendation, recommend
+from trimline.replay.recommendation import CANDIDATES, Recommendation, merged_yaml, recommend
 from trimline.text.tokens import load_tokenizers
 
 _EXAMPLES_SHOWN = 5
@@ -194,5 +194,5 @@ def _print(comparison: Comparison, rows: list[Row], skipped: int, advice: list[R
                 say(f"  message {each.said_in} of {each.source}\n    {one_line(each.text, 150)}")
     say("\n" + "\n".join(wording.method(comparison, rows)))
     for one in advice:
-        say(f"\nRecommended{f' for {one_line(one.team, 80)}' if one.team else ''}: {one.why}\n")
-        say(one.yaml.rstrip())
+        say(f"\nRecommended{f' for {one_line(one.team, 80)}' if one.team else ''}: {one.why}")
+    say(f"\n{merged_yaml(advice)}".rstrip())

@@ -55,3 +55,12 @@ def recommend(team: str | None, comparison: Comparison) -> Recommendation:
     text = yaml.safe_dump(settings, sort_keys=False)
     policy = best.policy if best else None
     return Recommendation(team, policy, share, dollars, comparison.requests, values, conversations, strength, why, text)
+
+
+def merged_yaml(recommendations: list[Recommendation]) -> str:
+    """One document for all teams, since a file may hold each key only once."""
+    settings: dict[str, Any] = {}
+    for each in recommendations:
+        for key, value in yaml.safe_load(each.yaml).items():
+            settings[key] = settings.get(key, {}) | value if isinstance(value, dict) else value
+    return yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)

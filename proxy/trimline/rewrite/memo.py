@@ -9,7 +9,7 @@ from collections.abc import Hashable
 from typing import NamedTuple
 
 from trimline.cache import ByteCache
-from trimline.steps.state import History
+from trimline.steps.state import History, Standing
 
 _STRIDE, _SAMPLE = 4096, 128  # the sample ends at a multiple of the stride
 _UNSETTLED = 4  # messages at the end that may come again in another spelling
@@ -22,6 +22,14 @@ class Folded(NamedTuple):
     ends: list[int]  # of each message in `data`
     history: History
     conditions: object  # under which `history` holds
+    decided: Standing | None  # for its request
+
+    def decided_for(self, history: History) -> Standing | None:
+        """If `history` says the same, however its last messages are spelled."""
+        if len(history) != len(self.history):
+            return None
+        own, other = self.history[-1], history[-1]
+        return self.decided if (own.digest, own.totals) == (other.digest, other.totals) else None
 
 
 def recall_prefix(data: bytes, start: int, scope: Hashable, cache: ByteCache) -> tuple[Folded, int] | None:

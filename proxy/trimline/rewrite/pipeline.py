@@ -61,9 +61,10 @@ _NOTHING = describe(b"", "", len)
 _START = Entry(_NOTHING, Admitted(_NOTHING, (), ()), Order(), Totals(), Standing(), -1, -1, -1, -1, (), 0, b"")
 
 
-def advance(history: History, message: Message, terms: Terms, work: Work) -> Entry:
+def advance(history: History, message: Message, terms: Terms, work: Work, decided: Standing | None = None) -> Entry:
+    """`decided` is what came of the request that `history` was, if that is still known."""
     last, index, role = history[-1] if history else _START, len(history), message.role
-    standing = _decide(history, terms) if role == "assistant" else last.standing
+    standing = (decided or _decide(history, terms)) if role == "assistant" else last.standing
     order, calls = follow(last.order, message)
     admitted = Admitted(message, calls, message.texts)
     for step in ADMIT:
@@ -118,7 +119,7 @@ def _decide(history: History, terms: Terms) -> Standing:
 
 
 def open_view(history: History, terms: Terms, *, resumes: bool) -> View:
-    """Decides once more, for this request. That is not remembered: the next message may turn out to be the user's."""
+    """Decides once more, for this request. It joins the fold only if the next message turns out to be the answer."""
     last = history[-1] if history else _START
     is_settled = (resumes and last.original.role == "assistant") or len(history) == 1  # nothing of one message can go
     standing = last.standing if is_settled else _decide(history, terms)

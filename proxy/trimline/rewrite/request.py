@@ -65,19 +65,23 @@ def read_request(
     position = body.start + (ends[-1] if ends else 0)
     try:
         for items in dialect.group(body.items):
-            history.append(pipeline.advance(history, work.read(b",".join(items)), terms, work))
+            decided = earlier.decided_for(history) if earlier and known else None
+            history.append(pipeline.advance(history, work.read(b",".join(items)), terms, work, decided))
             for item in items:
                 position = data.index(b"{", position) + len(item)
             ends.append(position - body.start)
     except wire.UnknownShape as error:
         error.model = model
         raise
-    folded = memo.Folded(memoryview(data)[body.start : body.end], ends, history, (terms, counter))
-    memo.remember(folded, earlier, scope, cache)
     if dialect.rests_on_provider(body.fields):
         view = View(history, terms, Standing(), "provider_state")
     else:
         view = pipeline.open_view(history, terms, resumes=dialect.resumes(body.fields))
+    is_plain = not (view.skipped or view.reasons or dialect.resumes(body.fields) or len(history) == 1)
+    folded = memo.Folded(
+        memoryview(data)[body.start : body.end], ends, history, (terms, counter), view.standing if is_plain else None
+    )
+    memo.remember(folded, earlier, scope, cache)
     return Request(body, dialect, model, counter, fixed, window, view, known, cache)
 
 

@@ -50,6 +50,8 @@ def attribute(admitted: Admitted, history: History, terms: Terms, work: Work) ->
         return replace(admitted, own_words=own_words, calling=bool(message.calls or prompted))
     if message.role != "user" and not message.results:
         return admitted
+    if message.results and sum([result.end - result.start for result in message.results]) == len(message.texts):
+        return replace(admitted, own_words=())
     in_results = {place for result in message.results for place in range(result.start, result.end)}
     typed: list[str] = []
     output: list[str] = []

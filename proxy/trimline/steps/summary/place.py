@@ -34,7 +34,7 @@ def add_summary(view: View, work: Work) -> None:
         return
     last = history[cut.at - 1].last_user if cut.request else cut.at
     ahead = view.terms.fixed + pinned_tokens(history, cut.at) + tokens_at(history, cut.request) + view.summary.tokens
-    marker = view.terms.marker if ahead >= view.terms.pricing.minimum else ""
+    marker = view.terms.marker if view.terms.policy.priced or ahead >= view.terms.pricing.minimum else ""
     for follows in (False, True):
         side = [part for section, part in zip(cut.sections, parts, strict=True) if (section.start > last) == follows]
         blocks = [Block(part.text, follows, marker if part is parts[-1] else "") for part in side]
