@@ -15,7 +15,7 @@ policies:
     summarize_beyond: auto
     window: auto
     summary:
-      max_tokens: 10000
+      max_tokens: 11000
     select:
       recall: 800 tokens
 

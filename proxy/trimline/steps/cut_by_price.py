@@ -11,7 +11,7 @@ from trimline.steps.state import Account, Cut, History, Section, Standing, Terms
 
 _MOST_BILL = 1.1  # as a share of sending everything
 _RECAP_PROMPT, _RECAP_CALLS = 200, 3
-_RECALL_TURNS = 3  # recall that stays earns its full size over this many turns
+_RECALL_TURNS = 2  # recall that stays earns its full size over this many turns
 _OF_THE_SAVING = 0.7
 _RECALL_OF_THE_WINDOW = 8
 

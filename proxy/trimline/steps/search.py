@@ -19,7 +19,7 @@ _MOST_MATCHES = 80  # that lend their neighbours a share
 _NEAR = 2  # passages over which a date that is only mentioned still counts as near
 # The budget is scaled from nothing to the whole by the best hidden match, as a share of the best in view, and again
 # by its share of a perfect match: small talk matches something in any long history, but little of itself.
-_BESIDE_THE_VIEW, _OF_A_PERFECT_MATCH = (0.1, 0.5), (0.2, 0.45)
+_BESIDE_THE_VIEW, _OF_A_PERFECT_MATCH = (0.1, 0.5), (0.21, 0.47)
 
 _date_terms = functools.lru_cache(maxsize=4096)(term_counts)
 

@@ -9,7 +9,7 @@ from trimline.steps.work import Work
 from trimline.text import conditions
 from trimline.wire.message import SYSTEM_ROLES
 
-_OF_SPEECH = 3  # a third
+_OF_SPEECH = 0.37
 _MOST_FOR_A_REPLY, _MOST_FOR_A_CALL, _MOST_FOR_TEXT, _MOST_FOR_RECORDS = 80, 40, 55, 300
 
 
@@ -20,14 +20,14 @@ def weigh_message(admitted: Admitted, history: History, terms: Terms, work: Work
     if admitted.calling:
         return replace(admitted, share=min(message.tokens * 2 // 3, _MOST_FOR_A_CALL * max(len(message.calls), 1)))
     if not admitted.by_person:
-        return replace(admitted, share=min(message.tokens // _OF_SPEECH, _MOST_FOR_A_REPLY))
+        return replace(admitted, share=min(int(message.tokens * _OF_SPEECH), _MOST_FOR_A_REPLY))
     # A first message is seldom cut, and reading it would slow every short request.
     quotes = quotes_of(admitted, work) if history and history[-1].totals.steps else ()
     if admitted.calls:
         most = _MOST_FOR_RECORDS if message.texts and message.texts[0][:1] in ("{", "[") else _MOST_FOR_TEXT
         share = min(message.tokens // 2, most * len(admitted.calls)) + sum([quote.tokens for quote in quotes])
     else:
-        share = message.tokens // _OF_SPEECH if admitted.asks else 0
+        share = int(message.tokens * _OF_SPEECH) if admitted.asks else 0
         share += sum([quote.tokens for quote in quotes if quote.strength >= conditions.FIRM])
     return replace(admitted, share=share)
 
