@@ -41,7 +41,7 @@ async def turn_among(count, url):
         rounds = [[await timed(http, proxy.url, body_of(h[: MESSAGES + 2 * n])) for h in histories] for n in range(6)]
     times = [each for turns in rounds[2:] for each in turns]
     print(f"a turn among {count}: median {statistics.median(times):.1f} ms, mean {statistics.mean(times):.1f} ms")
-    return statistics.median(times)
+    return statistics.mean(times)  # a median would hide the conversations that the cache has no room for
 
 
 async def outcome(http, url, body, **headers):
