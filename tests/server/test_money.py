@@ -63,6 +63,14 @@ def test_the_saving_is_within_a_twentieth_of_the_untrimmed_bill(history, setting
     assert not any(each.would_save_usd if mode == "enforce" else each.saved_usd for each in money)
 
 
+@pytest.mark.parametrize(("shared", "is_cold"), [(1050, False), (3000, True)])
+def test_a_miss_shows_a_cold_cache_only_if_the_prefix_was_surely_long_enough(shared, is_cold):
+    report = new_engine().rewrite(body_of(AGENT[:-1], model="gpt-5.6"), policy("agent")).report
+    report.tokens_before, report.tokens_after = 20_000, 4000
+    report.reuse = report.reuse._replace(untrimmed=19_000, trimmed=shared)
+    assert (money_of(report, Usage(4000, 0, 5, 4000), [], ()).saved_usd > 0) == is_cold
+
+
 def test_what_is_estimated_or_unpriced_says_so_and_a_summary_call_is_taken_off():
     assert all(
         each.estimated and each.prompt_usd for each in run(AGENT[:9], "agent", "gpt-5", "enforce", stated=False)[0]

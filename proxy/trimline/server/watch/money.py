@@ -21,6 +21,7 @@ class Money(NamedTuple):
 
 
 _WARM = 0.8  # of what a warm cache would have found
+_NEAR = 1.25  # times the shortest cached prefix: our count of one may be off by that much
 
 
 def money_of(report: Report, usage: Usage | None, summaries: Sequence[tuple[str, Usage]], models: Models) -> Money:
@@ -64,7 +65,9 @@ def _otherwise(usage: Usage, sent: tuple[int, int], other: tuple[int, int], pric
     )
     if not result.written:
         return result
-    if usage.cached < _WARM * expected.cached:  # it had gone cold: only the start that others share was found
+    if not usage.cached and expected.cached < _NEAR * pricing.minimum:  # perhaps too short, so no sign of a cold cache
+        cached = result.cached
+    elif usage.cached < _WARM * expected.cached:  # it had gone cold: only the start that others share was found
         cached = min(usage.cached, result.cached)
     elif usage.cached >= usage.prompt * 0.98 > expected.cached:  # the same request again
         cached = result.prompt - (usage.prompt - usage.cached)
