@@ -90,6 +90,22 @@ def assert_valid(messages):
     assert not waiting
 
 
+@pytest.mark.parametrize("most", range(40, 130, 10))
+def test_a_section_that_is_only_a_mark_counts_toward_the_summarys_size(most):
+    rows = json.dumps([{"id": i, "note": "fine and well", "price": 1.5} for i in range(9)])
+    history = [
+        system(),
+        user("so"),
+        calls("a", "b"),
+        result("a", "so"),
+        result("b", rows),
+        calls("c"),
+        result("c", "so"),
+    ]
+    chosen = policy(f"pin_system: false, keep_last: 1, summarize_beyond: 1, summary: {{max_tokens: {most}}}")
+    assert new_engine().rewrite(body_of(history), chosen).report.summary.tokens <= most
+
+
 @settings(max_examples=70)
 @given(histories(), policies())
 def test_a_valid_history_stays_valid_whatever_is_cached(history, chosen):

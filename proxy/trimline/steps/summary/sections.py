@@ -7,6 +7,7 @@ from trimline.steps.state import Cut, History, Section, Terms, totals_before
 from trimline.wire.message import MESSAGE_OVERHEAD
 
 _FRAME = 50  # tokens of a section's heading, fence and closing
+_MARK = 14  # tokens of the mark that a section is when nothing fits its allowance
 _LEAST_FIRST, _LEAST_LATER = 900, 300  # however little its messages seem worth
 _TINY = 200  # tokens of messages, which are not worth a heading of their own
 _LOOP = 3  # steps a turn
@@ -35,7 +36,7 @@ def sections_after(cut: Cut, at: int, request: tuple[int, ...], history: History
             sections.append(_later_section(cut, history, start, end, most))
         newly += sections[-1].allowance
     overlaps = any(section.start <= index < section.end for section in cut.sections for index in asked)
-    if cut.sections and not overlaps and sum([section.allowance for section in sections]) <= most:
+    if cut.sections and not overlaps and sum([max(section.allowance, _MARK) for section in sections]) <= most:
         return tuple(sorted(sections))
     whole = [_section(history, *span, _LEAST_FIRST, most) for span in spans]
     if sum([section.allowance for section in whole]) > _TINY:  # the larger span pays for the smaller one's heading
@@ -43,10 +44,19 @@ def sections_after(cut: Cut, at: int, request: tuple[int, ...], history: History
             _later_section(cut, history, *s[:2], most) if _growth(history, *s[:2], "tokens") < _TINY else s
             for s in whole
         ]
-    wanted = sum([section.allowance for section in whole])
     # Half is left free only if another move's section would fit there.
     most //= 2 if cut.sections and newly < most // 2 else 1
-    return tuple(each._replace(allowance=each.allowance * most // wanted) if wanted > most else each for each in whole)
+    return _within(whole, most)
+
+
+def _within(sections: list[Section], most: int) -> tuple[Section, ...]:
+    """Each has room for its mark, and they share the rest in proportion."""
+    least = min(_MARK, most // max(len(sections), 1))
+    beyond = [max(section.allowance - least, 0) for section in sections]
+    wanted, free = sum(beyond), most - least * len(sections)
+    if wanted <= free:
+        return tuple(sections)
+    return tuple(s._replace(allowance=least + more * free // wanted) for s, more in zip(sections, beyond, strict=True))
 
 
 def _most(history: History, at: int, request: tuple[int, ...], terms: Terms) -> int:
