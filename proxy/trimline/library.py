@@ -13,9 +13,7 @@ from trimline.policy.load import parse_config, policy_document, read_file
 from trimline.policy.schema import Policy
 from trimline.rewrite.report import Report
 from trimline.text.tokens import load_tokenizers
-from trimline.wire.dialects import DIALECTS, dialect_of
-
-_APIS = {dialect.name: dialect for dialect in DIALECTS}
+from trimline.wire.dialects import BY_NAME, dialect_of
 
 
 @dataclass(frozen=True)
@@ -58,9 +56,9 @@ def trim(
 
         (plain, objects), rebuild, api = as_chat(given), from_chat, "chat"
     history = json.dumps(plain, default=_as_json)
-    dialect = dialect_of({"messages": json.loads(history)}) if api is None else _APIS.get(api)
+    dialect = dialect_of({"messages": json.loads(history)}) if api is None else BY_NAME.get(api)
     if dialect is None:
-        raise ValueError(f"api must be one of {', '.join(_APIS)}")
+        raise ValueError(f"api must be one of {', '.join(BY_NAME)}")
     body = f'{{"model": {json.dumps(model)}, "{dialect.history_field}": {history}}}'.encode()
     report = _engine().rewrite(body, resolved, resolved.mode, dialect, rolled_out=True).report
     if report.outcome == "rewritten":

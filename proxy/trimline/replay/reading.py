@@ -15,12 +15,11 @@ from trimline.replay.finding import Found, requests_in
 from trimline.replay.scanning import LIST_END, Unreadable, values_in
 from trimline.replay.spellings import plain_messages
 from trimline.wire.body import SINGLE_REQUEST, UnknownShape
-from trimline.wire.dialects import DIALECTS, RESPONSES, Dialect, dialect_of, route_at
+from trimline.wire.dialects import BY_NAME, RESPONSES, Dialect, dialect_of, route_at
 from trimline.wire.dialects.chat import ROLES
 
 __all__ = ["BadLine", "Conversation", "read_conversations"]
 
-_APIS = {dialect.name: dialect for dialect in DIALECTS}
 _NOT_SENT = ("api", "forwarded", SINGLE_REQUEST)
 _REDACTED = "redacted-by-litellm"
 
@@ -60,12 +59,12 @@ def _record(source: str, value: Any) -> list[Conversation | BadLine]:
 def _conversation(source: str, found: Found, record: Any) -> Conversation | BadLine:
     request, about = found
     api, route = about.get("api"), route_at(str(about.get("url")).partition("?")[0])
-    if api is not None and str(api) not in _APIS:
-        return BadLine(source, f'"api" is none of {", ".join(_APIS)}')
+    if api is not None and str(api) not in BY_NAME:
+        return BadLine(source, f'"api" is none of {", ".join(BY_NAME)}')
     field = "messages" if "messages" in request else "input"
     messages = request[field]
     messages = plain_messages([{"role": "user", "content": messages}] if isinstance(messages, str) else messages)
-    dialect = _APIS[api] if api else route.dialect if route else dialect_of(request | {field: messages})
+    dialect = BY_NAME[api] if api else route.dialect if route else dialect_of(request | {field: messages})
     for index, message in enumerate(messages):
         if fault := _fault_in(message, dialect):
             return BadLine(source, f"{field}[{index}] {fault}")

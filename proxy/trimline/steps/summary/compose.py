@@ -20,7 +20,7 @@ from trimline.wire.message import SYSTEM_ROLES
 _RECAP_SHARE = 0.6
 _MOST_MISSES = 40
 _MOST_TIES = 3
-_MOST_LISTED = 200
+MOST_LISTED = 200
 _RANK, _POSITION = attrgetter("rank"), attrgetter("position")
 
 
@@ -68,7 +68,7 @@ def compose(
         while groups and excess > 0:
             excess -= sum([work.count(fact.text) + 1 for fact in groups[-1]])
             waiting[:0] = groups.pop()
-    return Summary(text, tool_data, tokens, tuple(chosen), tuple(missed[:_MOST_LISTED]), len(missed), conditions)
+    return Summary(text, tool_data, tokens, tuple(chosen), tuple(missed[:MOST_LISTED]), len(missed), conditions)
 
 
 class _Picker:

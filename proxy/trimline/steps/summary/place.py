@@ -4,12 +4,10 @@ from trimline.policy.schema import SummarySettings
 from trimline.steps import marks
 from trimline.steps.cut import pinned_tokens, tokens_at
 from trimline.steps.state import Cut, History, Prefix, Section, View
-from trimline.steps.summary.compose import compose
+from trimline.steps.summary.compose import MOST_LISTED, compose
 from trimline.steps.summary.fact import Summary
 from trimline.steps.work import Sized, Work
 from trimline.wire.message import Block
-
-_MOST_LISTED = 200
 
 
 def add_summary(view: View, work: Work) -> None:
@@ -73,7 +71,7 @@ def _summary(
         parts[0].tool_data,
         sum(part.tokens for part in parts),
         tuple(fact for part in parts for fact in part.carried),
-        tuple(left_out[:_MOST_LISTED]),
+        tuple(left_out[:MOST_LISTED]),
         sum(part.left_out_count for part in parts),
         sum(part.conditions_left_out for part in parts),
     )

@@ -8,10 +8,11 @@ from trimline.wire.dialects.chat import Chat
 from trimline.wire.dialects.messages import Messages
 from trimline.wire.dialects.responses import Responses
 
-__all__ = ["CHAT", "DIALECTS", "MESSAGES", "RESPONSES", "Dialect", "Route", "dialect_of", "route_at"]
+__all__ = ["BY_NAME", "CHAT", "DIALECTS", "MESSAGES", "RESPONSES", "Dialect", "Route", "dialect_of", "route_at"]
 
 CHAT, MESSAGES, RESPONSES = Chat(), Messages(), Responses()
 DIALECTS: tuple[Dialect, ...] = (CHAT, MESSAGES, RESPONSES)
+BY_NAME = {dialect.name: dialect for dialect in DIALECTS}
 
 _OF_RESPONSES = ("input_text", "output_text", "input_image", "input_file")
 _OF_MESSAGES = ("tool_use", "tool_result", "server_tool_use", "compaction")

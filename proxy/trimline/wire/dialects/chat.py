@@ -6,7 +6,7 @@ from typing import Any
 from trimline.text import exact_json
 from trimline.wire.body import UnknownShape, parse, peek
 from trimline.wire.dialects.base import Dialect, Fields, Reply, Stale, Usage, stated_count
-from trimline.wire.dialects.messages import binds_thinking
+from trimline.wire.dialects.messages import THINKING_TYPES, binds_thinking
 from trimline.wire.dialects.parts import (
     Json,
     as_objects,
@@ -27,7 +27,6 @@ ROLES = {role: role for role in (*SYSTEM_ROLES, *_RESULT_ROLES, "user", "assista
 _REASONING = ("reasoning_content", "reasoning", "reasoning_details", "thinking_blocks")
 _BLOCK_LISTS = ("content", "thinking_blocks", "reasoning_details", "content_blocks")
 _FINISHED = ("stop", "end_turn", "eos", "eos_token", "stop_sequence", "")
-_THINKING_TYPES = ("thinking", "redacted_thinking")
 
 
 class Chat(Dialect):
@@ -60,7 +59,7 @@ class Chat(Dialect):
             count,
             name=as_text(fields.get("name")),
             texts=texts,
-            attachments=sum([part.get("type") not in _THINKING_TYPES for part in others]),
+            attachments=sum([part.get("type") not in THINKING_TYPES for part in others]),
             calls=calls,
             results=[Result(answers, 0, len(texts))] if role in _RESULT_ROLES else [],
             signed=role == "assistant" and any(is_signed(block) for blocks in _block_lists(fields) for block in blocks),

@@ -12,7 +12,7 @@ from trimline.wire.dialects.parts import Json, as_objects, as_text, divided, is_
 from trimline.wire.message import Call, Count, Message, Result, describe
 
 BINDING_BETA = b"thinking-binding-controls-2026-08-01"
-_THINKING_TYPES = ("thinking", "redacted_thinking")
+THINKING_TYPES = ("thinking", "redacted_thinking")
 _TOOL_LOADERS = ("tool_search_tool_result", "tool_reference", "tool_addition", "tool_removal", "mcp_tool_listing")
 _BEFORE_BINDING = re.compile(r"claude-(?:[a-z]+-)?[34]\b")
 _ERROR_TYPES = {
@@ -93,10 +93,10 @@ class Messages(Dialect):
             "tool" if results else fields["role"],
             count,
             texts=texts,
-            attachments=sum([kind not in _THINKING_TYPES for kind in kinds]),
+            attachments=sum([kind not in THINKING_TYPES for kind in kinds]),
             calls=calls,
             results=results,
-            signed=any(kind in _THINKING_TYPES for kind in kinds),
+            signed=any(kind in THINKING_TYPES for kind in kinds),
             markers=len(markers_in(fields)),
             other_tokens=tokens_in([*others, *inside], count),
             lasts=any(kind in _TOOL_LOADERS for kind in kinds) or "output_config" in fields,
@@ -105,7 +105,7 @@ class Messages(Dialect):
 
     def without_thinking(self, raw: bytes) -> bytes:
         fields = parse(raw, 2)
-        content = [block for block in fields["content"] if block.get("type") not in _THINKING_TYPES]
+        content = [block for block in fields["content"] if block.get("type") not in THINKING_TYPES]
         return exact_json.encode(fields | {"content": content}) if content else raw
 
     def usage(self, stated: Sequence[Json]) -> Usage:
