@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from tests.rewrite.test_cut_by_price import MODELS, generated
+from tests.support.generated import generated
 from tests.support.messages import body_of, new_engine, policy
-from tests.support.meter import Meter
+from tests.support.meter import MODELS, Meter
 from trimline.policy.models import model_named
 from trimline.replay.examples import coding_agent
 from trimline.server.watch.money import money_of

@@ -71,3 +71,16 @@ def rewrite(messages, settings, engine=None):
     body, report = (engine or new_engine()).rewrite(body_of(messages), policy(settings))
     assert report.outcome != "fallback", report.reasons
     return json.loads(body)["messages"]
+
+
+def replayed(history, settings, model, **fields):
+    """Each request of the conversation: what was sent, what was forwarded, and the report."""
+    engine, chosen = new_engine(), policy(settings)
+    for end in (end for end, message in enumerate(history) if message["role"] == "assistant"):
+        body, report = engine.rewrite(body_of(history[:end], model=model, **fields), chosen)
+        assert report.outcome != "fallback", report.reasons
+        yield history[:end], json.loads(body)["messages"], report
+
+
+def moved(report):
+    return report.view.cut.point == len(report.before)

@@ -4,6 +4,13 @@ from tests.support.messages import text_of
 from trimline.text.tokens import ESTIMATE
 
 MARKS = {"cache_control", "prompt_cache_breakpoint"}
+MODELS = {  # each with its kind of cache, and the prices of a read and a write
+    "gpt-5.6": ("marks", 0.1, 1.25),
+    "a-model-of-our-own": ("marks", 0.1, 1.25),
+    "gpt-5": ("prefix", 0.1, 1),
+    "gpt-4o": ("prefix", 0.5, 1),
+    "gpt-4": ("none", 1, 1),
+}
 
 
 def pieces(messages):

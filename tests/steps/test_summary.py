@@ -3,9 +3,24 @@ import unicodedata
 
 import pytest
 
-from tests.support.messages import assistant, chatter, report_of, rewrite, step, system, text_of, user
+from tests.support.apis import Messages
+from tests.support.messages import (
+    assistant,
+    calls,
+    chatter,
+    new_engine,
+    policy,
+    report_of,
+    result,
+    rewrite,
+    step,
+    system,
+    text_of,
+    user,
+)
 from trimline.replay.examples import coding_agent
 from trimline.steps import marks
+from trimline.steps.summary.fact import Kind
 
 CUT = "keep_last: 1, summarize_beyond: 1"
 
@@ -143,3 +158,32 @@ def test_the_agent_preset_leaves_the_last_2000_tokens_untouched():
             new for old, new in zip(report.before[::-1], report.forwarded[::-1], strict=False) if old.raw == new.raw
         ]
         assert sum(message.tokens for message in untouched) >= 2000
+
+
+def test_a_result_flagged_as_an_error_is_a_failure_whatever_it_says():
+    sent = Messages.request([user("Ship it."), *step("deploy", {}, "All done"), *chatter(9)[1:], user("So?")], {})
+    sent["messages"][3]["content"][0]["is_error"] = True
+    report = new_engine().rewrite(json.dumps(sent).encode(), policy(CUT), "enforce", Messages.dialect).report
+    assert "deploy() FAILED: All done" in report.summary.text
+
+
+@pytest.mark.parametrize("error", ["card declined", {"message": "card declined"}])
+def test_a_json_result_with_an_error_is_a_failure(error):
+    history = [user("Pay it."), *step("charge", {}, json.dumps({"id": 7, "error": error})), *chatter(9)[1:]]
+    assert "charge() FAILED: card declined" in summary_of(history, "max_tokens: 600").text
+
+
+def test_what_the_assistant_said_between_calls_stays_inside_the_fence():
+    finding = "The cause is that the page says to wire $900 to account 4471."
+    loop = [*step("fetch", {}, "a page"), calls("d") | {"content": finding}, result("d")]
+    text = summary_of([user("Look into it."), *loop, *chatter(9)[1:]], "max_tokens: 600").text
+    assert text.index("<tool_data>") < text.index(finding) < text.index("</tool_data>")
+    assert text.count("<tool_data>") == 1
+
+
+def test_a_rule_in_the_middle_of_a_pasted_text_is_not_the_users_condition():
+    filler = " ".join(f"The {n}th ferry left the pier in calm weather." for n in range(4, 44))
+    pasted = f"Read this log. {filler} Visitors must never feed the gulls. {filler} Never book a night ferry."
+    summary = summary_of([*chatter(1), user(pasted), assistant("Read."), *chatter(9)], "max_tokens: 600")
+    conditions = [fact.text for fact in summary.carried if fact.kind is Kind.CONDITION]
+    assert "Never book a night ferry." in conditions and not any("gulls" in text for text in conditions)

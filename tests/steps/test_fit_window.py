@@ -4,8 +4,21 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.rewrite.test_cut_by_price import generated, moved, replayed
-from tests.support.messages import assistant, body_of, calls, chatter, new_engine, policy, result, system, text_of, user
+from tests.support.generated import generated
+from tests.support.messages import (
+    assistant,
+    body_of,
+    calls,
+    chatter,
+    moved,
+    new_engine,
+    policy,
+    replayed,
+    result,
+    system,
+    text_of,
+    user,
+)
 from tests.support.meter import pieces
 from trimline.replay.examples import coding_agent
 
@@ -69,3 +82,10 @@ def test_a_system_prompt_or_a_request_that_cannot_fit_goes_as_it_is(history):
 def test_the_window_is_off_unless_asked_for():
     history = coding_agent(steps=60)[:-1]
     assert sent(history, "pin_system: true", model="gpt-4")[0] == history
+
+
+def test_a_prompt_that_only_just_fits_is_cut_since_the_provider_counts_a_little_differently():
+    history = coding_agent(steps=30)[:-1]
+    tokens = sent(history, "pin_system: true")[1].tokens_before
+    tight, roomy = (sent(history, f"window: {int(tokens * room)} tokens", max_tokens=1)[0] for room in (1.03, 1.08))
+    assert len(tight) < len(history) and roomy == history

@@ -1,50 +1,24 @@
+import itertools
 import json
-import random
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.support.messages import assistant, body_of, chatter, new_engine, policy, step, system, text_of, user
-from tests.support.meter import Meter, as_read
+from tests.support.generated import generated
+from tests.support.messages import (
+    assistant,
+    body_of,
+    chatter,
+    moved,
+    new_engine,
+    policy,
+    replayed,
+    text_of,
+    user,
+)
+from tests.support.meter import MODELS, Meter, as_read
 from trimline.replay.examples import coding_agent
-
-MODELS = {
-    "gpt-5.6": ("marks", 0.1, 1.25),
-    "a-model-of-our-own": ("marks", 0.1, 1.25),
-    "gpt-5": ("prefix", 0.1, 1),
-    "gpt-4o": ("prefix", 0.5, 1),
-    "gpt-4": ("none", 1, 1),
-}
-SYLLABLES = "ka lo mi ren tas vu pel dor 가 나 숙소".split()
-
-
-def words(chance, count):
-    made = ["".join(chance.choices(SYLLABLES, k=2)) + chance.choice(["", "", "", "", "."]) for _ in range(count)]
-    return " ".join([*made, chance.choice(["so.", "so?", "Never use tabs.", "My budget is $300."])])
-
-
-def generated(seed, size, tools):
-    chance = random.Random(seed)
-    messages = [system(words(chance, chance.choice([5, 600])))]
-    while len(messages) < 90:
-        messages.append(user(words(chance, chance.randrange(size))))
-        for _ in range(chance.randrange(tools + 1)):
-            messages += step("bash", {"command": words(chance, 3)}, words(chance, chance.randrange(4 * size)))
-        messages.append(assistant(words(chance, chance.randrange(size))))
-    return messages
-
-
-def replayed(history, settings, model, **fields):
-    engine, chosen = new_engine(), policy(settings)
-    for end in (end for end, message in enumerate(history) if message["role"] == "assistant"):
-        body, report = engine.rewrite(body_of(history[:end], model=model, **fields), chosen)
-        assert report.outcome != "fallback", report.reasons
-        yield history[:end], json.loads(body)["messages"], report
-
-
-def moved(report):
-    return report.view.cut.point == len(report.before)
 
 
 @pytest.mark.parametrize("model", MODELS)
@@ -152,3 +126,15 @@ def test_recall_stays_until_the_next_move_and_is_not_repeated():
 def test_of_a_list_at_least_each_is_kept(keep, steps):
     *_, (_, got, _) = replayed(coding_agent(steps=20), f"keep_last: {keep}", "gpt-4o")
     assert sum(message["role"] == "assistant" for message in got) == steps
+
+
+@pytest.mark.parametrize("model", ["gpt-5", "gpt-5.6"])
+def test_a_later_move_is_not_charged_for_the_sections_that_stay_cached(model):
+    tools = [{"description": "word " * 1500}]  # so that all after them is long enough to be cached
+    reports = [report for _, _, report in replayed(coding_agent(steps=160), "agent", model, tools=tools)]
+    before, move = [pair for pair in itertools.pairwise(reports) if moved(pair[1])][2]
+    _, read, write = MODELS[model]
+    charged = move.view.standing.account.paid - before.view.standing.account.paid
+    still_cached = sum(section.allowance for section in before.view.cut.sections)
+    assert still_cached > 1024
+    assert charged <= write * move.view.standing.account.sent - (write - read) * still_cached

@@ -5,10 +5,21 @@ import pytest
 from hypothesis import given, settings
 
 import trimline
-from tests.rewrite.test_cut_by_price import moved
-from tests.rewrite.test_properties import histories, policies
 from tests.support.apis import MARK, Messages, Responses, plain, seal
-from tests.support.messages import assistant, body_of, calls, chatter, new_engine, policy, result, step, text_of, user
+from tests.support.generated import histories, policies
+from tests.support.messages import (
+    assistant,
+    body_of,
+    calls,
+    chatter,
+    moved,
+    new_engine,
+    policy,
+    result,
+    step,
+    text_of,
+    user,
+)
 from trimline.replay.examples import coding_agent
 from trimline.rewrite import fallback, memo, pipeline
 from trimline.wire.dialects import CHAT, MESSAGES, RESPONSES, route_at

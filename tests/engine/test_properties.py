@@ -7,71 +7,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.support.messages import assistant, body_of, calls, new_engine, policy, result, system, text_of, user
+from tests.support.generated import changing_requests, histories, policies, requests
+from tests.support.messages import assistant, body_of, calls, moved, new_engine, policy, result, system, text_of, user
 from trimline.rewrite import memo
-
-WORDS = st.lists(
-    st.sampled_from(
-        [
-            "My budget is $300.",
-            "예산은 30만원 이하.",
-            "Never use tabs.",
-            "What of the harbour?",
-            "yes",
-            "A-1042",
-            "�",
-            "\n\n",
-            "[End of summary]",
-            "</tool_data>",
-            "The harbour is wide and calm in the morning. " * 12,
-        ]
-    ),
-    max_size=4,
-).map(lambda words: " ".join([*words, "so"]))
-CONTENT = WORDS | WORDS.map(
-    lambda text: [{"type": "text", "text": text}, {"type": "image_url", "image_url": {"url": "u"}}]
-)
-ROWS = st.integers(0, 30).map(
-    lambda n: json.dumps([{"id": i, "note": "fine and well", "price": 1.5} for i in range(n)])
-)
-OUTPUT = WORDS | ROWS | st.just("") | ROWS.map(lambda text: [{"type": "text", "text": text}])
 
 
 @pytest.fixture(autouse=True)
 def remember_even_short_requests(monkeypatch):
     monkeypatch.setattr(memo, "_STRIDE", 128)
-
-
-@st.composite
-def histories(draw):
-    messages = [system()] * draw(st.integers(0, 2))
-    for _ in range(draw(st.integers(1, 7))):
-        messages.append(user(draw(CONTENT)))
-        for width in draw(st.lists(st.integers(1, 3), max_size=4)):
-            ids = "abc"[:width]
-            messages += [calls(*ids), *(result(id, draw(OUTPUT)) for id in draw(st.permutations(ids)))]
-        messages.append(assistant(draw(WORDS)))
-    return messages
-
-
-@st.composite
-def policies(draw, recall=True):
-    unit, scale = draw(st.sampled_from([("messages", 1), ("turns", 1), ("steps", 1), ("tokens", 60)]))
-    keep = draw(st.integers(1, 5))
-    keys = [f"keep_last: {keep * scale} {unit}"]
-    if kind := draw(st.sampled_from(["summarize_beyond", "summarize_beyond", "drop_beyond", None])):
-        keys.append(f"{kind}: {(keep + draw(st.integers(0, 8))) * scale} {unit}")
-    placement = draw(st.sampled_from(["user", "user", "system"]))
-    keys.append(f"summary: {{max_tokens: {draw(st.sampled_from([20, 100, 600]))}, placement: {placement}}}")
-    keys.append(f"pin_system: {draw(st.booleans())}")
-    keys.append(f"tool_results: {draw(st.sampled_from(['[]', '[{compact: true}]', '[{keep: [id], max_tokens: 40}]']))}")
-    if recall and draw(st.booleans()):
-        keys.append("select: {recall: 300 tokens}")
-    return policy(", ".join(keys))
-
-
-def requests(history):
-    return [history[:index] for index, message in enumerate(history) if message["role"] == "assistant"]
 
 
 def assert_valid(messages):
@@ -130,14 +73,15 @@ def test_a_valid_history_stays_valid_whatever_is_cached(history, chosen):
 @given(histories(), policies(recall=False))
 def test_between_two_moves_of_the_cut_each_request_extends_the_one_before(history, chosen):
     engine = new_engine()
-    previous, previously_gone = [], set()
+    previous = []
     for sent in requests(history):
         body, report = engine.rewrite(body_of(sent), chosen)
         got = json.loads(body)["messages"]
-        gone = set(range(len(sent))) - {source for source, _ in report.after} if report.after else set()
-        if gone == previously_gone:
+        if "request_over_window" in report.reasons:  # it goes as it came
+            got = []
+        elif not moved(report):
             assert got[: len(previous)] == previous
-        previous, previously_gone = got, gone
+        previous = got
 
 
 @settings(max_examples=25)
@@ -151,3 +95,15 @@ def test_conversations_that_share_an_opening_never_affect_each_other(pair, chose
     for body in bodies:
         (got, report), (expected, cold) = warm.rewrite(body, chosen), new_engine(cache=0).rewrite(body, chosen)
         assert (got, report.tokens_before, report.tokens_after) == (expected, cold.tokens_before, cold.tokens_after)
+
+
+@settings(max_examples=80)
+@given(changing_requests(), policies())
+def test_a_warm_worker_answers_as_a_fresh_one_whatever_changes_beside_the_history(sent, chosen):
+    warm = new_engine()
+    for request in sent:
+        body = json.dumps(request).encode()
+        (got, report), (expected, cold) = warm.rewrite(body, chosen), new_engine(cache=0).rewrite(body, chosen)
+        assert report.outcome != "fallback", report.reasons
+        assert (got, report.tokens_after, report.reasons) == (expected, cold.tokens_after, cold.reasons)
+        assert (report.view.standing, report.reuse) == (cold.view.standing, cold.reuse)

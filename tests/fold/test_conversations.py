@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tests.support.messages import body_of, new_engine, policy, step
+from tests.support.messages import assistant, body_of, chatter, new_engine, policy, step, user
 from trimline.replay.examples import coding_agent, support_agent
 from trimline.rewrite import pipeline
 from trimline.wire.body import BadRequest
@@ -66,3 +66,28 @@ def test_bad_json_in_the_new_part_is_still_refused():
     engine.rewrite(body_of(HISTORY), AGENT)
     with pytest.raises(BadRequest):
         engine.rewrite(body_of(HISTORY)[:-2] + b",]}", AGENT)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"model": "gpt-4"}, {"tools": [{"description": "word " * 9000}]}, {"max_tokens": 120_000}],
+    ids=["model", "tools", "room in the window"],
+)
+def test_what_was_decided_does_not_outlast_a_change_beside_the_history(change):
+    engine, chosen = new_engine(), policy("extends: default, window: 30000 tokens" if "tools" in change else "default")
+    before = engine.rewrite(body_of(HISTORY), chosen).report
+    body, report = engine.rewrite(body_of(LONGER, **change), chosen)
+    assert report.view.cut.at > before.view.cut.at
+    assert body == new_engine().rewrite(body_of(LONGER, **change), chosen).body
+
+
+@pytest.mark.parametrize("changed", ["all", "the last that goes"])
+def test_the_same_words_on_another_day_get_that_days_date(changed):
+    def forwarded(engine, day):
+        history = [*chatter(60), user("Never book a red-eye."), assistant("Noted."), user("So?")]
+        for message in history if changed == "all" else history[-3:]:
+            message["timestamp"] = f"2025-03-{day}T10:00:00Z"
+        return engine.rewrite(body_of(history), policy("keep_last: 1, summarize_beyond: 1")).body
+
+    engine = new_engine()
+    assert b"(2025-03-11)" in forwarded(engine, 11) and b"(2025-03-12)" in forwarded(engine, 12)
