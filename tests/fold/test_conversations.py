@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tests.support.messages import assistant, body_of, chatter, new_engine, policy, step, user
+from tests.support.messages import assistant, body_of, chatter, new_engine, policy, step, system, user
 from trimline.replay.examples import coding_agent, support_agent
 from trimline.rewrite import pipeline
 from trimline.wire.body import BadRequest
@@ -91,3 +91,14 @@ def test_the_same_words_on_another_day_get_that_days_date(changed):
 
     engine = new_engine()
     assert b"(2025-03-11)" in forwarded(engine, 11) and b"(2025-03-12)" in forwarded(engine, 12)
+
+
+@pytest.mark.parametrize("place", [0, 3], ids=["at the opening", "further in"])
+def test_the_length_of_a_pinned_message_has_no_part_in_the_summary(place):
+    def summary(engine, instructions):
+        history = support_agent(orders=1)[1:] + chatter(4) + [user("So?")]
+        history.insert(place, system(instructions))
+        return engine.rewrite(body_of(history), policy("keep_last: 1, summarize_beyond: 12")).report.summary.text
+
+    warm, long, short = new_engine(), "Follow the handbook. " * 900, "Be brief."
+    assert summary(warm, long) == summary(warm, short) == summary(new_engine(), short)

@@ -5,7 +5,7 @@ from operator import attrgetter
 
 from trimline.policy.schema import SummarySettings
 from trimline.steps import marks
-from trimline.steps.state import History, Section
+from trimline.steps.state import History, Section, totals_before
 from trimline.steps.summary.actions import action_facts
 from trimline.steps.summary.fact import Fact, Kind, Position, Rank, Summary
 from trimline.steps.summary.patterns import pattern_facts
@@ -55,7 +55,8 @@ def compose(
         [*earlier, *(history[index].admitted.message.text[:50_000] for index in request if index < end)]
     )
     frame = work.count(page.heading(allowance)) + marks.CLOSING_TOKENS
-    replaced = sum([history[index].admitted.message.tokens for index in span])
+    cut_out = [index for index in span if history[index].totals.messages > totals_before(history, index).messages]
+    replaced = sum([history[index].admitted.message.tokens for index in cut_out])  # pinned messages stay
     groups, waiting = _Picker(facts, allowance - frame, replaced, visible, work.counter).pick()
     while True:
         chosen = sorted([fact for group in groups for fact in group], key=_POSITION)
