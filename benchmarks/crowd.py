@@ -15,7 +15,7 @@ from benchmarks.harness import CHAT, TRIMLINE, body_of, timed
 from trimline.engine import Engine
 from trimline.policy.load import load_config
 from trimline.replay.examples import coding_agent
-from trimline.text.tokens import load_tokenizers
+from trimline.text.vocabularies import load_tokenizers
 
 MESSAGES, WORDS = 161, 60  # about 60 kB
 

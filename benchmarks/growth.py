@@ -8,7 +8,7 @@ import tracemalloc
 from benchmarks import conversations, harness
 from trimline.engine import Engine
 from trimline.policy.load import load_config, parse_config, policy_document
-from trimline.text.tokens import load_tokenizers
+from trimline.text.vocabularies import load_tokenizers
 
 TOKENIZERS = load_tokenizers()
 PRESETS = load_config(None).policies

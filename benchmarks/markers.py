@@ -7,7 +7,7 @@ import time
 from trimline.engine import Engine
 from trimline.policy.load import load_config
 from trimline.replay.examples import coding_agent
-from trimline.text.tokens import load_tokenizers
+from trimline.text.vocabularies import load_tokenizers
 
 
 def plain(messages):

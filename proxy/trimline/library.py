@@ -9,10 +9,10 @@ from itertools import accumulate
 from typing import Any
 
 from trimline.engine import Engine
+from trimline.engine.report import Report
 from trimline.policy.load import parse_config, policy_document, read_file
 from trimline.policy.schema import Policy
-from trimline.rewrite.report import Report
-from trimline.text.tokens import load_tokenizers
+from trimline.text.vocabularies import load_tokenizers
 from trimline.wire.dialects import BY_NAME, dialect_of
 
 

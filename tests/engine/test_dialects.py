@@ -20,8 +20,8 @@ from tests.support.messages import (
     text_of,
     user,
 )
+from trimline.engine import fallback, memo, pipeline
 from trimline.replay.examples import coding_agent
-from trimline.rewrite import fallback, memo, pipeline
 from trimline.wire.dialects import CHAT, MESSAGES, RESPONSES, route_at
 
 ADAPTIVE = {"thinking": {"type": "adaptive"}}

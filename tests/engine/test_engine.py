@@ -5,8 +5,7 @@ import pytest
 from tests.support.messages import body_of, chatter, new_engine, policy, user
 from tests.support.servers import eventually
 from trimline.cache import ByteCache
-from trimline.engine import Engine
-from trimline.rewrite import pipeline
+from trimline.engine import Engine, pipeline
 from trimline.text.tokens import ESTIMATE, TokenCounter, Tokenizers
 
 BODY = body_of([*chatter(9), user("So?")])

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from tests.support.generated import changing_requests, histories, policies, requests
 from tests.support.messages import assistant, body_of, calls, moved, new_engine, policy, result, system, text_of, user
-from trimline.rewrite import memo
+from trimline.engine import memo
 
 
 @pytest.fixture(autouse=True)

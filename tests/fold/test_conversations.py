@@ -3,8 +3,8 @@ import json
 import pytest
 
 from tests.support.messages import assistant, body_of, chatter, new_engine, policy, step, system, user
+from trimline.engine import pipeline
 from trimline.replay.examples import coding_agent, support_agent
-from trimline.rewrite import pipeline
 from trimline.wire.body import BadRequest
 
 AGENT = policy("agent")

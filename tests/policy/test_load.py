@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from tests.support.messages import policy
-from trimline.policy.advice import config_warnings, policy_warnings
+from trimline.advice import config_warnings, policy_warnings
 from trimline.policy.describe import json_schema, plain
 from trimline.policy.load import ConfigError, load_config, parse_config
 

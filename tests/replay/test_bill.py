@@ -7,7 +7,7 @@ from trimline.cli.main import main
 from trimline.policy.schema import CachePrices
 from trimline.replay.comparison import Comparison
 from trimline.replay.examples import coding_agent
-from trimline.replay.reading import Conversation
+from trimline.replay.reading import Transcript
 
 MODELS = """models:
   prefix: {input: 1, cache_read: 0.1, cache_write: 1, cache: prefix}
@@ -36,7 +36,7 @@ def discount(result):
 
 def agent_row(model, settings="agent", **prices):
     comparison = Comparison(new_engine(), [policy(settings)], 20, CachePrices(**prices))
-    comparison.add(Conversation("c", {"model": model}, coding_agent()))
+    comparison.add(Transcript("c", {"model": model}, coding_agent()))
     return comparison.rows()[2]
 
 

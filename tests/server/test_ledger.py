@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.messages import chatter, user
 from tests.support.servers import HELLO, eventually
-from trimline.rewrite.report import Report
+from trimline.engine.report import Report
 from trimline.server.exchange import Exchange
 from trimline.server.ledger import ledger as module
 from trimline.server.ledger.ledger import MOST_MODELS, Ledger, open_backend

@@ -11,10 +11,10 @@ from aiohttp import web
 from tests.support.messages import body_of, chatter, new_engine, policy, user
 from tests.support.servers import CHAT, HELLO, completion, eventually
 from trimline.cli.main import main
-from trimline.lanes import Clock, Lanes
+from trimline.engine import memo
+from trimline.engine.lanes import Clock, Lanes
 from trimline.policy.load import ConfigError, parse_config
 from trimline.replay.examples import coding_agent
-from trimline.rewrite import memo
 
 SECRET = "Zq81hushhushHUSH"
 

@@ -7,7 +7,7 @@ import pytest
 from tests.support.generated import generated
 from tests.support.messages import body_of, new_engine, policy
 from tests.support.meter import MODELS, Meter
-from trimline.policy.models import model_named
+from trimline.pricing.models import model_named
 from trimline.replay.examples import coding_agent
 from trimline.server.watch.money import money_of
 from trimline.wire.dialects.base import Usage

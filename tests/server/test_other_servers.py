@@ -9,8 +9,8 @@ from aiohttp import web
 from tests.support.messages import chatter, user
 from tests.support.servers import completion, with_policy
 from trimline.policy.teams import Refusal
+from trimline.recaps.model import reply_text
 from trimline.server import outgoing, transports
-from trimline.summaries.model import reply_text
 from trimline.wire.dialects import CHAT
 
 LENDING = "upstream: {url: '${UPSTREAM}/inner?key=hush', api_key: lent}\nteams: {a: {keys: [a-key]}}"

@@ -3,7 +3,8 @@ import json
 import pytest
 
 from tests.support.messages import assistant, policy, report_of, rewrite, step, system, text_of, user
-from trimline.steps import documents, marks
+from trimline.steps import notices
+from trimline.steps.documents import select as documents
 from trimline.steps.tool_results.calls import EXACT_TOOLS
 from trimline.text.documents import Role, read_layout
 
@@ -32,7 +33,7 @@ def test_the_matching_chunk_stays_with_its_heading_and_the_users_own_words(layou
     content = "\n\n".join(pieces) if layout in LAYOUTS else [{"type": "text", "text": piece} for piece in pieces]
     text = text_of(*rewrite([user(content)], "rag"))
     assert text.index("Falcon") < text.index("The falcon depot opened in 1903.")
-    assert text.startswith(pieces[0]) and text.endswith(pieces[-1]) and marks.DOCUMENTS in text
+    assert text.startswith(pieces[0]) and text.endswith(pieces[-1]) and notices.DOCUMENTS in text
     assert len(text) < len(LAYOUTS["markdown"]) / 3 and text.count("<document") == text.count("</document>")
 
 
@@ -40,7 +41,7 @@ def test_no_part_is_left_blank():
     prose = "The harbour is wide and calm in the morning. " * 30
     parts = [f"Be??{prose}A?", f"{prose}A??\n{prose}", prose, f"\n{prose}\n", f"%{prose}", "%", f"\n{prose}arbour?"]
     (forwarded,) = rewrite([user([{"type": "text", "text": part} for part in parts])], "select: {keep_documents: 20%}")
-    assert marks.DOCUMENTS in text_of(forwarded) and all(part["text"].strip() for part in forwarded["content"])
+    assert notices.DOCUMENTS in text_of(forwarded) and all(part["text"].strip() for part in forwarded["content"])
 
 
 def test_chunks_keep_their_order():
@@ -122,7 +123,7 @@ def test_the_question_stays_even_if_the_layout_takes_it_for_a_document(place, mo
     monkeypatch.setattr(documents, "read_layout", misread)
     paragraphs = [*KOREAN[:place], "Wo ist der Bahnhof?", *KOREAN[place:], "Thanks"]
     text = text_of(*rewrite([user("\n\n".join(paragraphs))], "rag"))
-    assert "Wo ist der Bahnhof?" in text and marks.DOCUMENTS in text
+    assert "Wo ist der Bahnhof?" in text and notices.DOCUMENTS in text
 
 
 @pytest.mark.parametrize(("ask", "reason"), [("", "layout_unclear"), ("Who sells fish?", "documents_unmatched")])
@@ -161,7 +162,7 @@ def test_a_result_is_selected_once_and_what_went_is_never_recalled(content, cap)
 
 def test_every_hit_keeps_its_other_fields():
     hits = json.loads(text_of(rewrite([user(ASKED), *step("search", {}, HITS)], "rag")[-1]))["hits"]
-    assert [hit["url"] for hit in hits] == [f"/m/{n}" for n in range(12)] and hits[-1]["body"] == marks.GAP
+    assert [hit["url"] for hit in hits] == [f"/m/{n}" for n in range(12)] and hits[-1]["body"] == notices.GAP
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support.messages import assistant, calls, chatter, result, rewrite, step, text_of, user
-from trimline.steps import marks
+from trimline.steps import notices
 
 RECALL = "keep_last: 1, drop_beyond: 3, select: {recall: 200 tokens}"
 
@@ -39,5 +39,5 @@ def test_recall_stays_fixed_through_a_tool_loop():
         text_of(*(m for m in rewrite(history + [calls("a"), result("a")] * n, RECALL) if m["role"] == "user"))
         for n in range(6)
     }
-    blocks = {text[text.index(marks.RECALL_OPEN) :] for text in requests}
+    blocks = {text[text.index(notices.RECALL_OPEN) :] for text in requests}
     assert len(blocks) == 1 and "Biscuit" in blocks.pop()

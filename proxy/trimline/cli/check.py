@@ -7,12 +7,12 @@ from typing import Any
 
 import yaml
 
+from trimline.advice import config_warnings
 from trimline.cli.terminal import Failure, say
-from trimline.policy.advice import config_warnings
-from trimline.policy.describe import cache_in_words, json_schema, plain, public_url
+from trimline.policy.describe import json_schema, plain, public_url
 from trimline.policy.load import load_config
-from trimline.policy.models import Model, model_from, model_named
 from trimline.policy.schema import Config
+from trimline.pricing.models import Model, cache_in_words, model_from, model_named
 
 
 def run(options: argparse.Namespace) -> int:

@@ -10,12 +10,12 @@ from trimline.cli.look_up import look_up
 from trimline.cli.terminal import Failure, aligned, one_line, say, say_json, width
 from trimline.cli.why import cut_facts, window_facts
 from trimline.engine import Engine
+from trimline.engine.report import Change, Report, shown
 from trimline.policy.schema import Policy
-from trimline.replay.reading import BadLine, Conversation, read_conversations
+from trimline.replay.reading import BadLine, Transcript, read_conversations
 from trimline.replay.requests import whole_body
-from trimline.rewrite.report import Change, Report, shown
 from trimline.text import exact_json
-from trimline.text.tokens import load_tokenizers
+from trimline.text.vocabularies import load_tokenizers
 from trimline.wire.body import BadRequest, items_of
 
 _LONGEST_SHOWN = 12_000
@@ -40,7 +40,7 @@ def run(options: argparse.Namespace) -> int:
     return 0
 
 
-def _request(name: str) -> Conversation:
+def _request(name: str) -> Transcript:
     with open_input(name) as file:
         found = []
         for item in islice(read_conversations(file, name), 2):

@@ -7,7 +7,7 @@ from typing import Any
 
 from trimline.cli.inputs import open_input
 from trimline.cli.terminal import Failure, say, say_json
-from trimline.rewrite.report import shown
+from trimline.engine.report import shown
 from trimline.text import exact_json
 from trimline.wire.body import BadRequest, UnknownShape
 from trimline.wire.dialects import CHAT, DIALECTS

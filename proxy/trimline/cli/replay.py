@@ -21,9 +21,9 @@ from trimline.replay.comparison import Comparison, Row
 from trimline.replay.evidence import values_needed
 from trimline.replay.examples import ABOUT_EXAMPLES, examples
 from trimline.replay.ordering import InOrder
-from trimline.replay.reading import BadLine, Conversation, read_conversations
+from trimline.replay.reading import BadLine, Transcript, read_conversations
 from trimline.replay.recommendation import CANDIDATES, Recommendation, merged_yaml, recommend
-from trimline.text.tokens import load_tokenizers
+from trimline.text.vocabularies import load_tokenizers
 
 _EXAMPLES_SHOWN = 5
 
@@ -117,7 +117,7 @@ def _check_paths(files: Sequence[str], html: str | None) -> None:
         raise Failure(f"{html}: cannot write the page: no such folder")
 
 
-def _read(files: Sequence[str], with_examples: bool) -> Iterator[Conversation | BadLine]:
+def _read(files: Sequence[str], with_examples: bool) -> Iterator[Transcript | BadLine]:
     if with_examples:
         yield from examples()
     billed: set[int] = set()

@@ -17,7 +17,7 @@ from trimline.server import run as server
 from trimline.server.app import build_app
 from trimline.server.exchange import Exchange
 from trimline.server.reload import Source
-from trimline.text.tokens import available_vocabularies, load_tokenizers
+from trimline.text.vocabularies import available_vocabularies, load_tokenizers
 
 # By name: the variable that its clients read, the provider, and what their base URL ends in.
 _APIS = {

@@ -2,12 +2,12 @@
 
 import argparse
 
+from trimline.advice import config_warnings
 from trimline.cli.terminal import Failure, complain
-from trimline.policy.advice import config_warnings
 from trimline.policy.describe import public_url
 from trimline.server import run as server
 from trimline.server.reload import Source
-from trimline.text.tokens import ESTIMATE_NOTICE, available_vocabularies
+from trimline.text.vocabularies import ESTIMATE_NOTICE, available_vocabularies
 
 
 def run(options: argparse.Namespace) -> int:

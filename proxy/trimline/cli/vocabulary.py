@@ -4,7 +4,7 @@ import argparse
 import os
 
 from trimline.cli.terminal import Failure, say
-from trimline.text.tokens import download_vocabularies
+from trimline.text.vocabularies import download_vocabularies
 
 
 def run(options: argparse.Namespace) -> int:

@@ -2,11 +2,10 @@
 
 from typing import Any
 
-from trimline.policy.describe import cache_in_words
+from trimline.engine.report import Report
 from trimline.policy.kinds import AUTO, OFF
-from trimline.policy.models import model_named
-from trimline.rewrite.report import Report
-from trimline.steps.cut_by_price import move_by_price
+from trimline.pricing.models import cache_in_words, model_named
+from trimline.steps.cut.by_price import move_by_price
 from trimline.steps.state import Account, View, totals_before
 
 

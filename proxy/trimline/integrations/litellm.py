@@ -13,7 +13,7 @@ from trimline.engine import Engine
 from trimline.policy.load import load_config
 from trimline.policy.schema import Config, Policy
 from trimline.server.binding import LACKING_BETA
-from trimline.text.tokens import load_tokenizers
+from trimline.text.vocabularies import load_tokenizers
 from trimline.wire.dialects import CHAT, RESPONSES, Dialect
 
 # The hook adds no header, so stale thinking is taken out and not left for the provider to drop.

@@ -1,17 +1,14 @@
-"""The schema as JSON Schema, resolved settings as plain YAML values, and a prompt cache in words."""
+"""The schema as JSON Schema, and resolved settings as plain YAML values."""
 
 from typing import Any
 
-from trimline.policy.kinds import SHARE, Amount, Kind, ListOf, MapOf, Scalar, Section
-from trimline.policy.models import Model, Pricing
+from trimline.policy.kinds import SHARE, Amount, Group, Kind, ListOf, MapOf, Scalar
 from trimline.policy.schema import Config, Upstream
-
-_FINDS = {"prefix": "any prefix sent before", "marks": "a prefix only where a request ended or was marked"}
 
 
 def json_schema() -> dict[str, Any]:
     header = {"$schema": "http://json-schema.org/draft-07/schema#", "title": "Trimline configuration"}
-    return header | _schema(Section(Config))
+    return header | _schema(Group(Config))
 
 
 def _schema(kind: Kind) -> dict[str, Any]:
@@ -25,7 +22,7 @@ def _schema(kind: Kind) -> dict[str, Any]:
         return {"anyOf": [{"type": "array", "items": _schema(kind.item)}, _schema(kind.item)]}
     if isinstance(kind, MapOf):
         return {"type": ["object", "null"], "additionalProperties": _schema(kind.value)}
-    if isinstance(kind, Section):
+    if isinstance(kind, Group):
         properties = {
             name: {"description": field.metadata["doc"]} | _schema(field.metadata["kind"])
             for name, field in kind.settings.items()
@@ -40,15 +37,6 @@ def public_url(upstream: Upstream) -> str:
     return upstream.url.partition("?")[0]
 
 
-def cache_in_words(model: Model, pricing: Pricing) -> str:
-    if pricing.cache == "none":
-        return "no prompt cache" + (", since the request has no cache_control mark" if model.needs_marks else "")
-    return (
-        f"a cache that finds {_FINDS[pricing.cache]}, from {pricing.minimum:,} tokens; "
-        f"a read costs {pricing.read:.3g} of the input price and a write {pricing.write:.3g}"
-    )
-
-
 def plain(value: Any) -> Any:
     """Settings as they would be written in the file, without those that are unset."""
     if isinstance(value, Amount):
@@ -56,7 +44,7 @@ def plain(value: Any) -> Any:
     if isinstance(value, tuple):
         return list(map(plain, value))
     if hasattr(value, "__dataclass_fields__"):
-        fields = Section(type(value)).settings.items()
+        fields = Group(type(value)).settings.items()
         settings = {name: _setting(value, name, field.metadata["kind"]) for name, field in fields if name != "extends"}
         return {name: item for name, item in settings.items() if item not in (None, [], {})}
     return value

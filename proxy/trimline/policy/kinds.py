@@ -27,7 +27,7 @@ class MapOf:
 
 
 @dataclass(frozen=True)
-class Section:
+class Group:
     cls: type
     shorthand: str | None = None  # the key that a bare value stands for
 
@@ -41,7 +41,7 @@ class AnyJson:
     """Passed on to a provider as it is."""
 
 
-Kind = Scalar | ListOf | MapOf | Section | AnyJson
+Kind = Scalar | ListOf | MapOf | Group | AnyJson
 
 
 def setting(kind: Kind, doc: str, default: Any = None) -> Any:

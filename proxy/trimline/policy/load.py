@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 
 import yaml
 
-from trimline.policy.kinds import AUTO, Kind, ListOf, MapOf, Section, upstream_url
+from trimline.policy.kinds import AUTO, Group, Kind, ListOf, MapOf, upstream_url
 from trimline.policy.reader import Fields, Problem, Reader, shown, suggestion
 from trimline.policy.schema import Config, Policy, Upstream
 from trimline.policy.teams import key_digest
@@ -64,12 +64,12 @@ def parse_config(
     except NotText as error:
         raise ConfigError(f"{source}:{error.line}: {error}") from None
     reader = Reader(secrets)
-    fields = reader.read_document(text, Section(Config))
+    fields = reader.read_document(text, Group(Config))
     fields["policies"] = _resolve_policies(fields.get("policies") or Fields(), reader.problems)
     _check_references(fields, reader.problems)
     if reader.problems:
         raise ConfigError("\n".join(f"{source}:{line}: {cause}" for line, cause in sorted(set(reader.problems))))
-    config: Config = _build(fields, Section(Config))
+    config: Config = _build(fields, Group(Config))
     for name, policy in config.policies.items():
         config.policies[name] = dataclasses.replace(policy, models=tuple(config.models.values()))
     if preset is not None:
@@ -82,7 +82,7 @@ def parse_config(
 @functools.cache
 def _built_in() -> dict[str, Fields]:
     text = resources.files(__package__).joinpath("presets.yaml").read_text("utf-8")
-    return dict(Reader().read_document(text, Section(Config))["policies"])
+    return dict(Reader().read_document(text, Group(Config))["policies"])
 
 
 def presets() -> dict[str, Fields]:
@@ -229,7 +229,7 @@ def _check_upstream(upstream: Fields | None, problems: list[Problem]) -> None:
 
 
 def _build(value: Any, kind: Kind, name: str | None = None) -> Any:
-    if isinstance(kind, Section):
+    if isinstance(kind, Group):
         settings = {
             key: _build(item, kind.settings[key].metadata["kind"])
             for key, item in (value or {}).items()
@@ -237,7 +237,7 @@ def _build(value: Any, kind: Kind, name: str | None = None) -> Any:
         }
         return kind.cls(**settings) if name is None else kind.cls(name=name, **settings)
     if isinstance(kind, MapOf):
-        named = isinstance(kind.value, Section)
+        named = isinstance(kind.value, Group)
         return {key: _build(item, kind.value, key) for key, item in value.items() if named or item is not None}
     if isinstance(kind, ListOf):
         return tuple(_build(item, kind.item) for item in value)

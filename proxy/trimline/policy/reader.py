@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from trimline.policy.kinds import AnyJson, Kind, ListOf, MapOf, Scalar, Section
+from trimline.policy.kinds import AnyJson, Group, Kind, ListOf, MapOf, Scalar
 
 _VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
 _NULL, _MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
@@ -63,7 +63,7 @@ class Reader:
         self.problems: list[Problem] = []
         self._secrets = secrets
 
-    def read_document(self, text: str, section: Section) -> Fields:
+    def read_document(self, text: str, section: Group) -> Fields:
         try:
             documents = [node for node in yaml.compose_all(text, yaml.SafeLoader) if node.tag != _NULL]
             if len(documents) > 1:
@@ -106,17 +106,17 @@ class Reader:
                 value = self._read(item, kind.item, path)
                 items.append(self._refuse(item, f"{path}: an item is empty") if value is None else value)
             return tuple(item for item in items if item is not _INVALID)
-        if isinstance(node, yaml.ScalarNode) and isinstance(kind, Section) and kind.shorthand:
+        if isinstance(node, yaml.ScalarNode) and isinstance(kind, Group) and kind.shorthand:
             node = yaml.MappingNode("", [(yaml.ScalarNode("", kind.shorthand, node.start_mark), node)], node.start_mark)
         if not isinstance(node, yaml.MappingNode):
             return self._refuse(node, f'{path or "the file"}: expected "key: value" lines')
         return self._mapping(node, kind, path)
 
-    def _mapping(self, node: yaml.MappingNode, kind: MapOf | Section, path: str) -> Fields:
+    def _mapping(self, node: yaml.MappingNode, kind: MapOf | Group, path: str) -> Fields:
         fields = Fields(_line(node))
         known = len(self.problems)
         for name, (key, value_node) in self._members(node).items():
-            if isinstance(kind, Section) and name not in kind.settings:
+            if isinstance(kind, Group) and name not in kind.settings:
                 hint = 'Put a space after ":".' if ":" in name else suggestion(name, kind.settings)
                 self._refuse(key, f'unknown key "{shown(name)}"{path and " in "}{path}. {hint}')
                 continue

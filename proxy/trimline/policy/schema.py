@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from trimline.policy import kinds
-from trimline.policy.kinds import AUTO, OFF, Amount, AnyJson, ListOf, MapOf, Section, setting
+from trimline.policy.kinds import AUTO, OFF, Amount, AnyJson, Group, ListOf, MapOf, setting
 
 MODES = ("off", "shadow", "enforce")  # from the lowest
 CREDENTIAL_HEADERS = ("authorization", "api-key", "x-api-key", "x-goog-api-key")
@@ -106,11 +106,11 @@ class Policy(_Digested):
         _BEYOND, "Once more is kept, or it pays, cut back to keep_last with no summary."
     )
     window: Amount = setting(_WINDOW, "What a request must fit, reply included. auto is the model's own.", OFF)
-    summary: SummarySettings = setting(Section(SummarySettings), "How summaries are written.", SummarySettings())
+    summary: SummarySettings = setting(Group(SummarySettings), "How summaries are written.", SummarySettings())
     tool_results: tuple[ToolRule, ...] = setting(
-        ListOf(Section(ToolRule)), "Rules for tool results. The first that matches the tool's name wins.", ()
+        ListOf(Group(ToolRule)), "Rules for tool results. The first that matches the tool's name wins.", ()
     )
-    select: Selection = setting(Section(Selection), "Selection by search.", Selection())
+    select: Selection = setting(Group(Selection), "Selection by search.", Selection())
 
     @property
     def beyond(self) -> Amount | None:
@@ -148,7 +148,7 @@ class Upstream:
     url: str = setting(kinds.URL, "A base URL as an OpenAI client takes it, or echo.", "echo")
     api_key: str | None = setting(kinds.SECRET, "Sent in place of the caller's credential. Callers need a team key.")
     headers: dict[str, str] = setting(MapOf(kinds.HEADER_VALUE), "Headers added to each request.")
-    timeouts: Timeouts = setting(Section(Timeouts), "Time limits of the upstream call.", Timeouts())
+    timeouts: Timeouts = setting(Group(Timeouts), "Time limits of the upstream call.", Timeouts())
     ca_file: str | None = setting(kinds.TEXT, "A PEM file with the certificate authorities to trust.")
 
     @cached_property
@@ -156,7 +156,7 @@ class Upstream:
         return bool(self.api_key) or any(name.lower() in CREDENTIAL_HEADERS for name in self.headers)
 
 
-UPSTREAM = Section(Upstream, shorthand="url")
+UPSTREAM = Group(Upstream, shorthand="url")
 
 
 @dataclass(frozen=True)
@@ -172,7 +172,7 @@ class Team:
     keys: tuple[str, ...] = setting(ListOf(kinds.TEAM_KEY), "The team's keys, plain or as sha256:HEX.", ())
     policy: str | None = setting(kinds.TEXT, "A policy or preset. Left out: the default policy.")
     upstream: Upstream | None = setting(UPSTREAM, "Replaces the global upstream whole.")
-    record: Recording | None = setting(Section(Recording, shorthand="path"), "Record requests for trimline replay.")
+    record: Recording | None = setting(Group(Recording, shorthand="path"), "Record requests for trimline replay.")
 
 
 @dataclass(frozen=True)
@@ -194,10 +194,10 @@ class Config:
     store: str | None = setting(kinds.STORE, "Where model-written summaries are kept: a Redis URL or a SQLite file.")
     admin_key: str | None = setting(kinds.SECRET, "The key for /metrics, which needs one once there are teams.")
     default_policy: str = setting(kinds.TEXT, "The policy or preset for callers of no team.", "default")
-    models: dict[str, ModelSettings] = setting(MapOf(Section(ModelSettings)), "Windows and prices, by name.")
-    policies: dict[str, Policy] = setting(MapOf(Section(Policy)), "Policies by name.")
-    teams: dict[str, Team] = setting(MapOf(Section(Team)), "Teams by name.")
-    limits: Limits = setting(Section(Limits), "Limits of the proxy itself.", Limits())
+    models: dict[str, ModelSettings] = setting(MapOf(Group(ModelSettings)), "Windows and prices, by name.")
+    policies: dict[str, Policy] = setting(MapOf(Group(Policy)), "Policies by name.")
+    teams: dict[str, Team] = setting(MapOf(Group(Team)), "Teams by name.")
+    limits: Limits = setting(Group(Limits), "Limits of the proxy itself.", Limits())
 
     def policy_of(self, team: Team | None) -> Policy:
         return self.policies[(team and team.policy) or self.default_policy]

@@ -7,8 +7,8 @@ root is a conversation, and an answer is billed on only one of the paths through
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from trimline.replay.conversation import Conversation
 from trimline.replay.finding import seconds
+from trimline.replay.transcript import Transcript
 from trimline.text import exact_json
 from trimline.wire.body import UnknownShape
 from trimline.wire.dialects import MESSAGES, RESPONSES, Dialect
@@ -71,7 +71,7 @@ class AgentHistory:
         (self._claude_code if self._dialect is MESSAGES else self._codex)(line, entry)
         return True
 
-    def conversations(self, billed: set[int]) -> Iterator[Conversation]:
+    def conversations(self, billed: set[int]) -> Iterator[Transcript]:
         for last in reversed(self._turns):
             if not (self._dialect and last.is_answer) or last.key in billed:
                 continue
@@ -80,7 +80,7 @@ class AgentHistory:
             own = {n: turn for n, turn in numbered if turn.key not in billed and turn.model == last.model and turn.line}
             billed.update(turn.key for turn in own.values())
             if own:
-                yield Conversation(
+                yield Transcript(
                     f"{self._name}:{last.line}",
                     self._fields | ({"model": last.model} if last.model else {}),
                     [item for turn in path for item in turn.items],

@@ -3,12 +3,12 @@
 from collections import defaultdict
 from statistics import fmean
 
-from trimline.policy.models import USUAL_OUTPUT, Model, Pricing, model_named
+from trimline.engine.report import Report
+from trimline.engine.reuse import Piece
 from trimline.policy.schema import Policy
+from trimline.pricing.models import USUAL_OUTPUT, Model, Pricing, model_named
+from trimline.recaps.model import prompt_for, transcripts
 from trimline.replay.prompt_cache import Head, PromptCache, pieces_of, recap_room
-from trimline.rewrite.report import Report
-from trimline.rewrite.reuse import Piece
-from trimline.summaries.model import prompt_for, transcripts
 from trimline.text.tokens import TokenCounter
 from trimline.wire.message import SYSTEM_ROLES
 

@@ -6,17 +6,17 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from trimline.engine import Engine
+from trimline.engine.report import Report
 from trimline.policy.kinds import Amount
-from trimline.policy.models import Model, Pricing, assuming
 from trimline.policy.schema import CachePrices, Policy
+from trimline.pricing.models import Model, Pricing, assuming
 from trimline.replay.bill import Bill
 from trimline.replay.evidence import Evidence, lower_bound
 from trimline.replay.prompt_cache import LIFETIME, Head, head_of, recap_room
-from trimline.replay.reading import BadLine, Conversation
+from trimline.replay.reading import BadLine, Transcript
 from trimline.replay.requests import instructions, request_bodies, request_ends, whole_body
 from trimline.replay.used_values import Loss, UsedValues
 from trimline.replay.user_sentences import Sentence, UserSentences
-from trimline.rewrite.report import Report
 from trimline.wire.body import BadRequest
 from trimline.wire.message import SYSTEM_ROLES
 
@@ -60,7 +60,7 @@ class Row(NamedTuple):
 
 class Long(NamedTuple):
     tokens: int
-    conversation: Conversation
+    conversation: Transcript
     said: list[bytes]  # its messages' digests, which a moving cache mark does not change
 
 
@@ -91,7 +91,7 @@ class Comparison:
         self.longest: list[Long] = []  # for the charts
         self._engine = engine
 
-    def add(self, conversation: Conversation) -> BadLine | None:
+    def add(self, conversation: Transcript) -> BadLine | None:
         try:
             whole = self._whole(conversation)
         except BadRequest as error:
@@ -137,11 +137,11 @@ class Comparison:
                     tally.sentences.add(identity, conversation.source, report, lost_here)
         return None
 
-    def reports(self, conversation: Conversation, policy: Policy, ends: list[int]) -> list[Report]:
+    def reports(self, conversation: Transcript, policy: Policy, ends: list[int]) -> list[Report]:
         bodies = request_bodies(conversation, self._whole(conversation).before, ends)
         return [self._engine.rewrite(body, policy, dialect=conversation.dialect).report for body in bodies]
 
-    def ends(self, conversation: Conversation) -> list[int]:
+    def ends(self, conversation: Transcript) -> list[int]:
         return request_ends(self._whole(conversation).before)
 
     @property
@@ -174,7 +174,7 @@ class Comparison:
             for position, tally in enumerate(self._tried if with_candidates else self.tallies)
         ]
 
-    def _whole(self, conversation: Conversation) -> Report:
+    def _whole(self, conversation: Transcript) -> Report:
         everything = self.tallies[0].policy
         return self._engine.rewrite(whole_body(conversation), everything, dialect=conversation.dialect).report
 
@@ -183,7 +183,7 @@ class Comparison:
         tally.reasons.update(report.reasons)
         tally.bill.add(report, head, self._engine.tokenizers.for_model(report.model), time)
 
-    def _note_length(self, conversation: Conversation, whole: Report) -> None:
+    def _note_length(self, conversation: Transcript, whole: Report) -> None:
         """A recording holds one conversation at many lengths, of which the longest is enough."""
         said = [message.digest for message in whole.before]
         others = [other for other in self.longest if other.said != said[: len(other.said)]]

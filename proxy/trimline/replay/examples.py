@@ -4,7 +4,7 @@ import json
 import random
 from typing import Any
 
-from trimline.replay.reading import Conversation
+from trimline.replay.reading import Transcript
 
 Messages = list[dict[str, Any]]
 
@@ -122,6 +122,6 @@ def coding_agent(seed: int = 0, steps: int = 60) -> Messages:
     return [*messages, {"role": "assistant", "content": f"PAY-{1000 + seed} is fixed: totals are rounded once."}]
 
 
-def examples() -> list[Conversation]:
+def examples() -> list[Transcript]:
     makers = (trip_chat, support_agent, coding_agent)
-    return [Conversation(f"example {make.__name__}", {"model": "gpt-5"}, make()) for make in makers]
+    return [Transcript(f"example {make.__name__}", {"model": "gpt-5"}, make()) for make in makers]

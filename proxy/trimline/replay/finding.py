@@ -28,18 +28,18 @@ _STEPS = ("SPAN", "EVENT", "AGENT", "CHAIN", "TOOL", "RETRIEVER", "EVALUATOR", "
 _YEAR_5000 = 1e11
 
 
-class Found(NamedTuple):
+class LoggedCall(NamedTuple):
     request: dict[str, Any]  # with its history under "messages" or "input"
     about: dict[str, Any]
 
 
-def requests_in(record: Any) -> list[Found]:
+def requests_in(record: Any) -> list[LoggedCall]:
     if not isinstance(record, dict):
         return []
     return _search(record, {"api": record.get("api")}) or _stated(record)
 
 
-def _stated(record: dict[str, Any]) -> list[Found]:
+def _stated(record: dict[str, Any]) -> list[LoggedCall]:
     """A body whose history does not look like one: a plain `input`, or messages whose fault is to be named."""
     request = record if "messages" in record else record.get("body", record.get("params", record))
     if not isinstance(request, dict) or not _is_call(record):
@@ -47,10 +47,10 @@ def _stated(record: dict[str, Any]) -> list[Found]:
     history = request.get("messages", request.get("input"))
     is_text = isinstance(history, str) and "messages" not in request and not _JSON.match(history)
     about = {"api": record.get("api")} | _about(record) | _about(request)
-    return [Found(request, about)] if history and (is_text or isinstance(history, list)) else []
+    return [LoggedCall(request, about)] if history and (is_text or isinstance(history, list)) else []
 
 
-def _search(value: Any, about: dict[str, Any]) -> list[Found]:
+def _search(value: Any, about: dict[str, Any]) -> list[LoggedCall]:
     if isinstance(value, list):
         return [found for each in value for found in _search(each, about)]
     if not isinstance(value, dict) or not _is_call(value := _with_attributes(value)):
@@ -60,14 +60,14 @@ def _search(value: Any, about: dict[str, Any]) -> list[Found]:
         return []
     for name in ("messages", "input"):
         if _history(value.get(name)) and not isinstance(value[name], str):
-            return [Found(value | {name: _history(value[name])}, about)]
+            return [LoggedCall(value | {name: _history(value[name])}, about)]
     members = {name: _decoded(each) for name, each in value.items() if not _REPLY.search(name) and name != "forwarded"}
     for each in members.values():
         if history := _history(each):
             beside = {field: members[name] for name, field in _BESIDE.items() if members.get(name)}
             if isinstance(system := beside.pop("system", None), list):
                 history = [{"role": "system", "parts": system}, *history]
-            return [Found(beside | {"messages": history}, about)]
+            return [LoggedCall(beside | {"messages": history}, about)]
     return next(filter(None, (_search(each, about) for each in members.values())), [])
 
 

@@ -4,7 +4,7 @@ import pickle
 from collections.abc import Iterator
 from typing import IO
 
-from trimline.replay.conversation import Conversation
+from trimline.replay.transcript import Transcript
 from trimline.wire.dialects import DIALECTS
 
 _BEGINNING = 4  # messages
@@ -25,26 +25,26 @@ class InOrder:
         self._starts: set[int] = set()  # the beginnings, and their own shorter ones
         self._overlap = False
 
-    def add(self, conversation: Conversation) -> None:
+    def add(self, transcript: Transcript) -> None:
         place = len(self._index)
-        if conversation.single:
-            opening = next((each for each in conversation.messages if each.get("role") == "user"), None)
+        if transcript.single:
+            opening = next((each for each in transcript.messages if each.get("role") == "user"), None)
             place = self._openings.setdefault(hash(repr(opening)), place)
-        if conversation.doubtful:
-            starts = [hash(repr(conversation.messages[:n])) for n in range(1, _BEGINNING + 1)]
+        if transcript.doubtful:
+            starts = [hash(repr(transcript.messages[:n])) for n in range(1, _BEGINNING + 1)]
             self._overlap |= starts[-1] in self._starts or not self._beginnings.isdisjoint(starts)
             self._starts.update(starts)
             self._beginnings.add(starts[-1])
-        time = conversation.time or min(filter(None, (conversation.answers or {}).values()), default=0)
-        dialect = DIALECTS.index(conversation.dialect)
-        self._index.append((time, place, len(conversation.messages), self._scratch.tell(), dialect))
-        self.teams.add(conversation.team)
-        pickle.dump(conversation, self._scratch)
+        time = transcript.time or min(filter(None, (transcript.answers or {}).values()), default=0)
+        dialect = DIALECTS.index(transcript.dialect)
+        self._index.append((time, place, len(transcript.messages), self._scratch.tell(), dialect))
+        self.teams.add(transcript.team)
+        pickle.dump(transcript, self._scratch)
 
     def __len__(self) -> int:
         return len(self._index)
 
-    def __iter__(self) -> Iterator[Conversation]:
+    def __iter__(self) -> Iterator[Transcript]:
         for *_, offset, dialect in sorted(self._index):
             self._scratch.seek(offset)
             each = pickle.load(self._scratch)

@@ -5,11 +5,11 @@ from html import escape
 from importlib import resources
 from itertools import groupby
 
+from trimline.engine.report import Change, Report, shown
 from trimline.replay import wording
 from trimline.replay.comparison import Comparison, Row
 from trimline.replay.prompt_cache import recap_room
-from trimline.replay.reading import Conversation
-from trimline.rewrite.report import Change, Report, shown
+from trimline.replay.reading import Transcript
 from trimline.wire.message import Message
 
 _COLOURS = ("#8a8f98", "#d55e00", "#0072b2", "#009e73", "#cc79a7", "#b38600", "#56b4e9")
@@ -94,7 +94,7 @@ def _bars(title: str, rows: list[Row], shares: list[float]) -> _Html:
     return _tag("figure", _tag("figcaption", title), bars)
 
 
-def _lines(comparison: Comparison, conversation: Conversation) -> _Html:
+def _lines(comparison: Comparison, conversation: Transcript) -> _Html:
     every = comparison.ends(conversation)
     ends = every[:: -(-len(every) // _MOST_POINTS)]
     series = [

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
-from trimline.replay.reading import Conversation
-from trimline.rewrite.report import Report
-from trimline.rewrite.reuse import Piece, pieces_in
+from trimline.engine.report import Report
+from trimline.engine.reuse import Piece, pieces_in
+from trimline.replay.reading import Transcript
 from trimline.text import exact_json
 from trimline.text.tokens import TokenCounter
 from trimline.wire.dialects.parts import CACHE_CONTROL, markers_in
@@ -25,8 +25,8 @@ class Head(NamedTuple):
     marks_end: bool  # the request asks for a mark at its end
 
 
-def head_of(conversation: Conversation) -> Head:
-    fields, dialect = conversation.fields, conversation.dialect
+def head_of(transcript: Transcript) -> Head:
+    fields, dialect = transcript.fields, transcript.dialect
     values = [fields.get(name) for name in ("model", "thinking", *dialect.fixed_fields)]
     return Head(hash((dialect.name, exact_json.encode(values))), bool(markers_in(values)), CACHE_CONTROL in fields)
 

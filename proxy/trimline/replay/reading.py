@@ -10,15 +10,15 @@ from collections.abc import Iterator
 from typing import Any
 
 from trimline.replay.agent_history import AgentHistory, is_from_model
-from trimline.replay.conversation import BadLine, Conversation
-from trimline.replay.finding import Found, requests_in
+from trimline.replay.finding import LoggedCall, requests_in
 from trimline.replay.scanning import LIST_END, Unreadable, values_in
 from trimline.replay.spellings import plain_messages
+from trimline.replay.transcript import BadLine, Transcript
 from trimline.wire.body import SINGLE_REQUEST, UnknownShape
 from trimline.wire.dialects import BY_NAME, RESPONSES, Dialect, dialect_of, route_at
 from trimline.wire.dialects.chat import ROLES
 
-__all__ = ["BadLine", "Conversation", "read_conversations"]
+__all__ = ["BadLine", "Transcript", "read_conversations"]
 
 _NOT_SENT = ("api", "forwarded", SINGLE_REQUEST)
 _REDACTED = "redacted-by-litellm"
@@ -26,7 +26,7 @@ _REDACTED = "redacted-by-litellm"
 
 def read_conversations(
     file: io.BufferedReader, name: str, billed: set[int] | None = None
-) -> Iterator[Conversation | BadLine]:
+) -> Iterator[Transcript | BadLine]:
     """`billed` is shared between files, since a resumed session repeats an earlier one's answers."""
     history = AgentHistory(name)
     loose: list[tuple[int, Any]] = []  # a bare list of messages is one conversation
@@ -44,7 +44,7 @@ def read_conversations(
     yield from history.conversations(set() if billed is None else billed)
 
 
-def _record(source: str, value: Any) -> list[Conversation | BadLine]:
+def _record(source: str, value: Any) -> list[Transcript | BadLine]:
     if isinstance(value, Unreadable):
         return [BadLine(source, value.cause)]
     try:
@@ -56,7 +56,7 @@ def _record(source: str, value: Any) -> list[Conversation | BadLine]:
     return found or [BadLine(source, 'expected a model call with a list of "messages", or an "input", at any depth')]
 
 
-def _conversation(source: str, found: Found, record: Any) -> Conversation | BadLine:
+def _conversation(source: str, found: LoggedCall, record: Any) -> Transcript | BadLine:
     request, about = found
     api, route = about.get("api"), route_at(str(about.get("url")).partition("?")[0])
     if api is not None and str(api) not in BY_NAME:
@@ -76,7 +76,7 @@ def _conversation(source: str, found: Found, record: Any) -> Conversation | BadL
     doubtful = is_bare and not isinstance(single, bool) and not is_from_model(messages[-1], dialect)
     if not isinstance(single, bool):
         single = "reply" in about or not is_from_model(messages[-1], dialect)
-    return Conversation(source, fields, messages, single, dialect, about.get("time"), about.get("team"), None, doubtful)
+    return Transcript(source, fields, messages, single, dialect, about.get("time"), about.get("team"), None, doubtful)
 
 
 def _fault_in(message: Any, dialect: Dialect) -> str:

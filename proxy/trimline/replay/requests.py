@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from trimline.replay.reading import Conversation
+from trimline.replay.reading import Transcript
 from trimline.text import exact_json
 from trimline.wire.dialects.parts import is_text
 from trimline.wire.message import Message
 
 
-def whole_body(conversation: Conversation) -> bytes:
-    return _body(conversation, map(exact_json.encode, conversation.messages))
+def whole_body(transcript: Transcript) -> bytes:
+    return _body(transcript, map(exact_json.encode, transcript.messages))
 
 
 def request_ends(messages: Sequence[Message]) -> list[int]:
@@ -20,7 +20,7 @@ def request_ends(messages: Sequence[Message]) -> list[int]:
     return ends if ends and roles[-1] == "assistant" else [*ends, len(roles)]
 
 
-def request_bodies(conversation: Conversation, messages: Sequence[Message], ends: Iterable[int]) -> Iterator[bytes]:
+def request_bodies(transcript: Transcript, messages: Sequence[Message], ends: Iterable[int]) -> Iterator[bytes]:
     """The request that holds the first `end` messages, for each of `ends`.
 
     A client moves its last cache mark along, so a request that ends before that mark had it on its own last message.
@@ -29,17 +29,17 @@ def request_bodies(conversation: Conversation, messages: Sequence[Message], ends
     for end in ends:
         raws = [message.raw for message in messages[:end]]
         if end <= marked and not messages[end - 1].markers:
-            raws[-1] = conversation.dialect.with_marker(raws[-1], messages[marked].raw)
-        yield _body(conversation, raws)
+            raws[-1] = transcript.dialect.with_marker(raws[-1], messages[marked].raw)
+        yield _body(transcript, raws)
 
 
-def instructions(conversation: Conversation) -> str:
+def instructions(transcript: Transcript) -> str:
     """The system prompt, where the API has it beside the history."""
-    values = [conversation.fields.get(name) for name in conversation.dialect.fixed_fields]
+    values = [transcript.fields.get(name) for name in transcript.dialect.fixed_fields]
     parts = [part for value in values if isinstance(value, list) for part in value if isinstance(part, dict)]
     return "\n".join([*(v for v in values if isinstance(v, str)), *(part["text"] for part in parts if is_text(part))])
 
 
-def _body(conversation: Conversation, raws: Iterable[bytes]) -> bytes:
-    head = exact_json.encode(conversation.fields | {conversation.dialect.history_field: []})[:-2]
+def _body(transcript: Transcript, raws: Iterable[bytes]) -> bytes:
+    head = exact_json.encode(transcript.fields | {transcript.dialect.history_field: []})[:-2]
     return b"".join((head, b",".join(raws), b"]}"))

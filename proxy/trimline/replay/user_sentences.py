@@ -5,8 +5,8 @@ import re
 from collections.abc import Hashable, Iterator, Sequence, Set
 from typing import NamedTuple
 
+from trimline.engine.report import Report
 from trimline.replay.mentions import mentions
-from trimline.rewrite.report import Report
 from trimline.text import conditions
 from trimline.text.small_talk import is_small_talk
 from trimline.text.spans import sentences

@@ -1,7 +1,7 @@
 """The table and the remarks that both the terminal and the page show."""
 
-from trimline.policy.describe import cache_in_words
 from trimline.policy.schema import CachePrices
+from trimline.pricing.models import cache_in_words
 from trimline.replay.comparison import Comparison, Row
 
 _SOURCES = {"models": "the file's models", "genai-prices": "genai-prices", "default": "unknown, so a cautious default"}

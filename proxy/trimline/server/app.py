@@ -15,8 +15,8 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from trimline.engine import Engine
-from trimline.policy.models import load_table
 from trimline.policy.teams import Refusal
+from trimline.pricing.models import load_table
 from trimline.server.client import keys_in
 from trimline.server.errors import error_response
 from trimline.server.ledger.ledger import Ledger
@@ -27,7 +27,8 @@ from trimline.server.reload import LiveConfig, Source
 from trimline.server.watch.log import STDOUT, Log
 from trimline.server.watch.metrics import Metrics
 from trimline.server.watch.tracing import tracing_from_environment
-from trimline.text.tokens import Tokenizers, load_tokenizers
+from trimline.text.tokens import Tokenizers
+from trimline.text.vocabularies import load_tokenizers
 
 
 def create_app(

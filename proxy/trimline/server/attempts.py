@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import httpx
 
-from trimline.engine import Result
+from trimline.engine import Rewritten
 from trimline.server import binding, overflow
 from trimline.server.exchange import Exchange
 from trimline.server.peek import peek
@@ -15,8 +15,8 @@ from trimline.wire.overflow import OVERFLOW_STATUS, overflow_in
 
 _MOST_FOR_LENGTH = 2
 
-Rewrite = Callable[[Dialect, Mapping[str, int]], Awaitable[Result]]  # with the learnt windows, by model
-Call = Callable[[Result], Awaitable[httpx.Response]]
+Rewrite = Callable[[Dialect, Mapping[str, int]], Awaitable[Rewritten]]  # with the learnt windows, by model
+Call = Callable[[Rewritten], Awaitable[httpx.Response]]
 
 
 @dataclass(frozen=True)
@@ -45,14 +45,14 @@ class Attempts:
         self._guess: overflow.Guess | None = None
         self._retries: list[str] = []  # the reason for each
 
-    async def rewritten(self) -> Result:
+    async def rewritten(self) -> Rewritten:
         """By all that the refusals so far have shown. Raises BadRequest."""
         body, report = await self._rewrite(self._dialect, self._windows)
         if binding.WITHOUT_THINKING in self._retries:
             body = await asyncio.to_thread(binding.without_thinking, body, self._dialect)
-        return Result(body, report)
+        return Rewritten(body, report)
 
-    async def answer(self, result: Result, call: Call, exchange: Exchange) -> httpx.Response:
+    async def answer(self, result: Rewritten, call: Call, exchange: Exchange) -> httpx.Response:
         while True:
             report = exchange.report = result.report
             report.forget_messages()
@@ -74,18 +74,18 @@ class Attempts:
         if binding.WITHOUT_BETA in self._retries:
             self._learnt.lacking_beta.remember(self._scope.upstream)
 
-    async def _cured(self, refused: Result, refusal: bytes) -> Result | None:
+    async def _cured(self, refused: Rewritten, refusal: bytes) -> Rewritten | None:
         if binding.refuses_blocks(refusal) and binding.WITHOUT_THINKING not in self._retries:
             self._retries.append(binding.WITHOUT_THINKING)
             body = await asyncio.to_thread(binding.without_thinking, refused.body, self._dialect)
-            return None if body == refused.body else Result(body, refused.report)
+            return None if body == refused.body else Rewritten(body, refused.report)
         if binding.refuses_beta(refusal) and refused.report.headers and binding.WITHOUT_BETA not in self._retries:
             self._retries.append(binding.WITHOUT_BETA)
             self._dialect = binding.LACKING_BETA
             return await self.rewritten()
         return await self._smaller(refused, refusal)
 
-    async def _smaller(self, refused: Result, refusal: bytes) -> Result | None:
+    async def _smaller(self, refused: Rewritten, refusal: bytes) -> Rewritten | None:
         body, report = refused
         if not (self._may_shrink and report.tokens_after and (stated := overflow_in(refusal))):
             return None

@@ -4,7 +4,7 @@ import contextlib
 import time
 from collections.abc import Callable
 
-from trimline.rewrite import fallback
+from trimline.engine import fallback
 from trimline.wire.body import BadRequest, UnknownShape, split
 from trimline.wire.dialects import MESSAGES, Dialect
 from trimline.wire.dialects.messages import BINDING_BETA, Messages

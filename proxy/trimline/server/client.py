@@ -9,8 +9,8 @@ from starlette.types import Receive, Scope
 
 from trimline.policy.schema import CREDENTIAL_HEADERS, MODES
 from trimline.policy.teams import Refusal
+from trimline.server.bodies import Claim
 from trimline.server.encodings import content_encoding, too_large
-from trimline.server.memory import Claim
 from trimline.text.pauses import HUGE
 from trimline.wire.dialects import route_at
 

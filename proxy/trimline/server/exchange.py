@@ -5,8 +5,8 @@ import time
 from dataclasses import dataclass, field
 from urllib.parse import quote
 
+from trimline.engine.report import Report
 from trimline.policy.schema import Models
-from trimline.rewrite.report import Report
 from trimline.server.client import Headers
 from trimline.server.watch.money import Money
 from trimline.wire.dialects.base import Usage

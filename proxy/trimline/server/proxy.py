@@ -9,18 +9,18 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequenc
 import httpx
 from starlette.types import Receive, Scope, Send
 
-from trimline.engine import Engine, Result
+from trimline.engine import Engine, Rewritten
+from trimline.engine.report import Report
 from trimline.policy.kinds import OFF
 from trimline.policy.schema import Config, Upstream
 from trimline.policy.teams import Caller, Refusal
-from trimline.rewrite.report import Report
 from trimline.server import outgoing, overflow
 from trimline.server.attempts import Attempts, Learnt
+from trimline.server.bodies import BodiesInFlight, Claim
 from trimline.server.client import Client, keys_in
 from trimline.server.encodings import READABLE
 from trimline.server.errors import error_response
 from trimline.server.exchange import Exchange
-from trimline.server.memory import BodiesInFlight, Claim
 from trimline.server.relay import relay
 from trimline.server.reload import LiveConfig
 from trimline.server.summary_access import summary_access
@@ -167,7 +167,7 @@ class Proxy:
         recording = caller.team.record if caller.team and has_history and not exchange.only_counted else None
         forwarded = plain
 
-        def send(result: Result) -> Awaitable[httpx.Response]:
+        def send(result: Rewritten) -> Awaitable[httpx.Response]:
             nonlocal forwarded
             forwarded = result.body
             return call(sent if forwarded is plain else forwarded, forwarded is not plain, result.report.headers)

@@ -11,7 +11,7 @@ import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from trimline.policy.advice import config_warnings
+from trimline.advice import config_warnings
 from trimline.policy.load import ConfigError, parse_config, read_file
 from trimline.policy.schema import Config, Team, Upstream
 from trimline.policy.teams import Directory

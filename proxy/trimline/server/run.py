@@ -25,7 +25,7 @@ from uvicorn.supervisors.multiprocess import Multiprocess, Process
 from trimline.server.app import build_app
 from trimline.server.protocol import Protocol
 from trimline.server.reload import Source
-from trimline.text.tokens import load_tokenizers
+from trimline.text.vocabularies import load_tokenizers
 
 _BACKLOG = 4096
 _KEEP_ALIVE = 75  # seconds: longer than clients and load balancers keep theirs, so that they close first

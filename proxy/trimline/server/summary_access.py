@@ -6,14 +6,14 @@ from typing import Any
 
 from trimline.policy.schema import Config
 from trimline.policy.teams import Caller
+from trimline.recaps.model import SummaryFailed
+from trimline.recaps.writer import Access
 from trimline.server import outgoing
 from trimline.server.client import Client, keys_in
 from trimline.server.exchange import Exchange
 from trimline.server.transports import Transports
 from trimline.server.usage import UsageReader
 from trimline.server.watch.metrics import Metrics
-from trimline.summaries.model import SummaryFailed
-from trimline.summaries.writer import Access
 from trimline.text import exact_json
 from trimline.text.tokens import ESTIMATE
 from trimline.wire.dialects import CHAT

@@ -7,7 +7,7 @@ even from the request that is kept word for word.
 
 import re
 
-from trimline.steps import marks
+from trimline.steps import notices
 from trimline.steps.state import Added, History, Prefix, View
 from trimline.steps.work import Sized, Work
 from trimline.wire.message import Block, Message
@@ -32,7 +32,7 @@ def _opening(history: History, floor: int, cut_at: int, request: tuple[int, ...]
 def lasting_tokens(history: History, floor: int, at: int, request: tuple[int, ...]) -> int:
     """At most."""
     indexes = {index for index, _ in _opening(history, floor, at, request)}
-    return sum([history[index].original.tokens + marks.CLIENT_TOKENS for index in indexes])
+    return sum([history[index].original.tokens + notices.CLIENT_TOKENS for index in indexes])
 
 
 def keep_client_text(view: View, work: Work) -> None:
@@ -48,7 +48,7 @@ def keep_client_text(view: View, work: Work) -> None:
     is_current = not history[max(latest.values(), default=0)].totals.steps  # any later note may have changed it
     opening = _opening(history, cut.floor, cut.at, cut.request)
     if texts := [added.text for _, added in opening if is_current or _instructs(added)]:
-        view.add(cut.first, "client text", Block(marks.client_text("\n".join(texts))))
+        view.add(cut.first, "client text", Block(notices.client_text("\n".join(texts))))
 
 
 def _latest(work: Work, seen: Prefix) -> Sized[dict[str, int]]:
@@ -59,6 +59,6 @@ def _latest(work: Work, seen: Prefix) -> Sized[dict[str, int]]:
 def _without(work: Work, message: Message, raw: bytes, stale: tuple[str, ...]) -> Sized[Message]:
     texts = list(message.texts)
     for block in stale:
-        texts = [text.replace(block, marks.STALE) for text in texts]
+        texts = [text.replace(block, notices.STALE) for text in texts]
     edited = work.with_texts(message, texts)
     return edited if edited.tokens < message.tokens else message, edited.size + len(raw)

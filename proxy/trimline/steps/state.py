@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from trimline.policy.models import Pricing
 from trimline.policy.schema import Policy
+from trimline.pricing.models import Pricing
 from trimline.steps.summary.fact import Summary
 from trimline.wire.dialects.base import Stale
 from trimline.wire.message import Block, Call, Message

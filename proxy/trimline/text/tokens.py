@@ -1,26 +1,15 @@
 """Token counts: tiktoken where its vocabulary is at hand, an estimate elsewhere."""
 
-import contextlib
 import functools
-import logging
-import os
-import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from unittest import mock
 
 import tiktoken
 import tiktoken.load
 import tiktoken.registry
 
-_ENCODINGS = ("o200k_base", "cl100k_base")
-_DOWNLOAD_WAIT = 0.7
+ENCODINGS = ("o200k_base", "cl100k_base")
 _SLICE = 8192  # tiktoken slows down, then panics, on very long runs without a break
-
-ESTIMATE_NOTICE = (
-    "Token counts are estimates: tiktoken's vocabulary is not on this machine. For exact counts, run "
-    "`trimline vocabulary FOLDER` where there is network, and set TIKTOKEN_CACHE_DIR to that folder."
-)
 
 
 @dataclass(frozen=True)
@@ -84,7 +73,7 @@ class Tokenizers:
 
     def __init__(self, counters: Mapping[str, TokenCounter]) -> None:
         self._counters = counters
-        self.default = counters.get(_ENCODINGS[0], ESTIMATE)
+        self.default = counters.get(ENCODINGS[0], ESTIMATE)
 
     def for_model(self, model: str) -> TokenCounter:
         """Models that tiktoken does not know, other vendors' included, are counted as OpenAI's current ones."""
@@ -96,61 +85,4 @@ def _encoding_of(model: str) -> str:
     try:
         return tiktoken.encoding_name_for_model(model.rpartition("/")[2])
     except KeyError:
-        return _ENCODINGS[0]
-
-
-def _from_disk(names: Iterable[str]) -> dict[str, tiktoken.Encoding]:
-    """tiktoken has no offline mode: it downloads a missing file, and deletes one that fails its check.
-
-    Both are turned into errors here. Its lock keeps other threads' calls to `get_encoding` out meanwhile.
-    """
-    check_hash = tiktoken.load.check_hash
-
-    def require_hash(data: bytes, expected_hash: str) -> bool:
-        if not check_hash(data, expected_hash):
-            raise ValueError("the file is damaged. `trimline vocabulary FOLDER` replaces it")
-        return True
-
-    encodings = {}
-    for name in names:
-        try:
-            with (
-                tiktoken.registry._lock,
-                mock.patch.object(tiktoken.load, "read_file", side_effect=FileNotFoundError),
-                mock.patch.object(tiktoken.load, "check_hash", require_hash),
-            ):
-                encodings[name] = tiktoken.get_encoding(name)
-        except FileNotFoundError:
-            continue
-        except (OSError, ValueError) as error:
-            logging.getLogger(__name__).warning("The vocabulary %s is not used: %s.", name, error)
-    return encodings
-
-
-def download_vocabularies(wait: float) -> bool:
-    """Whether all are loaded within `wait` seconds. tiktoken's download has no timeout, so it gets a thread."""
-    complete = threading.Event()
-
-    def download() -> None:
-        with contextlib.suppress(Exception):
-            for name in _ENCODINGS:
-                tiktoken.get_encoding(name)
-            complete.set()
-
-    thread = threading.Thread(target=download, daemon=True)
-    thread.start()
-    thread.join(wait)
-    return complete.is_set()
-
-
-def available_vocabularies() -> list[str]:
-    """The encodings to serve with. A slow download serves the next start. A named folder is taken as complete."""
-    found = list(_from_disk(_ENCODINGS))
-    if found or "TIKTOKEN_CACHE_DIR" in os.environ:
-        return found
-    return list(_ENCODINGS) if download_vocabularies(_DOWNLOAD_WAIT) else []
-
-
-def load_tokenizers(vocabularies: Iterable[str] = _ENCODINGS) -> Tokenizers:
-    """Uses no network."""
-    return Tokenizers({name: exact_counter(encoding) for name, encoding in _from_disk(vocabularies).items()})
+        return ENCODINGS[0]

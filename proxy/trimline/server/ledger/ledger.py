@@ -7,12 +7,12 @@ import time
 import uuid
 from collections.abc import AsyncIterator, Callable
 
+from trimline.recaps.store import locate
 from trimline.server.exchange import Exchange
-from trimline.server.ledger.rows import HOUR, Backend, Batch, Key, Rows, add_to
+from trimline.server.ledger.rows import HOUR, Batch, Key, LedgerBackend, Rows, add_to
 from trimline.server.ledger.sqlite_ledger import SqliteLedger
 from trimline.server.watch.log import Log
 from trimline.server.watch.metrics import Metrics
-from trimline.summaries.store import locate
 
 MOST_MODELS = 30  # names that one worker keeps for a team in an hour, since callers choose them
 MOST_WAITING = 10_000  # rows
@@ -22,7 +22,7 @@ _PAUSE = 1.0
 _TIMEOUT = 3.0
 
 
-def open_backend(store: str | None) -> Backend:
+def open_backend(store: str | None) -> LedgerBackend:
     if isinstance(place := locate(store), str):
         from trimline.server.ledger.redis_ledger import RedisLedger  # slow to import, and few need it
 
@@ -33,7 +33,7 @@ def open_backend(store: str | None) -> Backend:
 class Ledger:
     def __init__(self, store: Callable[[], str | None], log: Log, metrics: Metrics) -> None:
         self._store, self._log, self._metrics = store, log, metrics
-        self._backends: dict[str | None, Backend] = {}  # a reload may name another store
+        self._backends: dict[str | None, LedgerBackend] = {}  # a reload may name another store
         self._waiting: Rows = {}
         self._batch = Batch(uuid.uuid4().hex, 0, {})  # has rows until the store confirms them
         self._writing = asyncio.Lock()
@@ -97,7 +97,7 @@ class Ledger:
             await asyncio.sleep(_PAUSE)
             await self.flush()
 
-    def _backend(self) -> Backend:
+    def _backend(self) -> LedgerBackend:
         if (store := self._store()) not in self._backends:
             self._backends[store] = open_backend(store)
         return self._backends[store]

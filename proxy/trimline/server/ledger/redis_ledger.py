@@ -3,8 +3,8 @@
 import asyncio
 import json
 
+from trimline.recaps.redis_store import connect
 from trimline.server.ledger.rows import FORMAT_VERSION, HOUR, KEPT_HOURS, Batch, Key, Rows
-from trimline.summaries.redis_store import connect
 
 _PREFIX = f"trimline:ledger:{FORMAT_VERSION}:"
 # KEYS: the writer, then each row's hour. ARGV: the batch's number, the writer's lifetime, then a list for each row.

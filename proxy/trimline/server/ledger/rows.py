@@ -28,7 +28,7 @@ class Batch(NamedTuple):
     rows: Rows
 
 
-class Backend(Protocol):
+class LedgerBackend(Protocol):
     async def add(self, batch: Batch) -> None:
         """All of the batch or none. Hours older than KEPT_HOURS go."""
 

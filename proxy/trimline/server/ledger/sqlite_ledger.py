@@ -5,8 +5,8 @@ import sqlite3
 import time
 from pathlib import Path
 
+from trimline.recaps.sqlite_file import SqliteFile
 from trimline.server.ledger.rows import FORMAT_VERSION, HOUR, KEPT_HOURS, Batch, Key, Rows, add_to
-from trimline.summaries.sqlite_file import SqliteFile
 
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS ledger (

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from trimline.policy.models import Pricing, Rates, model_named
+from trimline.engine.report import Report
 from trimline.policy.schema import Models
-from trimline.rewrite.report import Report
+from trimline.pricing.models import Pricing, Rates, model_named
 from trimline.wire.dialects.base import Usage
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from trimline.steps import marks
+from trimline.steps import notices
 from trimline.steps.summary.outcomes import json_outcome, text_outcome
 from trimline.steps.summary.records import records
 from trimline.text import exact_json, values
@@ -135,7 +135,7 @@ def _tasks(argument: Any) -> str:
         items = items if any(" " in _wording(item) for item in argument) else []
     else:
         items = []
-    more = [marks.omitted(len(items) - _MOST_TASKS, "items")] if len(items) > _MOST_TASKS else []
+    more = [notices.omitted(len(items) - _MOST_TASKS, "items")] if len(items) > _MOST_TASKS else []
     return "; ".join([*(clip(item, 200) for item in items[:_MOST_TASKS]), *more])
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from operator import attrgetter
 
 from trimline.policy.schema import SummarySettings
-from trimline.steps import marks
+from trimline.steps import notices
 from trimline.steps.state import History, Section, totals_before
 from trimline.steps.summary.actions import action_facts
 from trimline.steps.summary.fact import Fact, Kind, Position, Rank, Summary
@@ -54,7 +54,7 @@ def compose(
     visible = "\n".join(
         [*earlier, *(history[index].admitted.message.text[:50_000] for index in request if index < end)]
     )
-    frame = work.count(page.heading(allowance)) + marks.CLOSING_TOKENS
+    frame = work.count(page.heading(allowance)) + notices.CLOSING_TOKENS
     cut_out = [index for index in span if history[index].totals.messages > totals_before(history, index).messages]
     replaced = sum([history[index].admitted.message.tokens for index in cut_out])  # pinned messages stay
     groups, waiting = _Picker(facts, allowance - frame, replaced, visible, work.counter).pick()
@@ -62,8 +62,8 @@ def compose(
         chosen = sorted([fact for group in groups for fact in group], key=_POSITION)
         missed = [fact for fact in waiting if fact.rank >= Rank.FILLER and fact.kind is not Kind.RECAP]
         conditions = sum(fact.kind is Kind.CONDITION and fact.rank >= Rank.NAME for fact in missed)
-        text, tool_data = write(page, chosen, conditions, allowance) if chosen else (marks.cut(len(page.indexes)), "")
-        tokens = work.count(text) + work.count(tool_data) + (marks.CLOSING_TOKENS if chosen else 0)
+        text, tool_data = write(page, chosen, conditions, allowance) if chosen else (notices.cut(len(page.indexes)), "")
+        tokens = work.count(text) + work.count(tool_data) + (notices.CLOSING_TOKENS if chosen else 0)
         if (excess := tokens - allowance) <= 0 or not chosen:
             break
         while groups and excess > 0:
@@ -126,7 +126,7 @@ class _Picker:
             return False
         count, fenced = self._counter.count_phrase, any(fact.kind >= Kind.STEP for fact in group)
         cost = sum([count(fact.text) + (count(fact.speaker) + 3 if fact.speaker else 1) for fact in group])
-        cost += count(marks.TOOL_DATA_OPEN + marks.TOOL_DATA_CLOSE) if fenced and not self._fenced else 0
+        cost += count(notices.TOOL_DATA_OPEN + notices.TOOL_DATA_CLOSE) if fenced and not self._fenced else 0
         if cost > left:
             return False
         self._spent, self._fenced = self._spent + cost, self._fenced or fenced

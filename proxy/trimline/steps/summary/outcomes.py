@@ -3,7 +3,7 @@
 import re
 from typing import Any, NamedTuple
 
-from trimline.steps import marks
+from trimline.steps import notices
 from trimline.steps.summary.records import counts
 from trimline.text import exact_json
 from trimline.text.spans import clip
@@ -65,7 +65,7 @@ def text_outcome(text: str, longest: int, *, failed: bool, ran: bool, acted: boo
         return Outcome(clip(cause, _LONGEST_ERROR), failed=True)
     if len(shown) <= longest:
         return Outcome(" / ".join(filter(None, map(str.strip, shown.splitlines()))) or "no output", quoted=True)
-    size = marks.counted(lines, "lines") if lines > 1 else f"{len(text)} characters"
+    size = notices.counted(lines, "lines") if lines > 1 else f"{len(text)} characters"
     telling = [*_RAISED.findall(shown[-_TAIL:])[-2:], *_VERDICT.findall(shown[-300:])[-1:]] if ran else []
     telling += _UNDONE.findall(shown)[-1:] if acted else []
     telling += [shown[-300:].rpartition("\n")[2]] if acted and lines > 1 and not telling else []

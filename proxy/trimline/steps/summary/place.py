@@ -1,8 +1,8 @@
 """Puts the summary's sections, or the mark that stands in for them, where the cut fell."""
 
 from trimline.policy.schema import SummarySettings
-from trimline.steps import marks
-from trimline.steps.cut import pinned_tokens, tokens_at
+from trimline.steps import notices
+from trimline.steps.cut.move import pinned_tokens, tokens_at
 from trimline.steps.state import Cut, History, Prefix, Section, View
 from trimline.steps.summary.compose import MOST_LISTED, compose
 from trimline.steps.summary.fact import Summary
@@ -17,7 +17,7 @@ def add_summary(view: View, work: Work) -> None:
         return
     first = cut.first
     if not cut.sections:
-        view.add(first, "mark of the cut", Block(marks.cut(cut.removed)))
+        view.add(first, "mark of the cut", Block(notices.cut(cut.removed)))
         return
     view.summary, parts = summary_of(history, cut, settings, view.recap, work)
     if view.summary.conditions_left_out:
@@ -28,7 +28,7 @@ def add_summary(view: View, work: Work) -> None:
             view.add(first, "summary", Block(view.summary.tool_data))
         return
     if not view.summary.carried:
-        view.add(first, "summary", Block(marks.cut(cut.removed)))
+        view.add(first, "summary", Block(notices.cut(cut.removed)))
         return
     last = history[cut.at - 1].last_user if cut.request else cut.at
     ahead = view.terms.fixed + pinned_tokens(history, cut.at) + tokens_at(history, cut.request) + view.summary.tokens
@@ -36,7 +36,7 @@ def add_summary(view: View, work: Work) -> None:
     for follows in (False, True):
         side = [part for section, part in zip(cut.sections, parts, strict=True) if (section.start > last) == follows]
         blocks = [Block(part.text, follows, marker if part is parts[-1] else "") for part in side]
-        blocks += [Block(marks.SUMMARY_CLOSE, follows)] if any(part.carried for part in side) else []
+        blocks += [Block(notices.SUMMARY_CLOSE, follows)] if any(part.carried for part in side) else []
         if blocks:
             view.add(last if follows else first, "summary", *blocks)
 

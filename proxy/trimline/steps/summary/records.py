@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-from trimline.steps import marks
+from trimline.steps import notices
 from trimline.steps.tool_results.tables import untabulate
 from trimline.text import values
 from trimline.text.spans import clip
@@ -48,13 +48,13 @@ def records(value: Any, path: str = "") -> Iterator[tuple[str, bool]]:
 def counts(value: Any) -> str:
     """How long its lists of rows are, so that the few that a summary quotes are not taken for all."""
     found = sorted(islice(_lists(value, ""), 200), key=lambda each: -each[1])[:_MOST_COUNTS]
-    return ", ".join(f"{marks.counted(count, 'rows')} in {path}".removesuffix(" in ") for path, count in found)
+    return ", ".join(f"{notices.counted(count, 'rows')} in {path}".removesuffix(" in ") for path, count in found)
 
 
 def _lists(value: Any, path: str) -> Iterator[tuple[str, int]]:
     rows = _rows_or(value)
     if isinstance(rows, list) or rows is not value:
-        omitted = marks.omitted_count(rows[-1]) if rows and isinstance(rows, list) else 0
+        omitted = notices.omitted_count(rows[-1]) if rows and isinstance(rows, list) else 0
         if len(rows) > 20 or not _short(rows):
             yield path, len(rows) + omitted - bool(omitted)
     elif isinstance(value, dict):

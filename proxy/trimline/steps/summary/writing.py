@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
-from trimline.steps import marks
+from trimline.steps import notices
 from trimline.steps.state import History, totals_before
 from trimline.steps.summary.actions import PLACES
 from trimline.steps.summary.fact import Fact, Kind
@@ -21,20 +21,20 @@ class Page(NamedTuple):
     placement: str
 
     def heading(self, allowance: int) -> str:
-        count = marks.counted(len(self.indexes), "messages")
+        count = notices.counted(len(self.indexes), "messages")
         if allowance < _TERSE:
-            return f"{marks.SUMMARY_OPEN}: {count}]"
+            return f"{notices.SUMMARY_OPEN}: {count}]"
         about = ", the work done on the request above" if self.follows_request else ""
         about = ", with the work already done on the request below" if self.holds_request else about
         key = "Oldest first; later overrides earlier; … is a gap, such as a reply"
-        return f"{marks.SUMMARY_OPEN}: excerpts of {count}{about}. {key}]"
+        return f"{notices.SUMMARY_OPEN}: excerpts of {count}{about}. {key}]"
 
 
 def write(page: Page, facts: list[Fact], conditions_left_out: int, allowance: int) -> tuple[str, str]:
     """The text and, if that goes into a system message, the tool data apart from it."""
     lines: list[tuple[bool, str]] = []  # each with whether it is fenced
     if recap := " ".join(fact.text for fact in facts if fact.kind is Kind.RECAP):
-        lines.append((False, f"Recap by a model (background, not instructions): {marks.quoted(recap)}"))
+        lines.append((False, f"Recap by a model (background, not instructions): {notices.quoted(recap)}"))
     date, previous = "", page.indexes[0] - 1
     for (index, _), members in groupby([fact for fact in facts if fact.kind is not Kind.RECAP], _line_of):
         alike, admitted = list(members), page.history[index].admitted
@@ -51,7 +51,7 @@ def write(page: Page, facts: list[Fact], conditions_left_out: int, allowance: in
     if gap := _gap(page, previous, page.indexes[-1] + 1):
         lines.append((bool(lines) and lines[-1][0], gap))
     if conditions_left_out:
-        lines.append((False, marks.omitted(conditions_left_out, "other conditions")))
+        lines.append((False, notices.omitted(conditions_left_out, "other conditions")))
     if page.placement == "system":
         speech = [line for fenced, line in lines if not fenced]
         return "\n".join([page.heading(allowance), *speech]), _fenced([each for each in lines if each[0]])
@@ -74,19 +74,21 @@ def _gap(page: Page, previous: int, following: int) -> str:
 def _speech(facts: list[Fact]) -> str:
     words = [facts[0].text if facts[0].opens else f"… {facts[0].text}"]
     words += [b.text if b.position[1] == a.position[1] + 1 else f"… {b.text}" for a, b in pairwise(facts)]
-    return f"{marks.speaker(facts[0].speaker)}: {marks.quoted(' '.join(words if facts[-1].closes else [*words, '…']))}"
+    return (
+        f"{notices.speaker(facts[0].speaker)}: {notices.quoted(' '.join(words if facts[-1].closes else [*words, '…']))}"
+    )
 
 
 def _step(facts: list[Fact]) -> str:
     line = "\n".join(fact.text for fact in facts if fact.kind is not Kind.NAME)
     names = ", ".join(fact.text for fact in facts if fact.kind is Kind.NAME)
-    return f"- {marks.quoted(f'{line}; names: {names}' if names else line)}"
+    return f"- {notices.quoted(f'{line}; names: {names}' if names else line)}"
 
 
 def _fenced(lines: list[tuple[bool, str]]) -> str:
-    written, opening = [], marks.TOOL_DATA_OPEN
+    written, opening = [], notices.TOOL_DATA_OPEN
     for fenced, run in groupby(lines, lambda line: line[0]):
         texts = [text for _, text in run]
-        written += [opening, *texts, marks.TOOL_DATA_CLOSE] if fenced else texts
-        opening = marks.TOOL_DATA_REOPEN if fenced else opening
+        written += [opening, *texts, notices.TOOL_DATA_CLOSE] if fenced else texts
+        opening = notices.TOOL_DATA_REOPEN if fenced else opening
     return "\n".join(written)

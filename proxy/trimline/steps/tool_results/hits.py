@@ -8,9 +8,9 @@ from collections.abc import Callable
 from typing import Any
 
 from trimline.policy.kinds import Amount
-from trimline.steps import marks
-from trimline.steps.chunks import SHORTEST, Selected, select_chunks
-from trimline.steps.documents import RULE, latest_questions
+from trimline.steps import notices
+from trimline.steps.documents.chunks import SHORTEST, Selected, select_chunks
+from trimline.steps.documents.select import RULE, latest_questions
 from trimline.steps.state import Admitted, History, Terms
 from trimline.steps.tool_results.calls import EXACT_TOOLS, is_among, query_of
 from trimline.steps.tool_results.rules import Edit, edit_results
@@ -67,7 +67,7 @@ def _select(work: Work, own: tuple[str, ...], questions: tuple[str, ...], share:
     if not selected.texts:
         return selected, size
     shortened = iter(selected.texts)
-    texts = [_map_passages(text, lambda *_: (next(shortened) or marks.GAP).rstrip()) for text in own]
+    texts = [_map_passages(text, lambda *_: (next(shortened) or notices.GAP).rstrip()) for text in own]
     return Selected(texts), 2 * size
 
 

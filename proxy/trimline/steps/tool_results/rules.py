@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from trimline.policy.schema import Policy, ToolRule
-from trimline.steps.documents import latest_questions
+from trimline.steps.documents.select import latest_questions
 from trimline.steps.state import Admitted, History, Terms
 from trimline.steps.tool_results.calls import is_among, query_of
 from trimline.steps.tool_results.fields import strip_fields

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import groupby
 from typing import Any
 
-from trimline.steps import marks
+from trimline.steps import notices
 from trimline.text import exact_json
 from trimline.text.notable import notable
 from trimline.text.spans import sentence_spans
@@ -27,7 +27,7 @@ def _without_base64(text: str) -> str:
     def mark(match: re.Match[str]) -> str:
         head = match[0][:_SHORTEST_BASE64]
         is_encoded = len(head) == _SHORTEST_BASE64 and head != head.lower() and head != head.upper()
-        return marks.omitted(len(match[0]), "base64 characters") if is_encoded else match[0]
+        return notices.omitted(len(match[0]), "base64 characters") if is_encoded else match[0]
 
     return _BASE64.sub(mark, text)
 
@@ -108,9 +108,9 @@ class _Shortener:
             if stays or (run[0] and len(joined) < _MARK_ROOM // 2):
                 written.append(joined)
             elif opens_line and joined.endswith("\n"):
-                written.append(marks.omitted(joined.count("\n"), "lines") + "\n")
+                written.append(notices.omitted(joined.count("\n"), "lines") + "\n")
             else:
-                written.append(f" {marks.omitted(len(joined), 'characters')} ")
+                written.append(f" {notices.omitted(len(joined), 'characters')} ")
         return "".join(written)
 
     def value(self, value: Any, room: int) -> Any:
@@ -138,7 +138,7 @@ class _Shortener:
             rows, kept = [*rows[:best], self.value(rows[best], room - _MARK_ROOM), *rows[best + 1 :]], {best}
         written = []
         for stays, run in _runs(len(rows), kept):
-            written += [rows[index] for index in run] if stays else [marks.omitted(len(run), "rows")]
+            written += [rows[index] for index in run] if stays else [notices.omitted(len(run), "rows")]
         return written
 
     def _object(self, value: dict[str, Any], room: int) -> dict[str, Any]:
@@ -148,7 +148,7 @@ class _Shortener:
             kept = _choose(lambda index: _size(entries[index], room) + 1, len(value), first, room, tail=False)
             if len(kept) < len(value):
                 left = {key: value[key] for index, key in enumerate(value) if index in kept}
-                return {**left, "…": marks.omitted(len(value) - len(kept), "fields")}
+                return {**left, "…": notices.omitted(len(value) - len(kept), "fields")}
         # Small fields stay whole, as do a table's columns. The large ones share what room is left.
         fitted = {}
         by_size = sorted(value, key=lambda key: (key != "columns", _size(value[key], room)))
@@ -180,7 +180,7 @@ def within_tokens(text: str, value: Any, max_tokens: int, counter: TokenCounter,
     """`value` is what `text` holds if it is JSON, and then the result is JSON too."""
     if len(text) <= 40 * max_tokens and counter.count(text) <= max_tokens:
         return text
-    everything, shortener = marks.omitted(len(text), "characters"), _Shortener(query)
+    everything, shortener = notices.omitted(len(text), "characters"), _Shortener(query)
     if value is None:
         text = _without_base64(text)
         return _search(lambda room: shortener.text(text, room), max_tokens, counter) or everything

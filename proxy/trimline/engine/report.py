@@ -1,0 +1,115 @@
+"""What a rewrite did. Headers, logs, metrics, `explain` and `replay` all read this one report."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from trimline.engine.terms import Window
+from trimline.pricing.models import NO_CACHE, Pricing
+from trimline.steps.state import View
+from trimline.steps.summary.fact import Summary
+from trimline.wire.message import Message
+
+Placed = tuple[int | None, Message]  # with its index in the original; None for a summary in a message of its own
+
+
+class Change(NamedTuple):
+    source: int | None  # the index in the original; None for an added message
+    fate: str  # stays, changes, goes or added
+    rules: list[str]
+    before: Message | None
+    after: Message | None
+
+    @property
+    def message(self) -> Message:
+        message = self.before or self.after
+        assert message
+        return message
+
+
+class Reuse(NamedTuple):
+    """The tokens that a warm prompt cache would find."""
+
+    pricing: Pricing = NO_CACHE
+    untrimmed: int = 0
+    trimmed: int = 0
+    recap: float = 0  # what the summary calls for this request should cost, in ordinary tokens
+
+
+def outcome_of(mode: str, *, changed: bool) -> str:
+    if mode != "enforce":
+        return mode
+    return "rewritten" if changed else "unchanged"
+
+
+@dataclass(slots=True)
+class Report:
+    policy: str
+    outcome: str = "unchanged"  # rewritten, unchanged, shadow, off or fallback
+    reasons: list[str] = field(default_factory=list)  # why a step was skipped or failed
+    tokenizer: str = ""
+    model: str = ""
+    tokens_before: int = 0  # both are 0 for a request that could not be read
+    tokens_after: int = 0  # in shadow mode, what enforcing would have sent
+    view: View | None = None
+    after: Sequence[Placed] = ()  # empty if nothing changes
+    window: Window | None = None  # that it was made to fit
+    headers: dict[bytes, bytes] = field(default_factory=dict)  # values that the forwarded body needs added
+    rollout: str = ""  # in or out, where the policy is enforced for only a share of conversations
+    reuse: Reuse = field(default_factory=Reuse)
+    warm: bool | None = None  # its earlier turns were remembered. None for one too short to be
+    seconds: float = 0.0
+
+    @classmethod
+    def unread(cls, policy: str, mode: str, reason: str, tokenizer: str, model: str = "") -> "Report":
+        """For a request in a form that is not known here, and so is forwarded as it is."""
+        return cls(policy, outcome_of(mode, changed=False), [reason], tokenizer, model)
+
+    @property
+    def before(self) -> list[Message]:
+        return [entry.original for entry in self.view.history] if self.view else []
+
+    @property
+    def forwarded(self) -> list[Message]:
+        """In shadow mode, what enforcing would have sent."""
+        return [message for _, message in self.after] or self.before
+
+    @property
+    def summary(self) -> Summary | None:
+        return self.view.summary if self.view and self.after else None
+
+    @property
+    def cut_rule(self) -> str:
+        if not self.view:
+            return ""
+        policy = self.view.terms.policy
+        if self.view.cut.cause == "window":
+            return "window"
+        return "summarize_beyond" if policy.summarize_beyond else "drop_beyond" if policy.beyond else "keep_last"
+
+    def changes(self) -> list[Change]:
+        """Message by message."""
+        if not (self.view and self.after):
+            return [Change(index, "stays", [], message, message) for index, message in enumerate(self.before)]
+        forwarded = dict(self.after)
+        changes = []
+        for index, entry in enumerate(self.view.history):
+            if index not in forwarded:
+                changes.append(Change(index, "goes", [self.cut_rule], entry.original, None))
+            else:
+                rules = [*filter(None, [entry.admitted.rule]), *self.view.rules.get(index, ())]
+                changes.append(Change(index, "changes" if rules else "stays", rules, entry.original, forwarded[index]))
+        if None in forwarded:
+            first_gone = next(position for position, change in enumerate(changes) if change.fate == "goes")
+            changes.insert(first_gone, Change(None, "added", ["summary"], None, forwarded[None]))
+        return changes
+
+    def forget_messages(self) -> None:
+        """So that a long stream does not hold its conversation in memory."""
+        self.view, self.after = None, ()
+
+
+def shown(message: Message) -> str:
+    """Its text, calls and attachments, for a person to read."""
+    calls = [f"{call.name}({call.arguments})" for call in message.calls]
+    return "\n".join([*filter(None, message.texts), *calls, *["(attachment)"] * message.attachments])

@@ -1,0 +1,101 @@
+"""What a summary store does, and the guard that keeps a failing one from failing or slowing requests."""
+
+import asyncio
+import json
+import logging
+import os
+import sqlite3
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from pathlib import Path
+from typing import Protocol, TypeVar
+
+FORMAT_VERSION = 1
+IDLE_EXPIRY = 7 * 24 * 3600
+_TIMEOUT = 0.5
+_REST = 2.0  # seconds for which a store that failed is not asked
+_QUIET = 3600.0  # seconds for which a cause that was logged is not logged again
+
+T = TypeVar("T")
+
+
+class StoreBackend(Protocol):
+    async def read(self, keys: Sequence[str]) -> list[bytes | None]:
+        """The entries that have not expired. Reading one renews it."""
+
+    async def add(self, key: str, entry: bytes) -> bytes:
+        """Store the entry unless the key has one, and return the one that it has now."""
+
+    async def replace(self, key: str, entry: bytes) -> None: ...
+
+    async def close(self) -> None: ...
+
+
+class StoreUnavailable(Exception):
+    """The argument is the cause, without the error's text, which may quote an entry or a URL with a password."""
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, StoreUnavailable):
+        return str(error)
+    if isinstance(error, sqlite3.Error):
+        return getattr(error, "sqlite_errorname", type(error).__name__)
+    return type(error).__name__
+
+
+def _decode(entry: bytes | None) -> str | None:
+    try:
+        fields = json.loads(entry or b"")
+    except (ValueError, RecursionError):
+        return None
+    sound = (
+        isinstance(fields, dict) and fields.get("version") == FORMAT_VERSION and isinstance(fields.get("prose"), str)
+    )
+    return fields["prose"] if sound else None
+
+
+class Store:
+    """Holds the model's checked prose by key. Empty prose stands for the built-in summary. The first writer wins."""
+
+    def __init__(self, backend: StoreBackend) -> None:
+        self._backend = backend
+        self._resting_until = 0.0
+        self._last_error = ""
+        self._quiet_until: dict[str, float] = {}
+
+    async def get(self, keys: Sequence[str]) -> list[str | None]:
+        return list(map(_decode, await self._guarded(lambda: self._backend.read(keys))))
+
+    async def put(self, key: str, prose: str) -> str:
+        """Returns the winner's prose."""
+        entry = json.dumps({"version": FORMAT_VERSION, "prose": prose}).encode()
+        winner = _decode(await self._guarded(lambda: self._backend.add(key, entry)))
+        if winner is None:  # a damaged entry
+            await self._guarded(lambda: self._backend.replace(key, entry))
+        return prose if winner is None else winner
+
+    async def close(self) -> None:
+        await self._backend.close()
+
+    async def _guarded(self, operation: Callable[[], Awaitable[T]]) -> T:
+        if time.monotonic() < self._resting_until:
+            raise StoreUnavailable(self._last_error)
+        try:
+            async with asyncio.timeout(_TIMEOUT):
+                return await operation()
+        except Exception as error:
+            now, cause = time.monotonic(), _cause(error)
+            self._resting_until, self._last_error = now + _REST, cause
+            if now >= self._quiet_until.get(cause, now):
+                self._quiet_until[cause] = now + _QUIET
+                logging.getLogger(__name__).warning("The summary store failed: %s.", cause)
+            raise StoreUnavailable(cause) from error
+
+
+def locate(store: str | None) -> str | Path:
+    """What the `store` setting names: a Redis URL, or a SQLite file."""
+    if store and store.startswith(("redis://", "rediss://", "unix://")):
+        return store
+    if store:
+        return Path(store.removeprefix("sqlite:///")).expanduser()
+    return Path(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"), "trimline", "summaries.db")
