@@ -13,7 +13,6 @@ with atheris.instrument_imports(include=["trimline"]):
     from tests.support.apis import Messages, Responses
     from tests.support.messages import assistant, body_of, calls, chatter, new_engine, policy, result, user
     from trimline.replay.reading import read_conversations
-    from trimline.server.usage import UsageReader
     from trimline.text import exact_json
     from trimline.text.documents import read_layout
     from trimline.text.spans import chunk_spans, sentence_spans
@@ -21,6 +20,7 @@ with atheris.instrument_imports(include=["trimline"]):
     from trimline.wire import body as wire
     from trimline.wire.dialects import DIALECTS
     from trimline.wire.overflow import overflow_in
+    from trimline.wire.usage import UsageReader
 
 REFUSED = object()
 TOOL_RULES = [
@@ -65,9 +65,6 @@ def splitting(data):
         body = wire.split(data, "messages")
         assert list(map(by_the_standard_library, body.items)) == expected["messages"]
         assert by_the_standard_library(body.with_history([])) == expected | {"messages": []}
-        if body.items[:1] == [b"{}"] and data[body.start :].startswith(b"[{}"):
-            rest = wire.split_after(data, "messages", body.start, body.start + 3)
-            assert rest == body._replace(items=body.items[1:])
 
 
 def exact(data):
@@ -118,7 +115,7 @@ def speakers(data):
 
 
 def dialects(data):
-    for dialect in DIALECTS:
+    for dialect in DIALECTS.values():
         with contextlib.suppress(wire.BadRequest):
             body, report = new_engine().rewrite(data, SUMMARY, "enforce", dialect)
             assert report.outcome != "fallback", (dialect.name, report.reasons)
@@ -128,9 +125,9 @@ def dialects(data):
 def answers(data):
     overflow_in(data)
     data_in(data.decode("utf-8", "replace"))
-    for dialect in DIALECTS:
+    for dialect in DIALECTS.values():
         for is_events in (False, True):
-            reader = UsageReader(b"", dialect, is_events=is_events)
+            reader = UsageReader(dialect.answers, is_events=is_events)
             reader.feed(data[:40])
             reader.feed(data[40:])
             assert all(count >= 0 for count in reader.usage() or ())

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from trimline.policy.kinds import OFF, Amount
 from trimline.policy.load import load_config
 from trimline.policy.schema import Config, Policy, SummarySettings
-from trimline.pricing.models import USUAL_READ, USUAL_WRITE, model_from, model_named
+from trimline.pricing.models import model_from, model_named
+from trimline.pricing.price import USUAL_READ, USUAL_WRITE
 
 _TYPICAL_TOKENS = {"tokens": 1, "messages": 100, "turns": 200, "steps": 200}
 

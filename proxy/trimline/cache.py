@@ -6,46 +6,68 @@ from collections import OrderedDict
 from collections.abc import Hashable
 from typing import Any
 
-_ENTRY_OVERHEAD = 400  # the key, the dictionary slot and the links of one entry
-_FULL = 0.9
+import msgspec
+
+_SLOT_OVERHEAD = 330  # bytes of a small key, its place in the dictionary, and the slot itself
+_FULL = 0.9  # of the limit
+
+
+class _Slot(msgspec.Struct, gc=False):
+    value: Any
+    size: int
+    used: float
 
 
 class ByteCache:
-    """Values are never None, and are never changed once stored."""
+    """Values are never None."""
 
     def __init__(self, limit: int) -> None:
         self.limit = limit
         self.size = self.evictions = 0
-        self._entries: OrderedDict[Hashable, list[Any]] = OrderedDict()  # each a value, its size and its last use
+        self._slots: OrderedDict[Hashable, _Slot] = OrderedDict()
         self._lock = threading.Lock()
 
     def get(self, key: Hashable) -> Any:
         with self._lock:
-            if entry := self._entries.get(key):
-                self._entries.move_to_end(key)
-                entry[2] = time.monotonic()
-        return entry and entry[0]
+            if not (slot := self._slots.get(key)):
+                return None
+            self._slots.move_to_end(key)
+            slot.used = time.monotonic()
+            return slot.value
 
     def is_crowded(self, seconds: float) -> bool:
         """Whether it is so full that a newcomer would push out what was used within `seconds`."""
         with self._lock:
-            oldest = next(iter(self._entries.values()), None)
-            return bool(oldest and self.size > _FULL * self.limit and time.monotonic() - oldest[2] < seconds)
+            if self.size <= _FULL * self.limit:
+                return False
+            oldest = next(iter(self._slots.values()))
+            return time.monotonic() - oldest.used < seconds
 
     def discard(self, key: Hashable) -> None:
         with self._lock:
-            if entry := self._entries.pop(key, None):
-                self.size -= entry[1]
+            self._discard(key)
 
     def put(self, key: Hashable, value: object, size: int) -> None:
-        size += _ENTRY_OVERHEAD
+        with self._lock:
+            self._put(key, value, size)
+
+    def resize(self, key: Hashable, size: int) -> None:
+        """For a value that has grown, if it is still here."""
+        with self._lock:
+            if slot := self._slots.get(key):
+                self._put(key, slot.value, size)
+
+    def _put(self, key: Hashable, value: object, size: int) -> None:
+        self._discard(key)
+        size += _SLOT_OVERHEAD
         if size > self.limit:
             return
-        with self._lock:
-            if replaced := self._entries.pop(key, None):
-                self.size -= replaced[1]
-            self._entries[key] = [value, size, time.monotonic()]
-            self.size += size
-            while self.size > self.limit:
-                self.size -= self._entries.popitem(last=False)[1][1]
-                self.evictions += 1
+        self._slots[key] = _Slot(value, size, time.monotonic())
+        self.size += size
+        while self.size > self.limit:
+            self._discard(next(iter(self._slots)))
+            self.evictions += 1
+
+    def _discard(self, key: Hashable) -> None:
+        if slot := self._slots.pop(key, None):
+            self.size -= slot.size

@@ -13,7 +13,7 @@ from trimline.engine.report import Report
 from trimline.policy.load import parse_config, policy_document, read_file
 from trimline.policy.schema import Policy
 from trimline.text.vocabularies import load_tokenizers
-from trimline.wire.dialects import BY_NAME, dialect_of
+from trimline.wire.dialects import DIALECTS, dialect_of
 
 
 @dataclass(frozen=True)
@@ -56,11 +56,11 @@ def trim(
 
         (plain, objects), rebuild, api = as_chat(given), from_chat, "chat"
     history = json.dumps(plain, default=_as_json)
-    dialect = dialect_of({"messages": json.loads(history)}) if api is None else BY_NAME.get(api)
+    dialect = dialect_of({"messages": json.loads(history)}) if api is None else DIALECTS.get(api)
     if dialect is None:
-        raise ValueError(f"api must be one of {', '.join(BY_NAME)}")
-    body = f'{{"model": {json.dumps(model)}, "{dialect.history_field}": {history}}}'.encode()
-    report = _engine().rewrite(body, resolved, resolved.mode, dialect, rolled_out=True).report
+        raise ValueError(f"api must be one of {', '.join(DIALECTS)}")
+    body = dialect.request(model, history)
+    report = _engine().rewrite(body, resolved, resolved.mode, dialect, live=True).report
     if report.outcome == "rewritten":
         given = _forwarded(objects, report, rebuild)
     return Trimmed(given, report.tokens_before, report.tokens_after, report.outcome, tuple(report.reasons))

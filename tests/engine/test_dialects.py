@@ -20,8 +20,9 @@ from tests.support.messages import (
     text_of,
     user,
 )
-from trimline.engine import fallback, memo, pipeline
+from trimline.engine import pipeline
 from trimline.replay.examples import coding_agent
+from trimline.wire import binding
 from trimline.wire.dialects import CHAT, MESSAGES, RESPONSES, route_at
 
 ADAPTIVE = {"thinking": {"type": "adaptive"}}
@@ -53,15 +54,13 @@ def conversation(api, history, chosen, **fields):
 @given(histories(), policies())
 def test_any_history_stays_valid_only_grows_and_keeps_its_latest_reasoning(api, fields, history, chosen):
     previous, chosen = [], dataclasses.replace(chosen, pin_system=True)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(memo, "_STRIDE", 128)
-        for sent, body, report in conversation(api, history, chosen, **fields):
-            got = json.loads(body)
-            bound = api.check(sent, got)
-            assert all(bound) or api is Responses or got["thinking"] == DROP
-            if not moved(report):
-                assert plain(got[api.field])[: len(previous)] == previous and all(bound[-1:])
-            previous = plain(got[api.field])
+    for sent, body, report in conversation(api, history, chosen, **fields):
+        got = json.loads(body)
+        bound = api.check(sent, got)
+        assert all(bound) or api is Responses or got["thinking"] == DROP
+        if not moved(report):
+            assert plain(got[api.field])[: len(previous)] == previous and all(bound[-1:])
+        previous = plain(got[api.field])
     assert body == new_engine(cache=0).rewrite(json.dumps(sent).encode(), chosen, "enforce", api.dialect).body
 
 
@@ -99,7 +98,7 @@ def test_a_fallback_has_the_provider_drop_what_is_bound_to_the_view(monkeypatch)
     sent = Messages.request(LOOP, SEALS, **ADAPTIVE)
     body, report = new_engine().rewrite(json.dumps(sent).encode(), policy(CUT), "enforce", MESSAGES)
     assert (report.outcome, json.loads(body)) == ("fallback", sent | {"thinking": DROP}) and report.headers
-    assert json.loads(fallback.without_thinking(body, MESSAGES))["messages"] == Messages.request(LOOP, {})["messages"]
+    assert json.loads(binding.without_thinking(body, MESSAGES))["messages"] == Messages.request(LOOP, {})["messages"]
 
 
 @pytest.mark.parametrize(

@@ -2,10 +2,10 @@ import threading
 
 import pytest
 
-from tests.support.messages import body_of, chatter, new_engine, policy, user
-from tests.support.servers import eventually
+from tests.support.messages import assistant, body_of, chatter, new_engine, policy, user
 from trimline.cache import ByteCache
 from trimline.engine import Engine, pipeline
+from trimline.fold import conversations
 from trimline.text.tokens import ESTIMATE, TokenCounter, Tokenizers
 
 BODY = body_of([*chatter(9), user("So?")])
@@ -21,30 +21,38 @@ async def test_a_rewriter_that_raises_forwards_the_original_and_quotes_nothing(m
 
 
 def test_a_rewrite_that_breaks_a_rule_forwards_the_original(monkeypatch):
-    monkeypatch.setattr(
-        pipeline, "kept_messages", lambda cut, history, *rest: {n: history[n].original for n in (17, 18)}
-    )
+    def keep_the_wrong_ones(view, work):
+        view.kept = {index: view.history[index].original for index in (17, 18)}
+
+    monkeypatch.setattr(pipeline, "RENDER", (keep_the_wrong_ones,))
     body, report = new_engine().rewrite(BODY, policy("keep_last: 1"))
     assert (body, report.outcome, report.reasons) == (BODY, "fallback", ["check_failed:first_message_not_user"])
 
 
-async def test_past_the_deadline_the_original_goes_and_the_work_serves_the_next_turn():
+@pytest.mark.parametrize("crowded", [False, True])
+async def test_past_the_deadline_the_original_goes_and_the_work_serves_the_next_turn(crowded, monkeypatch):
     release, counted = threading.Event(), []
 
     def slow(text):
-        if text.startswith("huge"):
+        if text.startswith("slow"):
             counted.append(text)
             release.wait(20)
         return ESTIMATE.count(text)
 
-    engine = Engine(Tokenizers({"o200k_base": TokenCounter("slow", slow)}))
-    history = [user("huge" + " word" * 50_000), *chatter(3)[1:], user("So?")]
+    engine = Engine(Tokenizers({"o200k_base": TokenCounter("slow", slow)}), 2**22)
+    monkeypatch.setattr(conversations, "_ADMITTED", 0)
+    for neighbour in range(200 * crowded):
+        engine.cache.put(neighbour, "in use", 2**15)
+    history = [user(" ".join(map(str, range(40_000)))), assistant("slow"), *chatter(3), user("So?")]
     body, report = await engine.serve(body_of(history), policy("keep_last: 1"), "enforce", 0.05, None)
     assert (body, report.outcome, report.reasons) == (body_of(history), "fallback", ["deadline"])
+
     release.set()
-    await eventually(lambda: engine.cache.size > 500_000)
-    assert engine.rewrite(body_of([*history, *chatter(2)[1:3]]), policy("keep_last: 1")).report.outcome == "rewritten"
-    assert len(counted) == 1
+    # A request of the same size waits for the same thread, so the first is done once this one is.
+    other = [user(" ".join(map(str, range(40_000, 0, -1))))]
+    await engine.serve(body_of(other), policy("keep_last: 1"), "enforce", 60, None)
+    report = engine.rewrite(body_of([*history, *chatter(2)[1:3]]), policy("keep_last: 1")).report
+    assert (report.outcome, report.warm, len(counted)) == ("rewritten", True, 1)
 
 
 @pytest.mark.parametrize("oddity", [rb'"\ud83d"', b"1e400", b"1.10", b'{"a":1,"a":2}', b"9" * 5000])

@@ -9,12 +9,6 @@ from hypothesis import strategies as st
 
 from tests.support.generated import changing_requests, histories, policies, requests
 from tests.support.messages import assistant, body_of, calls, moved, new_engine, policy, result, system, text_of, user
-from trimline.engine import memo
-
-
-@pytest.fixture(autouse=True)
-def remember_even_short_requests(monkeypatch):
-    monkeypatch.setattr(memo, "_STRIDE", 128)
 
 
 def assert_valid(messages):

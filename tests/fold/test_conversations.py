@@ -1,15 +1,35 @@
 import json
+import sys
 
 import pytest
 
 from tests.support.messages import assistant, body_of, chatter, new_engine, policy, step, system, user
-from trimline.engine import pipeline
+from tests.support.servers import eventually
+from trimline.fold import conversation, conversations
 from trimline.replay.examples import coding_agent, support_agent
 from trimline.wire.body import BadRequest
 
 AGENT = policy("agent")
 HISTORY = coding_agent(steps=70)[:-1]
 LONGER = [*HISTORY, *step("bash", {}, "ok")]
+
+
+@pytest.fixture
+def folded(monkeypatch):
+    """The messages that have been admitted."""
+    messages, next_entry = [], conversation.next_entry
+
+    def watched(history, message, *rest):
+        messages.append(message)
+        return next_entry(history, message, *rest)
+
+    monkeypatch.setattr(conversation, "next_entry", watched)
+    return messages
+
+
+def with_a_clock(messages):
+    """The system message's length changes too."""
+    return {"messages": [system(f"It is 10:{len(messages)}.{' Hurry.' * len(messages)}"), *messages[1:]]}
 
 
 def plain(messages):
@@ -23,19 +43,18 @@ def restless(messages):
 
 
 @pytest.mark.parametrize("indent", [None, 2])
-@pytest.mark.parametrize("client", [plain, restless])
+@pytest.mark.parametrize("client", [plain, restless, with_a_clock])
 @pytest.mark.parametrize("history", [coding_agent(steps=50), support_agent(orders=30)], ids=["coding", "support"])
-def test_a_turn_folds_only_its_new_messages_and_comes_out_as_if_cold(history, client, indent, monkeypatch):
+def test_a_turn_folds_only_its_new_messages_and_comes_out_as_if_cold(history, client, indent, folded):
     ends = [end for end, message in enumerate(history) if message["role"] == "assistant"]
     bodies = [json.dumps(client(history[:end]), indent=indent).encode() for end in ends]
     afresh = [new_engine().rewrite(body, AGENT) for body in bodies]
-    folded, advance, engine = [], pipeline.advance, new_engine()
-    monkeypatch.setattr(pipeline, "advance", lambda *arguments: folded.append(1) or advance(*arguments))
+    engine = new_engine()
     for end, body, expected in zip(ends, bodies, afresh, strict=True):
         folded.clear()
         result = engine.rewrite(body, AGENT)
         assert (result.body, result.report.changes()) == (expected.body, expected.report.changes())
-        assert end < 20 or len(folded) <= 3
+        assert end < 6 or len(folded) <= 3
 
 
 @pytest.mark.parametrize(
@@ -102,3 +121,59 @@ def test_the_length_of_a_pinned_message_has_no_part_in_the_summary(place):
 
     warm, long, short = new_engine(), "Follow the handbook. " * 900, "Be brief."
     assert summary(warm, long) == summary(warm, short) == summary(new_engine(), short)
+
+
+def test_a_client_that_blanks_out_old_results_is_folded_from_there_and_kept_once(folded):
+    engine, sizes = new_engine(), []
+    for end in range(100, 140, 2):
+        older = [each | {"content": "gone"} if each["role"] == "tool" else each for each in HISTORY[: end - 10]]
+        body = body_of([*older, *HISTORY[end - 10 : end]])
+        folded.clear()
+        got, report = engine.rewrite(body, AGENT)
+        assert end == 100 or (len(folded) == 11 and report.warm)
+        assert got == new_engine().rewrite(body, AGENT).body
+        sizes.append(engine.cache.size)
+    assert sizes[-1] < 2 * sizes[0]
+
+
+def test_going_back_to_an_earlier_turn_leaves_the_later_one_warm(folded):
+    engine = new_engine()
+    engine.rewrite(body_of(HISTORY), AGENT)
+    folded.clear()
+    engine.rewrite(body_of([*HISTORY[:100], user("Try another way.")]), AGENT)
+    engine.rewrite(body_of(LONGER), AGENT)
+    assert len(folded) == 3
+
+
+def test_a_conversation_holds_its_messages_once_and_nothing_else_of_the_request():
+    engine, history = new_engine(), [*chatter(2), *step("bash", {}, "a line of output\n" * 6000)]
+    body = body_of([system("Be thorough. " * 9000), *history], tools=[{"description": "word " * 40_000}])
+    references = sys.getrefcount(body)
+    size = engine.rewrite(body, policy("chat")).report.view.conversation.size()
+    assert sys.getrefcount(body) == references
+    assert 1 < size / len(json.dumps(history)) < 1.2 and engine.cache.size < 1.5 * size
+
+
+def test_what_a_view_no_longer_uses_is_let_go():
+    def size(engine, end):
+        return engine.rewrite(body_of(HISTORY[:end]), sliding).report.view.conversation.size()
+
+    warm, sliding = new_engine(), policy("keep_last: 4, summarize_beyond: 4, summary: {placement: system}")
+    sizes = [size(warm, end) for end in range(2, 80, 2)]
+    assert sizes[-1] == pytest.approx(size(new_engine(), 78), rel=0.2)
+
+
+async def test_notes_that_are_taken_after_the_request_has_gone_are_charged():
+    engine = new_engine()
+    for history in (HISTORY, LONGER):
+        report = (await engine.serve(body_of(history), AGENT, "enforce", 60, None)).report
+    size = engine.cache.size
+    await eventually(lambda: report.view.history[-1].admitted.notes and engine.cache.size > size)
+
+
+def test_with_more_conversations_than_fit_those_that_are_in_stay_warm(monkeypatch):
+    monkeypatch.setattr(conversations, "_ADMITTED", 0)
+    engine, histories = new_engine(cache=2**19), [coding_agent(seed, steps=16) for seed in range(20)]
+    for end in (24, 26, 28):
+        warm = [engine.rewrite(body_of(history[:end]), AGENT).report.warm for history in histories]
+    assert 3 <= sum(warm) < 20 and engine.cache.size <= 2**19

@@ -2,7 +2,8 @@ import pytest
 
 from trimline.policy.load import ConfigError, parse_config
 from trimline.policy.schema import CachePrices
-from trimline.pricing.models import NO_CACHE, Pricing, assuming, model_named
+from trimline.pricing.models import assuming, model_named
+from trimline.pricing.price import NO_CACHE, Pricing
 
 
 def models(entries):

@@ -5,8 +5,8 @@ import pytest
 
 from tests.support.messages import assistant, body_of, chatter, new_engine, policy, rewrite, text_of, user
 from tests.support.servers import completion
-from trimline.recaps.model import MOST_CALLS
 from trimline.recaps.writer import Access
+from trimline.steps.cut.moving_price import MOST_RECAP_CALLS
 from trimline.text.tokens import ESTIMATE
 
 CUT = "keep_last: 2, summarize_beyond: 20"
@@ -115,7 +115,7 @@ async def test_a_long_history_met_cold_takes_few_calls_each_within_the_window(mo
     forwarded = await model.forward(
         [*HISTORY[:2], *chatter(1000), user("x " * 9000), *HISTORY[1:]], "window: 2000, max_tokens: 300"
     )
-    assert len(model.calls) == MOST_CALLS
+    assert len(model.calls) == MOST_RECAP_CALLS
     assert all(ESTIMATE.count(text_of(*call["messages"])) <= 2000 - 300 for call in model.calls)
     assert "$900" in text_of(*forwarded)
 

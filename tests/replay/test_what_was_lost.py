@@ -5,7 +5,7 @@ import pytest
 from tests.support.messages import assistant, chatter, report_of, step, system, user
 from trimline.cli.main import main
 from trimline.replay.evidence import lower_bound, values_needed
-from trimline.replay.prompt_cache import recap_room
+from trimline.replay.prompts import recap_room
 
 
 @pytest.fixture

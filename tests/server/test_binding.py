@@ -3,8 +3,7 @@ from aiohttp import web
 
 from tests.support.messages import assistant, user
 from tests.support.servers import CHAT, with_policy
-from trimline.server.binding import LACKING_BETA, LackingBeta
-from trimline.wire import dialects
+from trimline.server.betas import LackingBeta
 
 MESSAGES, BETA = "/v1/messages", "thinking-binding-controls-2026-08-01"
 STALE = "The block is bound to a different conversation. Remove it, or set block_binding."
@@ -81,7 +80,6 @@ def test_a_missing_beta_is_remembered_for_one_upstream_and_a_while():
     now = 0
     lacking = LackingBeta(lambda: now)
     lacking.remember("a")
-    assert [lacking.dialect_for(url, dialects.MESSAGES) for url in "ab"] == [LACKING_BETA, dialects.MESSAGES]
-    assert lacking.dialect_for("a", dialects.CHAT) is dialects.CHAT
+    assert "a" in lacking and "b" not in lacking
     now = 3601
-    assert lacking.dialect_for("a", dialects.MESSAGES) is dialects.MESSAGES
+    assert "a" not in lacking

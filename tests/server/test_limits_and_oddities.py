@@ -8,13 +8,11 @@ import aiohttp
 import pytest
 from aiohttp import web
 
-from tests.support.messages import body_of, chatter, new_engine, policy, user
+from tests.support.messages import body_of, chatter, user
 from tests.support.servers import CHAT, HELLO, completion, eventually
 from trimline.cli.main import main
-from trimline.engine import memo
 from trimline.engine.lanes import Clock, Lanes
 from trimline.policy.load import ConfigError, parse_config
-from trimline.replay.examples import coding_agent
 
 SECRET = "Zq81hushhushHUSH"
 
@@ -130,14 +128,6 @@ async def test_huge_requests_hold_up_only_each_other_and_waiting_is_not_on_the_c
     release.set()
     assert (await first, await second) == (True, "huge")
     lanes.close()
-
-
-def test_with_more_conversations_than_fit_those_that_are_in_stay_warm(monkeypatch):
-    monkeypatch.setattr(memo, "_ADMITTED", 0)
-    engine, histories = new_engine(cache=2**20), [coding_agent(seed, steps=16) for seed in range(20)]
-    for end in (24, 26, 28):
-        warm = [engine.rewrite(body_of(history[:end]), policy("agent")).report.warm for history in histories]
-    assert 3 <= sum(warm) < 20 and engine.cache.size <= 2**20
 
 
 async def test_hits_and_misses_are_counted(serve):

@@ -10,7 +10,7 @@ from tests.support.meter import MODELS, Meter
 from trimline.pricing.models import model_named
 from trimline.replay.examples import coding_agent
 from trimline.server.watch.money import money_of
-from trimline.wire.dialects.base import Usage
+from trimline.wire.dialects.answers import Usage
 
 AGENT, CHAT = coding_agent(steps=90), generated(3, 250, 0)
 

@@ -10,7 +10,8 @@ from tests.support.messages import chatter, user
 from tests.support.servers import completion, with_policy
 from trimline.policy.teams import Refusal
 from trimline.recaps.model import reply_text
-from trimline.server import outgoing, transports
+from trimline.server import transports
+from trimline.wire.addresses import credential
 from trimline.wire.dialects import CHAT
 
 LENDING = "upstream: {url: '${UPSTREAM}/inner?key=hush', api_key: lent}\nteams: {a: {keys: [a-key]}}"
@@ -25,7 +26,7 @@ LENDING = "upstream: {url: '${UPSTREAM}/inner?key=hush', api_key: lent}\nteams: 
     ],
 )
 def test_only_azures_own_services_get_the_key_as_api_key(host, header):
-    assert list(outgoing._credential(httpx.URL(f"https://{host}/v1/chat/completions"), [], "k")) == [header]
+    assert list(credential(host, "/v1/chat/completions", [], "k")) == [header]
 
 
 async def test_the_summary_call_goes_to_its_own_deployment_with_the_callers_restrictions(serve, upstream):

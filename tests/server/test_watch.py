@@ -7,8 +7,9 @@ import pytest
 from tests.support.messages import assistant, chatter, user
 from tests.support.servers import eventually, with_policy
 from trimline.cli.main import main
-from trimline.server.usage import Usage, UsageReader
 from trimline.wire.dialects import CHAT as CHAT_DIALECT
+from trimline.wire.dialects.answers import Usage
+from trimline.wire.usage import UsageReader
 
 TEAM = with_policy("keep_last: 1") + "admin_key: admin\nteams: {pay: {keys: [pay-key]%s}}\n"
 
@@ -83,13 +84,13 @@ def test_usage_is_found_wherever_the_chunks_divide(size):
         'data: {"usage" : {"prompt_tokens": 50, "prompt_cache_hit_tokens": 32, "completion_tokens": 4}}\n\n'
         f"data: {decoy}\n\ndata: [DONE]\n\n"
     ).encode()
-    reader = UsageReader(b"", CHAT_DIALECT, is_events=True)
+    reader = UsageReader(CHAT_DIALECT.answers, is_events=True)
     for start in range(0, len(stream), size):
         reader.feed(stream[start : start + size])
     assert reader.usage() == Usage(prompt=50, cached=32, completion=4)
 
 
 def test_nonsense_in_usage_counts_as_nothing():
-    reader = UsageReader(b"", CHAT_DIALECT, is_events=True)
+    reader = UsageReader(CHAT_DIALECT.answers, is_events=True)
     reader.feed(b'{"usage": {"prompt_tokens": -5, "completion_tokens": "3", "prompt_tokens_details": null}}')
     assert reader.usage() == Usage(0, 0, 0)

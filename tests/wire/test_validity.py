@@ -4,7 +4,8 @@ import pytest
 
 from tests.support.messages import assistant, calls, result, system, user
 from trimline.wire.dialects import CHAT
-from trimline.wire.validity import InvalidRewrite, Order, check_edit, check_request, check_view, follow
+from trimline.wire.marks import CACHE_CONTROL, Mark
+from trimline.wire.validity import InvalidRewrite, Order, check_edit, check_marks, check_request, check_view, follow
 
 S, U1, C, T, A, U2 = BEFORE = [system(), user("First."), calls("a"), result("a"), assistant("Done."), user("Next.")]
 
@@ -54,3 +55,15 @@ def test_each_rule_of_a_view_catches_its_fault(view, rule):
 def test_each_rule_of_an_edit_catches_its_fault(before, after, rule):
     with pytest.raises(InvalidRewrite, match=rule):
         check_edit(read(before), read(after), CHAT)
+
+
+SHORT, LONG = Mark(CACHE_CONTROL), Mark(CACHE_CONTROL, "1h")
+
+
+@pytest.mark.parametrize(
+    ("marks", "rule"), [([SHORT, LONG, SHORT], "cache_marks_out_of_order"), ([SHORT] * 5, "too_many_cache_marks")]
+)
+def test_each_rule_of_marks_catches_a_fault_that_the_client_did_not_have(marks, rule):
+    assert check_marks([LONG, SHORT], [LONG, LONG, SHORT, SHORT]) is check_marks(marks, marks) is None
+    with pytest.raises(InvalidRewrite, match=rule):
+        check_marks([LONG, SHORT], marks)

@@ -18,7 +18,7 @@ _ABOUT = ("id", "time", "team", "user", "model", "policy", "policy_version", "ou
 
 def look_up(name: str, wanted: str, *, as_json: bool) -> int:
     record = _find(name, wanted)
-    dialect = next((each for each in DIALECTS if each.name == record.get("api")), CHAT)
+    dialect = DIALECTS.get(as_text(record.get("api")), CHAT)
     received = record.get(dialect.history_field, [])
     forwarded = record.get("forwarded", received)
     about = {key: record[key] for key in _ABOUT if record.get(key)}
@@ -33,8 +33,10 @@ def look_up(name: str, wanted: str, *, as_json: bool) -> int:
     for key, value in about.items():
         say(f"{key}: {' '.join(as_text(value).split())}")
     say(f"\nThe model saw these {len(forwarded):,} messages, for {len(received):,} that the client sent.")
-    fixed = [(field, as_text(record[field])) for field in ("system", "instructions") if record.get(field)]
-    for role, text in [*fixed, *((message.role, shown(message)) for message in messages)]:
+    turns = [(message.role, shown(message)) for message in messages]
+    if dialect.system_field and (system := record.get(dialect.system_field)):
+        turns.insert(0, (dialect.system_field, as_text(system)))
+    for role, text in turns:
         say("\n".join([f"\n{role}:", *(f"  | {line}" for line in text.splitlines())]))
     return 0
 

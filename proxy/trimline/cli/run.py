@@ -18,12 +18,8 @@ from trimline.server.app import build_app
 from trimline.server.exchange import Exchange
 from trimline.server.reload import Source
 from trimline.text.vocabularies import available_vocabularies, load_tokenizers
+from trimline.wire.addresses import PROVIDERS
 
-# By name: the variable that its clients read, the provider, and what their base URL ends in.
-_APIS = {
-    "openai": ("OPENAI_BASE_URL", "https://api.openai.com/v1", "/v1"),
-    "anthropic": ("ANTHROPIC_BASE_URL", "https://api.anthropic.com", ""),
-}
 _PASSED_ON = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
 _NOT_FOUND, _NOT_RUN = 127, 126  # as a shell has them
 
@@ -70,9 +66,9 @@ def run(options: argparse.Namespace) -> int:
     if not (command := options.program[1:] if options.program[:1] == ["--"] else options.program):
         raise Failure("Name the command to run, as in: trimline run -- python agent.py")
     routes = []
-    for name, (variable, provider, _) in _APIS.items():
+    for name, variable, url, _ in PROVIDERS:
         try:
-            routes.append((name, upstream_url(options.upstream or os.environ.get(variable) or provider)))
+            routes.append((name, upstream_url(options.upstream or os.environ.get(variable) or url)))
         except ValueError as error:
             raise Failure(f"{'--upstream' if options.upstream else variable}: expected {error}") from None
     try:
@@ -104,7 +100,7 @@ async def _beside(app: ASGIApp, listener: socket.socket, command: list[str]) -> 
 
 
 def _environment(port: int) -> dict[str, str]:
-    urls = {variable: f"http://127.0.0.1:{port}/t/{name}{ending}" for name, (variable, _, ending) in _APIS.items()}
+    urls = {each.variable: f"http://127.0.0.1:{port}/t/{each.name}{each.ending}" for each in PROVIDERS}
     exempt = ",".join(filter(None, [os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), "127.0.0.1"]))
     return {**os.environ, **urls, "NO_PROXY": exempt, "no_proxy": exempt}
 

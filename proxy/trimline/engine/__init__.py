@@ -1,5 +1,10 @@
-"""Turns a request body into the body to forward."""
+"""Turns a request body into the body to forward.
 
-from trimline.engine.engine import Engine, Rewritten
+The `engine` starts a `rewrite` for each request, on one of its `lanes`. That reads the `request`, and takes the
+`short_way` or else the `pipeline` of steps, under the request's `premises`. A `report` says what was done.
+"""
+
+from trimline.engine.engine import Engine
+from trimline.engine.rewrite import Rewritten
 
 __all__ = ["Engine", "Rewritten"]

@@ -13,11 +13,12 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from trimline.steps.work import TooMuchWork
+from trimline.fold.work import TooMuchWork
 from trimline.text.pauses import HUGE
 
 T = TypeVar("T")
 
+ONCE_SENT = 0.002  # seconds after a rewrite by which the upstream is at work, and the loop is free
 INLINE_WORK = 80_000  # bytes of text that is not yet cached. Handing less to a thread costs more than it does
 _ONE_PASS = 0.02  # seconds of rewriting in one pass of the loop, by all requests together
 _SIZES = (HUGE // 4, HUGE)
@@ -48,7 +49,7 @@ class Lanes:
             loop.call_soon_threadsafe(begun.set)
             return step(math.inf)
 
-        # Past the deadline a thread that has begun runs on, and what it caches serves the next turn.
+        # Past the deadline a thread that has begun runs on, and the conversation that it keeps serves the next turn.
         result = asyncio.wrap_future(self._threads[bisect_left(_SIZES, size)].submit(work))
         try:
             await asyncio.wait_for(begun.wait(), max(_LONGEST_QUEUE * clock.deadline, 1))

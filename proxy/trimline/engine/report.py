@@ -1,16 +1,17 @@
 """What a rewrite did. Headers, logs, metrics, `explain` and `replay` all read this one report."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from trimline.engine.terms import Window
-from trimline.pricing.models import NO_CACHE, Pricing
-from trimline.steps.state import View
-from trimline.steps.summary.fact import Summary
+from trimline.engine.premises import Window
+from trimline.engine.reuse import Reuse, reuse_of
+from trimline.pricing.price import NO_CACHE, Pricing
+from trimline.steps.summary.fact import Summary, joined
+from trimline.steps.view import Placed, View
+from trimline.wire.envelope import Envelope
 from trimline.wire.message import Message
-
-Placed = tuple[int | None, Message]  # with its index in the original; None for a summary in a message of its own
 
 
 class Change(NamedTuple):
@@ -27,22 +28,13 @@ class Change(NamedTuple):
         return message
 
 
-class Reuse(NamedTuple):
-    """The tokens that a warm prompt cache would find."""
-
-    pricing: Pricing = NO_CACHE
-    untrimmed: int = 0
-    trimmed: int = 0
-    recap: float = 0  # what the summary calls for this request should cost, in ordinary tokens
-
-
 def outcome_of(mode: str, *, changed: bool) -> str:
     if mode != "enforce":
         return mode
     return "rewritten" if changed else "unchanged"
 
 
-@dataclass(slots=True)
+@dataclass
 class Report:
     policy: str
     outcome: str = "unchanged"  # rewritten, unchanged, shadow, off or fallback
@@ -51,12 +43,14 @@ class Report:
     model: str = ""
     tokens_before: int = 0  # both are 0 for a request that could not be read
     tokens_after: int = 0  # in shadow mode, what enforcing would have sent
-    view: View | None = None
+    envelope: Envelope | None = None
+    before: Sequence[Message] = ()
     after: Sequence[Placed] = ()  # empty if nothing changes
+    view: View | None = None  # None for a request that could not be read, or took the short way
+    pricing: Pricing = NO_CACHE  # of the prompt cache that this request can use
     window: Window | None = None  # that it was made to fit
     headers: dict[bytes, bytes] = field(default_factory=dict)  # values that the forwarded body needs added
     rollout: str = ""  # in or out, where the policy is enforced for only a share of conversations
-    reuse: Reuse = field(default_factory=Reuse)
     warm: bool | None = None  # its earlier turns were remembered. None for one too short to be
     seconds: float = 0.0
 
@@ -65,27 +59,31 @@ class Report:
         """For a request in a form that is not known here, and so is forwarded as it is."""
         return cls(policy, outcome_of(mode, changed=False), [reason], tokenizer, model)
 
-    @property
-    def before(self) -> list[Message]:
-        return [entry.original for entry in self.view.history] if self.view else []
+    @functools.cached_property
+    def reuse(self) -> Reuse:
+        """Only the ledger needs it, so it is worked out once the request has gone."""
+        fixed = self.envelope.fixed_tokens if self.envelope else 0
+        return reuse_of(fixed, self.before, self.after, self.view, self.pricing)
 
     @property
-    def forwarded(self) -> list[Message]:
+    def forwarded(self) -> Sequence[Message]:
         """In shadow mode, what enforcing would have sent."""
         return [message for _, message in self.after] or self.before
 
     @property
     def summary(self) -> Summary | None:
-        return self.view.summary if self.view and self.after else None
+        return joined(self.view.summaries) if self.view and self.after and self.view.summaries else None
 
     @property
     def cut_rule(self) -> str:
         if not self.view:
             return ""
-        policy = self.view.terms.policy
+        policy = self.view.premises.policy
         if self.view.cut.cause == "window":
             return "window"
-        return "summarize_beyond" if policy.summarize_beyond else "drop_beyond" if policy.beyond else "keep_last"
+        if policy.summarize_beyond:
+            return "summarize_beyond"
+        return "drop_beyond" if policy.drop_beyond else "keep_last"
 
     def changes(self) -> list[Change]:
         """Message by message."""
@@ -106,7 +104,8 @@ class Report:
 
     def forget_messages(self) -> None:
         """So that a long stream does not hold its conversation in memory."""
-        self.view, self.after = None, ()
+        self.reuse = self.reuse  # while the messages are still here
+        self.envelope, self.before, self.after, self.view = None, (), (), None
 
 
 def shown(message: Message) -> str:

@@ -1,73 +1,98 @@
 """How much of a request a warm prompt cache would find, had everything been sent and as it is sent.
 
 It is worked out from the history alone, so it is the same on every worker: the previous request is the history up to
-the model's last turn.
+the model's last turn. That request is not rendered again. What was decided for it says how it differed from this one.
 """
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from trimline.engine import pipeline
-from trimline.engine.report import Placed, Reuse
-from trimline.pricing.models import Pricing
-from trimline.steps.cut.by_price import price_of_recap
-from trimline.steps.state import OPENER, View, recall_stays, totals_before
-from trimline.steps.work import Work
-from trimline.wire.message import Count, Message
+from trimline.fold.premises import recall_stays
+from trimline.pricing.price import NO_CACHE, Pricing
+from trimline.pricing.prompt_cache import Segment, found, tokens_of
+from trimline.steps.cut.moving_price import price_of_recap
+from trimline.steps.cut.outline import outline, outlines
+from trimline.steps.documents.select import RULE as SELECTED
+from trimline.steps.view import Placed, View
+from trimline.wire.message import SYSTEM_ROLES, Message
 
 
-class Piece(NamedTuple):
-    """A part of a prompt at whose end a cached prefix can stop."""
+class Reuse(NamedTuple):
+    """The tokens that a warm prompt cache would find."""
 
-    content: Hashable
-    tokens: int
-    marked: bool = False
-
-
-def pieces_in(view: View | None, index: int | None, message: Message, count: Count) -> Iterator[Piece]:
-    """Of one forwarded message: the blocks that were added to it, and its own content."""
-    place = OPENER if index is None and message.role == "user" else index
-    if not (view and place is not None and (blocks := view.blocks.get(place))):
-        yield Piece(message.digest, message.tokens, bool(message.markers))
-        return
-    added = [(block.follows, Piece(hash(block.text), count(block.text), bool(block.marker))) for block in blocks]
-    own = b"" if index is None else view.history[index].admitted.message.digest
-    tokens = message.tokens - sum([piece.tokens for _, piece in added])
-    yield from (piece for follows, piece in added if not follows)
-    yield Piece(own, tokens, message.markers > sum([piece.marked for _, piece in added]))
-    yield from (piece for follows, piece in added if follows)
+    pricing: Pricing = NO_CACHE
+    untrimmed: int = 0
+    trimmed: int = 0
+    recap: float = 0  # what the calls for this request's recap should cost, in ordinary tokens
 
 
-def reuse_of(view: View, placed: Sequence[Placed], fixed: int, work: Work) -> Reuse:
-    history, terms, pricing = view.history, view.terms, view.terms.pricing
-    point = next((i for i in range(len(history) - 1, 0, -1) if history[i].original.role == "assistant"), 0)
+def reuse_of(
+    fixed: int, before: Sequence[Message], after: Sequence[Placed], view: View | None, pricing: Pricing
+) -> Reuse:
+    """`fixed` are the tokens outside the messages."""
+    point = next((index for index in range(len(before) - 1, 0, -1) if before[index].role == "assistant"), 0)
     if not point:
         return Reuse(pricing)
-    untrimmed = fixed + totals_before(history, point).received
-    if not placed:
+    untrimmed = fixed + sum([message.tokens for message in before[:point]])
+    if not (view and after):
         return Reuse(pricing, untrimmed, untrimmed)
-    select, earlier = terms.policy.select, history[point].standing
-    has_moved = view.cut is not earlier.cut
-    is_passing = select.applies_to("system") or (select.recall and not recall_stays(history, terms))
-    if not (has_moved or is_passing):
-        old = [message.tokens for index, message in placed if index is None or index < point]
-        return Reuse(pricing, untrimmed, fixed + sum(old))
-    previous = View(history[:point], terms, earlier, recap="" if has_moved else view.recap)
-    before = pipeline.render(previous, work) or [(i, entry.original) for i, entry in enumerate(previous.history)]
-    found = _found(_pieces(previous, before, fixed, work), _pieces(view, placed, fixed, work), pricing)
-    return Reuse(pricing, untrimmed, found, price_of_recap(earlier.cut, view.cut, terms) if has_moved else 0)
+
+    cut, earlier = view.cut, view.standing_at(point).cut
+    changed = _changed_since(point, view)
+    has_moved = view.point.has_moved(cut) and bool(cut.removed or cut.longest_result)
+    if not (has_moved or changed):
+        extended = [message.tokens for index, message in after if index is None or index < point]
+        return Reuse(pricing, untrimmed, fixed + sum(extended))
+
+    if has_moved:
+        previous, current = (_in_real_sizes(each, fixed, view) for each in outlines(earlier, cut, view.point))
+    else:
+        previous = current = _up_to(point, fixed, view)
+    previous = [each._replace(content=None) if each.content in changed else each for each in previous]
+    trimmed = tokens_of(current[: found(previous, current, pricing, keeps_end=not has_moved)])
+    return Reuse(pricing, untrimmed, trimmed, price_of_recap(earlier, cut, view.premises) if has_moved else 0)
 
 
-def _pieces(view: View, placed: Sequence[Placed], fixed: int, work: Work) -> list[Piece]:
-    pieces = [piece for index, message in placed for piece in pieces_in(view, index, message, work.count)]
-    return [Piece("", fixed, view.terms.fixed_marked), *pieces]
+def _changed_since(point: int, view: View) -> set[int]:
+    """The messages that a new question has changed since the request of `point` messages."""
+    history = view.history
+    question = history[point - 1].last_user
+    if question == history[-1].last_user:
+        return set()
+    selected = [index for index, rules in view.rules.items() if SELECTED in rules]
+    changed = {index for index in selected if history[index].original.role in SYSTEM_ROLES}
+    if view.standing_at(point).account.recall and not recall_stays(history, view.premises):
+        changed.add(question)
+    return changed
 
 
-def _found(previous: list[Piece], current: list[Piece], pricing: Pricing) -> int:
-    found = tokens = 0
-    for place, (old, new) in enumerate(zip(previous, current, strict=False), 1):
-        if old.content != new.content:
-            break
-        tokens += new.tokens
-        found = tokens if pricing.cache != "marks" or old.marked or place == len(previous) else found
-    return found
+def _up_to(point: int, fixed: int, view: View) -> list[Segment]:
+    """The view's segments, as far as the request of `point` messages went."""
+    if not view.cut.removed:
+        return [_fixed(fixed, view), *(_message(index, view) for index in range(point))]
+    head = _in_real_sizes(outline(view.cut, view.point), fixed, view)
+    return [*head, *(_message(index, view) for index in range(view.cut.at, point))]
+
+
+def _in_real_sizes(segments: list[Segment], fixed: int, view: View) -> list[Segment]:
+    """An outline with all that stands before it, and with the summary as it was written."""
+    pinned, *rest = segments
+    opening: list[Segment] = []
+    if not view.premises.system_follows_user:
+        opening = [_message(index, view) for index in range(view.conversation.opening)]
+        pinned = pinned._replace(tokens=pinned.tokens - view.premises.opening)
+    written: dict[object, int] = {
+        section: summary.tokens for section, summary in zip(view.cut.sections, view.summaries, strict=True)
+    }
+    rest = [segment._replace(tokens=written.get(segment.content, segment.tokens)) for segment in rest]
+    return [_fixed(fixed, view), *opening, pinned, *rest]
+
+
+def _fixed(tokens: int, view: View) -> Segment:
+    return Segment("fixed", tokens, view.premises.fixed_marked)
+
+
+def _message(index: int, view: View) -> Segment:
+    """Without what was added to it."""
+    message = view.history[index].admitted.message if view.blocks.get(index) else view.kept[index]
+    return Segment(index, message.tokens, bool(message.marks))

@@ -12,12 +12,16 @@ from litellm.integrations.custom_logger import CustomLogger
 from trimline.engine import Engine
 from trimline.policy.load import load_config
 from trimline.policy.schema import Config, Policy
-from trimline.server.binding import LACKING_BETA
 from trimline.text.vocabularies import load_tokenizers
-from trimline.wire.dialects import CHAT, RESPONSES, Dialect
+from trimline.wire.dialects import CHAT, MESSAGES, RESPONSES, Dialect
 
 # The hook adds no header, so stale thinking is taken out and not left for the provider to drop.
-_DIALECTS = {"completion": CHAT, "acompletion": CHAT, "aresponses": RESPONSES, "anthropic_messages": LACKING_BETA}
+_DIALECTS = {
+    "completion": CHAT,
+    "acompletion": CHAT,
+    "aresponses": RESPONSES,
+    "anthropic_messages": MESSAGES.without_beta(),
+}
 # LiteLLM's bookkeeping, which holds keys, live objects and a second copy of the request.
 _NOT_THE_REQUEST = ("litellm_", "metadata", "proxy_server_request", "secret_fields")
 _log = logging.getLogger(__name__)
@@ -47,7 +51,8 @@ class TrimlineHook(CustomLogger):
 
     def _changes(self, request: dict[str, Any], policy: Policy, dialect: Dialect) -> dict[str, Any]:
         sent = json.dumps(request, default=lambda _: None).encode()
-        body, report = self._engine.rewrite(sent, policy, policy.mode, dialect, rolled_out=True)
+        deadline = self._config.limits.rewrite_deadline
+        body, report = self._engine.rewrite(sent, policy, policy.mode, dialect, live=True, deadline=deadline)
         level = logging.WARNING if report.outcome == "fallback" else logging.INFO
         figures = report.outcome, policy.name, report.tokens_before, report.tokens_after, report.reasons
         _log.log(level, "Trimline: %s by policy %s, %d to %d tokens, reasons %s.", *figures)

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from trimline.policy import kinds
 from trimline.policy.kinds import AUTO, OFF, Amount, AnyJson, Group, ListOf, MapOf, setting
+from trimline.wire.addresses import CREDENTIAL_HEADERS
 
 MODES = ("off", "shadow", "enforce")  # from the lowest
-CREDENTIAL_HEADERS = ("authorization", "api-key", "x-api-key", "x-goog-api-key")
 _LENGTHS = ("4 messages", "2 turns", "6 steps", "3000 tokens")
 _KEEP = ListOf(kinds.amount(*_LENGTHS, bare="messages"), bare=True)
 _BEYOND = kinds.amount(*_LENGTHS, bare="messages", words=(AUTO,))

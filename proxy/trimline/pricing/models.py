@@ -1,4 +1,4 @@
-"""What is known of a model: its window, its prices and its kind of cache. The one cost model is `Pricing.price`.
+"""What is known of a model: its window, its prices and its kind of cache.
 
 The facts come from the file's `models`, then from the table inside genai-prices, then from a cautious default.
 Nothing is fetched.
@@ -10,47 +10,12 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from trimline.policy.schema import CachePrices, Models, ModelSettings
+from trimline.pricing.price import NO_CACHE, USUAL_OUTPUT, USUAL_READ, USUAL_WRITE, Pricing, Rates
 
-CACHE_MINIMUM = 1024  # tokens, below which providers cache nothing
-USUAL_READ, USUAL_WRITE, USUAL_OUTPUT = 0.1, 1.25, 5.0  # as shares of the input price
 _SAMPLE = 1000  # tokens: small enough for the lowest price tier
+_MILLION = 1e6  # tokens, for which prices are stated
 _LONGEST_NAME = 200
 _FINDS = {"prefix": "any prefix sent before", "marks": "a prefix only where a request ended or was marked"}
-# Shares are rounded against cutting, to a short list, so that a new price table seldom moves a cut.
-_READS = (0, 0.01, 0.02, 0.025, 0.05, 0.1, 0.15, 0.2, 0.25, 0.33, 0.5, 0.75, 1)
-_WRITES = (1, 1.25, 1.5, 2)
-
-
-class Rates(NamedTuple):
-    """Dollars for one token."""
-
-    plain: float
-    read: float  # from the prompt cache
-    write: float  # into it
-    output: float
-
-
-class Pricing(NamedTuple):
-    """A prompt cache, with its prices as shares of an ordinary prompt token's."""
-
-    cache: str = "marks"  # prefix finds any prefix sent before; marks, only one that ended at a mark; or none
-    read: float = USUAL_READ
-    write: float = USUAL_WRITE
-    minimum: int = CACHE_MINIMUM
-
-    def price(self, tokens: float, cached: float) -> float:
-        """Of a prompt whose first `cached` tokens the cache can find, in ordinary tokens."""
-        if self.cache == "none" or tokens < self.minimum:
-            return tokens
-        cached = cached if cached >= self.minimum else 0
-        return self.read * cached + self.write * (tokens - cached)
-
-    def rounded(self) -> "Pricing":
-        read = max(share for share in _READS if share <= self.read + 1e-6)
-        return self._replace(read=read, write=next((x for x in _WRITES if x >= self.write - 1e-6), self.write))
-
-
-NO_CACHE = Pricing("none", 1, 1)
 
 
 class Model(NamedTuple):
@@ -98,25 +63,50 @@ def model_from(name: str, settings: ModelSettings) -> Model:
     listed, provider = _listed(name)
     is_claude = "claude" in name.lower() or provider == "anthropic"
     plain = listed.input if settings.input is None else settings.input
+    pricing = _as_assumed(_pricing(settings, listed, plain, is_claude), settings.assumed)
+
+    rates = None
+    if plain:
+        output = _share(settings.output, plain, _share(listed.output, listed.input, USUAL_OUTPUT))
+        rates = Rates(*(plain * share / _MILLION for share in (1, pricing.read, pricing.write, output)))
+
+    source = "genai-prices" if provider else "default"
+    if settings != ModelSettings(settings.name, settings.assumed):
+        source = "models"
+    by_marks = pricing.cache == "marks"
+    return Model(
+        window=settings.window or listed.window,
+        rates=rates,
+        pricing=pricing,
+        needs_marks=by_marks and is_claude,
+        takes_breakpoint=by_marks and provider == "openai",
+        source=source,
+    )
+
+
+def _pricing(settings: ModelSettings, listed: ModelSettings, plain: float | None, is_claude: bool) -> Pricing:
     read = _share(settings.cache_read, plain, _share(listed.cache_read, listed.input, USUAL_READ))
     write = _share(settings.cache_write, plain, _share(listed.cache_write, listed.input, USUAL_WRITE))
     write = max(write, 1)  # price lists write 0 for no surcharge, but a new token is never free
-    output = _share(settings.output, plain, _share(listed.output, listed.input, USUAL_OUTPUT))
     if settings.cache_write is None and listed.cache_write is None and settings.cache == "prefix":
         write = 1  # such caches charge nothing for writing
-    cache = settings.cache or ("marks" if write > 1 or is_claude else "prefix" if read < 1 else "none")
-    own = NO_CACHE if cache == "none" else Pricing(cache, read, write)
-    if cache == "none" and settings.assumed.read is not None:
-        cache = "prefix"
-    assumed = {key: value for key, value in settings.assumed._asdict().items() if value is not None}
-    pricing = own if cache == "none" else own._replace(cache=cache, **assumed)
-    rates = Rates(*(plain * share / 1e6 for share in (1, pricing.read, pricing.write, output))) if plain else None
-    is_described = settings != ModelSettings(settings.name, settings.assumed)
-    source = "models" if is_described else "genai-prices" if provider else "default"
-    marks = cache == "marks"
-    return Model(
-        settings.window or listed.window, rates, pricing, marks and is_claude, marks and provider == "openai", source
-    )
+
+    if settings.cache:
+        cache = settings.cache
+    elif write > 1 or is_claude:
+        cache = "marks"
+    else:
+        cache = "prefix" if read < 1 else "none"
+    return NO_CACHE if cache == "none" else Pricing(cache, read, write)
+
+
+def _as_assumed(pricing: Pricing, assumed: CachePrices) -> Pricing:
+    """A price for reading gives a cache to a model that has none."""
+    if pricing.cache == "none":
+        if assumed.read is None:
+            return pricing
+        pricing = pricing._replace(cache="prefix")
+    return pricing._replace(**{key: value for key, value in assumed._asdict().items() if value is not None})
 
 
 def _share(price: float | None, plain: float | None, otherwise: float) -> float:
@@ -128,7 +118,7 @@ def _listed(name: str) -> tuple[ModelSettings, str]:
     from genai_prices import Usage, calc_price
 
     def dollars(**tokens: int) -> float:
-        return float(calc_price(Usage(**tokens), model_ref=name).total_price) * 1e6 / _SAMPLE
+        return float(calc_price(Usage(**tokens), model_ref=name).total_price) * _MILLION / _SAMPLE
 
     name = name.rpartition("/")[2]
     try:

@@ -1,1 +1,4 @@
-"""Model-written summaries: the call (`model`), who makes it and when (`writer`), and where they are kept (`store`)."""
+"""Recaps, the summaries that a model writes: the call (`model`), and who makes it and when (`writer`).
+
+They are kept in a `store`, under a `key`.
+"""

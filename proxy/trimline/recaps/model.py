@@ -1,4 +1,4 @@
-"""Asks a model for a summary, and checks what it says. The call goes through a sender that is given."""
+"""Asks a model for a recap, and checks what it says. The call goes through a sender that is given."""
 
 import json
 import re
@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 from trimline.policy.schema import SummarySettings
+from trimline.steps.cut.moving_price import MOST_RECAP_CALLS
 from trimline.steps.tool_results.truncate import within_tokens
 from trimline.text import values
 from trimline.text.spans import clip, sentences
@@ -13,7 +14,6 @@ from trimline.text.tokens import TokenCounter
 from trimline.wire.dialects import Dialect
 from trimline.wire.message import Message
 
-MOST_CALLS = 3
 _LONGEST_RESULT = 400  # tokens of one tool result in the transcript; code carries its values anyway
 _THINKING = re.compile(
     r"\s*[<\[](think|thinking|thought|reasoning)[>\]].*?(?:[<\[]/\1[>\]]|\Z)", re.DOTALL | re.IGNORECASE
@@ -22,10 +22,10 @@ _THINKING_ENDS = re.compile(r"</think>|\[/THINK\]")  # some templates write the 
 _BULLET = re.compile(r"^ {0,8}(?:[-*•]|\d{1,2}[.)]) ", re.MULTILINE)
 _OWN_TAG = re.compile(r"<(?=/?(?:transcript|summary_so_far))", re.IGNORECASE)
 
-Sender = Callable[[dict[str, Any]], Awaitable[tuple[int, bytes]]]  # a request body; the status and body of the reply
+Sender = Callable[[dict[str, Any]], Awaitable[tuple[int, bytes]]]  # a request body; the reply's status and body
 
 
-class SummaryFailed(Exception):
+class RecapFailed(Exception):
     """The argument is a short cause, fit for a metric's label."""
 
 
@@ -52,8 +52,8 @@ def _entry(message: Message, room: int, counter: TokenCounter) -> str:
     return f"{message.role}: " + _OWN_TAG.sub("&lt;", text).replace("\n", "\n  ")
 
 
-def transcripts(messages: Sequence[Message], settings: SummarySettings, counter: TokenCounter) -> tuple[int, list[str]]:
-    """The latest messages in at most MOST_CALLS batches that fit the window, and how many older ones did not."""
+def batches_of(messages: Sequence[Message], settings: SummarySettings, counter: TokenCounter) -> tuple[int, list[str]]:
+    """The latest messages in at most MOST_RECAP_CALLS batches that fit the window, and how many older ones did not."""
     overhead = counter.count(prompt_for(settings, "-", "")) + 2 * settings.max_tokens
     room = max(int(settings.window * 0.9) - overhead, 100)
     batches: list[list[str]] = [[]]
@@ -65,7 +65,7 @@ def transcripts(messages: Sequence[Message], settings: SummarySettings, counter:
             entry = _entry(message, room // 2, counter)
             cost = counter.count(entry) + 1
             if spent + cost > room and batches[-1]:
-                if len(batches) == MOST_CALLS:
+                if len(batches) == MOST_RECAP_CALLS:
                     break
                 batches.append([])
                 spent = 0
@@ -78,28 +78,28 @@ def transcripts(messages: Sequence[Message], settings: SummarySettings, counter:
 def reply_text(status: int, body: bytes, dialect: Dialect) -> str:
     """Without any reasoning that stands in it."""
     if status != 200:
-        raise SummaryFailed("error")
+        raise RecapFailed("error")
     try:
-        content, finished = dialect.summary_reply(json.loads(body))
+        content, finished = dialect.answers.recap_reply(json.loads(body))
         text = content[thinking.end() :] if (thinking := _THINKING.match(content)) else content
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        raise SummaryFailed("malformed") from None
+        raise RecapFailed("malformed") from None
     if not finished:
-        raise SummaryFailed("unfinished")
+        raise RecapFailed("unfinished")
     return str(_THINKING_ENDS.split(text)[-1]).strip()
 
 
 def checked(text: str, material: str, settings: SummarySettings, counter: TokenCounter) -> str:
     """The text, less any sentence with a number that `material` does not hold."""
     if not text:
-        raise SummaryFailed("blank")
+        raise RecapFailed("blank")
     if counter.count(text) >= max(counter.count(material), 50):
-        raise SummaryFailed("too_long")
+        raise RecapFailed("too_long")
     known = values.numbers(material)
     kept, room = [], settings.max_tokens
     for sentence in sentences(_BULLET.sub("", text)):
         if values.numbers(sentence) <= known and (room := room - counter.count(sentence) - 1) >= 0:
             kept.append(sentence)
     if not kept:
-        raise SummaryFailed("invented")
+        raise RecapFailed("invented")
     return "\n".join(kept).encode("utf-8", "replace").decode()

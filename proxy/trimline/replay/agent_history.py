@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from trimline.replay.finding import seconds
 from trimline.replay.transcript import Transcript
 from trimline.text import exact_json
-from trimline.wire.body import UnknownShape
 from trimline.wire.dialects import MESSAGES, RESPONSES, Dialect
-from trimline.wire.dialects.parts import CACHE_CONTROL, Json, as_text
+from trimline.wire.dialects.parts import Json, as_text, objects_among
+from trimline.wire.marks import CACHE_CONTROL, Mark
 
 ABOUT_HISTORIES = (
     "An agent's history lacks the tools, all or part of the system prompt, and the calls that compacted it: real bills "
@@ -20,15 +20,6 @@ ABOUT_HISTORIES = (
 )
 _BOOKKEEPING = ("summary", "file-history-snapshot", "queue-operation", "permission-mode")
 _OLD_HEADER = {"id", "timestamp", "instructions", "git"}
-
-
-def is_from_model(item: Json, dialect: Dialect) -> bool:
-    if dialect is not RESPONSES:
-        return item.get("role") == "assistant"
-    try:
-        return len(RESPONSES.group([b'{"role":"assistant"}', exact_json.encode(item)])) == 1
-    except UnknownShape:
-        return False
 
 
 @dataclass(eq=False)
@@ -59,7 +50,7 @@ class AgentHistory:
         if self._dialect is None:
             if "parentUuid" in entry or (_is_bookkeeping(entry) and "role" not in entry):
                 # Claude Code marks the end of each request for the cache, but does not write that down.
-                self._dialect, self._fields = MESSAGES, {CACHE_CONTROL: {"type": "ephemeral"}}
+                self._dialect, self._fields = MESSAGES, Mark(CACHE_CONTROL).written()
             elif entry.get("type") in ("session_meta", "response_item") or (
                 {"id", "timestamp"} <= entry.keys() <= _OLD_HEADER
             ):
@@ -104,7 +95,7 @@ class AgentHistory:
     def _claude_turn(self, line: int, entry: Json, message: Json, parent: _Turn | None) -> _Turn:
         """The blocks of one answer, and the results of its calls, each have a line and may lie on different forks."""
         content = message["content"]
-        blocks = _objects_in(content) or [{"type": "text", "text": as_text(content)}]
+        blocks = objects_among(content) or [{"type": "text", "text": as_text(content)}]
         empty: list[Json] = [{"role": message.get("role"), "content": []}]
         if message.get("role") == "assistant":
             key = as_text(message.get("id")) or f"{entry['uuid']} {exact_json.dumps(content)}"
@@ -134,7 +125,7 @@ class AgentHistory:
             prompts = [turn.items[0] for turn in _path(self._last) if turn.is_prompt]
             summary = {"role": "user", "content": as_text(payload.get("message"))}
             self._last = None
-            for item in _objects_in(payload.get("replacement_history")) or [*prompts, summary]:
+            for item in objects_among(payload.get("replacement_history")) or [*prompts, summary]:
                 self._codex_item(0, item, None)
         elif payload.get("type") == "thread_rolled_back" and (count := str(payload.get("num_turns"))[:9]).isdecimal():
             undone = [turn for turn in reversed(_path(self._last)) if turn.is_prompt][: int(count)]
@@ -144,7 +135,7 @@ class AgentHistory:
         """Line 0 is for an item that a compaction carried over, which no request produced."""
         if item.get("type") == "ghost_snapshot":  # never sent
             return
-        last, is_answer = self._last, is_from_model(item, RESPONSES)
+        last, is_answer = self._last, RESPONSES.is_from_model(item)
         if last and last.is_answer and is_answer:
             last.items.append(item)
         else:
@@ -163,7 +154,3 @@ def _path(turn: _Turn | None) -> list[_Turn]:
 
 def _is_bookkeeping(entry: Json) -> bool:
     return entry.get("type") in _BOOKKEEPING or ({"type", "sessionId"} <= entry.keys() and "input" not in entry)
-
-
-def _objects_in(value: object) -> list[Json]:
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []

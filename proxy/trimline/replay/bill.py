@@ -4,13 +4,17 @@ from collections import defaultdict
 from statistics import fmean
 
 from trimline.engine.report import Report
-from trimline.engine.reuse import Piece
 from trimline.policy.schema import Policy
-from trimline.pricing.models import USUAL_OUTPUT, Model, Pricing, model_named
-from trimline.recaps.model import prompt_for, transcripts
-from trimline.replay.prompt_cache import Head, PromptCache, pieces_of, recap_room
+from trimline.pricing.models import Model, model_named
+from trimline.pricing.price import Pricing, recap_rates
+from trimline.pricing.prompt_cache import PromptCache, Segment, tokens_of
+from trimline.recaps.model import batches_of, prompt_for
+from trimline.replay.prompts import Head, recap_room, segments_of
 from trimline.text.tokens import TokenCounter
+from trimline.wire.dialects.answers import Usage
 from trimline.wire.message import SYSTEM_ROLES
+
+_STORE = Pricing("marks")  # the store of recaps is like such a cache: it finds only what an earlier cut covered
 
 
 class Bill:
@@ -27,14 +31,13 @@ class Bill:
 
     def add(self, report: Report, head: Head, counter: TokenCounter, time: float | None) -> None:
         model = model_named(report.model, self._policy.models)
-        # The cut's terms know whether the request has a mark, but their prices are rounded.
-        pricing = model.pricing_for(marked=bool(report.view and report.view.terms.pricing.cache != "none"))
-        pieces = list(pieces_of(report, head, counter))
-        by_marks, whole = pricing.cache == "marks", head.marks_end or not model.needs_marks
-        found = 0 if pricing.cache == "none" else self._sent.send(pieces, by_marks=by_marks, whole=whole, time=time)
+        # The report knows whether the request has a mark, but its prices are rounded.
+        pricing = model.pricing_for(marked=report.pricing.cache != "none")
+        segments = list(segments_of(report, head, counter))
+        found = self._sent.send(segments, pricing, keeps_end=head.marks_end or not model.needs_marks, time=time)
         calls = self._price_of_summary_calls(report, model, counter)
         tokens = report.tokens_after + recap_room(report)
-        self._warm[report.model] += calls + pricing.price(tokens, sum(p.tokens for p in pieces[:found]))
+        self._warm[report.model] += calls + pricing.price(tokens, tokens_of(segments[:found]))
         self._cold[report.model] += calls + tokens
         self._is_priced &= model.rates is not None
         self.assumed[report.model, pricing] = model
@@ -51,17 +54,16 @@ class Bill:
     def _price_of_summary_calls(self, report: Report, model: Model, counter: TokenCounter) -> float:
         """Of those that this cut would need, if it is new. The built-in summary's size stands in for a reply's."""
         settings = self._policy.summary
-        if not (settings.model and report.summary):
+        if not (settings.model and (summary := report.summary)):
             return 0
         kept = {source for source, _ in report.after}
         removed = [m for index, m in enumerate(report.before) if index not in kept and m.role not in SYSTEM_ROLES]
-        done = self._summarized.send([Piece(m.digest, m.tokens) for m in removed], by_marks=True)
+        done = self._summarized.send([Segment(m.digest, m.tokens) for m in removed], _STORE, keeps_end=True)
         read = written = 0
-        for number, batch in enumerate(transcripts(removed[done:], settings, counter)[1] if removed[done:] else ()):
-            read += counter.count(prompt_for(settings, report.summary.text if done or number else "", batch))
-            written += report.summary.tokens
+        for number, batch in enumerate(batches_of(removed[done:], settings, counter)[1] if removed[done:] else ()):
+            read += counter.count(prompt_for(settings, summary.text if done or number else "", batch))
+            written += summary.tokens
             self.summary_calls += 1
-        if (writer := model_named(settings.model, self._policy.models).rates) and model.rates:
-            return (read * writer.plain + written * writer.output) / model.rates.plain
-        self._is_priced = False
-        return read + written * USUAL_OUTPUT
+        writer = model_named(settings.model, self._policy.models).rates
+        self._is_priced &= writer is not None
+        return recap_rates(writer, model.rates).of_call(Usage(read, 0, written))

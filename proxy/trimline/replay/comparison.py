@@ -9,16 +9,18 @@ from trimline.engine import Engine
 from trimline.engine.report import Report
 from trimline.policy.kinds import Amount
 from trimline.policy.schema import CachePrices, Policy
-from trimline.pricing.models import Model, Pricing, assuming
+from trimline.pricing.models import Model, assuming
+from trimline.pricing.price import Pricing
+from trimline.pricing.prompt_cache import LIFETIME
 from trimline.replay.bill import Bill
 from trimline.replay.evidence import Evidence, lower_bound
-from trimline.replay.prompt_cache import LIFETIME, Head, head_of, recap_room
+from trimline.replay.prompts import Head, head_of, recap_room
 from trimline.replay.reading import BadLine, Transcript
 from trimline.replay.requests import instructions, request_bodies, request_ends, whole_body
 from trimline.replay.used_values import Loss, UsedValues
 from trimline.replay.user_sentences import Sentence, UserSentences
 from trimline.wire.body import BadRequest
-from trimline.wire.message import SYSTEM_ROLES
+from trimline.wire.message import SYSTEM_ROLES, Message
 
 _MOST_EXAMPLES, _EXAMPLES_OF_ONE = 12, 3
 _LONGEST_SHOWN = 3
@@ -33,6 +35,15 @@ class Tally:
     examples: list[Loss] = field(default_factory=list)
     reasons: Counter[str] = field(default_factory=Counter)
     sentences: UserSentences = field(default_factory=UserSentences)
+
+    def add_losses(self, values: list[str], lost_here: set[str], used: UsedValues, source: str) -> None:
+        """`lost_here` holds the values that this conversation has lost so far."""
+        for value in values:
+            self.lost += 1
+            has_room = len(self.examples) < _MOST_EXAMPLES and len(lost_here) < _EXAMPLES_OF_ONE
+            if has_room and value not in lost_here:
+                self.examples.append(used.loss(source, value))
+            lost_here.add(value)
 
 
 class Row(NamedTuple):
@@ -60,7 +71,7 @@ class Row(NamedTuple):
 
 class Long(NamedTuple):
     tokens: int
-    conversation: Transcript
+    transcript: Transcript
     said: list[bytes]  # its messages' digests, which a moving cache mark does not change
 
 
@@ -91,58 +102,51 @@ class Comparison:
         self.longest: list[Long] = []  # for the charts
         self._engine = engine
 
-    def add(self, conversation: Transcript) -> BadLine | None:
+    def add(self, transcript: Transcript) -> BadLine | None:
         try:
-            whole = self._whole(conversation)
+            whole = self._whole(transcript)
         except BadRequest as error:
-            return BadLine(conversation.source, str(error))
-        if not (messages := whole.before):
-            held = "provider_state" in whole.reasons
-            what = "an item is a reference" if held else "a content or tool call is in a shape"
-            return BadLine(conversation.source, f"{what} that the proxy would forward unread")
+            return BadLine(transcript.source, str(error))
+        if not whole.before:
+            is_reference = "provider_state" in whole.reasons
+            what = "an item is a reference" if is_reference else "a content or tool call is in a shape"
+            return BadLine(transcript.source, f"{what} that the proxy would forward unread")
         self.tokenizers.add(whole.tokenizer)
-        self._note_length(conversation, whole)
-        ends = request_ends(messages)
-        # A recorded request is billed as it was sent, and holds the answer that judges the request before it.
-        ends = ends[-2:] if conversation.single else ends
-        times = dict.fromkeys(ends, conversation.time if conversation.single else None)
-        if conversation.answers is not None:
-            turns = [index for index, message in enumerate(messages) if message.role == "assistant"]
-            times = {end: conversation.answers[n] for n, end in enumerate(turns) if n in conversation.answers and end}
-            ends = list(times)
-        head = head_of(conversation)
-        is_part = conversation.single or conversation.answers is not None
-        identity = _opening(whole) if is_part else self.conversations
+        self._note_length(transcript, whole)
+        self._replay(transcript, whole)
         self.conversations += 1
-        self.single += conversation.single
-        used = UsedValues(messages, instructions(conversation))
+        self.single += transcript.single
+        return None
+
+    def _replay(self, transcript: Transcript, whole: Report) -> None:
+        messages, head = whole.before, head_of(transcript, whole)
+        times = _request_times(transcript, messages)
+        last = max(times, default=0)
+        is_part = transcript.single or transcript.answers is not None
+        identity = _opening(whole) if is_part else self.conversations
+        used = UsedValues(messages, instructions(transcript))
         lost: list[set[str]] = [set() for _ in self._tried]
-        for end, body in zip(ends, request_bodies(conversation, messages, ends), strict=True):
+        for end, body in zip(times, request_bodies(transcript, messages, times), strict=True):
             needed = used.needed(end) if end < len(messages) else []
-            billed = not conversation.single or end == ends[-1]
+            billed = not transcript.single or end == last
             self.evidence.add(identity, needed)
             self.requests += billed
             self.timed += billed and times[end] is not None
             for tally, lost_here in zip(self._tried, lost, strict=True):
-                report = self._engine.rewrite(body, tally.policy, dialect=conversation.dialect).report
+                report = self._engine.rewrite(body, tally.policy, dialect=transcript.dialect).report
                 if billed:
                     self._bill(tally, report, head, times[end])
-                for value in used.lost(needed, report.forwarded) if needed and report.after else ():
-                    tally.lost += 1
-                    has_room = len(tally.examples) < _MOST_EXAMPLES and len(lost_here) < _EXAMPLES_OF_ONE
-                    if has_room and value not in lost_here:
-                        tally.examples.append(used.loss(conversation.source, value))
-                    lost_here.add(value)
-                if end == ends[-1]:
-                    tally.sentences.add(identity, conversation.source, report, lost_here)
-        return None
+                if needed and report.after:
+                    tally.add_losses(used.lost(needed, report.forwarded), lost_here, used, transcript.source)
+                if end == last:
+                    tally.sentences.add(identity, transcript.source, report, lost_here)
 
-    def reports(self, conversation: Transcript, policy: Policy, ends: list[int]) -> list[Report]:
-        bodies = request_bodies(conversation, self._whole(conversation).before, ends)
-        return [self._engine.rewrite(body, policy, dialect=conversation.dialect).report for body in bodies]
+    def reports(self, transcript: Transcript, policy: Policy, ends: list[int]) -> list[Report]:
+        bodies = request_bodies(transcript, self._whole(transcript).before, ends)
+        return [self._engine.rewrite(body, policy, dialect=transcript.dialect).report for body in bodies]
 
-    def ends(self, conversation: Transcript) -> list[int]:
-        return request_ends(self._whole(conversation).before)
+    def ends(self, transcript: Transcript) -> list[int]:
+        return request_ends(self._whole(transcript).before)
 
     @property
     def assumed(self) -> dict[tuple[str, Pricing], Model]:
@@ -174,21 +178,31 @@ class Comparison:
             for position, tally in enumerate(self._tried if with_candidates else self.tallies)
         ]
 
-    def _whole(self, conversation: Transcript) -> Report:
+    def _whole(self, transcript: Transcript) -> Report:
         everything = self.tallies[0].policy
-        return self._engine.rewrite(whole_body(conversation), everything, dialect=conversation.dialect).report
+        return self._engine.rewrite(whole_body(transcript), everything, dialect=transcript.dialect).report
 
     def _bill(self, tally: Tally, report: Report, head: Head, time: float | None) -> None:
         tally.tokens += report.tokens_after + recap_room(report)
         tally.reasons.update(report.reasons)
         tally.bill.add(report, head, self._engine.tokenizers.for_model(report.model), time)
 
-    def _note_length(self, conversation: Transcript, whole: Report) -> None:
+    def _note_length(self, transcript: Transcript, whole: Report) -> None:
         """A recording holds one conversation at many lengths, of which the longest is enough."""
         said = [message.digest for message in whole.before]
         others = [other for other in self.longest if other.said != said[: len(other.said)]]
-        every = [*others, Long(whole.tokens_before, conversation, said)]
+        every = [*others, Long(whole.tokens_before, transcript, said)]
         self.longest = sorted(every, key=lambda each: -each.tokens)[:_LONGEST_SHOWN]
+
+
+def _request_times(transcript: Transcript, messages: Sequence[Message]) -> dict[int, float | None]:
+    """The requests to replay, each by the number of its messages, with the time at which it was sent."""
+    if (answers := transcript.answers) is not None:
+        turns = [index for index, message in enumerate(messages) if message.role == "assistant"]
+        return {end: answers[number] for number, end in enumerate(turns) if number in answers and end}
+    if transcript.single:  # it is billed as it was sent, and holds the answer that judges the request before it
+        return dict.fromkeys(request_ends(messages)[-2:], transcript.time)
+    return dict.fromkeys(request_ends(messages))
 
 
 def _opening(whole: Report) -> bytes:

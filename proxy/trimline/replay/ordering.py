@@ -19,7 +19,7 @@ class InOrder:
     def __init__(self, scratch: IO[bytes]) -> None:
         self.teams: set[str | None] = set()
         self._scratch = scratch
-        self._index: list[tuple[float, int, int, int, int]] = []
+        self._index: list[tuple[float, int, int, int, str]] = []
         self._openings: dict[int, int] = {}
         self._beginnings: set[int] = set()
         self._starts: set[int] = set()  # the beginnings, and their own shorter ones
@@ -36,7 +36,7 @@ class InOrder:
             self._starts.update(starts)
             self._beginnings.add(starts[-1])
         time = transcript.time or min(filter(None, (transcript.answers or {}).values()), default=0)
-        dialect = DIALECTS.index(transcript.dialect)
+        dialect = transcript.dialect.name
         self._index.append((time, place, len(transcript.messages), self._scratch.tell(), dialect))
         self.teams.add(transcript.team)
         pickle.dump(transcript, self._scratch)

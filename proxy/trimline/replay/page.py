@@ -8,7 +8,7 @@ from itertools import groupby
 from trimline.engine.report import Change, Report, shown
 from trimline.replay import wording
 from trimline.replay.comparison import Comparison, Row
-from trimline.replay.prompt_cache import recap_room
+from trimline.replay.prompts import recap_room
 from trimline.replay.reading import Transcript
 from trimline.wire.message import Message
 
@@ -43,7 +43,7 @@ def _colour(position: int) -> str:
 def render(comparison: Comparison) -> str:
     rows = comparison.rows()
     header, *lines = wording.table(rows)
-    longest = comparison.longest[0].conversation
+    longest = comparison.longest[0].transcript
     last = comparison.ends(longest)[-1:]
     body = _tag(
         "main",
@@ -63,7 +63,7 @@ def render(comparison: Comparison) -> str:
         [_tag("p.quiet", note) for note in wording.method(comparison, rows)],
         _tag("h2", "Tokens per request, in the longest conversations"),
         _tag("p.legend", [_tag("span", row.policy, style=f"--c:{_colour(i)}") for i, row in enumerate(rows)]),
-        [_lines(comparison, each.conversation) for each in comparison.longest],
+        [_lines(comparison, each.transcript) for each in comparison.longest],
         _tag("h2", "Values that a later turn used, and that were lost"),
         [_losses(row) for row in [*rows[2:], rows[1]]],
         _tag("h2", "The user's sentences that left the view"),

@@ -5,18 +5,16 @@ whole conversation, and any other is one request. No record is judged by its nei
 """
 
 import io
-import json
 from collections.abc import Iterator
 from typing import Any
 
-from trimline.replay.agent_history import AgentHistory, is_from_model
+from trimline.replay.agent_history import AgentHistory
 from trimline.replay.finding import LoggedCall, requests_in
 from trimline.replay.scanning import LIST_END, Unreadable, values_in
 from trimline.replay.spellings import plain_messages
 from trimline.replay.transcript import BadLine, Transcript
 from trimline.wire.body import SINGLE_REQUEST, UnknownShape
-from trimline.wire.dialects import BY_NAME, RESPONSES, Dialect, dialect_of, route_at
-from trimline.wire.dialects.chat import ROLES
+from trimline.wire.dialects import DIALECTS, Dialect, dialect_of, route_at
 
 __all__ = ["BadLine", "Transcript", "read_conversations"]
 
@@ -56,27 +54,34 @@ def _record(source: str, value: Any) -> list[Transcript | BadLine]:
     return found or [BadLine(source, 'expected a model call with a list of "messages", or an "input", at any depth')]
 
 
-def _conversation(source: str, found: LoggedCall, record: Any) -> Transcript | BadLine:
-    request, about = found
-    api, route = about.get("api"), route_at(str(about.get("url")).partition("?")[0])
-    if api is not None and str(api) not in BY_NAME:
-        return BadLine(source, f'"api" is none of {", ".join(BY_NAME)}')
-    field = "messages" if "messages" in request else "input"
+def _conversation(source: str, call: LoggedCall, record: Any) -> Transcript | BadLine:
+    request, about = call
+    if (api := about.get("api")) is not None and str(api) not in DIALECTS:
+        return BadLine(source, f'"api" is none of {", ".join(DIALECTS)}')
+    field = next(dialect.history_field for dialect in DIALECTS.values() if dialect.history_field in request)
     messages = request[field]
     messages = plain_messages([{"role": "user", "content": messages}] if isinstance(messages, str) else messages)
-    dialect = BY_NAME[api] if api else route.dialect if route else dialect_of(request | {field: messages})
+    dialect = _dialect(about, request | {field: messages})
     for index, message in enumerate(messages):
         if fault := _fault_in(message, dialect):
             return BadLine(source, f"{field}[{index}] {fault}")
+
     fields = {name: each for name, each in request.items() if each and name not in (field, *_NOT_SENT)}
     if "model" in about:
         fields["model"] = about["model"]
-    single = request.get(SINGLE_REQUEST)
-    is_bare = isinstance(record, dict) and field in record and about.keys().isdisjoint(("reply", "time", "url"))
-    doubtful = is_bare and not isinstance(single, bool) and not is_from_model(messages[-1], dialect)
+    single, doubtful = request.get(SINGLE_REQUEST), False
     if not isinstance(single, bool):
-        single = "reply" in about or not is_from_model(messages[-1], dialect)
+        awaits_answer = not dialect.is_from_model(messages[-1])
+        is_bare = isinstance(record, dict) and field in record and about.keys().isdisjoint(("reply", "time", "url"))
+        single, doubtful = awaits_answer or "reply" in about, awaits_answer and is_bare
     return Transcript(source, fields, messages, single, dialect, about.get("time"), about.get("team"), None, doubtful)
+
+
+def _dialect(about: dict[str, Any], request: dict[str, Any]) -> Dialect:
+    if api := about.get("api"):
+        return DIALECTS[api]
+    route = route_at(str(about.get("url")).partition("?")[0])
+    return route.dialect if route else dialect_of(request)
 
 
 def _fault_in(message: Any, dialect: Dialect) -> str:
@@ -84,11 +89,4 @@ def _fault_in(message: Any, dialect: Dialect) -> str:
         return "was redacted by the logger"
     if isinstance(message, dict) and "parts" in message and "content" not in message:
         return 'has "parts" other than text, tool calls and their results'
-    if dialect is RESPONSES:
-        return "" if isinstance(message, dict) else "is not an object"
-    if not isinstance(message, dict) or not isinstance(message.get("role"), str):
-        return 'is not an object with a "role"'
-    if message["role"] not in ROLES:
-        role = json.dumps(message["role"][:40], ensure_ascii=False)
-        return f"has the role {role}, which is none of {', '.join(ROLES)}"
-    return ""
+    return dialect.fault_in(message)

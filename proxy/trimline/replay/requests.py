@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from trimline.replay.reading import Transcript
 from trimline.text import exact_json
-from trimline.wire.dialects.parts import is_text
+from trimline.wire.dialects.parts import is_text, objects_among
 from trimline.wire.message import Message
 
 
@@ -25,19 +25,21 @@ def request_bodies(transcript: Transcript, messages: Sequence[Message], ends: It
 
     A client moves its last cache mark along, so a request that ends before that mark had it on its own last message.
     """
-    marked = max((index for index, message in enumerate(messages) if message.markers), default=-1)
+    marked = max((index for index, message in enumerate(messages) if message.marks), default=-1)
     for end in ends:
         raws = [message.raw for message in messages[:end]]
-        if end <= marked and not messages[end - 1].markers:
-            raws[-1] = transcript.dialect.with_marker(raws[-1], messages[marked].raw)
+        if end <= marked and not messages[end - 1].marks:
+            raws[-1] = transcript.dialect.with_mark(raws[-1], messages[marked].raw)
         yield _body(transcript, raws)
 
 
 def instructions(transcript: Transcript) -> str:
     """The system prompt, where the API has it beside the history."""
-    values = [transcript.fields.get(name) for name in transcript.dialect.fixed_fields]
-    parts = [part for value in values if isinstance(value, list) for part in value if isinstance(part, dict)]
-    return "\n".join([*(v for v in values if isinstance(v, str)), *(part["text"] for part in parts if is_text(part))])
+    field = transcript.dialect.system_field
+    system = transcript.fields.get(field) if field else None
+    if isinstance(system, str):
+        return system
+    return "\n".join(part["text"] for part in objects_among(system) if is_text(part))
 
 
 def _body(transcript: Transcript, raws: Iterable[bytes]) -> bytes:

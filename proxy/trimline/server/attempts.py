@@ -7,16 +7,20 @@ from dataclasses import dataclass, field
 import httpx
 
 from trimline.engine import Rewritten
-from trimline.server import binding, overflow
+from trimline.engine.lanes import ONCE_SENT
+from trimline.server import overflow
+from trimline.server.betas import LackingBeta
 from trimline.server.exchange import Exchange
 from trimline.server.peek import peek
+from trimline.wire import binding
 from trimline.wire.dialects import Dialect
 from trimline.wire.overflow import OVERFLOW_STATUS, overflow_in
 
+WITHOUT_THINKING, WITHOUT_BETA = "retried_without_thinking", "retried_without_beta"
 _MOST_FOR_LENGTH = 2
 
-Rewrite = Callable[[Dialect, Mapping[str, int]], Awaitable[Rewritten]]  # with the learnt windows, by model
-Call = Callable[[Rewritten], Awaitable[httpx.Response]]
+Rewriting = Callable[[Dialect, Mapping[str, int]], Awaitable[Rewritten]]  # with the learnt windows, by model
+Sending = Callable[[Rewritten], Awaitable[httpx.Response]]
 
 
 @dataclass(frozen=True)
@@ -24,13 +28,13 @@ class Learnt:
     """What refusals have shown this worker of its upstreams."""
 
     windows: overflow.LearntWindows = field(default_factory=overflow.LearntWindows)
-    lacking_beta: binding.LackingBeta = field(default_factory=binding.LackingBeta)
+    lacking_beta: LackingBeta = field(default_factory=LackingBeta)
 
 
 class Attempts:
     def __init__(
         self,
-        rewrite: Rewrite,
+        rewrite: Rewriting,
         dialect: Dialect,
         learnt: Learnt,
         scope: overflow.Scope,
@@ -40,7 +44,7 @@ class Attempts:
     ) -> None:
         self._rewrite, self._learnt, self._scope = rewrite, learnt, scope
         self._may_retry, self._may_shrink = may_retry, may_shrink
-        self._dialect = learnt.lacking_beta.dialect_for(scope.upstream, dialect)
+        self._dialect = dialect.without_beta() if scope.upstream in learnt.lacking_beta else dialect
         self._windows = learnt.windows.of(scope)
         self._guess: overflow.Guess | None = None
         self._retries: list[str] = []  # the reason for each
@@ -48,14 +52,14 @@ class Attempts:
     async def rewritten(self) -> Rewritten:
         """By all that the refusals so far have shown. Raises BadRequest."""
         body, report = await self._rewrite(self._dialect, self._windows)
-        if binding.WITHOUT_THINKING in self._retries:
+        if WITHOUT_THINKING in self._retries:
             body = await asyncio.to_thread(binding.without_thinking, body, self._dialect)
         return Rewritten(body, report)
 
-    async def answer(self, result: Rewritten, call: Call, exchange: Exchange) -> httpx.Response:
+    async def answer(self, result: Rewritten, call: Sending, exchange: Exchange) -> httpx.Response:
         while True:
             report = exchange.report = result.report
-            report.forget_messages()
+            asyncio.get_running_loop().call_later(ONCE_SENT, report.forget_messages)
             response = await call(result)
             if response.is_success:
                 self._learn(report.model)
@@ -71,17 +75,17 @@ class Attempts:
     def _learn(self, model: str) -> None:
         if self._guess and self._guess.general:
             self._learnt.windows.remember(self._scope, model, self._guess.window)
-        if binding.WITHOUT_BETA in self._retries:
+        if WITHOUT_BETA in self._retries:
             self._learnt.lacking_beta.remember(self._scope.upstream)
 
     async def _cured(self, refused: Rewritten, refusal: bytes) -> Rewritten | None:
-        if binding.refuses_blocks(refusal) and binding.WITHOUT_THINKING not in self._retries:
-            self._retries.append(binding.WITHOUT_THINKING)
+        if binding.refuses_blocks(refusal) and WITHOUT_THINKING not in self._retries:
+            self._retries.append(WITHOUT_THINKING)
             body = await asyncio.to_thread(binding.without_thinking, refused.body, self._dialect)
             return None if body == refused.body else Rewritten(body, refused.report)
-        if binding.refuses_beta(refusal) and refused.report.headers and binding.WITHOUT_BETA not in self._retries:
-            self._retries.append(binding.WITHOUT_BETA)
-            self._dialect = binding.LACKING_BETA
+        if binding.refuses_beta(refusal) and refused.report.headers and WITHOUT_BETA not in self._retries:
+            self._retries.append(WITHOUT_BETA)
+            self._dialect = self._dialect.without_beta()
             return await self.rewritten()
         return await self._smaller(refused, refusal)
 

@@ -7,11 +7,12 @@ from urllib.parse import unquote
 
 from starlette.types import Receive, Scope
 
-from trimline.policy.schema import CREDENTIAL_HEADERS, MODES
+from trimline.policy.schema import MODES
 from trimline.policy.teams import Refusal
 from trimline.server.bodies import Claim
 from trimline.server.encodings import content_encoding, too_large
 from trimline.text.pauses import HUGE
+from trimline.wire.addresses import CREDENTIAL_HEADERS
 from trimline.wire.dialects import route_at
 
 Headers = list[tuple[bytes, bytes]]

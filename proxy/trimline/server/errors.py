@@ -9,7 +9,7 @@ _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
 
 
 def error_body(refusal: Refusal, dialect: Dialect | None = None) -> bytes:
-    return (dialect or CHAT).error_body(refusal.status, refusal.code, f"Trimline: {refusal.message}")
+    return (dialect or CHAT).answers.error_body(refusal.status, refusal.code, f"Trimline: {refusal.message}")
 
 
 def error_response(refusal: Refusal, dialect: Dialect | None = None) -> Response:

@@ -9,7 +9,7 @@ from trimline.engine.report import Report
 from trimline.policy.schema import Models
 from trimline.server.client import Headers
 from trimline.server.watch.money import Money
-from trimline.wire.dialects.base import Usage
+from trimline.wire.dialects.answers import Usage
 
 
 @dataclass(slots=True)

@@ -15,36 +15,17 @@ from trimline.policy.schema import Upstream
 from trimline.policy.teams import Caller, Refusal
 from trimline.server.client import CREDENTIALS, Client, Headers
 from trimline.server.encodings import narrowed
-from trimline.wire.dialects import CHAT, MESSAGES, route_at
+from trimline.wire import addresses
+from trimline.wire.dialects import CHAT
 
 _HOP_BY_HOP = frozenset(
     b"connection keep-alive proxy-authenticate proxy-authorization proxy-connection te trailer transfer-encoding "
     b"upgrade".split()
 )
 _NOT_FORWARDED = frozenset((b"host", b"expect", b"content-length"))
-# These describe one body or one attempt, so they do not fit a rewritten body or a summary call.
+# These describe one body or one attempt, so they do not fit a rewritten body or the call for a recap.
 _OF_THE_BODY = frozenset(b"content-encoding content-md5 content-digest digest".split())
 _OF_THE_CALL = _OF_THE_BODY.union(b"content-type accept accept-encoding idempotency-key x-request-id".split())
-
-_VENDOR_ROOTS = ("/openai/", "/v1beta/")
-_API_ROOT = r"(?:/v1|/openai(?:/v1|/deployments/[\w.-]+)?|/v1beta(?:/openai)?)?"
-_BASE_ENDING = re.compile(_API_ROOT + "$")
-# None of these reads, lists or deletes what the provider stores, which all who borrow the key would share.
-_LENT_ROUTES = re.compile(
-    rf"POST {_API_ROOT}/(?:chat/completions|embeddings|responses(?:/input_tokens|/compact)?)/?"
-    r"|POST /v1/messages(?:/count_tokens)?/?"
-    rf"|GET {_API_ROOT}/models(?:/[\w.:@/-]*)?"
-)
-# Azure's own AI services. Other hosts under azure.com are customers' machines, which take a bearer token.
-_AZURE_AI = re.compile(
-    r"\.(?:openai|cognitiveservices|services\.ai)\.azure\.(?:com|us|cn)$|\.api\.cognitive\.microsoft\.com$"
-)
-# These choose an account of the caller's, and so do not fit a lent key.
-_OF_THE_ACCOUNT = frozenset(
-    b"openai-organization openai-project anthropic-workspace-id chatgpt-account-id x-goog-user-project".split()
-)
-_VERSION = re.compile(r"/v\d")
-_DEPLOYMENT = re.compile(r"(?<=/openai/deployments/)[^/]+")
 
 
 def end_to_end(headers: Headers, *, without: frozenset[bytes] = frozenset()) -> Headers:
@@ -65,7 +46,8 @@ def check_allowed(client: Client, caller: Caller, upstream: Upstream) -> None:
     if not caller.has_team_key:
         raise Refusal(401, "invalid_api_key", "This upstream serves only callers that hold a team key.")
     below_base = path.removeprefix(urlsplit(upstream.url).path)
-    if not any(_LENT_ROUTES.fullmatch(f"{client.method} {spelling}") for spelling in (path, below_base)):
+    # What the provider stores would be shared by all who borrow the key.
+    if not any(addresses.is_stateless(client.method, spelling) for spelling in (path, below_base)):
         raise Refusal(
             403,
             "route_not_allowed",
@@ -75,21 +57,8 @@ def check_allowed(client: Client, caller: Caller, upstream: Upstream) -> None:
 
 @functools.lru_cache(maxsize=256)
 def target(base_url: str, path: str, query: bytes) -> httpx.URL:
-    """`/v1` stands for the base URL. Azure's and Gemini's clients spell out the vendor's own root instead.
-
-    Anthropic's clients take a base URL without a version, so its routes keep theirs below such a URL.
-    """
     base = urlsplit("http://echo/v1" if base_url == "echo" else base_url)
-    if base.path and path.startswith(f"{base.path}/"):
-        full = path
-    elif path.startswith(MESSAGES.route) and not _VERSION.search(base.path):
-        full = base.path + path
-    elif path.startswith("/v1/"):
-        full = base.path + path[3:]
-    elif path.startswith(_VENDOR_ROOTS):
-        full = _BASE_ENDING.sub("", base.path, count=1) + path
-    else:
-        full = base.path + path
+    full = addresses.path_below(base.path, path)
     asked = query.decode("latin-1")
     names = {pair.partition("=")[0] for pair in asked.split("&")}
     pairs = [asked, *(pair for pair in base.query.split("&") if pair.partition("=")[0] not in names)]
@@ -117,11 +86,6 @@ def own_location(location: bytes, client: Client, upstream: Upstream) -> bytes:
     return client.root + b"/" + rest.lstrip(b"/") + (b"?" + query if query else b"")
 
 
-def deployment_in(path: str) -> str:
-    match = _DEPLOYMENT.search(path)
-    return match[0] if match else ""
-
-
 def forwarded(
     client: Client,
     upstream: Upstream,
@@ -142,26 +106,19 @@ def forwarded(
     return request
 
 
-def summary_call(client: Client, upstream: Upstream, apart: Upstream | None, body: dict[str, Any]) -> httpx.Request:
+def recap_call(
+    client: Client, upstream: Upstream, apart: Upstream | None, model: str, body: dict[str, Any]
+) -> httpx.Request:
     """Goes the request's own way, or to the `apart` upstream, which is shown nothing of the caller's."""
     if apart:
         url, headers = target(apart.url, f"/v1{CHAT.route}", b""), []
     else:
         assert client.route
         url = target(upstream.url, quote(client.route.path, safe="/:@"), client.query)
-        url = httpx.URL(_DEPLOYMENT.sub(quote(body["model"], safe=""), str(url), count=1))
+        url = httpx.URL(addresses.with_deployment(str(url), quote(model, safe="")))
         headers = end_to_end(client.headers, without=_NOT_FORWARDED | _OF_THE_CALL)
     headers.append((b"content-type", b"application/json"))
     return _request("POST", url, apart or upstream, headers, json.dumps(body).encode())
-
-
-def _credential(url: httpx.URL, headers: Headers, key: str) -> dict[bytes, bytes]:
-    route = route_at(url.path)
-    if route.dialect is MESSAGES if route else any(name == b"anthropic-version" for name, _ in headers):
-        return {b"x-api-key": key.encode()}
-    if _AZURE_AI.search(url.host) or _DEPLOYMENT.search(url.path):
-        return {b"api-key": key.encode()}
-    return {b"authorization": f"Bearer {key}".encode()}
 
 
 def _request(
@@ -169,8 +126,9 @@ def _request(
 ) -> httpx.Request:
     if upstream.api_key or upstream.headers:
         own = {name.lower().encode(): value.encode() for name, value in upstream.headers.items()}
-        own |= _credential(url, headers, upstream.api_key) if upstream.api_key else {}
-        replaced = CREDENTIALS.union(own, _OF_THE_ACCOUNT) if upstream.lends_credential else frozenset(own)
+        if upstream.api_key:
+            own |= addresses.credential(url.host, url.path, dict(headers), upstream.api_key)
+        replaced = CREDENTIALS.union(own, addresses.ACCOUNT_HEADERS) if upstream.lends_credential else frozenset(own)
         headers = [*(pair for pair in headers if pair[0] not in replaced), *own.items()]
     timeout = {"connect": upstream.timeouts.connect, "read": upstream.timeouts.read}
     if not isinstance(body, bytes):

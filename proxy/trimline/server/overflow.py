@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from trimline.cache import ByteCache
-from trimline.wire.body import UnknownShape, split, without_history
 from trimline.wire.dialects import Dialect
 from trimline.wire.overflow import Overflow
 
@@ -24,11 +23,7 @@ class Guess(NamedTuple):
 
 
 def reply_limit(data: bytes, dialect: Dialect) -> int:
-    try:
-        body = split(data, dialect.history_field)
-    except UnknownShape:  # a bare string stands for the history
-        body = without_history(data)
-    return dialect.reply_limit(body.fields)
+    return dialect.reply_limit(dialect.split(data).fields)
 
 
 def next_window(overflow: Overflow, prompt: int, reply: int, *, last_try: bool) -> Guess | None:

@@ -21,14 +21,15 @@ from trimline.server.client import Client, keys_in
 from trimline.server.encodings import READABLE
 from trimline.server.errors import error_response
 from trimline.server.exchange import Exchange
+from trimline.server.recap_access import recap_access
 from trimline.server.relay import relay
 from trimline.server.reload import LiveConfig
-from trimline.server.summary_access import summary_access
 from trimline.server.transports import Transports
 from trimline.server.watch.log import Log
 from trimline.server.watch.metrics import Metrics
 from trimline.server.watch.money import money_of
 from trimline.server.watch.recording import Recorder
+from trimline.wire.addresses import deployment_in
 from trimline.wire.body import BadRequest
 
 _HUNG_UP = 499  # nginx's status for it; logged, never sent
@@ -151,11 +152,11 @@ class Proxy:
             exchange.report = Report.unread(policy.name, mode, "unknown_encoding", self._engine.tokenizers.default.name)
             return await call(sent, False, {})
 
-        access = functools.partial(summary_access, client, caller, config, self._transports, self._metrics, exchange)
+        access = functools.partial(recap_access, client, caller, config, self._transports, self._metrics, exchange)
         rewrite = functools.partial(
             self._engine.serve, plain, policy, mode, limits.rewrite_deadline, None if exchange.only_counted else access
         )
-        scope = overflow.Scope(exchange.team, upstream.url, outgoing.deployment_in(client.path))
+        scope = overflow.Scope(exchange.team, upstream.url, deployment_in(client.path))
         attempts = Attempts(
             rewrite, dialect, self._learnt, scope, may_retry=mode == "enforce", may_shrink=policy.window != OFF
         )
@@ -163,7 +164,7 @@ class Proxy:
             first = await attempts.rewritten()
         except BadRequest as error:
             raise Refusal(400, "invalid_json", str(error)) from None
-        has_history = bool(first.report.view and first.report.view.history)
+        has_history = bool(first.report.before)
         recording = caller.team.record if caller.team and has_history and not exchange.only_counted else None
         forwarded = plain
 

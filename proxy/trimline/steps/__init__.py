@@ -1,4 +1,4 @@
-"""The steps of a rewrite, one module each. `state` holds what they may read, and `rewrite.pipeline` lists them.
+"""The steps of a rewrite, a module or a folder each. `engine.pipeline` lists them.
 
-Each is a pure function of history and terms, does no I/O, and knows no API. `Work` only ever saves time.
+Each is a pure function of what it is handed, does no I/O, and knows no API.
 """

@@ -7,58 +7,67 @@ even from the request that is kept word for word.
 
 import re
 
+from trimline.fold.entry import Added, History
+from trimline.fold.work import Work
 from trimline.steps import notices
-from trimline.steps.state import Added, History, Prefix, View
-from trimline.steps.work import Sized, Work
+from trimline.steps.view import View
 from trimline.wire.message import Block, Message
 
 _INSTRUCTIONS = re.compile(r"instructions|[_<]rules|\b[A-Z]{4,}\.md\b", re.IGNORECASE)
-_OPENING = 12  # messages
-
-
-def _instructs(added: Added) -> bool:
-    return _INSTRUCTIONS.search(added.text[:600]) is not None
-
-
-def _lasts(added: Added) -> bool:
-    return _instructs(added) or "env" in added.tag.lower()
-
-
-def _opening(history: History, floor: int, cut_at: int, request: tuple[int, ...]) -> list[tuple[int, Added]]:
-    indexes = [index for index in range(floor, min(cut_at, _OPENING)) if not history[index].totals.steps]
-    return [(i, added) for i in indexes if i not in request for added in history[i].admitted.added if _lasts(added)]
-
-
-def lasting_tokens(history: History, floor: int, at: int, request: tuple[int, ...]) -> int:
-    """At most."""
-    indexes = {index for index, _ in _opening(history, floor, at, request)}
-    return sum([history[index].original.tokens + notices.CLIENT_TOKENS for index in indexes])
+_HEAD = 600  # characters in which a block says what it is
+_FIRST_MESSAGES = 12
 
 
 def keep_client_text(view: View, work: Work) -> None:
     history, cut = view.history, view.cut
     if not cut.removed or not history[-1].totals.added:
         return
-    latest = work.cached(_latest, Prefix(history, cut.point))
+    latest = view.conversation.derive_from(cut.point, _latest_of_each_tag, work)
     for index in cut.request:
-        stale = tuple(a.text for a in history[index].admitted.added if not _instructs(a) and latest[a.tag] > index)
-        if stale:
-            view.kept[index] = work.cached(_without, view.kept[index], view.kept[index].raw, stale)
+        blocks = history[index].admitted.added
+        if stale := tuple(added.text for added in blocks if latest[added.tag] > index and not _instructs(added)):
+            view.kept[index] = view.conversation.derive(_without, work, view.kept[index], stale)
             view.add(index, "stale client text")
+
     is_current = not history[max(latest.values(), default=0)].totals.steps  # any later note may have changed it
-    opening = _opening(history, cut.floor, cut.at, cut.request)
-    if texts := [added.text for _, added in opening if is_current or _instructs(added)]:
-        view.add(cut.first, "client text", Block(notices.client_text("\n".join(texts))))
+    lasting = _lasting(history, cut.floor, cut.at, cut.request)
+    if texts := tuple(added.text for _, added in lasting if is_current or _instructs(added)):
+        view.add(cut.first, "client text", view.conversation.derive(_fenced, work, texts))
 
 
-def _latest(work: Work, seen: Prefix) -> Sized[dict[str, int]]:
-    """The last message in which each tag stands."""
-    return {added.tag: index for index in range(seen.end) for added in seen.history[index].admitted.added}, 500
+def lasting_tokens(history: History, floor: int, at: int, request: tuple[int, ...]) -> int:
+    """The most that the client's text can add to the view of such a cut."""
+    indexes = {index for index, _ in _lasting(history, floor, at, request)}
+    return sum([history[index].original.tokens + notices.CLIENT_TOKENS for index in indexes])
 
 
-def _without(work: Work, message: Message, raw: bytes, stale: tuple[str, ...]) -> Sized[Message]:
-    texts = list(message.texts)
+def _lasting(history: History, floor: int, at: int, request: tuple[int, ...]) -> list[tuple[int, Added]]:
+    """The instructions and the environment that came before the model first spoke, each with its message's index."""
+    found = []
+    for index in range(floor, min(at, _FIRST_MESSAGES)):
+        if history[index].totals.steps:
+            break
+        if index not in request:
+            blocks = history[index].admitted.added
+            found += [(index, added) for added in blocks if _instructs(added) or "env" in added.tag.lower()]
+    return found
+
+
+def _instructs(added: Added) -> bool:
+    return _INSTRUCTIONS.search(added.text[:_HEAD]) is not None
+
+
+def _latest_of_each_tag(history: History, work: Work) -> dict[str, int]:
+    return {added.tag: index for index, entry in enumerate(history) for added in entry.admitted.added}
+
+
+def _fenced(work: Work, texts: tuple[str, ...]) -> Block:
+    return Block(notices.client_text("\n".join(texts)))
+
+
+def _without(work: Work, message: Message, stale: tuple[str, ...]) -> Message:
+    texts = message.texts
     for block in stale:
-        texts = [text.replace(block, notices.STALE) for text in texts]
+        texts = tuple(text.replace(block, notices.STALE) for text in texts)
     edited = work.with_texts(message, texts)
-    return edited if edited.tokens < message.tokens else message, edited.size + len(raw)
+    return edited.packed() if edited.tokens < message.tokens else message

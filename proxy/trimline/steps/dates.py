@@ -5,19 +5,20 @@ from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
-from trimline.steps.state import Admitted, History, Terms
-from trimline.steps.work import Work
+from trimline.fold.entry import Admitted, History
+from trimline.fold.work import Work
 from trimline.text.values import calendar_date
 from trimline.wire.message import SYSTEM_ROLES
 
 _AFTER_STAMP = re.compile(r"[:\n]|[ T,]{1,2}\d{1,2}:\d\d")
 _EPOCH = re.compile(r"(\d{10})(?:\d{3}|\.\d+)?")  # in seconds or milliseconds
 _NOW = re.compile(r"today|current[ _](?:date|time)|\b(?:date|time|now)\b|오늘|현재", re.IGNORECASE)
-_NOTE = 4000
+_NOTE = 4000  # characters of a note that are searched
+_BRACKETED = 30  # characters of a bracket before its date
 _HEAD = 60  # characters in which a stamp may stand
 
 
-def date_message(admitted: Admitted, history: History, terms: Terms, work: Work) -> Admitted:
+def date_message(admitted: Admitted, history: History, work: Work) -> Admitted:
     date = _own_date(admitted, history) or (history[-1].admitted.date if history else "")
     return replace(admitted, date=date) if date else admitted
 
@@ -31,12 +32,14 @@ def _own_date(admitted: Admitted, history: History) -> str:
         return calendar_date(message.sent[:_HEAD])
     notes = [added.text for added in admitted.added]
     # The system prompt that opens a history tells today's date, not that of the messages after it.
-    notes += message.texts if message.role in SYSTEM_ROLES and history and history[-1].order.opened else ()
+    if message.role in SYSTEM_ROLES and history and history[-1].order.opened:
+        notes += message.texts
     for note in notes:
         if (now := _NOW.search(note[:_NOTE])) and (date := calendar_date(note[now.end() : now.end() + _HEAD])):
             return date
-    is_spoken = admitted.own_words and message.role not in SYSTEM_ROLES
-    return _stamp(admitted.own_words[0][:_HEAD].lstrip()) if is_spoken else ""
+    if message.role in SYSTEM_ROLES or not admitted.own_words:
+        return ""
+    return _stamp(admitted.own_words[0][:_HEAD].lstrip())
 
 
 def _stamp(text: str) -> str:
@@ -44,5 +47,5 @@ def _stamp(text: str) -> str:
     if not (date := calendar_date(text)):
         return ""
     if text[0] in "[(":
-        return date if text.find(date) < 30 else ""
+        return date if text.find(date) < _BRACKETED else ""
     return date if text.startswith(date) and _AFTER_STAMP.match(text, len(date)) else ""

@@ -1,8 +1,9 @@
-"""The marks that Trimline puts into a prompt, and the escaping that keeps quoted text from imitating them."""
+"""The notices that Trimline puts into a prompt, and the escaping that keeps quoted text from imitating them."""
 
 import re
 
 CUT = "[Earlier messages omitted]"
+CUT_TOKENS = 12  # of that notice, with its count
 SUMMARY_OPEN = "[Summary of earlier messages"  # and then how many
 SUMMARY_CLOSE, CLOSING_TOKENS = "[End of summary]", 7
 TOOL_DATA_REOPEN = "<tool_data>"
@@ -56,6 +57,6 @@ def omitted(count: int, unit: str) -> str:
 
 
 def omitted_count(value: object) -> int:
-    """The count in such a mark, or 0 for anything else."""
+    """The count in such a notice, or 0 for anything else."""
     match = re.fullmatch(r"\[(\d+) \w+ omitted from this view\]", value) if isinstance(value, str) else None
     return int(match[1]) if match else 0

@@ -3,15 +3,20 @@
 Blocks written since stay valid while the view only grows. The provider allows the oldest to be left out, but no gap.
 """
 
-from trimline.steps.state import View
-from trimline.steps.work import Work
+from trimline.fold.work import Work
+from trimline.steps.view import View
+from trimline.wire.message import Message
 
 
 def strip_stale_thinking(view: View, work: Work) -> None:
     cut = view.cut
-    if view.terms.stale_thinking != "strip" or not view.history[-1].totals.signed:
+    if view.premises.stale_thinking != "strip" or not (cut.removed or cut.longest_result):
         return
-    for index, message in view.kept.items() if cut.removed or cut.longest_result else ():
+    for index, message in view.kept.items():
         if message.signed and cut.floor <= index < cut.point:
-            view.kept[index] = work.without_thinking(message)
+            view.kept[index] = view.conversation.derive(_without_thinking, work, message)
             view.add(index, "stale thinking")
+
+
+def _without_thinking(work: Work, message: Message) -> Message:
+    return work.without_thinking(message).packed()

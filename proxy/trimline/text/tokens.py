@@ -1,7 +1,7 @@
 """Token counts: tiktoken where its vocabulary is at hand, an estimate elsewhere."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 import tiktoken
@@ -10,6 +10,7 @@ import tiktoken.registry
 
 ENCODINGS = ("o200k_base", "cl100k_base")
 _SLICE = 8192  # tiktoken slows down, then panics, on very long runs without a break
+_NEAR = 200  # characters
 
 
 @dataclass(frozen=True)
@@ -20,22 +21,18 @@ class TokenCounter:
     def count(self, text: str) -> int:
         if len(text) <= _SLICE:
             return self.count_slice(text)
-        total = start = 0
-        while start < len(text):
-            end = start + _SLICE
-            if end < len(text):
-                end = max(text.rfind(" ", end - 200, end), 0) or end
-            total += self.count_slice(text[start:end])
-            start = end
-        return total
+        return sum(map(self.count_slice, slices(text)))
 
-    def count_phrase(self, text: str) -> int:
-        """For the short pieces that recur: tool names, and the facts that each summary weighs."""
-        return self._count_remembered(text) if len(text) <= 200 else self.count(text)
 
-    @functools.cached_property
-    def _count_remembered(self) -> Callable[[str], int]:
-        return functools.lru_cache(maxsize=10_000)(self.count_slice)
+def slices(text: str) -> Iterator[str]:
+    """The parts in which a text is counted. Each ends before a space, if one is near."""
+    start = 0
+    while start < len(text):
+        end = start + _SLICE
+        if end < len(text) and (space := text.rfind(" ", end - _NEAR, end)) > 0:
+            end = space
+        yield text[start:end]
+        start = end
 
 
 def _byte_class(byte: int) -> int:

@@ -12,7 +12,7 @@ import msgspec
 from trimline.text import exact_json
 from trimline.text.pauses import yield_gil
 
-SINGLE_REQUEST = "single_request"  # marks a recorded line: its earlier turns have lines of their own
+SINGLE_REQUEST = "single_request"  # a field of a recorded line whose earlier turns have lines of their own
 
 _FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _ITEMS = msgspec.json.Decoder(list[msgspec.Raw])
@@ -28,8 +28,6 @@ class BadRequest(ValueError):
 class UnknownShape(Exception):
     """Well-formed JSON that is not a request as we know it, and so is forwarded as it is."""
 
-    model = ""
-
     @property
     def reason(self) -> str:
         return str(self) or "unknown_shape"
@@ -40,17 +38,27 @@ class Body(NamedTuple):
     start: int  # of the history's array
     end: int
     fields: dict[str, bytes]  # all but the history
-    items: list[bytes]  # of the history, after any that the caller knew
+    items: list[bytes]  # of the history
+
+    @property
+    def history(self) -> bytes:
+        return self.data[self.start : self.end]
 
     def with_history(self, items: Iterable[bytes]) -> bytes:
         return b"".join((self.data[: self.start], b"[", b",".join(items), b"]", self.data[self.end :]))
 
-    def with_fields(self, changed: dict[str, bytes], name: str, history: bytes) -> bytes:
-        fields = (self.fields | changed | {name: history}).items()
+    def with_fields(self, changed: dict[str, bytes]) -> bytes:
+        """`changed` must hold the history."""
+        fields = (self.fields | changed).items()
         return b"{%b}" % b",".join([b"%b:%b" % (exact_json.encode(key), raw) for key, raw in fields])
 
 
-def peek(raw: bytes, depth: int) -> Any:
+class Outgoing(NamedTuple):
+    body: bytes
+    headers: dict[bytes, bytes]  # values that the body needs added
+
+
+def skim(raw: bytes, depth: int) -> Any:
     """As `parse` and several times faster, for a value that is read and never written back."""
     if raw.count(b"{") + raw.count(b"[") < exact_json.MAX_DEPTH - depth:
         with contextlib.suppress(msgspec.MsgspecError, ValueError):
@@ -94,27 +102,6 @@ def without_history(data: bytes) -> Body:
 def items_of(raw: bytes) -> list[Any]:
     """The values in a message's bytes."""
     return list(parse(b"[%b]" % raw, 1))
-
-
-def probable_start(data: bytes, history: str) -> int:
-    """Where the history's array opens, without reading the body. 0 if nowhere. `split_after` checks the guess."""
-    match = re.search(rb'"%b"\s*:\s*(?=\[)' % history.encode(), data)
-    return match.end() if match else 0
-
-
-def split_after(data: bytes, history: str, start: int, known_end: int) -> Body | None:
-    """`split`, without reading `data[start:known_end]`, which the caller knows to be "[" and whole items.
-
-    None if that is not how the history begins, or the rest is faulty.
-    """
-    rest = b"".join((data[:start], b"[0", data[known_end:]))
-    try:
-        body = split(rest, history)
-    except (BadRequest, UnknownShape):
-        return None
-    if body.start != start or body.items[0] != b"0":
-        return None
-    return Body(data, start, body.end + len(data) - len(rest), body.fields, body.items[1:])
 
 
 def _split_quickly(data: bytes, history: str) -> Body | None:

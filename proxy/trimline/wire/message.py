@@ -1,16 +1,17 @@
 """One message as the steps see it, in whichever API it came. Only a dialect reads or writes its JSON."""
 
 import hashlib
-import sys
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import msgspec
+
+from trimline.wire.marks import Mark
 
 SYSTEM_ROLES = ("system", "developer")
 MESSAGE_OVERHEAD = 4  # three tokens of framing and one for the role
 _CALL_OVERHEAD = 3
-_SLICE = 2**18
+_SLICE = 2**18  # characters that are encoded at a time, so that a huge text is not copied whole
 
 Count = Callable[[str], int]  # of a text's tokens
 
@@ -33,81 +34,98 @@ class Block(NamedTuple):
 
     text: str
     follows: bool = False  # the message's own content; otherwise it goes ahead of that
-    marker: str = ""  # the kind of cache mark on it
+    mark: Mark | None = None
+
+
+class Contents(msgspec.Struct, frozen=True):
+    """What a dialect finds in a message's JSON. `Message` says what the fields mean."""
+
+    role: str
+    texts: Sequence[str] = ()
+    name: str = ""
+    attachments: int = 0
+    calls: Sequence[Call] = ()
+    results: Sequence[Result] = ()
+    others: Sequence[object] = ()  # the JSON of attachments and reasoning, which take tokens too
+    marks: tuple[Mark, ...] = ()
+    sent: str = ""
+    signed: bool = False
+    persists: bool = False
+    compacts: bool = False
+
+
+class Parser(Protocol):
+    def parse(self, raw: bytes) -> Contents: ...
 
 
 class Message(msgspec.Struct, frozen=True, gc=False):
     raw: bytes  # one item of the history, or the items of one model turn with commas between
     role: str
-    name: str
-    texts: tuple[str, ...]  # the content if it is a string, else each text part
-    attachments: int
-    calls: tuple[Call, ...]
-    results: tuple[Result, ...]
-    signed: bool  # holds thinking that is bound to everything before it
-    markers: int  # prompt-cache markers
-    tokens: int
-    digest: bytes  # of what was said: the same however it is spelled and wherever the cache markers stand
+    tokens: int = 0
+    digest: bytes = b""  # of what was said: the same however it is spelled and wherever the cache marks stand
+    name: str = ""
+    attachments: int = 0
+    calls: tuple[Call, ...] = ()
+    results: tuple[Result, ...] = ()
+    marks: tuple[Mark, ...] = ()
     sent: str = ""  # a timestamp that the app put beside it
-    lasts: bool = False  # it loads tools or sets options for all that follows, so no cut may remove it
+    signed: bool = False  # it holds thinking that is bound to everything before it
+    persists: bool = False  # it loads tools or sets options for all that follows, so no cut may remove it
     compacts: bool = False  # it stands for everything before it
+    decoded: tuple[str, ...] | None = ()  # its texts, or None once they are left to `parser`
+    parser: Parser | None = None
+
+    @property
+    def texts(self) -> tuple[str, ...]:
+        """The content if it is a string, else each text part. A packed message decodes them each time."""
+        if self.decoded is not None:
+            return self.decoded
+        assert self.parser
+        return tuple(self.parser.parse(self.raw).texts)
 
     @property
     def text(self) -> str:
         return "\n".join(self.texts)
 
-    @property
-    def size(self) -> int:
-        """About how many bytes of memory it holds."""
-        calls = sum([250 + sys.getsizeof(call.arguments) for call in self.calls])
-        return 350 + len(self.raw) + sum(map(sys.getsizeof, self.texts)) + calls
+    def packed(self) -> "Message":
+        """For keeping: it holds its words once, as bytes."""
+        return msgspec.structs.replace(self, decoded=None) if self.decoded else self
 
 
-def describe(
-    raw: bytes,
-    role: str,
-    count: Count,
-    *,
-    name: str = "",
-    texts: Sequence[str] = (),
-    attachments: int = 0,
-    calls: Sequence[Call] = (),
-    results: Sequence[Result] = (),
-    signed: bool = False,
-    markers: int = 0,
-    other_tokens: int = 0,
-    sent: str = "",
-    lasts: bool = False,
-    compacts: bool = False,
-) -> Message:
-    """`other_tokens` are those of attachments and reasoning."""
-    tokens = MESSAGE_OVERHEAD + other_tokens + sum(map(count, texts)) + (1 + count(name) if name else 0)
-    words = [name, *texts]
-    for call in calls:
+def described(raw: bytes, contents: Contents, other_tokens: int, count: Count, parser: Parser) -> Message:
+    """`other_tokens` are those of `contents.others`."""
+    tokens = MESSAGE_OVERHEAD + other_tokens + sum(map(count, contents.texts))
+    if contents.name:
+        tokens += 1 + count(contents.name)
+    words = [contents.name, *contents.texts]
+    for call in contents.calls:
         tokens += _CALL_OVERHEAD + count(call.name) + count(call.arguments)
         words += (call.id or "", call.name, call.arguments)
-    words += [f"{result.answers} {result.start} {result.failed}" for result in results]
-    digest = digest_of(f"{role} {len(texts)} {attachments} {tokens} {signed} {lasts} {compacts}", words)
+    for result in contents.results:
+        words.append(f"{result.answers} {result.start} {result.end} {result.failed}")
+    shape = f"{contents.role} {len(contents.texts)} {contents.attachments} {tokens}"
+    flags = f"{contents.signed} {contents.persists} {contents.compacts}"
     return Message(
         raw,
-        role,
-        name,
-        tuple(texts),
-        attachments,
-        tuple(calls),
-        tuple(results),
-        signed,
-        markers,
+        contents.role,
         tokens,
-        digest,
-        sent,
-        lasts,
-        compacts,
+        digest_of(f"{shape} {flags}", words),
+        name=contents.name,
+        attachments=contents.attachments,
+        calls=tuple(contents.calls),
+        results=tuple(contents.results),
+        marks=contents.marks,
+        sent=contents.sent,
+        signed=contents.signed,
+        persists=contents.persists,
+        compacts=contents.compacts,
+        decoded=tuple(contents.texts),
+        parser=parser,
     )
 
 
 def digest_of(heading: str, texts: Sequence[str]) -> bytes:
-    """The keys of stored summaries rest on this, so it cannot change."""
+    """The keys of stored recaps rest on this, so it cannot change."""
     digest = hashlib.sha256(heading.encode())
     for text in texts:
         digest.update(b"\xff")

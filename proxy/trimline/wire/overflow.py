@@ -7,7 +7,7 @@ import json
 import re
 from typing import NamedTuple
 
-from trimline.wire.dialects.base import stated_count
+from trimline.wire.dialects.answers import stated_count
 
 OVERFLOW_STATUS = 400  # rate limits speak of tokens too
 

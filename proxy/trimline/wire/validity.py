@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 import msgspec
 
 from trimline.wire.dialects.base import Dialect
+from trimline.wire.marks import CACHE_CONTROL, MOST_MARKS, Mark
 from trimline.wire.message import SYSTEM_ROLES, Call, Message
 
 _UNPAIRED = "call_without_result"
@@ -37,42 +38,51 @@ class Order(msgspec.Struct, frozen=True, gc=False):
 
 def follow(order: Order, message: Message) -> tuple[Order, tuple[Call, ...]]:
     """The order after `message`, and the call that each of its results answers."""
-    calls, waiting, speaker, faults = order.calls, order.waiting, order.speaker, order.faults
     role, is_system = message.role, message.role in SYSTEM_ROLES
-    answered: tuple[Call, ...] = ()
+    calls, speaker, faults = order.calls, order.speaker, order.faults
     if not (order.opened or is_system or role == "user"):
         faults |= {"first_message_not_user"}
-    for result in message.results:
-        for place in range((waiting & -waiting).bit_length() - 1, len(calls)) if waiting else ():
-            if calls[place].id == result.answers and waiting >> place & 1:
-                waiting ^= 1 << place
-                answered += (calls[place],)
-                break
-        else:
-            faults |= {_UNPAIRED}
-    if waiting and not message.results:
+
+    answered, waiting = _answered(order, message)
+    if len(answered) < len(message.results) or (waiting and not message.results):
         faults |= {_UNPAIRED}
+
     if message.calls:
         calls, waiting = message.calls, (1 << len(message.calls)) - 1
     elif role in ("user", "assistant"):
         if role == speaker:
             faults |= {f"{role}_twice"}
         speaker = role
-    system_messages = order.system_messages + is_system
+
+    last_role = order.last_role if is_system else role
     opened = order.opened or not is_system
-    return Order(
-        calls, waiting, speaker, order.last_role if is_system else role, opened, system_messages, faults
-    ), answered
+    return Order(calls, waiting, speaker, last_role, opened, order.system_messages + is_system, faults), answered
 
 
-def check_edit(before: Message, after: Message, dialect: Dialect, new_markers: int = 0) -> None:
-    if (before.role == "assistant" and before.texts != after.texts) or dialect.metadata(before.raw) != dialect.metadata(
-        after.raw
-    ):
+def _answered(order: Order, message: Message) -> tuple[tuple[Call, ...], int]:
+    """The calls that its results answer, and those that are then still waiting."""
+    answered: list[Call] = []
+    waiting = order.waiting
+    for result in message.results:
+        if not waiting:
+            break
+        first_waiting = (waiting & -waiting).bit_length() - 1
+        for place in range(first_waiting, len(order.calls)):
+            if waiting >> place & 1 and order.calls[place].id == result.answers:
+                waiting ^= 1 << place
+                answered.append(order.calls[place])
+                break
+    return tuple(answered), waiting
+
+
+def check_edit(before: Message, after: Message, dialect: Dialect, new_marks: int = 0) -> None:
+    if before.role == "assistant" and before.texts != after.texts:
+        raise InvalidRewrite("message_changed")
+    if dialect.metadata(before.raw) != dialect.metadata(after.raw):
         raise InvalidRewrite("message_changed")
     if _is_blank(after) and not _is_blank(before):
         raise InvalidRewrite("empty_message")
-    if after.markers > before.markers + new_markers:
+    if len(after.marks) > len(before.marks) + new_marks:
         raise InvalidRewrite("cache_marker_added")
 
 
@@ -101,9 +111,30 @@ def check_view(
 
 def check_request(forwarded: Message | None, own_words: Sequence[str]) -> None:
     """The user's latest request is there word for word."""
-    if forwarded is None or not all(words in forwarded.text for words in own_words):
+    if forwarded is None:
+        raise InvalidRewrite("request_lost")
+    text = forwarded.text
+    if not all(words in text for words in own_words):
         raise InvalidRewrite("request_lost")
 
 
+def check_marks(received: Sequence[Mark], forwarded: Sequence[Mark]) -> None:
+    """Each has all the cache marks of a request, in the order of its prompt."""
+    if added := _faults_of_marks(forwarded) - _faults_of_marks(received):
+        raise InvalidRewrite(min(added))
+
+
+def _faults_of_marks(marks: Sequence[Mark]) -> set[str]:
+    """Anthropic refuses a fifth mark, and one that outlives a mark before it."""
+    lifetimes = [mark.lifetime for mark in marks if mark.field == CACHE_CONTROL]
+    faults = set()
+    if len(lifetimes) > MOST_MARKS[CACHE_CONTROL]:
+        faults.add("too_many_cache_marks")
+    if lifetimes != sorted(lifetimes, reverse=True):
+        faults.add("cache_marks_out_of_order")
+    return faults
+
+
 def _is_blank(message: Message) -> bool:
-    return not (message.texts or message.attachments) or not all(text.strip() for text in message.texts)
+    texts = message.texts
+    return not (texts or message.attachments) or not all(text.strip() for text in texts)

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 from trimline.engine.report import Report
 from trimline.policy.schema import Models
-from trimline.pricing.models import Pricing, Rates, model_named
-from trimline.wire.dialects.base import Usage
+from trimline.pricing.models import model_named
+from trimline.pricing.price import HOUR_WRITE, Pricing, Rates
+from trimline.wire.dialects.answers import Usage
 
 
 class Money(NamedTuple):
@@ -20,61 +21,66 @@ class Money(NamedTuple):
     unpriced: bool = False  # its model, or the one that summarized, has no known price
 
 
+class _Prompt(NamedTuple):
+    tokens: int
+    found: int  # by a warm cache
+
+
 _WARM = 0.8  # of what a warm cache would have found
 _NEAR = 1.25  # times the shortest cached prefix: our count of one may be off by that much
+_NEARLY_ALL = 0.98  # of a prompt: caches keep whole blocks
 
 
-def money_of(report: Report, usage: Usage | None, summaries: Sequence[tuple[str, Usage]], models: Models) -> Money:
+def money_of(report: Report, usage: Usage | None, recaps: Sequence[tuple[str, Usage]], models: Models) -> Money:
     """The prompt that was sent is priced by the upstream's own usage, and the other one with the cache as warm."""
+    reuse, is_shadow = report.reuse, report.outcome == "shadow"
+    untrimmed, trimmed = _Prompt(report.tokens_before, reuse.untrimmed), _Prompt(report.tokens_after, reuse.trimmed)
+    sent, other = (untrimmed, trimmed) if is_shadow else (trimmed, untrimmed)
     stated = usage if usage and usage.prompt else None
-    reuse, rates = report.reuse, model_named(report.model, models).rates
-    shadow = report.outcome == "shadow"
-    untrimmed, trimmed = (report.tokens_before, reuse.untrimmed), (report.tokens_after, reuse.trimmed)
-    sent, other = (untrimmed, trimmed) if shadow else (trimmed, untrimmed)
-    usage = stated or _estimate(*sent, reuse.pricing)
-    calls = [(model_named(name, models).rates, call) for name, call in summaries]
-    summary = sum([_dollars(call, prices) + call.completion * prices.output for prices, call in calls if prices])
-    unpriced = rates is None or not all(prices for prices, _ in calls)
+    usage = stated or reuse.pricing.usage(*sent)
+
+    calls = [(model_named(name, models).rates, call) for name, call in recaps]
+    summary = sum([rates.of_call(call) for rates, call in calls if rates])
     cost = saved = would_save = 0.0
-    if rates:
-        if reuse.pricing.write >= 2 > rates.write / rates.plain:  # marks that last an hour
-            rates = rates._replace(write=rates.plain * reuse.pricing.write)
-        cost = _dollars(usage, rates)
-        difference = _dollars(_otherwise(usage, sent, other, reuse.pricing), rates) - cost if sent != other else 0
-        saved, would_save = (0, -difference - reuse.recap * rates.plain) if shadow else (difference, 0)
+    if rates := _rates(report, models):
+        cost = rates.of_prompt(usage)
+        difference = rates.of_prompt(_otherwise(usage, sent, other, reuse.pricing)) - cost if sent != other else 0
+        if is_shadow:
+            would_save = -difference - reuse.recap * rates.plain
+        else:
+            saved = difference
+    unpriced = rates is None or not all(rates for rates, _ in calls)
     return Money(cost, saved - summary, would_save, summary, usage.prompt, usage.cached, not stated, unpriced)
 
 
-def _dollars(usage: Usage, rates: Rates) -> float:
-    plain = max(usage.prompt - usage.cached - usage.written, 0)
-    return plain * rates.plain + usage.cached * rates.read + usage.written * rates.write
+def _rates(report: Report, models: Models) -> Rates | None:
+    """The model's, with the dearer write of marks that last an hour."""
+    rates, write = model_named(report.model, models).rates, report.pricing.write
+    if rates and write >= HOUR_WRITE > rates.write / rates.plain:
+        return rates._replace(write=rates.plain * write)
+    return rates
 
 
-def _estimate(tokens: int, found: int, pricing: Pricing) -> Usage:
-    if pricing.cache == "none" or tokens < pricing.minimum:
-        return Usage(tokens, 0, 0)
-    found = found if found >= pricing.minimum else 0
-    return Usage(tokens, found, 0, tokens - found)
-
-
-def _otherwise(usage: Usage, sent: tuple[int, int], other: tuple[int, int], pricing: Pricing) -> Usage:
-    """The usage that the other prompt would have had. Each is its tokens and those that a warm cache finds."""
-    scale = usage.prompt / max(sent[0], 1)  # from our counts to the provider's
-    expected, result = (
-        _estimate(round(scale * tokens), round(scale * found), pricing) for tokens, found in (sent, other)
-    )
-    if not result.written:
-        return result
-    if not usage.cached and expected.cached < _NEAR * pricing.minimum:  # perhaps too short, so no sign of a cold cache
-        cached = result.cached
-    elif usage.cached < _WARM * expected.cached:  # it had gone cold: only the start that others share was found
-        cached = min(usage.cached, result.cached)
-    elif usage.cached >= usage.prompt * 0.98 > expected.cached:  # the same request again
-        cached = result.prompt - (usage.prompt - usage.cached)
-    else:
-        cached = (
-            max(result.cached, usage.cached) if expected.cached == 0 else result.cached + usage.cached - expected.cached
-        )
-    cached = max(min(cached, result.prompt), 0)
+def _otherwise(usage: Usage, sent: _Prompt, other: _Prompt, pricing: Pricing) -> Usage:
+    """The usage that the other prompt would have had."""
+    scale = usage.prompt / max(sent.tokens, 1)  # from our counts to the provider's
+    expected = pricing.usage(round(scale * sent.tokens), round(scale * sent.found))
+    warm = pricing.usage(round(scale * other.tokens), round(scale * other.found))
+    if not warm.written:
+        return warm
+    cached = max(min(_cached_otherwise(usage, expected, warm, pricing), warm.prompt), 0)
     states_writes = usage.written or not expected.written
-    return Usage(result.prompt, cached, 0, result.prompt - cached if states_writes else 0)
+    return Usage(warm.prompt, cached, 0, warm.prompt - cached if states_writes else 0)
+
+
+def _cached_otherwise(usage: Usage, expected: Usage, warm: Usage, pricing: Pricing) -> int:
+    """How `usage` differs from the `expected` shows the cache's state, which would have held for `warm` too."""
+    if not usage.cached and expected.cached < _NEAR * pricing.minimum:  # perhaps too short, so no sign of a cold cache
+        return warm.cached
+    if usage.cached < _WARM * expected.cached:  # it had gone cold: only the start that others share was found
+        return min(usage.cached, warm.cached)
+    if usage.cached >= usage.prompt * _NEARLY_ALL > expected.cached:  # the same request again
+        return warm.prompt - (usage.prompt - usage.cached)
+    if not expected.cached:
+        return max(warm.cached, usage.cached)
+    return warm.cached + usage.cached - expected.cached

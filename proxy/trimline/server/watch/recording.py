@@ -13,7 +13,7 @@ from trimline.server.watch.backlog import Backlog
 from trimline.server.watch.log import Log
 from trimline.server.watch.metrics import Metrics
 from trimline.text import exact_json
-from trimline.wire.body import SINGLE_REQUEST, split
+from trimline.wire.body import SINGLE_REQUEST
 from trimline.wire.dialects import CHAT, Dialect
 
 _MOST_WAITING = 16 * 2**20
@@ -71,15 +71,13 @@ class Recorder:
 
 
 def _line(request: _Request) -> bytes:
-    """Only the prompt is kept: some gateways take a credential in another field of the body."""
-    history, kept = request.dialect.history_field, (*request.dialect.prompt_fields, "user")
-    body = split(request.received, history)
+    dialect = request.dialect
+    body = dialect.split(request.received)
     fields = {name: exact_json.encode(value) for name, value in request.about.items()}
-    fields |= {name: raw for name, raw in body.fields.items() if name in kept}
-    fields[history] = body.data[body.start : body.end]
+    fields |= {name: raw for name, raw in body.fields.items() if dialect.is_recorded(name)}
+    fields[dialect.history_field] = body.history
     if request.forwarded is not request.received:
-        sent = split(request.forwarded, history)
-        fields["forwarded"] = sent.data[sent.start : sent.end]
+        fields["forwarded"] = dialect.split(request.forwarded).history
     members = b",".join(b'"%b":%b' % (name.encode(), raw) for name, raw in fields.items())
     return b"{%b}\n" % members.translate(_ONE_LINE)
 

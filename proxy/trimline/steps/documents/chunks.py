@@ -5,9 +5,9 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from trimline.fold.entry import Excerpt
 from trimline.policy.kinds import Amount
 from trimline.steps import notices
-from trimline.steps.state import Excerpt
 from trimline.text.documents import Piece, Role
 from trimline.text.ranking import best_first, bm25, query_terms, with_neighbours
 from trimline.text.spans import Span, clip

@@ -8,12 +8,13 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from trimline.fold.entry import Admitted, History
+from trimline.fold.work import Work
 from trimline.policy.kinds import Amount
 from trimline.steps.documents.chunks import SHORTEST, Selected, select_chunks
-from trimline.steps.state import Admitted, History, Terms, View
-from trimline.steps.work import Sized, Work
+from trimline.steps.view import View
 from trimline.text.asking import WANTS_ALL, possible_requests
-from trimline.text.documents import Piece, Role, read_instructions, read_layout
+from trimline.text.documents import Layout, Piece, Role, read_instructions, read_layout
 from trimline.text.spans import Span
 from trimline.wire.message import SYSTEM_ROLES, Message
 
@@ -27,51 +28,57 @@ def latest_questions(history: History) -> tuple[str, ...]:
     found: list[str] = []
     index = history[-1].last_user if history else -1
     while index >= 0 and len(found) < 2:
-        if (admitted := history[index].admitted).own_words and admitted.asks:
-            found.append("\n".join(admitted.own_words))
+        if words := history[index].admitted.own_words:
+            found.append("\n".join(words))
         index = history[index - 1].last_user if index else -1
     return tuple(found)
 
 
-def select_documents(admitted: Admitted, history: History, terms: Terms, work: Work) -> Admitted:
-    message, select = admitted.message, terms.policy.select
-    if not (select.keep_documents and select.applies_to("user") and message.role == "user" and admitted.own_words):
+def select_documents(admitted: Admitted, history: History, work: Work) -> Admitted:
+    message, select = admitted.message, work.policy.select
+    if not (select.keep_documents and select.applies_to("user") and message.role == "user"):
         return admitted
-    if admitted.calls or message.tokens <= SHORTEST:
+    if admitted.calls or message.tokens <= SHORTEST or not admitted.own_words:
         return admitted
-    # Of what a client adds, only retrieved context is a document. Its instructions and files must stay exact.
-    exact = (*admitted.output, *(text for kind, text in admitted.added if "context" not in kind.lower()))
-    selected, own_words = work.cached(_select, message, admitted.own_words, exact, select.keep_documents)
+    selected, own_words = _select(admitted, select.keep_documents, work)
     if not selected.texts or (edited := work.with_texts(message, selected.texts)).tokens >= message.tokens:
         return replace(admitted, reason=selected.reason) if selected.reason else admitted
-    return replace(admitted, message=edited, own_words=own_words, rule=RULE, left_out=selected.left_out)
+    return replace(admitted, message=edited, words=own_words, rule=RULE, left_out=selected.left_out)
 
 
-def _select(
-    work: Work, message: Message, typed: tuple[str, ...], exact: tuple[str, ...], share: Amount
-) -> Sized[tuple[Selected, tuple[str, ...]]]:
-    work.spend(3 * len(message.raw))
-    parts = message.texts
-    layout, pinned = read_layout(parts), [*possible_requests(parts), *_places(exact, parts)]
+def _select(admitted: Admitted, amount: Amount, work: Work) -> tuple[Selected, tuple[str, ...]]:
+    """With the user's own words, now that they are told from the documents."""
+    work.spend(3 * len(admitted.message.raw))
+    parts, typed = admitted.message.texts, admitted.own_words
+    layout = read_layout(parts)
     if layout.wants_all or all(piece.role is Role.CODE for piece in layout.pieces):
-        return (Selected(), ()), 0
-    questions, all_typed = layout.questions, "\n".join(typed)
-    if typed != parts and len(all_typed) <= _LONGEST_REQUEST:  # the client added the rest
-        questions = (all_typed,)
-        pinned += _places(typed, parts)
+        return Selected(), ()
+
+    # Of what a client adds, only retrieved context is a document. Its instructions and files must stay exact.
+    exact = [*admitted.output, *(text for tag, text in admitted.added if "context" not in tag.lower())]
+    pinned = [*possible_requests(parts), *_places(exact, parts)]
+    all_typed, client_added = "\n".join(typed), typed != parts
+    if client_added and len(all_typed) <= _LONGEST_REQUEST:
+        questions: tuple[str, ...] = (all_typed,)
         own_words = typed
+        pinned += _places(typed, parts)
     else:
-        own = (parts[p.part][p.start : p.end].strip() for p in layout.pieces if p.role is Role.OWN)
-        own_words = tuple(words for words in own if typed == parts or words in all_typed)
+        questions = layout.questions
+        own_words = tuple(words for words in _own_words(layout, parts) if not client_added or words in all_typed)
     if not (questions and own_words):
-        return (_UNCLEAR, ()), 0
+        return _UNCLEAR, ()
+
     questions += _asked_among_documents(parts, layout.pieces, pinned)
-    selected = select_chunks(parts, layout.pieces, questions, share, work.counter, pinned)
+    selected = select_chunks(parts, layout.pieces, questions, amount, work.counter, pinned)
     if selected.texts and not _holds(selected.texts, parts, pinned):
-        return (_UNCLEAR, ()), 0
-    # Recall quotes in the user's own message, so it may bring back only what the user put there.
-    left_out = tuple(excerpt for excerpt in selected.left_out if typed == parts or excerpt.text in all_typed)
-    return (selected._replace(left_out=left_out), own_words), 3 * len(message.raw) + 250 * len(left_out)
+        return _UNCLEAR, ()
+    if client_added:  # recall quotes in the user's own message, so it may bring back only what the user put there
+        selected = selected._replace(left_out=tuple(each for each in selected.left_out if each.text in all_typed))
+    return selected, own_words
+
+
+def _own_words(layout: Layout, parts: Sequence[str]) -> list[str]:
+    return [parts[piece.part][piece.start : piece.end].strip() for piece in layout.pieces if piece.role is Role.OWN]
 
 
 def _places(words: Sequence[str], parts: Sequence[str]) -> list[tuple[int, Span]]:
@@ -94,24 +101,35 @@ def _holds(texts: Sequence[str | None], parts: Sequence[str], spans: list[tuple[
 
 
 def select_in_system(view: View, work: Work) -> None:
-    select, history = view.terms.policy.select, view.history
-    if not (select.keep_documents and select.applies_to("system") and (questions := latest_questions(history))):
+    select, history = work.policy.select, view.history
+    if not (select.keep_documents and select.applies_to("system")):
+        return
+    questions = latest_questions(history)
+    if not questions or WANTS_ALL.search(questions[0]):
         return
     for index, message in view.kept.items():
-        if message.role in SYSTEM_ROLES and message.tokens > SHORTEST and not WANTS_ALL.search(questions[0]):
-            selected = Selected(reason="signed_thinking")
-            if not history[-1].totals.signed:
-                selected = work.cached(_select_system, message, questions, select.keep_documents)
-            if selected.texts and (edited := work.with_texts(message, selected.texts)).tokens < message.tokens:
-                view.kept[index] = edited
-                view.add(index, RULE)
-            elif selected.reason and selected.reason not in view.reasons:
-                view.reasons.append(selected.reason)
+        if message.role not in SYSTEM_ROLES or message.tokens <= SHORTEST:
+            continue
+        if history[-1].totals.signed:
+            view.explain("signed_thinking")
+            return
+        edited, reason = view.conversation.derive(_selected_system, work, message, questions, select.keep_documents)
+        if edited:
+            view.kept[index] = edited
+            view.add(index, RULE)
+        elif reason:
+            view.explain(reason)
 
 
-def _select_system(work: Work, message: Message, questions: tuple[str, ...], share: Amount) -> Sized[Selected]:
+def _selected_system(
+    work: Work, message: Message, questions: tuple[str, ...], amount: Amount
+) -> tuple[Message | None, str]:
+    """The shorter message, or else any reason why there is none."""
     work.spend(2 * len(message.raw))
-    if (pieces := read_instructions(message.texts)) is None:
-        return _UNCLEAR, 0
-    selected = select_chunks(message.texts, pieces, questions, share, work.counter)
-    return selected._replace(left_out=()), len(message.raw) + sum(map(len, questions))
+    parts = message.texts
+    if (pieces := read_instructions(parts)) is None:
+        return None, _UNCLEAR.reason
+    selected = select_chunks(parts, pieces, questions, amount, work.counter)
+    if selected.texts and (edited := work.with_texts(message, selected.texts)).tokens < message.tokens:
+        return edited.packed(), ""
+    return None, selected.reason

@@ -5,47 +5,62 @@ until the cut next moves; otherwise it is gone on the user's next turn. Tool res
 the authority of the user message that recall sits in.
 """
 
-import sys
 from typing import NamedTuple
 
-from trimline.policy.schema import Policy
-from trimline.steps.cut.move import MARK_TOKENS
-from trimline.steps.recall.passages import index_before
+from trimline.fold.entry import History
+from trimline.fold.premises import recall_stays
+from trimline.fold.standing import Cut, Standing
+from trimline.fold.work import Work
+from trimline.steps.notices import CUT_TOKENS
+from trimline.steps.recall.passages import index_of
 from trimline.steps.recall.search import Excerpts, search
-from trimline.steps.state import Cut, Prefix, Standing, View, recall_stays
-from trimline.steps.summary.place import summary_of
-from trimline.steps.work import Sized, Work
+from trimline.steps.summary.fact import Summary
+from trimline.steps.summary.place import summaries_of
+from trimline.steps.view import View
 from trimline.text.small_talk import is_small_talk
 from trimline.wire.message import Block
 
-_SMALL_RECALL = 300
+RULE = "select.recall"
+_OF_THE_HIDDEN = 4  # recall is paid for in full, so it takes back only this part of what is out of view
+_SMALL_RECALL = 300  # tokens, which it may take all the same
+_EFFORT = 5  # of a search, for each message
+_NOTHING = Excerpts("", (), 0)
 
 
-class _Recalled(NamedTuple):
-    """All that has been recalled since the cut moved."""
+class _Situation(NamedTuple):
+    """In which a question was asked."""
 
-    digest: tuple[bytes, int, int] = (b"", 0, 0)
-    block: str = ""  # for the latest question
-    shown: frozenset[str] = frozenset()
-    tokens: int = 0
+    cut: Cut
+    summaries: tuple[Summary, ...]
+    allowance: int  # tokens that are left for its recall
+    recalled: tuple[str, ...]  # the passages in view since the cut moved
+    stays: bool
 
 
 def add_recall(view: View, work: Work) -> None:
-    history, policy = view.history, view.terms.policy
-    if not policy.select.recall or history[-1].last_user < 0:
+    history, conversation = view.history, view.conversation
+    if not work.policy.select.recall or history[-1].last_user < 0:
         return
-    recalled, stays = _Recalled(), recall_stays(history, view.terms)
-    for question, standing in _questions(view):
-        cut, allowance = standing.cut, standing.account.recall
-        if allowance > recalled.tokens:
-            recalled = work.cached(_recall, Prefix(history, question + 1), cut, allowance, recalled, policy, stays)
-            if recalled.block:
-                view.add(question, "select.recall", Block(recalled.block))
+    stays = recall_stays(history, view.premises)
+    summaries: dict[int, tuple[Summary, ...]] = {}  # by the point of their cut
+    recalled: tuple[str, ...] = ()
+    spent = 0
+    for question, (cut, account) in _questions(view, stays):
+        if account.recall <= spent:
+            continue
+        if cut.point not in summaries:
+            summaries[cut.point] = summaries_of(conversation, cut, "", work)
+        situation = _Situation(cut, summaries[cut.point], account.recall - spent, recalled, stays)
+        excerpts = conversation.derive_from(question + 1, _recall, work, situation)
+        if excerpts.block:
+            view.add(question, RULE, Block(excerpts.block))
+            recalled += tuple(excerpts.texts)
+            spent += excerpts.tokens
 
 
-def _questions(view: View) -> list[tuple[int, Standing]]:
+def _questions(view: View, stays: bool) -> list[tuple[int, Standing]]:
     """The user messages that may carry recall, each with what was decided when it was first sent."""
-    history, stays = view.history, recall_stays(view.history, view.terms)
+    history = view.history
     found: list[tuple[int, Standing]] = []
     question = history[-1].last_user
     while question >= 0:
@@ -54,41 +69,42 @@ def _questions(view: View) -> list[tuple[int, Standing]]:
         if stays and point < view.cut.point:
             break
         if history[point - 1].last_user == question:
-            found.append((question, history[point].standing if point < len(history) else view.standing))
+            found.append((question, view.standing_at(point)))
         question = history[question - 1].last_user if stays and question else -1
     return found[::-1]
 
 
-def _recall(
-    work: Work, asked: Prefix, cut: Cut, allowance: int, earlier: _Recalled, policy: Policy, stays: bool
-) -> Sized[_Recalled]:
-    history, latest = asked.history, asked.end - 1
-    question = "\n".join(history[latest].admitted.own_words)
-    found = Excerpts("", (), 0)
-    if not is_small_talk(question):
-        assert policy.select.recall
-        work.spend(5 * latest)
-        summary = summary_of(history, cut, policy.summary, "", work)[0] if cut.sections else None
-        selected = (
-            [entry for entry in history[:latest] if entry.admitted.left_out] if history[latest].totals.selected else []
-        )
-        hidden = cut.removed_tokens + sum([entry.original.tokens - entry.admitted.message.tokens for entry in selected])
-        # Recall is paid for in full, so it takes back only a part of what was saved.
-        saved = hidden - (summary.tokens if summary else 0) - 2 * MARK_TOKENS
-        budget = min(int(policy.select.recall.size), allowance - earlier.tokens, max(hidden // 4, _SMALL_RECALL), saved)
-        # With a model's recap the summary quotes less than the built-in one, which is all that is known here.
-        quoted = summary.carried if summary and stays and not policy.summary.model else ()
-        shown = earlier.shown.union(fact.text for fact in quoted)
-        start = cut.at if cut.removed else 0
+def _recall(history: History, work: Work, situation: _Situation) -> Excerpts:
+    """For the question that `history` ends with."""
+    *earlier, asked = history
+    question = "\n".join(asked.admitted.own_words)
+    if is_small_talk(question):
+        return _NOTHING
+    work.spend(_EFFORT * len(earlier))
+    index, cut, shown = index_of(earlier, work), situation.cut, _shown(situation, work)
+    removed = range(cut.floor, cut.at if cut.removed else 0)
 
-        index = index_before(history, latest, work)
+    def is_hidden(place: int) -> bool:
+        passage, message = index.passages[place], index.messages[place]
+        is_cut = message in removed and message not in cut.request
+        return (passage.pasted or is_cut) and passage.text not in shown
 
-        def is_hidden(place: int) -> bool:
-            passage, message = index.passages[place], index.messages[place]
-            is_cut = cut.floor <= message < start and message not in cut.request
-            return (passage.pasted or is_cut) and passage.text not in shown
+    budget = _budget(earlier, situation, work)
+    return search(index, is_hidden, question, budget, work.counter, sparing=situation.stays)
 
-        found = search(index, is_hidden, question, budget, work.counter, sparing=stays)
-    digest = (asked.digest, allowance, hash((cut, earlier.digest)))
-    recalled = _Recalled(digest, found.block, earlier.shown.union(found.texts), earlier.tokens + found.tokens)
-    return recalled, sys.getsizeof(found.block) + 400 + 50 * len(recalled.shown)
+
+def _shown(situation: _Situation, work: Work) -> set[str]:
+    """With a model's recap the summary quotes less than the built-in one, which is all that is known here."""
+    shown = set(situation.recalled)
+    if situation.stays and not work.policy.summary.model:
+        shown.update(fact.text for summary in situation.summaries for fact in summary.carried)
+    return shown
+
+
+def _budget(earlier: History, situation: _Situation, work: Work) -> int:
+    assert work.policy.select.recall
+    hidden = situation.cut.removed_tokens
+    hidden += sum([each.original.tokens - each.admitted.message.tokens for each in earlier if each.admitted.left_out])
+    saved = hidden - sum([summary.tokens for summary in situation.summaries]) - 2 * CUT_TOKENS
+    most = min(int(work.policy.select.recall.size), situation.allowance, saved)
+    return min(most, max(hidden // _OF_THE_HIDDEN, _SMALL_RECALL))

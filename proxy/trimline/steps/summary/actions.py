@@ -3,42 +3,38 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from trimline.steps.state import Admitted, History
+from trimline.fold.entry import Admitted, History
+from trimline.fold.work import Work
 from trimline.steps.summary.calls import Step, read_step
 from trimline.steps.summary.fact import Fact, Kind, Position, Rank
-from trimline.steps.work import Sized, Work
 from trimline.text import values
-from trimline.wire.message import Call, Message
 
 _MOST_VALUES = 1200
+_LONGEST_RESULT, _LONGEST_SPEECH = 500_000, 20_000  # characters that are read
 _MOST_NEW_NAMES = 15  # from one result
 _FIRST_PLACE = -(10**9)  # before anything that a person typed in the same message
 PLACES = 1000  # for the facts of one step; a message may hold several results
 
 
-def _read(work: Work, call: Call, texts: tuple[str, ...], failed: bool) -> Sized[Step]:
-    text = "\n".join(texts)
-    work.spend(min(len(text), 500_000))
-    step = read_step(call, text, failed)
-    return step, step.size + len(call.arguments)
+def steps_of(admitted: Admitted, work: Work) -> tuple[Step, ...]:
+    return work.note(_read_steps, admitted) if admitted.calls else ()
 
 
-def steps_of(admitted: Admitted, work: Work) -> list[Step]:
-    message = admitted.message
-    results = [(message.texts[each.start : each.end], each.failed) for each in message.results]
+def _read_steps(admitted: Admitted, work: Work) -> tuple[Step, ...]:
+    work.spend(min(len(admitted.message.raw), _LONGEST_RESULT))
+    texts = admitted.message.texts
+    results = [(texts[each.start : each.end], each.failed) for each in admitted.message.results]
     pairs = zip(admitted.calls, results or [(admitted.output, False)], strict=False)
-    return [work.cached(_read, call, texts, failed) for call, (texts, failed) in pairs]
-
-
-def _mentions(work: Work, message: Message) -> Sized[tuple[str, ...]]:
-    work.spend(min(len(message.raw), 20_000))
-    found = values.identifiers(message.text[:20_000])
-    return tuple(found), 80 * len(found)
+    return tuple([read_step(call, "\n".join(output), failed) for call, (output, failed) in pairs])
 
 
 def mentions_of(admitted: Admitted, work: Work) -> tuple[str, ...]:
-    message = admitted.message
-    return work.cached(_mentions, message) if message.texts and (message.role == "assistant" or admitted.asks) else ()
+    return work.note(_read_mentions, admitted) if admitted.message.role == "assistant" or admitted.asks else ()
+
+
+def _read_mentions(admitted: Admitted, work: Work) -> tuple[str, ...]:
+    work.spend(min(len(admitted.message.raw), _LONGEST_SPEECH))
+    return tuple(values.identifiers(admitted.message.text[:_LONGEST_SPEECH]))
 
 
 def action_facts(history: History, indexes: Sequence[int], work: Work) -> list[Fact]:

@@ -57,11 +57,6 @@ class Step(msgspec.Struct, frozen=True, gc=False):
     records: tuple[tuple[str, tuple[str, ...], bool], ...]  # labelled values, their identifiers, and if they stand out
     defined: dict[str, str]  # names, and the lines where they are defined
 
-    @property
-    def size(self) -> int:
-        records = sum(200 + 4 * len(text) for text, _, _ in self.records)
-        return 600 + 90 * (len(self.used) + len(self.seen) + len(self.defined)) + records
-
 
 def _ends(text: str) -> str:
     if len(text) <= _HEAD + _TAIL:

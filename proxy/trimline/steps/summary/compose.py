@@ -3,24 +3,22 @@
 from collections.abc import Sequence
 from operator import attrgetter
 
-from trimline.policy.schema import SummarySettings
+from trimline.fold.entry import History
+from trimline.fold.standing import Section
+from trimline.fold.work import Work
 from trimline.steps import notices
-from trimline.steps.state import History, Section, totals_before
 from trimline.steps.summary.actions import action_facts
-from trimline.steps.summary.fact import Fact, Kind, Position, Rank, Summary
+from trimline.steps.summary.fact import MOST_LISTED, Fact, Kind, Position, Rank, Summary
 from trimline.steps.summary.patterns import pattern_facts
 from trimline.steps.summary.speech import spoken_facts
 from trimline.steps.summary.writing import Page, write
-from trimline.steps.work import Work
 from trimline.text import values
 from trimline.text.spans import sentences
-from trimline.text.tokens import TokenCounter
-from trimline.wire.message import SYSTEM_ROLES
+from trimline.wire.message import SYSTEM_ROLES, Count
 
 _RECAP_SHARE = 0.6
 _MOST_MISSES = 40
 _MOST_TIES = 3
-MOST_LISTED = 200
 _RANK, _POSITION = attrgetter("rank"), attrgetter("position")
 
 
@@ -28,7 +26,6 @@ def compose(
     history: History,
     section: Section,
     request: Sequence[int],
-    settings: SummarySettings,
     recap: str,
     work: Work,
     earlier: Sequence[str] = (),
@@ -37,13 +34,13 @@ def compose(
 
     Names that the `earlier` sections hold are not repeated.
     """
-    start, end, allowance = section
+    (start, end, allowance), settings = section, work.policy.summary
     span = [index for index in range(start, end) if index not in request]
     indexes = [index for index in span if history[index].original.role not in SYSTEM_ROLES]
     actions = action_facts(history, indexes, work)
     spoken = spoken_facts(history, start, end, allowance if actions else allowance // 2, work)
     facts = [
-        *pattern_facts(history, indexes, settings.carry, work),
+        *pattern_facts(history, indexes, work),
         *(fact for fact in spoken if fact.position[0] not in request and fact.position[0] < end),
         *actions,
         *(Fact(Kind.RECAP, text, Rank.RECAP - i / 100, (-1, i)) for i, text in enumerate(sentences(recap))),
@@ -55,9 +52,8 @@ def compose(
         [*earlier, *(history[index].admitted.message.text[:50_000] for index in request if index < end)]
     )
     frame = work.count(page.heading(allowance)) + notices.CLOSING_TOKENS
-    cut_out = [index for index in span if history[index].totals.messages > totals_before(history, index).messages]
-    replaced = sum([history[index].admitted.message.tokens for index in cut_out])  # pinned messages stay
-    groups, waiting = _Picker(facts, allowance - frame, replaced, visible, work.counter).pick()
+    replaced = sum([history[index].admitted.message.tokens for index in span if not history[index].pinned])
+    groups, waiting = _Picker(facts, allowance - frame, replaced, visible, work.count).pick()
     while True:
         chosen = sorted([fact for group in groups for fact in group], key=_POSITION)
         missed = [fact for fact in waiting if fact.rank >= Rank.FILLER and fact.kind is not Kind.RECAP]
@@ -75,9 +71,9 @@ def compose(
 class _Picker:
     """Takes facts from the highest rank down, each with those it needs, as long as they fit and say something new."""
 
-    def __init__(self, facts: list[Fact], allowance: int, replaced: int, visible: str, counter: TokenCounter) -> None:
+    def __init__(self, facts: list[Fact], allowance: int, replaced: int, visible: str, count: Count) -> None:
         self._facts, self._at = facts, {fact.position: fact for fact in facts}
-        self._allowance, self._replaced, self._counter = allowance, replaced, counter
+        self._allowance, self._replaced, self._count = allowance, replaced, count
         self._visible = bytearray(visible.encode("utf-8", "replace"))  # bytes are searched and extended faster
         self._taken: set[Position] = set()
         self._spent = 0
@@ -124,7 +120,7 @@ class _Picker:
         left = min(self._allowance, self._replaced * part) - self._spent
         if left < sum([2 + len(fact.text) // 8 for fact in group]):
             return False
-        count, fenced = self._counter.count_phrase, any(fact.kind >= Kind.STEP for fact in group)
+        count, fenced = self._count, any(fact.kind >= Kind.STEP for fact in group)
         cost = sum([count(fact.text) + (count(fact.speaker) + 3 if fact.speaker else 1) for fact in group])
         cost += count(notices.TOOL_DATA_OPEN + notices.TOOL_DATA_CLOSE) if fenced and not self._fenced else 0
         if cost > left:

@@ -1,9 +1,11 @@
 """One thing that a summary may carry, and the scale on which all such things compete for its allowance."""
 
+from collections.abc import Sequence
 from enum import IntEnum
-from typing import NamedTuple
 
 import msgspec
+
+MOST_LISTED = 200  # of the facts that were left out
 
 Position = tuple[int, int]  # a message, and a place in it
 
@@ -51,7 +53,7 @@ class Fact(msgspec.Struct, gc=False):
         return f"{self.speaker}: {self.text}" if self.speaker else self.text
 
 
-class Summary(NamedTuple):
+class Summary(msgspec.Struct, frozen=True, gc=False):
     """One section, or all of them together."""
 
     text: str
@@ -61,3 +63,19 @@ class Summary(NamedTuple):
     left_out: tuple[Fact, ...] = ()  # the highest ranked of them
     left_out_count: int = 0
     conditions_left_out: int = 0
+
+    def __hash__(self) -> int:
+        return hash((self.text, self.tool_data))
+
+
+def joined(sections: Sequence[Summary]) -> Summary:
+    left_out = sorted((fact for section in sections for fact in section.left_out), key=lambda fact: -fact.rank)
+    return Summary(
+        text="\n\n".join(section.text for section in sections),
+        tool_data=sections[0].tool_data,
+        tokens=sum(section.tokens for section in sections),
+        carried=tuple(fact for section in sections for fact in section.carried),
+        left_out=tuple(left_out[:MOST_LISTED]),
+        left_out_count=sum(section.left_out_count for section in sections),
+        conditions_left_out=sum(section.conditions_left_out for section in sections),
+    )

@@ -4,19 +4,19 @@ import re
 from collections.abc import Sequence
 from itertools import islice
 
-from trimline.steps.state import Admitted, History
+from trimline.fold.entry import Admitted, History
+from trimline.fold.work import Work
 from trimline.steps.summary.fact import Fact, Kind, Rank
-from trimline.steps.work import Sized, Work
 from trimline.text.spans import clip
-from trimline.wire.message import Message
 
 _MOST_MATCHES = 200  # of one pattern in one message
 _LONGEST_MATCH = 300
 _FIRST_PLACE = 10**8  # after every other fact of the message
 
 
-def _matches(work: Work, message: Message, patterns: tuple[str, ...]) -> Sized[tuple[tuple[str, str, str], ...]]:
+def _matches(admitted: Admitted, work: Work) -> tuple[tuple[str, str, str], ...]:
     """Each match, alone and in its context, with the name of the tool if it stood in a call's arguments."""
+    message, patterns = admitted.message, work.policy.summary.carry
     work.spend(len(message.raw))
     found = []
     for tool, text in [("", message.text), *((call.name, call.arguments) for call in message.calls)]:
@@ -27,18 +27,18 @@ def _matches(work: Work, message: Message, patterns: tuple[str, ...]) -> Sized[t
                     before = before.partition(" ")[2] or before[-24:]
                 value = match[0][:_LONGEST_MATCH]
                 found.append((value, (before + value).strip(), tool))
-    return tuple(found), sum(300 + 4 * len(context) for _, context, _ in found)
+    return tuple(found)
 
 
 def _added_by(admitted: Admitted, value: str) -> str:
     return "client" if admitted.by_person and not any(value in words for words in admitted.own_words) else ""
 
 
-def pattern_facts(history: History, indexes: Sequence[int], patterns: tuple[str, ...], work: Work) -> list[Fact]:
+def pattern_facts(history: History, indexes: Sequence[int], work: Work) -> list[Fact]:
     facts: dict[str, Fact] = {}
-    for index in indexes if patterns else ():
+    for index in indexes if work.policy.summary.carry else ():
         admitted = history[index].admitted
-        for place, (value, context, tool) in enumerate(work.cached(_matches, admitted.message, patterns), _FIRST_PLACE):
+        for place, (value, context, tool) in enumerate(work.note(_matches, admitted), _FIRST_PLACE):
             if tool := tool or (admitted.calls[0].name if admitted.calls else "") or _added_by(admitted, value):
                 fact = Fact(Kind.RECORD, f"{clip(tool, 64)}: {context}", Rank.PATTERN, (index, place))
             else:

@@ -1,16 +1,17 @@
 """Divides what one message says into quotes, and judges each by itself. Only a person's own words can be conditions."""
 
 import re
-import sys
 
 import msgspec
 
+from trimline.fold.entry import Admitted
+from trimline.fold.work import Work
 from trimline.steps.summary.fact import Rank
-from trimline.steps.work import Sized, Work
 from trimline.text import conditions, values
 from trimline.text.small_talk import is_small_talk
 from trimline.text.spans import sentence_spans
 from trimline.text.terms import term_counts
+from trimline.wire.message import SYSTEM_ROLES
 
 WHOLE = 100  # tokens, up to which a message is quoted whole or not at all: half of it may say the opposite
 _EDGE = 1200  # in a longer message, text this far from both ends is taken to be pasted
@@ -36,10 +37,19 @@ class Quote(msgspec.Struct, frozen=True, gc=False):
     revises: bool
     personal: bool  # it is in the first person
     shape: int  # the same for quotes that differ only in digits and punctuation
-    terms: tuple[str, ...]
+    terms: str  # with spaces between, which takes less memory than a string for each
 
 
-def read_quotes(work: Work, texts: tuple[str, ...], by_user: bool, with_calls: bool) -> Sized[tuple[Quote, ...]]:
+def quotes_of(admitted: Admitted, work: Work) -> tuple[Quote, ...]:
+    if admitted.message.role in SYSTEM_ROLES or (admitted.words == () and not admitted.asks):
+        return ()
+    return work.note(_read_quotes, admitted)
+
+
+def _read_quotes(admitted: Admitted, work: Work) -> tuple[Quote, ...]:
+    texts, by_user, with_calls = admitted.own_words, admitted.by_person, admitted.calling
+    if admitted.asks and admitted.message.attachments:
+        texts += (f"({admitted.message.attachments} attached, no longer shown)",)
     text = "\n".join(texts).strip()
     work.spend(3 * len(text) if by_user else min(len(text), 20_000))
     sentences = _sentences(text if by_user else text[:20_000])
@@ -54,12 +64,12 @@ def read_quotes(work: Work, texts: tuple[str, ...], by_user: bool, with_calls: b
     for place, end, words, rank, strength in judged:
         shape = _TRIVIAL.sub(" ", words.lower())
         revises = by_user and rank >= Rank.FILLER and conditions.revises(words)
-        personal, terms = _FIRST_PERSON.search(words) is not None, tuple(term_counts(shape))
+        personal, terms = _FIRST_PERSON.search(words) is not None, " ".join(term_counts(shape))
         quote = Quote(
             words, place, end == last, work.count(words), rank, strength, revises, personal, hash(shape), terms
         )
         quotes.append(quote)
-    return tuple(quotes), sum(200 + sys.getsizeof(quote.text) + 10 * len(quote.terms) for quote in quotes)
+    return tuple(quotes)
 
 
 _Judged = tuple[int, int, str, float, int]  # its first and last sentence, its words, its rank and its strength

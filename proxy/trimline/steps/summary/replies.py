@@ -5,10 +5,10 @@ The signals need no word list where they can: how short a message is, and how br
 
 import re
 
-from trimline.steps.state import Admitted, History
+from trimline.fold.entry import Admitted, History
+from trimline.fold.work import Work
 from trimline.steps.summary.fact import Fact, Kind, Rank
 from trimline.steps.summary.quotes import WHOLE, Quote
-from trimline.steps.work import Work
 from trimline.text import conditions
 from trimline.text.small_talk import is_small_talk
 from trimline.text.spans import sentence_spans, sentences

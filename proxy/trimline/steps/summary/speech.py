@@ -2,26 +2,17 @@
 
 from collections import Counter
 
-from trimline.steps.state import Admitted, History
-from trimline.steps.summary.fact import Fact, Kind, Rank
-from trimline.steps.summary.quotes import Quote, read_quotes
+from trimline.fold.entry import History
+from trimline.fold.work import Work
+from trimline.steps.summary.fact import Fact, Kind, Position, Rank
+from trimline.steps.summary.quotes import Quote, quotes_of
 from trimline.steps.summary.replies import tie_replies
-from trimline.steps.work import Work
 from trimline.text import conditions
-from trimline.wire.message import SYSTEM_ROLES
 
 _CHATTER = 4  # quotes that differ only in their digits
 _NEWS = 80  # points for a quote that is all new words
 _Said = list[tuple[Fact, Quote]]
-
-
-def quotes_of(admitted: Admitted, work: Work) -> tuple[Quote, ...]:
-    message = admitted.message
-    if message.role in SYSTEM_ROLES or not (admitted.own_words or admitted.asks):
-        return ()
-    attached = message.attachments if admitted.asks else 0
-    note = (f"({attached} attached, no longer shown)",) if attached else ()
-    return work.cached(read_quotes, (*admitted.own_words, *note), admitted.by_person, admitted.calling)
+_Terms = dict[Position, list[str]]
 
 
 def spoken_facts(history: History, start: int, end: int, task_room: int, work: Work) -> list[Fact]:
@@ -43,17 +34,18 @@ def spoken_facts(history: History, start: int, end: int, task_room: int, work: W
                 (Fact(kind, quote.text, quote.rank, position, speaker, (), not quote.place, quote.closes), quote)
             )
     by_user = [pair for pair in said if history[pair[0].position[0]].admitted.by_person]
-    spread = Counter([term for _, quote in by_user for term in quote.terms])
+    terms = {fact.position: quote.terms.split() for fact, quote in said}
+    spread = Counter([term for fact, _ in by_user for term in terms[fact.position]])
     common = max(4, len(by_user) // 40)
-    rare = {fact.position: [term for term in quote.terms if spread[term] <= common] for fact, quote in by_user}
-    _favour_news(said, rare, start, end)
+    rare = {fact.position: [term for term in terms[fact.position] if spread[term] <= common] for fact, _ in by_user}
+    _favour_news(said, terms, rare, start, end)
     _favour_the_task(by_user, task_room)
     for fact, _ in by_user:
         # Typed beside a result, it cannot stay in view as the request: that result would lack its call.
         if fact.position[0] > history[end - 1].last_user:
             fact.rank = max(fact.rank, Rank.RULE + 10)
     chatter = _demote_repeats(said, start)
-    _tie_revisions([pair for pair in by_user if pair[0].position not in chatter], rare)
+    _tie_revisions([pair for pair in by_user if pair[0].position not in chatter], terms, rare)
     facts = tie_replies(said, history, start, end, work)
     for fact in facts:
         if fact.position[0] < start:  # an earlier section had its chance to carry it
@@ -61,7 +53,7 @@ def spoken_facts(history: History, start: int, end: int, task_room: int, work: W
     return facts
 
 
-def _favour_news(said: _Said, rare: dict[tuple[int, int], list[str]], start: int, end: int) -> None:
+def _favour_news(said: _Said, terms: _Terms, rare: _Terms, start: int, end: int) -> None:
     """New words count, above all in the first person and from the side that says less."""
     volume: Counter[str] = Counter()
     for fact, quote in said:
@@ -69,8 +61,9 @@ def _favour_news(said: _Said, rare: dict[tuple[int, int], list[str]], start: int
     mean = sum(volume.values()) / max(len(volume), 1)
     seen: Counter[str] = Counter()
     for fact, quote in said:
+        own = terms[fact.position]
         if fact.position[0] >= start:
-            news = sum([1 / (1 + seen[term]) ** 0.5 for term in quote.terms]) / (quote.tokens + 20) * 3
+            news = sum([1 / (1 + seen[term]) ** 0.5 for term in own]) / (quote.tokens + 20) * 3
             news *= (1.7 if quote.personal else 1) * min(mean / volume[fact.speaker], 1.5)
             if fact.rank >= Rank.PREFERENCE:
                 fact.rank += 6 * min(news, 1)
@@ -78,10 +71,10 @@ def _favour_news(said: _Said, rare: dict[tuple[int, int], list[str]], start: int
                 points = fact.rank - Rank.FILLER + _NEWS * news
                 fact.rank = Rank.FILLER + (Rank.TASK - Rank.FILLER) * points / (points + 40)
             fact.rank += 6 * (fact.position[0] - start) / (end - start)
-        if fact.position in rare and quote.terms and Rank.PREFERENCE <= quote.rank <= Rank.RULE:
+        if fact.position in rare and own and Rank.PREFERENCE <= quote.rank <= Rank.RULE:
             # Chatter keeps to the same few words, however it varies them.
-            fact.rank -= (fact.rank - Rank.FILLER) * 0.5 * (1 - len(rare[fact.position]) / len(quote.terms)) ** 2
-        seen.update(quote.terms)
+            fact.rank -= (fact.rank - Rank.FILLER) * 0.5 * (1 - len(rare[fact.position]) / len(own)) ** 2
+        seen.update(own)
 
 
 def _favour_the_task(by_user: _Said, room: int) -> None:
@@ -113,14 +106,14 @@ def _demote_repeats(said: _Said, start: int) -> set[tuple[int, int]]:
     return demoted
 
 
-def _tie_revisions(by_user: _Said, rare: dict[tuple[int, int], list[str]]) -> None:
+def _tie_revisions(by_user: _Said, terms: _Terms, rare: _Terms) -> None:
     """A later word on the same subject may override an earlier one, so it must never be the first to go."""
     latest: dict[str, Fact] = {}
     for fact, quote in by_user:
         if fact.kind is not Kind.CONDITION and not quote.revises and not quote.strength:
             continue
         earlier = [latest[term] for term in rare[fact.position] if term in latest]
-        if earlier and len(earlier) * (10 if quote.revises else 3) >= len(quote.terms):
+        if earlier and len(earlier) * (10 if quote.revises else 3) >= len(terms[fact.position]):
             fact.rank, fact.kind = max(fact.rank, max(each.rank for each in earlier) + 0.01), Kind.CONDITION
             if quote.revises:
                 earlier[-1].needs += (fact.position,)

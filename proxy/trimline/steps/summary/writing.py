@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
+from trimline.fold.entry import History, totals_before
 from trimline.steps import notices
-from trimline.steps.state import History, totals_before
 from trimline.steps.summary.actions import PLACES
 from trimline.steps.summary.fact import Fact, Kind
 

@@ -1,7 +1,8 @@
 """What a result's call tells about it: what was looked for, and whether the text must stay exact."""
 
-from collections.abc import Iterable
-from fnmatch import fnmatchcase
+import fnmatch
+import functools
+import re
 from typing import Any
 
 from trimline.text.structured import parsed
@@ -16,8 +17,13 @@ EXACT_TOOLS = tuple(
 _LONGEST_ARGUMENTS = 4000  # characters, beyond which they are content and no query
 
 
-def is_among(tool: str, patterns: Iterable[str]) -> bool:
-    return any(fnmatchcase(tool.lower(), pattern.lower()) for pattern in patterns)
+def is_among(tool: str, patterns: tuple[str, ...]) -> bool:
+    return bool(patterns) and _any_of(patterns).match(tool.lower()) is not None
+
+
+@functools.lru_cache(maxsize=256)
+def _any_of(patterns: tuple[str, ...]) -> re.Pattern[str]:
+    return re.compile("|".join(fnmatch.translate(pattern.lower()) for pattern in patterns))
 
 
 def query_of(call: Call) -> str:

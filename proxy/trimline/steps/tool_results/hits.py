@@ -7,18 +7,19 @@ give it the authority of a user's message.
 from collections.abc import Callable
 from typing import Any
 
+from trimline.fold.entry import Admitted, History
+from trimline.fold.work import Work
 from trimline.policy.kinds import Amount
 from trimline.steps import notices
 from trimline.steps.documents.chunks import SHORTEST, Selected, select_chunks
 from trimline.steps.documents.select import RULE, latest_questions
-from trimline.steps.state import Admitted, History, Terms
 from trimline.steps.tool_results.calls import EXACT_TOOLS, is_among, query_of
 from trimline.steps.tool_results.rules import Edit, edit_results
-from trimline.steps.work import Sized, Work
 from trimline.text import exact_json
 from trimline.text.asking import WANTS_ALL
 from trimline.text.documents import read_documents
 from trimline.text.shapes import is_prose
+from trimline.text.spans import Span
 from trimline.text.structured import parsed
 from trimline.wire.message import Call
 
@@ -26,10 +27,10 @@ _SHORTEST_PASSAGE = 200  # bytes
 _STATUS_LINE = 160  # characters of a first or last line that may give a count or a next page
 
 
-def select_hits(admitted: Admitted, history: History, terms: Terms, work: Work) -> Admitted:
-    select = terms.policy.select
-    share = select.keep_documents
-    if not (share and select.applies_to("tool") and admitted.calls and admitted.message.tokens > SHORTEST):
+def select_hits(admitted: Admitted, history: History, work: Work) -> Admitted:
+    select = work.policy.select
+    amount = select.keep_documents
+    if not (amount and select.applies_to("tool") and admitted.calls and admitted.message.tokens > SHORTEST):
         return admitted
     request = "".join(latest_questions(history)[:1])
     if WANTS_ALL.search(request):
@@ -38,15 +39,14 @@ def select_hits(admitted: Admitted, history: History, terms: Terms, work: Work) 
     def edit(own: tuple[str, ...], call: Call) -> Edit:
         if is_among(call.name, EXACT_TOOLS):
             return Edit()
-        selected = work.cached(_select, own, tuple(filter(None, (query_of(call), request))), share)
+        selected = _select(own, tuple(filter(None, (query_of(call), request))), amount, work)
         return Edit(selected.texts, RULE, selected.reason)
 
     return edit_results(admitted, edit, work)
 
 
-def _select(work: Work, own: tuple[str, ...], questions: tuple[str, ...], share: Amount) -> Sized[Selected]:
-    size = sum(map(len, (*own, *questions)))
-    work.spend(3 * size)
+def _select(own: tuple[str, ...], questions: tuple[str, ...], amount: Amount, work: Work) -> Selected:
+    work.spend(3 * sum(map(len, (*own, *questions))))
     passages: list[str] = []
     titles: list[str] = []
 
@@ -57,18 +57,22 @@ def _select(work: Work, own: tuple[str, ...], questions: tuple[str, ...], share:
 
     for text in own:
         _map_passages(text, collect)
-    pinned = []
-    for part, text in enumerate(passages):
-        if len(lines := text.rstrip().splitlines(keepends=True)) > 2 and len(passages) == 1:
-            end = len(text.rstrip())
-            edges = ((0, len(lines[0])), (end - len(lines[-1]), end))
-            pinned += [(part, span) for span in edges if span[1] - span[0] <= _STATUS_LINE]
-    selected = select_chunks(passages, read_documents(passages), questions, share, work.counter, pinned, titles)
+    pinned = [(0, span) for span in _status_lines(passages[0])] if len(passages) == 1 else []
+    selected = select_chunks(passages, read_documents(passages), questions, amount, work.counter, pinned, titles)
     if not selected.texts:
-        return selected, size
+        return selected
     shortened = iter(selected.texts)
     texts = [_map_passages(text, lambda *_: (next(shortened) or notices.GAP).rstrip()) for text in own]
-    return Selected(texts), 2 * size
+    return Selected(texts)
+
+
+def _status_lines(text: str) -> list[Span]:
+    """The first and the last line of a result that is one text, if they are short."""
+    text = text.rstrip()
+    if len(lines := text.splitlines(keepends=True)) <= 2:
+        return []
+    edges = ((0, len(lines[0])), (len(text) - len(lines[-1]), len(text)))
+    return [(start, end) for start, end in edges if end - start <= _STATUS_LINE]
 
 
 def _map_passages(value: Any, change: Callable[[str, str], str], title: str = "") -> Any:

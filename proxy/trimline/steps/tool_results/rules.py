@@ -6,19 +6,20 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from trimline.fold.entry import Admitted, History
+from trimline.fold.work import Work
 from trimline.policy.schema import Policy, ToolRule
 from trimline.steps.documents.select import latest_questions
-from trimline.steps.state import Admitted, History, Terms
 from trimline.steps.tool_results.calls import is_among, query_of
 from trimline.steps.tool_results.fields import strip_fields
 from trimline.steps.tool_results.tables import tabulate
 from trimline.steps.tool_results.truncate import within_tokens
-from trimline.steps.work import Sized, Work
 from trimline.text import exact_json
 from trimline.text.structured import parsed, text_parts
 from trimline.wire.message import Call
 
 _WORTH_A_REASON = 200  # characters: "OK" or "not found" is no sign of a rule that does not fit
+_NO_RULE = ToolRule()
 
 
 class Edit(NamedTuple):
@@ -44,57 +45,57 @@ def edit_results(admitted: Admitted, edit: Callable[[tuple[str, ...], Call], Edi
     return replace(admitted, message=edited, rule=", ".join(rules))
 
 
-def trim_results(admitted: Admitted, history: History, terms: Terms, work: Work) -> Admitted:
+def trim_results(admitted: Admitted, history: History, work: Work) -> Admitted:
     """`keep`, `drop` and `compact`."""
 
     def edit(own: tuple[str, ...], call: Call) -> Edit:
-        name, rule = work.cached(_rule_for, terms.policy, call.name)
+        name, rule = _rule_for(call.name, work.policy)
         if rule.keep is None and not (rule.drop or rule.compact):
             return Edit()
-        return work.cached(_trim, own, rule)._replace(rule=name)
+        return _trim(own, rule, work)._replace(rule=name)
 
-    return edit_results(admitted, edit, work) if admitted.calls and terms.policy.tool_results else admitted
+    return edit_results(admitted, edit, work) if admitted.calls and work.policy.tool_results else admitted
 
 
-def cap_results(admitted: Admitted, history: History, terms: Terms, work: Work) -> Admitted:
+def cap_results(admitted: Admitted, history: History, work: Work) -> Admitted:
     """`max_tokens`."""
 
     def edit(own: tuple[str, ...], call: Call) -> Edit:
-        name, rule = work.cached(_rule_for, terms.policy, call.name)
+        name, rule = _rule_for(call.name, work.policy)
         if not rule.max_tokens or admitted.message.tokens <= rule.max_tokens:
             return Edit()
-        request = latest_questions(history)[:1] if terms.policy.select.applies_to("tool") else ()
-        return Edit(work.cached(_cap, own, rule.max_tokens, " ".join([query_of(call), *request])), name)
+        request = latest_questions(history)[:1] if work.policy.select.applies_to("tool") else ()
+        return Edit(_cap(own, rule.max_tokens, " ".join([query_of(call), *request]), work), name)
 
-    return edit_results(admitted, edit, work) if admitted.calls and terms.policy.tool_results else admitted
+    return edit_results(admitted, edit, work) if admitted.calls and work.policy.tool_results else admitted
 
 
-def _rule_for(work: Work, policy: Policy, tool: str) -> Sized[tuple[str, ToolRule]]:
+def _rule_for(tool: str, policy: Policy) -> tuple[str, ToolRule]:
+    """With its name."""
     for number, rule in enumerate(policy.tool_results):
         if rule.tools is None or is_among(tool, rule.tools):
-            return (f"tool_results[{number}]", rule), len(tool)
-    return ("", ToolRule()), len(tool)
+            return f"tool_results[{number}]", rule
+    return "", _NO_RULE
 
 
-def _cap(work: Work, own: tuple[str, ...], max_tokens: int, query: str) -> Sized[Sequence[str | None]]:
-    size = sum(map(len, own))
-    work.spend(3 * size)
+def _cap(own: tuple[str, ...], max_tokens: int, query: str, work: Work) -> Sequence[str | None]:
+    work.spend(3 * sum(map(len, own)))
     value = parsed(text := "".join(own))
     text = "\n".join(own) if value is None else text
     capped = within_tokens(text, value, max_tokens, work.counter, query)
-    return own if capped == text else [*[None] * (len(own) - 1), capped], size + len(query)
+    return own if capped == text else [*[None] * (len(own) - 1), capped]
 
 
-def _trim(work: Work, own: tuple[str, ...], rule: ToolRule) -> Sized[Edit]:
+def _trim(own: tuple[str, ...], rule: ToolRule, work: Work) -> Edit:
     size = sum(map(len, own))
     work.spend(size)
     parts = ["".join(own)] if len(own) > 1 and parsed("".join(own)) is not None else own
     trimmed = [_trim_text(text, rule) for text in parts]
     if any(text is not None for text in trimmed):
         texts = [new or old for old, new in zip(parts, trimmed, strict=True)]
-        return Edit([*[None] * (len(own) - len(parts)), *texts]), size
+        return Edit([*[None] * (len(own) - len(parts)), *texts])
     names_fields = rule.keep is not None or rule.drop
-    return Edit(reason="rule_not_applied" if names_fields and size >= _WORTH_A_REASON else ""), size
+    return Edit(reason="rule_not_applied" if names_fields and size >= _WORTH_A_REASON else "")
 
 
 def _trim_text(text: str, rule: ToolRule) -> str | None:

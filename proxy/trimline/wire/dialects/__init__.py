@@ -1,4 +1,4 @@
-"""One module for each API. `base.Dialect` says what each must know; nothing outside this package knows any of it."""
+"""One module for each API, with a `base.Dialect` for its requests and `answers.Answers` for what comes back."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -8,14 +8,11 @@ from trimline.wire.dialects.chat import Chat
 from trimline.wire.dialects.messages import Messages
 from trimline.wire.dialects.responses import Responses
 
-__all__ = ["BY_NAME", "CHAT", "DIALECTS", "MESSAGES", "RESPONSES", "Dialect", "Route", "dialect_of", "route_at"]
+__all__ = ["CHAT", "DIALECTS", "MESSAGES", "RESPONSES", "Dialect", "Route", "dialect_of", "route_at"]
 
 CHAT, MESSAGES, RESPONSES = Chat(), Messages(), Responses()
-DIALECTS: tuple[Dialect, ...] = (CHAT, MESSAGES, RESPONSES)
-BY_NAME = {dialect.name: dialect for dialect in DIALECTS}
-
-_OF_RESPONSES = ("input_text", "output_text", "input_image", "input_file")
-_OF_MESSAGES = ("tool_use", "tool_result", "server_tool_use", "compaction")
+# By name. Where two recognise a request, the later one has it.
+DIALECTS: dict[str, Dialect] = {dialect.name: dialect for dialect in (CHAT, MESSAGES, RESPONSES)}
 
 
 class Route(NamedTuple):
@@ -27,7 +24,7 @@ class Route(NamedTuple):
 def route_at(path: str) -> Route | None:
     """By the path's ending, since vendors and gateways put roots of their own before it."""
     path = path.rstrip("/")
-    for dialect in DIALECTS:
+    for dialect in DIALECTS.values():
         for ending in ("", dialect.counting_route, dialect.compacting_route):
             if path.endswith(dialect.route + ending):
                 return Route(dialect, path.removesuffix(ending), bool(ending) and ending == dialect.counting_route)
@@ -35,13 +32,5 @@ def route_at(path: str) -> Route | None:
 
 
 def dialect_of(request: Mapping[str, Any]) -> Dialect:
-    """By its shape, for a request that came with no path. Plain text reads the same in all three."""
-    if "messages" not in request and "input" in request:
-        return RESPONSES
-    history = request.get("messages")
-    messages = [each for each in history if isinstance(each, dict)] if isinstance(history, list) else []
-    parts = [part for each in messages if isinstance(each.get("content"), list) for part in each["content"]]
-    kinds = [part.get("type") for part in parts if isinstance(part, dict)]
-    if any("type" in each and "role" not in each for each in messages) or any(kind in _OF_RESPONSES for kind in kinds):
-        return RESPONSES
-    return MESSAGES if "system" in request or any(kind in _OF_MESSAGES for kind in kinds) else CHAT
+    """By its shape, for a request that came with no path. Plain text reads the same in all, and is taken as chat."""
+    return next((dialect for dialect in reversed(DIALECTS.values()) if dialect.recognises(request)), CHAT)

@@ -1,89 +1,186 @@
-"""What a dialect must know of its API. The defaults are what OpenAI's two have in common."""
+"""What a dialect must know of its API's requests. The defaults are what OpenAI's two APIs have in common."""
 
+import contextlib
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any
+
+import msgspec
 
 from trimline.text import exact_json
-from trimline.wire.body import parse
+from trimline.wire.body import Body, Outgoing, UnknownShape, parse, skim, split, without_history
 from trimline.wire.dialects import parts
-from trimline.wire.dialects.parts import Json
-from trimline.wire.message import Block, Count, Message
+from trimline.wire.dialects.answers import Answers
+from trimline.wire.dialects.parts import Json, as_text, tokens_in
+from trimline.wire.envelope import Counting, Envelope, Extent, Measure, Stale
+from trimline.wire.marks import CACHE_CONTROL, marked_places, marks_in
+from trimline.wire.message import SYSTEM_ROLES, Block, Contents, Count, Message, described
 
 Fields = Mapping[str, bytes]  # of a body, all but its history
-# What signed thinking needs once a cut has changed the prefix that it is bound to: nothing, to be taken out here, a
-# field that has the provider drop it, or no cut at all.
-Stale = Literal["keep", "strip", "drop", "refuse"]
 
-_SETTINGS = ("cache_control", "prompt_cache_options", "thinking")
-_ERROR_TYPES = {401: "authentication_error", 403: "permission_error"}
-
-
-class Usage(NamedTuple):
-    prompt: int
-    cached: int  # a part of `prompt`
-    completion: int
-    written: int = 0  # to the cache; a part of `prompt` too
+_SETTINGS = (CACHE_CONTROL, "prompt_cache_options", "thinking")
+_SMALL_FIELD = 200  # bytes, too few to nest too deep
+_LONGEST_NUMBER = 12  # digits
+_NOTHING = Extent()
 
 
-class Reply(NamedTuple):
-    text: str
-    finished: bool  # it ended by itself, with no call and no refusal
+class _Role(msgspec.Struct):
+    role: str = ""
+
+
+_ROLE = msgspec.json.Decoder(_Role)
 
 
 class Dialect(ABC):
     name: str
+    answers: Answers
+
     route: str  # how its path ends
     counting_route = ""  # what follows that, to count a request's tokens and not answer it
     compacting_route = ""
+    key_header = b""  # that holds a key, if that is no bearer token
+    own_header = b""  # that only its clients send, on any route
+
     history_field: str
-    fixed_fields: tuple[str, ...]  # the rest of the prompt, which no rewrite changes
+    system_field: str | None = None  # where the system prompt stands beside the history
+    tool_fields: tuple[str, ...] = ("tools",)
     reply_fields: tuple[str, ...]  # that limit the reply's tokens
-    stream_ends: tuple[bytes, ...]  # one stands in the last event of every whole stream, and none in a model's text
     state_fields: tuple[str, ...] = ()  # that name a history which the provider holds
-    # They say whose a request is and where its text may go, which holds for a summary of it too.
+    # They say whose a request is and where its text may go, which holds for a recap of it too.
     caller_fields: tuple[str, ...] = ("user", "safety_identifier", "provider")
+
     text_type = "text"  # of a user's text part
     alternates = False  # servers may demand that user and assistant take turns
     system_follows_user = False  # a system message cannot open the history
-    joins_items = False  # several items may make one message
     needs_history = True  # otherwise a bare string may stand for it
 
-    @property
-    def prompt_fields(self) -> tuple[str, ...]:
-        """What a recording keeps beside the history: all that a rewrite reads."""
-        return ("model", *self.fixed_fields, *self.reply_fields, *self.state_fields, *_SETTINGS)
+    # The request as a whole
 
-    def reply_limit(self, fields: Fields) -> int:
-        """0 if the request names none."""
-        return next((int(raw) for name in self.reply_fields if (raw := fields.get(name, b"")[:12]).isdigit()), 0)
+    def split(self, data: bytes) -> Body:
+        """Raises BadRequest or UnknownShape."""
+        try:
+            return split(data, self.history_field)
+        except UnknownShape:
+            if self.needs_history:
+                raise
+        return without_history(data)
 
-    def rests_on_provider(self, fields: Fields) -> bool:
-        """Whether part of the history is held by the provider."""
-        return is_set(fields, *self.state_fields)
+    def request(self, model: str, history: str) -> bytes:
+        """The least request for a history that is already written as JSON."""
+        return f'{{"model": {json.dumps(model)}, "{self.history_field}": {history}}}'.encode()
 
-    def resumes(self, fields: Fields) -> bool:
-        """Whether the request must match an earlier one, but for the reply so far."""
+    def recognises(self, request: Mapping[str, Any]) -> bool:
+        """Whether a request that came with no path has a shape that only this API has."""
         return False
 
-    def stale_thinking(self, fields: Fields, model: str) -> Stale:
-        return "keep"
+    def is_recorded(self, field: str) -> bool:
+        """A recording keeps all that a rewrite reads. Some gateways take a credential in another field."""
+        prompt = (self.system_field, *self.tool_fields)
+        return field in ("model", "user", *prompt, *self.reply_fields, *self.state_fields, *_SETTINGS)
 
-    def dropping_stale(self, fields: Fields) -> tuple[dict[str, bytes], dict[bytes, bytes]]:
-        """For `drop`: the fields to set, and the values to add to headers."""
-        return {}, {}
+    def cached_ahead(self, request: Mapping[str, Any]) -> list[Any]:
+        """The values beside the history that a prompt cache must find unchanged."""
+        return [request.get(name) for name in ("model", "thinking", self.system_field, *self.tool_fields) if name]
+
+    # The envelope
+
+    def model(self, fields: Fields) -> str:
+        model = field_value(fields, "model")
+        return model if isinstance(model, str) else ""
+
+    def envelope(self, body: Body, counting: Counting, *, pins_system: bool) -> Envelope:
+        """Raises BadRequest or UnknownShape."""
+        fields, model = body.fields, self.model(body.fields)
+        self._check_unread(fields)
+        tools = [_extent(_of_tools, fields, name, counting) for name in self.tool_fields]
+        options = field_value(fields, "prompt_cache_options")
+        return Envelope(
+            model=model,
+            user=as_text(field_value(fields, "user")),
+            tools=Extent(sum([each.tokens for each in tools]), tuple([mark for each in tools for mark in each.marks])),
+            system=_extent(_of_text, fields, self.system_field, counting),
+            opening=self._opening(body.items, counting.count) if pins_system else (),
+            bare_history=_extent(_of_text, fields, self.history_field, counting),
+            end_marks=marks_in({CACHE_CONTROL: field_value(fields, CACHE_CONTROL)}) if CACHE_CONTROL in fields else (),
+            marks_only=isinstance(options, dict) and options.get("mode") == "explicit",
+            reply_limit=self.reply_limit(fields),
+            stale_thinking=self.stale_thinking(fields, model),
+            rests_on_provider=is_set(fields, *self.state_fields),
+            resumes=self.resumes(fields),
+        )
+
+    def reply_limit(self, fields: Fields) -> int:
+        for name in self.reply_fields:
+            if (digits := fields.get(name, b"")[:_LONGEST_NUMBER]).isdigit():
+                return int(digits)
+        return 0
+
+    def resumes(self, fields: Fields) -> bool:
+        return False
+
+    def caller(self, fields: Fields) -> Json:
+        return {name: json.loads(fields[name]) for name in self.caller_fields if name in fields}
+
+    def _check_unread(self, fields: Fields) -> None:
+        """Splitting has checked their syntax, but neither their depth nor their encoding."""
+        measured = (self.system_field, self.history_field, *self.tool_fields)
+        for name, raw in fields.items():
+            if (len(raw) > _SMALL_FIELD or not raw.isascii()) and name not in measured:
+                skim(raw, 1)
+
+    def _opening(self, items: Sequence[bytes], count: Count) -> tuple[Message, ...]:
+        opening = []
+        for item in items:
+            if self.role_in(item) not in SYSTEM_ROLES:
+                break
+            message = self.read(item, count)
+            if message.compacts:
+                break
+            opening.append(message)
+        return tuple(opening)
+
+    # Reading messages
+
+    def role_in(self, item: bytes) -> str:
+        """Without decoding the rest of it, where that can be done."""
+        with contextlib.suppress(msgspec.MsgspecError, RecursionError, UnicodeError):
+            return _ROLE.decode(item).role
+        return self.parse(item).role
 
     def group(self, items: Sequence[bytes]) -> list[Sequence[bytes]]:
         """The items of each message. Its `raw` is those, with commas between."""
         return [(item,) for item in items]
 
-    @abstractmethod
     def read(self, raw: bytes, count: Count) -> Message:
-        """Raises UnknownShape or BadRequest."""
+        """Raises BadRequest or UnknownShape."""
+        contents = self.parse(raw)
+        other_tokens = tokens_in(contents.others, count) if contents.others else 0
+        return described(raw, contents, other_tokens, count, self)
+
+    @abstractmethod
+    def parse(self, raw: bytes) -> Contents:
+        """Raises BadRequest or UnknownShape."""
+
+    def is_from_model(self, item: Json) -> bool:
+        return item.get("role") == "assistant"
+
+    def fault_in(self, item: object) -> str:
+        """Why a logged item cannot be one of its history, in words. Empty if it can."""
+        if not isinstance(item, dict) or not isinstance(item.get("role"), str):
+            return 'is not an object with a "role"'
+        if item["role"] not in parts.ROLES:
+            role = json.dumps(item["role"][:40], ensure_ascii=False)
+            return f"has the role {role}, which is none of {', '.join(parts.ROLES)}"
+        return ""
+
+    # Editing messages
 
     def text_field(self, message: Json) -> str:
         return "content"
+
+    def new_message(self, role: str, text: str) -> bytes:
+        return exact_json.encode({"role": role, "content": text})
 
     def with_texts(self, raw: bytes, texts: Sequence[str | None]) -> bytes:
         """Replaces each of the message's texts. None removes that part."""
@@ -94,25 +191,17 @@ class Dialect(ABC):
     def with_blocks(self, raw: bytes, blocks: Sequence[Block]) -> bytes:
         """Puts text around a user message's own."""
         message = parse(raw, 2)
-        return exact_json.encode(
-            message | {"content": parts.surrounded(message.get("content"), blocks, self.text_type)}
-        )
+        content = parts.surrounded(message.get("content"), blocks, self.text_type)
+        return exact_json.encode(message | {"content": content})
 
-    def with_marker(self, raw: bytes, source: bytes) -> bytes:
+    def with_mark(self, raw: bytes, source: bytes) -> bytes:
         """Puts the last cache mark of the message `source` at the end of this one, if that can hold one."""
         message = parse(raw, 2)
         field = self.text_field(message)
         if not (content := parts.as_parts(message.get(field), self.text_type)):
             return raw
-        mark = parts.markers_in(parse(b"[%b]" % source, 1))[-1]
+        mark = marked_places(parse(b"[%b]" % source, 1))[-1]
         return exact_json.encode(message | {field: [*content[:-1], content[-1] | mark]})
-
-    def without_thinking(self, raw: bytes) -> bytes:
-        """Takes the signed blocks out of an assistant message, unless nothing else is in it."""
-        return raw
-
-    def new_message(self, role: str, text: str) -> bytes:
-        return exact_json.encode({"role": role, "content": text})
 
     def metadata(self, raw: bytes) -> bytes:
         """Everything but the text, which no edit may change."""
@@ -120,32 +209,48 @@ class Dialect(ABC):
         content = message.pop(self.text_field(message), None)
         return exact_json.encode([message, parts.without_texts(content)])
 
-    @abstractmethod
-    def usage(self, stated: Sequence[Json]) -> Usage:
-        """From an answer's first and last `usage` objects."""
+    # Signed thinking, for an API that binds it to the prompt before it
 
-    def error_body(self, status: int, code: str, message: str) -> bytes:
-        kind = _ERROR_TYPES.get(status, "server_error" if status >= 500 else "invalid_request_error")
-        return json.dumps({"error": {"message": message, "type": kind, "param": None, "code": code}}).encode()
+    def stale_thinking(self, fields: Fields, model: str) -> Stale:
+        return "keep"
 
-    @abstractmethod
-    def error_event(self, body: bytes) -> bytes:
-        """An error body as an event of a stream."""
+    def without_thinking(self, raw: bytes) -> bytes:
+        """Takes the signed blocks out of an assistant message, unless nothing else is in it."""
+        return raw
 
-    @abstractmethod
-    def summary_call(self, model: str, prompt: str, most_tokens: int, params: Mapping[str, Any]) -> Json:
-        """One user message and no optional field: every server and chat template accepts that."""
+    def outgoing(self, body: Body, items: Sequence[bytes]) -> Outgoing:
+        """The request with a rewritten history."""
+        return Outgoing(body.with_history(items), {})
 
-    @abstractmethod
-    def summary_reply(self, body: Any) -> Reply:
-        """Raises LookupError, TypeError or AttributeError for a body of another shape."""
+    def fallback(self, data: bytes) -> Outgoing:
+        """The request with its history as it came, although earlier ones of its conversation may have been cut."""
+        return Outgoing(data, {})
+
+    def without_beta(self) -> "Dialect":
+        """For an upstream that refuses the header which `outgoing` adds, or a caller that can add none."""
+        return self
+
+
+def field_value(fields: Fields, name: str) -> Any:
+    return skim(fields[name], 1) if name in fields else None
 
 
 def is_set(fields: Fields, *names: str) -> bool:
     return any(fields.get(name, b"null") not in (b"null", b'""') for name in names)
 
 
-def stated_count(fields: Any, *names: str) -> int:
-    """The first of these fields that holds a plausible number of tokens."""
-    found = [fields.get(name) for name in names] if isinstance(fields, dict) else []
-    return next((value for value in found if type(value) is int and 0 < value < 2**40), 0)
+def _extent(measure: Measure, fields: Fields, name: str | None, counting: Counting) -> Extent:
+    return counting.extent(measure, fields[name]) if name and name in fields else _NOTHING
+
+
+def _of_text(raw: bytes, count: Count) -> Extent:
+    value = skim(raw, 1)
+    return Extent(tokens_in(value, count), marks_in(value))
+
+
+def _of_tools(raw: bytes, count: Count) -> Extent:
+    tools = parse(raw, 1)
+    marks = marks_in(tools)
+    if isinstance(tools, list):  # a deferred tool is not in the prompt until it is loaded
+        tools = [tool for tool in tools if not (isinstance(tool, dict) and tool.get("defer_loading"))]
+    return Extent(count(exact_json.dumps(tools)), marks)

@@ -1,92 +1,37 @@
 """OpenAI's chat completions, as it and the servers that copy it speak them."""
 
+import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from trimline.text import exact_json
-from trimline.wire.body import UnknownShape, parse, peek
-from trimline.wire.dialects.base import Dialect, Fields, Reply, Stale, Usage, stated_count
+from trimline.wire.body import UnknownShape, parse, skim
+from trimline.wire.dialects.answers import Answers, Reply, Usage, data_line, deltas_of, stated_count
+from trimline.wire.dialects.base import Dialect, Fields
 from trimline.wire.dialects.messages import THINKING_TYPES, binds_thinking
 from trimline.wire.dialects.parts import (
+    RESULT_ROLES,
+    ROLES,
     Json,
     as_objects,
     as_text,
     divided,
     is_signed,
     is_text,
-    marked,
-    markers_in,
     spaced,
     tokens_in,
 )
-from trimline.wire.message import SYSTEM_ROLES, Block, Call, Count, Message, Result, describe
+from trimline.wire.envelope import Stale
+from trimline.wire.marks import mark_fields, marks_in
+from trimline.wire.message import Block, Call, Contents, Result
 
-_RESULT_ROLES = ("tool", "function")
-ROLES = {role: role for role in (*SYSTEM_ROLES, *_RESULT_ROLES, "user", "assistant")}
-# Gateways send the same reasoning under several of these names, and the model reads it once.
 _REASONING = ("reasoning_content", "reasoning", "reasoning_details", "thinking_blocks")
 _BLOCK_LISTS = ("content", "thinking_blocks", "reasoning_details", "content_blocks")
 _FINISHED = ("stop", "end_turn", "eos", "eos_token", "stop_sequence", "")
 
 
-class Chat(Dialect):
-    name = "chat"
-    route = "/chat/completions"
-    history_field = "messages"
-    fixed_fields = ("tools", "functions")
-    reply_fields = ("max_completion_tokens", "max_tokens")
+class ChatAnswers(Answers):
     stream_ends = (b"\ndata: [DONE]", b"\ndata:[DONE]")
-    alternates = True
-
-    def stale_thinking(self, fields: Fields, model: str) -> Stale:
-        """No gateway is known to pass on the field that has the provider drop it. Gemini needs its own back."""
-        return "strip" if binds_thinking(fields, model) and "gemini" not in model.lower() else "keep"
-
-    def read(self, raw: bytes, count: Count) -> Message:
-        fields = peek(raw, 2)
-        role = ROLES.get(as_text(fields.get("role"))) if isinstance(fields, dict) else None
-        if role is None:
-            raise UnknownShape
-        (texts, others), calls = divided(fields.get("content")), _calls(fields)
-        # Anthropic's own tool blocks pair up by another dialect's rules.
-        if (calls and role != "assistant") or any(part.get("type") in ("tool_use", "tool_result") for part in others):
-            raise UnknownShape
-        reasoning = next(filter(None, (tokens_in(fields[name], count) for name in _REASONING if name in fields)), 0)
-        answers = as_text(fields.get("tool_call_id")) or None
-        return describe(
-            raw,
-            role,
-            count,
-            name=as_text(fields.get("name")),
-            texts=texts,
-            attachments=sum([part.get("type") not in THINKING_TYPES for part in others]),
-            calls=calls,
-            results=[Result(answers, 0, len(texts))] if role in _RESULT_ROLES else [],
-            signed=role == "assistant" and any(is_signed(block) for blocks in _block_lists(fields) for block in blocks),
-            markers=len(markers_in(fields)) if b"cache_" in raw else 0,
-            other_tokens=(tokens_in(others, count) if others else 0) + reasoning,
-            sent=as_text(fields.get("timestamp") or fields.get("created_at")),
-        )
-
-    def with_blocks(self, raw: bytes, blocks: Sequence[Block]) -> bytes:
-        """A string stays one, which every server takes. So does a marked part that will be a string next time."""
-        fields = parse(raw, 2)
-        content: Any = fields.get("content") or ""
-        is_marked_string = (
-            isinstance(content, list) and len(content) == 1 and is_text(content[0]) and marked(content[0])
-        )
-        if any(block.marker for block in blocks) or not (is_marked_string or isinstance(content, str)):
-            return super().with_blocks(raw, blocks)
-        before, after = ("".join(spaced(block) for block in blocks if block.follows == side) for side in (False, True))
-        text = f"{before}{content[0]['text'] if is_marked_string else content}{after}"
-        return exact_json.encode(fields | {"content": [content[0] | {"text": text}] if is_marked_string else text})
-
-    def without_thinking(self, raw: bytes) -> bytes:
-        fields = parse(raw, 2)
-        for blocks in _block_lists(fields):
-            blocks[:] = [block for block in blocks if not is_signed(block)]
-        fields = {key: value for key, value in fields.items() if key not in _BLOCK_LISTS or value != []}
-        return exact_json.encode({"content": None} | fields) if fields.get("content") or _calls(fields) else raw
 
     def usage(self, stated: Sequence[Json]) -> Usage:
         """The last one stated: some servers send a running total with every chunk."""
@@ -99,10 +44,10 @@ class Chat(Dialect):
     def error_event(self, body: bytes) -> bytes:
         return b"data: %b\n\n" % body
 
-    def summary_call(self, model: str, prompt: str, most_tokens: int, params: Mapping[str, Any]) -> Json:
+    def recap_call(self, model: str, prompt: str, most_tokens: int, params: Mapping[str, Any]) -> Json:
         return {**params, "model": model, "messages": [{"role": "user", "content": prompt}]}
 
-    def summary_reply(self, body: Any) -> Reply:
+    def recap_reply(self, body: Any) -> Reply:
         choice = body["choices"][0]
         message = choice["message"]
         content = message.get("content") or ""
@@ -110,6 +55,89 @@ class Chat(Dialect):
             content = "".join(part.get("text", "") for part in content if part.get("type") == "text")
         ended = as_text(choice.get("finish_reason")).lower() in _FINISHED
         return Reply(content, ended and not message.get("tool_calls") and not message.get("refusal"))
+
+    def made_up(self, request: Json, text: str, tokens: int) -> Json | list[str]:
+        head = {"id": "chatcmpl-echo", "object": "chat.completion", "created": int(time.time())}
+        head["model"] = request.get("model")
+        usage = {"prompt_tokens": tokens, "completion_tokens": tokens, "total_tokens": 2 * tokens}
+        if not request.get("stream"):
+            choice = {"index": 0, "message": {"role": "assistant", "content": text}, "finish_reason": "stop"}
+            return head | {"choices": [choice], "usage": usage}
+
+        head["object"] = "chat.completion.chunk"
+        deltas = [{"role": "assistant"}, *({"content": delta} for delta in deltas_of(text))]
+        choices: list[Json] = [{"index": 0, "delta": delta, "finish_reason": None} for delta in deltas]
+        choices.append({"index": 0, "delta": {}, "finish_reason": "stop"})
+        events = [head | {"choices": [choice]} for choice in choices]
+        options = request.get("stream_options")
+        if isinstance(options, dict) and options.get("include_usage"):
+            events.append(head | {"choices": [], "usage": usage})
+        return [*map(data_line, events), "data: [DONE]"]
+
+
+class Chat(Dialect):
+    name = "chat"
+    answers = ChatAnswers()
+    route = "/chat/completions"
+    history_field = "messages"
+    tool_fields = ("tools", "functions")
+    reply_fields = ("max_completion_tokens", "max_tokens")
+    alternates = True
+
+    def parse(self, raw: bytes) -> Contents:
+        fields = skim(raw, 2)
+        role = ROLES.get(as_text(fields.get("role"))) if isinstance(fields, dict) else None
+        if role is None:
+            raise UnknownShape
+        texts, others = divided(fields.get("content"))
+        types = [part.get("type") for part in others]
+        if "tool_use" in types or "tool_result" in types:  # Anthropic's blocks pair up by another dialect's rules
+            raise UnknownShape
+        calls = _calls(fields)
+        if calls and role != "assistant":
+            raise UnknownShape
+        results = []
+        if role in RESULT_ROLES:
+            results.append(Result(as_text(fields.get("tool_call_id")) or None, 0, len(texts)))
+        return Contents(
+            role,
+            texts,
+            name=as_text(fields.get("name")),
+            attachments=sum([kind not in THINKING_TYPES for kind in types]),
+            calls=calls,
+            results=results,
+            others=[*others, *_reasoning(fields)],
+            marks=marks_in(fields),
+            sent=as_text(fields.get("timestamp") or fields.get("created_at")),
+            signed=role == "assistant" and _has_signed_block(fields),
+        )
+
+    def with_blocks(self, raw: bytes, blocks: Sequence[Block]) -> bytes:
+        """A string stays one, which every server takes. So does a marked part that will be a string next time."""
+        if any(block.mark for block in blocks):
+            return super().with_blocks(raw, blocks)
+        fields = parse(raw, 2)
+        content: Any = fields.get("content") or ""
+        before = "".join(spaced(block) for block in blocks if not block.follows)
+        after = "".join(spaced(block) for block in blocks if block.follows)
+        if isinstance(content, str):
+            return exact_json.encode(fields | {"content": f"{before}{content}{after}"})
+        if len(content) == 1 and is_text(part := content[0]) and mark_fields(part):
+            return exact_json.encode(fields | {"content": [part | {"text": f"{before}{part['text']}{after}"}]})
+        return super().with_blocks(raw, blocks)
+
+    def stale_thinking(self, fields: Fields, model: str) -> Stale:
+        """No gateway is known to pass on the field that has the provider drop it. Gemini needs its own back."""
+        return "strip" if binds_thinking(fields, model) and "gemini" not in model.lower() else "keep"
+
+    def without_thinking(self, raw: bytes) -> bytes:
+        fields = parse(raw, 2)
+        for blocks in _block_lists(fields):
+            blocks[:] = [block for block in blocks if not is_signed(block)]
+        fields = {key: value for key, value in fields.items() if key not in _BLOCK_LISTS or value != []}
+        if not (fields.get("content") or _calls(fields)):
+            return raw
+        return exact_json.encode({"content": None} | fields)
 
 
 def _calls(fields: Json) -> list[Call]:
@@ -124,8 +152,21 @@ def _calls(fields: Json) -> list[Call]:
     return calls
 
 
+def _reasoning(fields: Json) -> list[Any]:
+    """Gateways send the same reasoning under several names, and the model reads it once."""
+    for name in _REASONING:
+        if name in fields and tokens_in(fields[name], len):
+            return [fields[name]]
+    return []
+
+
+def _has_signed_block(fields: Json) -> bool:
+    return any(is_signed(block) for blocks in _block_lists(fields) for block in blocks)
+
+
 def _block_lists(fields: Json) -> list[list[Any]]:
     """The places where LiteLLM, OpenRouter and others carry Claude's thinking blocks."""
-    extra = fields.get("provider_specific_fields")
-    holders = [*map(fields.get, _BLOCK_LISTS), extra.get("thinking_blocks") if isinstance(extra, dict) else None]
+    holders = list(map(fields.get, _BLOCK_LISTS))
+    if isinstance(extra := fields.get("provider_specific_fields"), dict):
+        holders.append(extra.get("thinking_blocks"))
     return [holder for holder in holders if isinstance(holder, list)]

@@ -1,18 +1,23 @@
 """Anthropic's Messages: a top-level system prompt, results inside user messages, and signed thinking."""
 
+import contextlib
 import json
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from trimline.text import exact_json
-from trimline.wire.body import UnknownShape, parse, peek
-from trimline.wire.dialects.base import Dialect, Fields, Reply, Stale, Usage, is_set, stated_count
-from trimline.wire.dialects.parts import Json, as_objects, as_text, divided, is_text, markers_in, tokens_in
-from trimline.wire.message import Call, Count, Message, Result, describe
+from trimline.wire.body import BadRequest, Body, Outgoing, UnknownShape, parse, skim
+from trimline.wire.dialects.answers import Answers, Reply, Usage, deltas_of, named_events, stated_count
+from trimline.wire.dialects.base import Dialect, Fields, field_value, is_set
+from trimline.wire.dialects.parts import ROLES, Json, as_objects, as_text, divided, is_text, types_in
+from trimline.wire.envelope import Stale
+from trimline.wire.marks import marks_in
+from trimline.wire.message import Call, Contents, Result
 
 BINDING_BETA = b"thinking-binding-controls-2026-08-01"
 THINKING_TYPES = ("thinking", "redacted_thinking")
+_OWN_TYPES = ("tool_use", "tool_result", "server_tool_use", "compaction")  # of parts that no other API has
 _TOOL_LOADERS = ("tool_search_tool_result", "tool_reference", "tool_addition", "tool_removal", "mcp_tool_listing")
 _BEFORE_BINDING = re.compile(r"claude-(?:[a-z]+-)?[34]\b")
 _ERROR_TYPES = {
@@ -25,96 +30,17 @@ _ERROR_TYPES = {
 }
 
 
-def _thinking(fields: Fields) -> Json:
-    value = peek(fields["thinking"], 1) if "thinking" in fields else None
-    return value if isinstance(value, dict) else {}
-
-
-def binds_thinking(fields: Fields, model: str) -> bool:
-    """Older models check no prefix, and refuse an open tool round that has lost its thinking."""
-    return _thinking(fields).get("type") != "enabled" and not _BEFORE_BINDING.search(model.lower())
-
-
-class Messages(Dialect):
-    name = "messages"
-    route = "/v1/messages"  # a thread of OpenAI's Assistants has /messages too
-    counting_route = "/count_tokens"
-    history_field = "messages"
-    fixed_fields = ("system", "tools")
-    reply_fields = ("max_tokens",)
+class MessagesAnswers(Answers):
     stream_ends = (b'"message_stop"', b"\nevent: error")
-    caller_fields = ("metadata", "inference_geo", "provider")
-    state_fields = ("thread",)
-    system_follows_user = True
-
-    def __init__(self, *, has_binding_beta: bool = True) -> None:
-        self._has_binding_beta = has_binding_beta
-
-    def resumes(self, fields: Fields) -> bool:
-        return is_set(fields, "resumption", "fallback_credit_token")
-
-    def stale_thinking(self, fields: Fields, model: str) -> Stale:
-        thinking = _thinking(fields)
-        if isinstance(binding := thinking.get("block_binding"), dict) and binding.get("prefix_mismatch_behavior"):
-            return "keep" if binding["prefix_mismatch_behavior"] == "drop_block" else "refuse"
-        if thinking.get("type") == "adaptive" and self._has_binding_beta:
-            return "drop"
-        return "strip" if binds_thinking(fields, model) else "keep"
-
-    def dropping_stale(self, fields: Fields) -> tuple[dict[str, bytes], dict[bytes, bytes]]:
-        thinking = parse(fields["thinking"], 1) | {"block_binding": {"prefix_mismatch_behavior": "drop_block"}}
-        return {"thinking": exact_json.encode(thinking)}, {b"anthropic-beta": BINDING_BETA}
-
-    def read(self, raw: bytes, count: Count) -> Message:
-        fields = peek(raw, 2)
-        if not isinstance(fields, dict) or fields.get("role") not in ("user", "assistant", "system"):
-            raise UnknownShape
-        content = fields.get("content")
-        texts: list[str] = [content] if isinstance(content, str) else []
-        calls, results, others, inside = [], [], [], []
-        for block in () if isinstance(content, str) else as_objects(content):
-            if is_text(block):
-                texts.append(block["text"])
-            elif block.get("type") == "tool_use":
-                calls.append(Call(as_text(block.get("id")), as_text(block.get("name")), as_text(block.get("input"))))
-            elif block.get("type") == "tool_result":
-                own, rest = divided(block.get("content"))
-                answers, failed = as_text(block.get("tool_use_id")), block.get("is_error") is True
-                results.append(Result(answers, len(texts), len(texts) + len(own), failed))
-                texts += own
-                inside += rest
-            else:
-                others.append(block)
-        if (calls and fields["role"] != "assistant") or (results and fields["role"] != "user"):
-            raise UnknownShape
-        kinds = [block.get("type") for block in (*others, *inside)]
-        return describe(
-            raw,
-            "tool" if results else fields["role"],
-            count,
-            texts=texts,
-            attachments=sum([kind not in THINKING_TYPES for kind in kinds]),
-            calls=calls,
-            results=results,
-            signed=any(kind in THINKING_TYPES for kind in kinds),
-            markers=len(markers_in(fields)),
-            other_tokens=tokens_in([*others, *inside], count),
-            lasts=any(kind in _TOOL_LOADERS for kind in kinds) or "output_config" in fields,
-            compacts=any(block.get("type") == "compaction" and block.get("content") for block in others),
-        )
-
-    def without_thinking(self, raw: bytes) -> bytes:
-        fields = parse(raw, 2)
-        content = [block for block in fields["content"] if block.get("type") not in THINKING_TYPES]
-        return exact_json.encode(fields | {"content": content}) if content else raw
 
     def usage(self, stated: Sequence[Json]) -> Usage:
         """A stream's last event overwrites those counts of its first that it states."""
-        plain, cached, written, output = (
-            next(filter(None, (stated_count(usage, name) for usage in reversed(stated))), 0)
-            for name in ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens")
-        )
-        return Usage(plain + cached + written, cached, output, written)
+
+        def latest(name: str) -> int:
+            return next(filter(None, (stated_count(usage, name) for usage in reversed(stated))), 0)
+
+        cached, written = latest("cache_read_input_tokens"), latest("cache_creation_input_tokens")
+        return Usage(latest("input_tokens") + cached + written, cached, latest("output_tokens"), written)
 
     def error_body(self, status: int, code: str, message: str) -> bytes:
         kind = _ERROR_TYPES.get(status, "api_error" if status >= 500 else "invalid_request_error")
@@ -123,9 +49,159 @@ class Messages(Dialect):
     def error_event(self, body: bytes) -> bytes:
         return b"event: error\ndata: %b\n\n" % body
 
-    def summary_call(self, model: str, prompt: str, most_tokens: int, params: Mapping[str, Any]) -> Json:
+    def recap_call(self, model: str, prompt: str, most_tokens: int, params: Mapping[str, Any]) -> Json:
         return {"max_tokens": most_tokens, **params, "model": model, "messages": [{"role": "user", "content": prompt}]}
 
-    def summary_reply(self, body: Any) -> Reply:
+    def recap_reply(self, body: Any) -> Reply:
         text = "".join(block["text"] for block in body["content"] if block["type"] == "text")
         return Reply(text, body.get("stop_reason") in ("end_turn", "stop_sequence", None))
+
+    def made_up(self, request: Json, text: str, tokens: int) -> Json | list[str]:
+        head = {"id": "msg_echo", "type": "message", "role": "assistant", "model": request.get("model")}
+        usage = {"input_tokens": tokens, "output_tokens": tokens}
+        stop = {"stop_reason": "end_turn", "stop_sequence": None}
+        if not request.get("stream"):
+            return head | stop | {"content": [{"type": "text", "text": text}], "usage": usage}
+
+        begun = head | dict.fromkeys(stop) | {"content": [], "usage": usage | {"output_tokens": 0}}
+        deltas = [{"type": "text_delta", "text": delta} for delta in deltas_of(text)]
+        events: list[Json] = [
+            {"type": "message_start", "message": begun},
+            {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}},
+            *({"type": "content_block_delta", "index": 0, "delta": delta} for delta in deltas),
+            {"type": "content_block_stop", "index": 0},
+            {"type": "message_delta", "delta": stop, "usage": {"output_tokens": tokens}},
+            {"type": "message_stop"},
+        ]
+        return named_events(events)
+
+
+class Messages(Dialect):
+    name = "messages"
+    answers = MessagesAnswers()
+    route = "/v1/messages"  # a thread of OpenAI's Assistants has /messages too
+    counting_route = "/count_tokens"
+    key_header = b"x-api-key"
+    own_header = b"anthropic-version"
+    history_field = "messages"
+    system_field = "system"
+    reply_fields = ("max_tokens",)
+    caller_fields = ("metadata", "inference_geo", "provider")
+    state_fields = ("thread",)
+    system_follows_user = True
+
+    def __init__(self, *, has_binding_beta: bool = True) -> None:
+        self._has_binding_beta = has_binding_beta
+
+    def recognises(self, request: Mapping[str, Any]) -> bool:
+        return "system" in request or any(kind in _OWN_TYPES for kind in types_in(request.get("messages")))
+
+    def resumes(self, fields: Fields) -> bool:
+        return is_set(fields, "resumption", "fallback_credit_token")
+
+    def parse(self, raw: bytes) -> Contents:
+        fields = skim(raw, 2)
+        if not isinstance(fields, dict) or fields.get("role") not in ("user", "assistant", "system"):
+            raise UnknownShape
+        role = ROLES[fields["role"]]
+        blocks = _Blocks(fields.get("content"))
+        if (blocks.calls and role != "assistant") or (blocks.results and role != "user"):
+            raise UnknownShape
+        types = [block.get("type") for block in blocks.others]
+        thinking = sum([kind in THINKING_TYPES for kind in types])
+        return Contents(
+            "tool" if blocks.results else role,
+            blocks.texts,
+            attachments=len(types) - thinking,
+            calls=blocks.calls,
+            results=blocks.results,
+            others=blocks.others,
+            marks=marks_in(fields),
+            signed=thinking > 0,
+            persists=any(kind in _TOOL_LOADERS for kind in types) or "output_config" in fields,
+            compacts=blocks.compacts,
+        )
+
+    def stale_thinking(self, fields: Fields, model: str) -> Stale:
+        thinking = _thinking(fields)
+        binding = thinking.get("block_binding")
+        if isinstance(binding, dict) and (asked := binding.get("prefix_mismatch_behavior")):
+            return "keep" if asked == "drop_block" else "refuse"
+        if thinking.get("type") == "adaptive" and self._has_binding_beta:
+            return "drop"
+        return "strip" if binds_thinking(fields, model) else "keep"
+
+    def without_thinking(self, raw: bytes) -> bytes:
+        fields = parse(raw, 2)
+        content = [block for block in fields["content"] if block.get("type") not in THINKING_TYPES]
+        return exact_json.encode(fields | {"content": content}) if content else raw
+
+    def outgoing(self, body: Body, items: Sequence[bytes]) -> Outgoing:
+        if self.stale_thinking(body.fields, "") == "drop":
+            return _dropping_stale(body, b"[%b]" % b",".join(items))
+        return super().outgoing(body, items)
+
+    def fallback(self, data: bytes) -> Outgoing:
+        """Thinking that was written after a cut is bound to the view that the model saw, and not to this history."""
+        with contextlib.suppress(BadRequest, UnknownShape):
+            body = self.split(data)
+            if self.stale_thinking(body.fields, "") == "drop" and any(map(self._is_signed, reversed(body.items))):
+                return _dropping_stale(body, body.history)
+        return super().fallback(data)
+
+    def without_beta(self) -> Dialect:
+        return Messages(has_binding_beta=False)
+
+    def _is_signed(self, item: bytes) -> bool:
+        with contextlib.suppress(UnknownShape):
+            return self.role_in(item) == "assistant" and self.parse(item).signed
+        return False
+
+
+class _Blocks:
+    """A message's content, sorted by kind."""
+
+    def __init__(self, content: object) -> None:
+        self.texts: list[str] = []
+        self.calls: list[Call] = []
+        self.results: list[Result] = []
+        self.others: list[Json] = []  # those inside results too
+        self.compacts = False
+        if isinstance(content, str):
+            self.texts.append(content)
+        else:
+            for block in as_objects(content):
+                self._add(block)
+
+    def _add(self, block: Json) -> None:
+        kind = block.get("type")
+        if is_text(block):
+            self.texts.append(block["text"])
+        elif kind == "tool_use":
+            self.calls.append(Call(as_text(block.get("id")), as_text(block.get("name")), as_text(block.get("input"))))
+        elif kind == "tool_result":
+            texts, others = divided(block.get("content"))
+            start, failed = len(self.texts), block.get("is_error") is True
+            self.results.append(Result(as_text(block.get("tool_use_id")), start, start + len(texts), failed))
+            self.texts += texts
+            self.others += others
+        else:
+            self.others.append(block)
+            self.compacts |= kind == "compaction" and bool(block.get("content"))
+
+
+def binds_thinking(fields: Fields, model: str) -> bool:
+    """Older models check no prefix, and refuse an open tool round that has lost its thinking."""
+    return _thinking(fields).get("type") != "enabled" and not _BEFORE_BINDING.search(model.lower())
+
+
+def _thinking(fields: Fields) -> Json:
+    value = field_value(fields, "thinking")
+    return value if isinstance(value, dict) else {}
+
+
+def _dropping_stale(body: Body, history: bytes) -> Outgoing:
+    """Has the provider drop the blocks that no longer fit."""
+    thinking = parse(body.fields["thinking"], 1) | {"block_binding": {"prefix_mismatch_behavior": "drop_block"}}
+    changed = {"thinking": exact_json.encode(thinking), "messages": history}
+    return Outgoing(body.with_fields(changed), {b"anthropic-beta": BINDING_BETA})

@@ -5,23 +5,18 @@ from typing import Any
 
 from trimline.text import exact_json
 from trimline.wire.body import UnknownShape
-from trimline.wire.message import Block, Count
+from trimline.wire.marks import MARK_FIELDS, mark_fields
+from trimline.wire.message import SYSTEM_ROLES, Block, Count
 
 Json = dict[str, Any]
 
-CACHE_CONTROL, CACHE_BREAKPOINT = "cache_control", "prompt_cache_breakpoint"  # Anthropic's mark, and OpenAI's
-FOR_AN_HOUR = "cache_control for an hour"
-MARKER_FIELDS = (CACHE_CONTROL, CACHE_BREAKPOINT)
-_MARKS: dict[str, Json] = {
-    "": {},
-    CACHE_CONTROL: {CACHE_CONTROL: {"type": "ephemeral"}},
-    FOR_AN_HOUR: {CACHE_CONTROL: {"type": "ephemeral", "ttl": "1h"}},
-    CACHE_BREAKPOINT: {CACHE_BREAKPOINT: {"mode": "explicit"}},
-}
+RESULT_ROLES = ("tool", "function")
+ROLES = {role: role for role in (*SYSTEM_ROLES, *RESULT_ROLES, "user", "assistant")}  # so that messages share each name
+
 _TEXT_TYPES = ("text", "input_text", "output_text")
 _ATTACHMENT_TOKENS, _LOW_DETAIL_TOKENS = 765, 85  # a 1024-pixel square on gpt-4o
-_MEDIA = ("image", "audio", "video", "file", "screenshot")
-_UNREAD_FIELDS = frozenset(("type", "id", "signature", "data", "format", "status", *MARKER_FIELDS))
+_MEDIA = frozenset(("image", "audio", "video", "file", "screenshot"))
+_UNREAD_FIELDS = frozenset(("type", "id", "signature", "data", "format", "status", *MARK_FIELDS))
 
 
 def as_text(value: object) -> str:
@@ -40,6 +35,18 @@ def is_text(part: Json) -> bool:
     return part.get("type") in _TEXT_TYPES and isinstance(part.get("text"), str)
 
 
+def types_in(history: object) -> list[object]:
+    """Of all the content parts in a history whose shape has not been checked."""
+    types = []
+    for message in objects_among(history):
+        types += [part.get("type") for part in objects_among(message.get("content"))]
+    return types
+
+
+def objects_among(value: object) -> list[Json]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
 def divided(content: object) -> tuple[list[str], list[Json]]:
     """Its texts, and its other parts."""
     if isinstance(content, str):
@@ -50,29 +57,26 @@ def divided(content: object) -> tuple[list[str], list[Json]]:
 
 def tokens_in(value: object, count: Count) -> int:
     """Of a part that is not plain text: an allowance for media, else its words. Signatures have no weight."""
+    if isinstance(value, str):
+        return count(value)
     if isinstance(value, list):
         return sum([tokens_in(item, count) for item in value])
     if not isinstance(value, dict):
-        return count(value) if isinstance(value, str) else 0
+        return 0
     kind = as_text(value.get("type"))
-    if kind in ("base64", "url") or (any(media in kind.split("_") for media in _MEDIA) and "search" not in kind):
+    if _is_media(kind):
         holder = value["image_url"] if isinstance(value.get("image_url"), dict) else value
         return _LOW_DETAIL_TOKENS if holder.get("detail") == "low" else _ATTACHMENT_TOKENS
     read = [item for key, item in value.items() if key not in _UNREAD_FIELDS and "encrypted" not in key]
-    return tokens_in([*read, value.get("data") if kind == "text" else None], count)
+    if kind == "text":  # a document's source, whose data is plain text
+        read.append(value.get("data"))
+    return tokens_in(read, count)
 
 
-def marked(holder: Json) -> Json:
-    return {field: holder[field] for field in MARKER_FIELDS if holder.get(field)}
-
-
-def markers_in(value: object) -> list[Json]:
-    """The cache marks on a message, an item or a part, and on the parts inside it, in order."""
-    if isinstance(value, list):
-        return [mark for item in value for mark in markers_in(item)]
-    if not isinstance(value, dict):
-        return []
-    return [*markers_in(value.get("content") or value.get("output")), *filter(None, [marked(value)])]
+def _is_media(kind: str) -> bool:
+    if kind in ("base64", "url"):
+        return True
+    return not _MEDIA.isdisjoint(kind.split("_")) and "search" not in kind
 
 
 def with_texts(content: Any, texts: Iterator[str | None]) -> Any:
@@ -80,49 +84,54 @@ def with_texts(content: Any, texts: Iterator[str | None]) -> Any:
     if not isinstance(content, list):
         return next(texts) if isinstance(content, str) else content
     kept: list[Json] = []
-    loose: Json = {}
+    loose: Json = {}  # the mark of a removed part that had none before it
     for part in content:
         if part.get("type") == "tool_result" and "content" in part:
             part = part | {"content": with_texts(part["content"], texts)}
         elif is_text(part):
             if (text := next(texts)) is None:
                 if kept:
-                    kept[-1] = kept[-1] | (marked(part) | marked(kept[-1]))
+                    kept[-1] = kept[-1] | (mark_fields(part) | mark_fields(kept[-1]))
                 else:
-                    loose = marked(part) or loose
+                    loose = mark_fields(part) or loose
                 continue
             part = part | {"text": text}
-        kept.append(part | (loose | marked(part)))
+        kept.append(part | (loose | mark_fields(part)))
         loose = {}
     return kept
 
 
 def without_texts(content: Any) -> list[Json]:
     """What no edit may change. Marks are counted apart."""
-    parts = [part for part in content if not is_text(part)] if isinstance(content, list) else []
-    parts = [
-        part | {"content": without_texts(part.get("content"))} if "tool_use_id" in part else part for part in parts
-    ]
-    return [{key: value for key, value in part.items() if key not in MARKER_FIELDS} for part in parts]
+    if not isinstance(content, list):
+        return []
+    rest = []
+    for part in content:
+        if "tool_use_id" in part:
+            part = part | {"content": without_texts(part.get("content"))}
+        if not is_text(part):
+            rest.append({key: value for key, value in part.items() if key not in MARK_FIELDS})
+    return rest
 
 
 def as_parts(content: Any, kind: str) -> list[Json]:
-    return (
-        content
-        if isinstance(content, list)
-        else [{"type": kind, "text": content}]
-        if content and content.strip()
-        else []
-    )
+    if isinstance(content, list):
+        return content
+    if content and content.strip():
+        return [{"type": kind, "text": content}]
+    return []
 
 
 def surrounded(content: Any, blocks: Sequence[Block], kind: str) -> list[Json]:
     """A message's content with the blocks as parts of this `kind`."""
-    parts = [{"type": kind, "text": spaced(block), **_MARKS[block.marker]} for block in blocks]
-    sides = [
-        [part for part, block in zip(parts, blocks, strict=True) if block.follows == side] for side in (False, True)
-    ]
-    return [*sides[0], *as_parts(content, kind), *sides[1]]
+    before = [_as_part(block, kind) for block in blocks if not block.follows]
+    after = [_as_part(block, kind) for block in blocks if block.follows]
+    return [*before, *as_parts(content, kind), *after]
+
+
+def _as_part(block: Block, kind: str) -> Json:
+    part = {"type": kind, "text": spaced(block)}
+    return part | block.mark.written() if block.mark else part
 
 
 def spaced(block: Block) -> str:

@@ -2,132 +2,28 @@
 
 import contextlib
 import json
+import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
 
-from trimline.wire.body import UnknownShape, parse, peek
-from trimline.wire.dialects.base import Dialect, Reply, Usage, stated_count
-from trimline.wire.dialects.parts import Json, as_text, divided, markers_in, tokens_in
-from trimline.wire.message import SYSTEM_ROLES, Call, Count, Message, Result, describe
+from trimline.wire.body import UnknownShape, parse, skim
+from trimline.wire.dialects.answers import Answers, Reply, Usage, deltas_of, named_events, stated_count
+from trimline.wire.dialects.base import Dialect
+from trimline.wire.dialects.parts import ROLES, Json, as_text, divided, objects_among, types_in
+from trimline.wire.marks import marks_in
+from trimline.wire.message import SYSTEM_ROLES, Call, Contents, Result
 
+_OWN_TYPES = ("input_text", "output_text", "input_image", "input_file")  # of parts that no other API has
 _SETTINGS = ("additional_tools", "configuration_update", "compaction_trigger")  # they hold from their place on
 _COMPACTIONS = ("compaction", "compaction_summary", "context_compaction")
 _TOOL_LOADERS = ("tool_search_output", "mcp_list_tools")
 _ARGUMENTS = ("arguments", "input", "action", "actions", "operation", "code")
 
 
-class _Kind(msgspec.Struct):
-    """What tells whose an item is."""
-
-    type: str | None = None
-    role: str | None = None
-    call_id: str | None = None
-    execution: str | None = None
-
-
-_KIND = msgspec.json.Decoder(_Kind)
-
-
-def _whose(kind: str | None, role: str | None, call_id: str | None, execution: str | None) -> str:
-    """Types are told by their names, since new ones keep coming. One that is not known is part of the model's turn."""
-    if kind in _SETTINGS or kind in _COMPACTIONS:
-        return "developer"
-    if role in ("user", *SYSTEM_ROLES):
-        return role
-    if kind == "item_reference" or not (kind or role):
-        raise UnknownShape("provider_state")
-    is_output = as_text(kind).endswith("_output") and (call_id or kind == "local_shell_call_output")
-    return (
-        "tool"
-        if (is_output and execution != "server" and kind != "program_output") or kind == "mcp_approval_response"
-        else "assistant"
-    )
-
-
-def _role_of(item: object) -> str:
-    if not isinstance(item, dict):
-        raise UnknownShape
-    return _whose(*(as_text(item.get(field)) for field in _Kind.__struct_fields__))
-
-
-def _role_in(raw: bytes) -> str:
-    with contextlib.suppress(msgspec.MsgspecError, RecursionError, UnicodeError):
-        return _whose(*msgspec.structs.astuple(_KIND.decode(raw)))
-    return _role_of(parse(raw, 2))
-
-
-class Responses(Dialect):
-    name = "responses"
-    route = "/responses"
-    counting_route = "/input_tokens"
-    compacting_route = "/compact"
-    history_field = "input"
-    fixed_fields = ("instructions", "tools")
-    reply_fields = ("max_output_tokens",)
+class ResponsesAnswers(Answers):
     stream_ends = (b'"response.completed"', b'"response.incomplete"', b'"response.failed"', b"\nevent: error")
-    state_fields = ("previous_response_id", "conversation")
-    text_type = "input_text"
-    joins_items = True
-    needs_history = False
-
-    def group(self, items: Sequence[bytes]) -> list[Sequence[bytes]]:
-        groups: list[list[bytes]] = []
-        previous = ""
-        for item in items:
-            if (role := _role_in(item)) != "assistant" or previous != role:
-                groups.append([])
-            groups[-1].append(item)
-            previous = role
-        return list(groups)
-
-    def read(self, raw: bytes, count: Count) -> Message:
-        items = peek(b"[%b]" % raw, 1)
-        role = _role_of(items[0])
-        texts: list[str] = []
-        calls, results, attached, others = [], [], [], []
-        for item in items:
-            kind = as_text(item.get("type")) or "message"
-            if kind == "message" or role == "user" or (role == "tool" and isinstance(item.get("output"), str | list)):
-                own, rest = divided(item.get(self.text_field(item)))
-                texts += own
-                attached += rest
-            elif role == "assistant" and (call := _call(kind, item)):
-                calls.append(call)
-            else:
-                others.append(item)
-            if role == "tool":
-                answers = item.get("call_id") or item.get("approval_request_id") or item.get("id")
-                results.append(Result(as_text(answers), 0, len(texts), item.get("status") == "failed"))
-        kinds = [item.get("type") for item in items]
-        return describe(
-            raw,
-            role,
-            count,
-            texts=texts,
-            attachments=len(attached),
-            calls=calls,
-            results=results,
-            signed="reasoning" in kinds,
-            markers=len(markers_in(items)),
-            other_tokens=tokens_in([*attached, *others], count),
-            lasts=any(kind in _TOOL_LOADERS or kind in _SETTINGS for kind in kinds),
-            compacts=any(kind in _COMPACTIONS for kind in kinds),
-        )
-
-    def text_field(self, message: Json) -> str:
-        return "output" if "output" in message else "content"
-
-    def with_marker(self, raw: bytes, source: bytes) -> bytes:
-        """OpenAI marks the end of a request by itself, and only some items can hold a mark."""
-        item = parse(b"[%b]" % raw, 1)[0]
-        can_hold = item.get("role") == "user" or item.get("type") in ("function_call_output", "custom_tool_call_output")
-        return super().with_marker(raw, source) if can_hold else raw
-
-    def new_message(self, role: str, text: str) -> bytes:
-        content = [{"type": self.text_type, "text": text}] if text else []
-        return json.dumps({"type": "message", "role": role, "content": content}).encode()
 
     def usage(self, stated: Sequence[Json]) -> Usage:
         usage, details = stated[-1], stated[-1].get("input_tokens_details")
@@ -139,21 +35,191 @@ class Responses(Dialect):
         error = json.loads(body)["error"]
         return b"event: error\ndata: %b\n\n" % json.dumps(error | {"type": "error", "error": error}).encode()
 
-    def summary_call(self, model: str, prompt: str, most_tokens: int, params: Mapping[str, Any]) -> Json:
+    def recap_call(self, model: str, prompt: str, most_tokens: int, params: Mapping[str, Any]) -> Json:
         """The transcript is not left with the provider."""
         return {"store": False, **params, "model": model, "input": [{"role": "user", "content": prompt}]}
 
-    def summary_reply(self, body: Any) -> Reply:
+    def recap_reply(self, body: Any) -> Reply:
         content = [part for item in body["output"] if item["type"] == "message" for part in item["content"]]
         text = "".join(part["text"] for part in content if part["type"] == "output_text")
-        called = any("call_id" in item for item in body["output"]) or any(part["type"] == "refusal" for part in content)
-        return Reply(text, body.get("status") in ("completed", None) and not called)
+        called = any("call_id" in item for item in body["output"])
+        refused = any(part["type"] == "refusal" for part in content)
+        return Reply(text, body.get("status") in ("completed", None) and not (called or refused))
+
+    def made_up(self, request: Json, text: str, tokens: int) -> Json | list[str]:
+        part = {"type": "output_text", "text": text, "annotations": []}
+        item = {"id": "msg_echo", "type": "message", "role": "assistant", "status": "completed", "content": [part]}
+        usage = {
+            "input_tokens": tokens,
+            "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
+            "output_tokens": tokens,
+            "output_tokens_details": {"reasoning_tokens": 0},
+            "total_tokens": 2 * tokens,
+        }
+        head = {"id": "resp_echo", "object": "response", "created_at": int(time.time()), "model": request.get("model")}
+        head |= {"parallel_tool_calls": True, "tool_choice": "auto", "tools": []}
+        whole = head | {"status": "completed", "output": [item], "usage": usage}
+        if not request.get("stream"):
+            return whole
+
+        begun = {"status": "in_progress"}
+        place = {"item_id": item["id"], "output_index": 0, "content_index": 0}
+        deltas = deltas_of(text)
+        events: list[Json] = [
+            {"type": "response.created", "response": head | begun | {"output": []}},
+            {"type": "response.output_item.added", "output_index": 0, "item": item | begun | {"content": []}},
+            {"type": "response.content_part.added", **place, "part": part | {"text": ""}},
+            *({"type": "response.output_text.delta", **place, "delta": delta, "logprobs": []} for delta in deltas),
+            {"type": "response.output_text.done", **place, "text": text, "logprobs": []},
+            {"type": "response.content_part.done", **place, "part": part},
+            {"type": "response.output_item.done", "output_index": 0, "item": item},
+            {"type": "response.completed", "response": whole},
+        ]
+        return named_events(event | {"sequence_number": number} for number, event in enumerate(events))
+
+    def made_up_count(self, tokens: int) -> Json:
+        return {"object": "response.input_tokens", "input_tokens": tokens}
 
 
-def _call(kind: str, item: Json) -> Call | None:
+class Responses(Dialect):
+    name = "responses"
+    answers = ResponsesAnswers()
+    route = "/responses"
+    counting_route = "/input_tokens"
+    compacting_route = "/compact"
+    history_field = "input"
+    system_field = "instructions"
+    reply_fields = ("max_output_tokens",)
+    state_fields = ("previous_response_id", "conversation")
+    text_type = "input_text"
+    needs_history = False
+
+    def recognises(self, request: Mapping[str, Any]) -> bool:
+        """Logs and libraries often keep its items under `messages`."""
+        if "messages" not in request:
+            return "input" in request
+        history = request["messages"]
+        has_items = any("type" in each and "role" not in each for each in objects_among(history))
+        return has_items or any(kind in _OWN_TYPES for kind in types_in(history))
+
+    def role_in(self, item: bytes) -> str:
+        with contextlib.suppress(msgspec.MsgspecError, RecursionError, UnicodeError):
+            return _LABELS.decode(item).speaker()
+        return _role_of(parse(item, 2))
+
+    def group(self, items: Sequence[bytes]) -> list[Sequence[bytes]]:
+        groups: list[list[bytes]] = []
+        previous = ""
+        for item in items:
+            role = self.role_in(item)
+            if role != "assistant" or previous != role:
+                groups.append([])
+            groups[-1].append(item)
+            previous = role
+        return list(groups)
+
+    def parse(self, raw: bytes) -> Contents:
+        items = skim(b"[%b]" % raw, 1)
+        role = _role_of(items[0])
+        texts: list[str] = []
+        calls, attached, others = [], [], []
+        for item in items:
+            if _holds_text(item, role):
+                own, rest = divided(item.get(self.text_field(item)))
+                texts += own
+                attached += rest
+            elif role == "assistant" and (call := _call(item)):
+                calls.append(call)
+            else:
+                others.append(item)
+        types = [item.get("type") for item in items]
+        return Contents(
+            role,
+            texts,
+            attachments=len(attached),
+            calls=calls,
+            results=[_result(items[0], len(texts))] if role == "tool" else [],
+            others=[*attached, *others],
+            marks=marks_in(items),
+            signed="reasoning" in types,
+            persists=any(kind in _TOOL_LOADERS or kind in _SETTINGS for kind in types),
+            compacts=any(kind in _COMPACTIONS for kind in types),
+        )
+
+    def is_from_model(self, item: Json) -> bool:
+        with contextlib.suppress(UnknownShape):
+            return _role_of(item) == "assistant"
+        return False
+
+    def fault_in(self, item: object) -> str:
+        return "" if isinstance(item, dict) else "is not an object"
+
+    def text_field(self, message: Json) -> str:
+        return "output" if "output" in message else "content"
+
+    def new_message(self, role: str, text: str) -> bytes:
+        content = [{"type": self.text_type, "text": text}] if text else []
+        return json.dumps({"type": "message", "role": role, "content": content}).encode()
+
+    def with_mark(self, raw: bytes, source: bytes) -> bytes:
+        """OpenAI marks the end of a request by itself, and only some items can hold a mark."""
+        item = parse(b"[%b]" % raw, 1)[0]
+        can_hold = item.get("role") == "user" or item.get("type") in ("function_call_output", "custom_tool_call_output")
+        return super().with_mark(raw, source) if can_hold else raw
+
+
+class _Labels(msgspec.Struct):
+    """The fields that tell whose an item is."""
+
+    type: str | None = None
+    role: str | None = None
+    call_id: str | None = None
+    execution: str | None = None
+
+    def speaker(self) -> str:
+        """Types are told by their names, since new ones keep coming. An unknown one is part of the model's turn."""
+        if self.type in _SETTINGS or self.type in _COMPACTIONS:
+            return "developer"
+        if self.role in ("user", *SYSTEM_ROLES):
+            return ROLES[self.role]
+        if self.type == "item_reference" or not (self.type or self.role):
+            raise UnknownShape("provider_state")
+        return "tool" if self._is_clients_result() else "assistant"
+
+    def _is_clients_result(self) -> bool:
+        kind = self.type or ""
+        if kind == "mcp_approval_response":
+            return True
+        if self.execution == "server" or kind == "program_output":
+            return False
+        return kind.endswith("_output") and (bool(self.call_id) or kind == "local_shell_call_output")
+
+
+_LABELS = msgspec.json.Decoder(_Labels)
+
+
+def _role_of(item: object) -> str:
+    if not isinstance(item, dict):
+        raise UnknownShape
+    return _Labels(*(as_text(item.get(field)) for field in _Labels.__struct_fields__)).speaker()
+
+
+def _holds_text(item: Json, role: str) -> bool:
+    if role == "tool" and isinstance(item.get("output"), str | list):
+        return True
+    return role == "user" or as_text(item.get("type")) in ("", "message")
+
+
+def _call(item: Json) -> Call | None:
     """None for a tool that the provider ran itself, whose result is in the same item or turn."""
+    kind = as_text(item.get("type"))
     key = item.get("id") if kind == "mcp_approval_request" else item.get("call_id")
     if not key or item.get("execution") == "server" or not kind.endswith(("_call", "_request")):
         return None
     arguments = next((item[field] for field in _ARGUMENTS if field in item), "")
     return Call(as_text(key), as_text(item.get("name")) or kind.removesuffix("_call"), as_text(arguments))
+
+
+def _result(item: Json, texts: int) -> Result:
+    answers = item.get("call_id") or item.get("approval_request_id") or item.get("id")
+    return Result(as_text(answers), 0, texts, item.get("status") == "failed")

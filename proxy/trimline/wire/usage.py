@@ -3,41 +3,28 @@
 import contextlib
 import json
 import re
-import zlib
 
-from trimline.server.encodings import ANY_ZLIB_HEADER, ZLIB_ENCODINGS
-from trimline.wire.dialects.base import Dialect, Usage
+from trimline.wire.dialects.answers import Answers, Usage
 
 # Inside a JSON string these quotes would be escaped, so a model's text cannot match.
 _OPENING = re.compile(rb'"usage"\s{0,20}:\s{0,20}(?=\{)')
-_OVERLAP = 64
-_LONGEST = 2**14
+_OVERLAP = 64  # bytes of one chunk that are searched again with the next
+_LONGEST = 2**14  # bytes of a usage object
 _DEEPEST = 2  # an event wraps the answer in one more object
-_MOST_INFLATED = 8 * 2**20  # from one chunk
 _DECODER = json.JSONDecoder()
 
 
 class UsageReader:
     """Tools, their schemas and a turn's iterations have `usage` objects too. The answer's own is the outermost."""
 
-    def __init__(self, encoding: bytes, dialect: Dialect, *, is_events: bool) -> None:
-        self._dialect, self._is_events = dialect, is_events
-        self._inflater = zlib.decompressobj(ANY_ZLIB_HEADER) if encoding in ZLIB_ENCODINGS else None
-        self._readable = not encoding or self._inflater is not None
+    def __init__(self, answers: Answers, *, is_events: bool) -> None:
+        self._answers, self._is_events = answers, is_events
         self._nesting = _Nesting(is_events)  # where the tail begins
         self._tail = b""
         self._first = self._last = b""  # each from its opening brace on
         self._depth = _DEEPEST  # of the last
 
     def feed(self, chunk: bytes) -> None:
-        if self._readable and self._inflater:
-            try:
-                chunk = self._inflater.decompress(chunk, _MOST_INFLATED)
-                self._readable = not self._inflater.unconsumed_tail
-            except zlib.error:
-                self._readable = False
-        if not self._readable:
-            return
         self._first, self._last = _continued(self._first, chunk), _continued(self._last, chunk)
         window, position = self._tail + chunk, 0
         for match in _OPENING.finditer(window):
@@ -55,7 +42,7 @@ class UsageReader:
         for found in (self._first, self._last) if self._is_events else (self._last,):
             with contextlib.suppress(ValueError, RecursionError):
                 stated.append(_DECODER.raw_decode(found.decode("latin-1"))[0])
-        return self._dialect.usage(stated) if stated else None
+        return self._answers.usage(stated) if stated else None
 
 
 def _continued(found: bytes, chunk: bytes) -> bytes:

@@ -1,0 +1,55 @@
+"""A request, read as far as its envelope. The short way and the fold both start here."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from trimline.cache import ByteCache
+from trimline.engine.premises import premises_for, window_for
+from trimline.engine.report import Report
+from trimline.engine.request import Request
+from trimline.fold.conversations import Conversations
+from trimline.fold.premises import Premises
+from trimline.fold.work import Work
+from trimline.text.tokens import Tokenizers
+from trimline.wire.body import Body
+from trimline.wire.message import Message
+
+
+class Worker(NamedTuple):
+    """What all requests share."""
+
+    tokenizers: Tokenizers
+    cache: ByteCache
+    conversations: Conversations
+
+
+class Reading:
+    def __init__(self, request: Request, body: Body, worker: Worker, allowance: float) -> None:
+        """Raises BadRequest or UnknownShape."""
+        self.policy, self.dialect = request.policy_in_effect, request.dialect
+        self.body = body
+        counter = worker.tokenizers.for_model(self.dialect.model(body.fields))
+        self.work = Work(self.policy, self.dialect, counter, worker.cache, allowance)
+        self.envelope = self.dialect.envelope(body, self.work, pins_system=self.policy.pin_system)
+        self.items = body.items[len(self.envelope.opening) :]  # of the history, after its opening
+        self.window = window_for(self.policy, self.envelope, request.learnt)
+
+    def premises(self, messages: Sequence[Message]) -> Premises:
+        """Of `messages`, only the cache marks count. Those of the opening come from the envelope."""
+        marks = [mark for message in (*self.envelope.opening, *messages) for mark in message.marks]
+        return premises_for(self.policy, self.dialect, self.envelope, self.window, marks)
+
+    def report(self, messages: Sequence[Message], premises: Premises) -> Report:
+        """As if nothing changed in the history, which is all these `messages`."""
+        tokens = self.envelope.fixed_tokens + sum([message.tokens for message in messages])
+        return Report(
+            self.policy.name,
+            tokenizer=self.work.counter.name,
+            model=self.envelope.model,
+            tokens_before=tokens,
+            tokens_after=tokens,
+            envelope=self.envelope,
+            before=messages,
+            window=self.window,
+            pricing=premises.pricing,
+        )

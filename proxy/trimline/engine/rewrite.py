@@ -1,0 +1,153 @@
+"""One request's way through the engine: read it, fold its new messages, render the view, keep the conversation."""
+
+import dataclasses
+import time
+from typing import NamedTuple
+
+from trimline.engine import pipeline, rollout, short_way
+from trimline.engine.reading import Reading, Worker
+from trimline.engine.report import Report, outcome_of
+from trimline.engine.request import Request
+from trimline.engine.turn import Turn
+from trimline.recaps.job import Job, job_for, wants_recap
+from trimline.recaps.writer import Recap
+from trimline.steps.view import View
+from trimline.wire.body import Body, Outgoing, UnknownShape
+from trimline.wire.validity import InvalidRewrite
+
+# These send the history as it came, although earlier requests of its conversation may have been cut.
+_UNCUT_THIS_TIME = ("invalid_history", "request_over_window")
+_DEAR = 0.5  # of the deadline. A conversation that took so long might miss it if it were folded again
+_LONG = 8192  # bytes of history, from which it matters whether a conversation was remembered
+
+
+class Rewritten(NamedTuple):
+    body: bytes  # the very object that came in, if nothing changed
+    report: Report
+
+
+class Rewrite:
+    """Each stage takes an allowance of work. After TooMuchWork, the next call goes on where that one stopped."""
+
+    def __init__(self, request: Request, worker: Worker) -> None:
+        self._request, self._worker = request, worker
+        self._body: Body | None = None
+        self._reading: Reading | None = None
+        self._turn: Turn | None = None
+        self._view: View | None = None
+        self._began = 0.0  # when the latest stage did
+
+    def recap_job(self, allowance: float) -> Job | None:
+        """What a model must summarize before `result` is asked for, if anything."""
+        reading = self._read(allowance)
+        turn, view = self._fold(reading)
+        job = None
+        if self._group(reading, view) != "out" and wants_recap(view):
+            job = job_for(view, self._request.dialect.caller(reading.body.fields), reading.work)
+        self._keep(turn)
+        return job
+
+    def result(self, recap: Recap, allowance: float) -> Rewritten:
+        request, reading = self._request, self._read(allowance)
+        if request.live and (report := short_way.report_for(reading, request.mode)):
+            return Rewritten(request.data, report)
+
+        turn, view = self._fold(reading)
+        report = self._render(reading, view, recap)
+        if reading.body.end - reading.body.start >= _LONG and view.history and view.history[-1].totals.steps > 1:
+            report.warm = turn.is_warm
+        view.conversation.shelf.let_go_of_unused()
+        self._keep(turn)
+
+        if report.outcome == "rewritten":
+            return _sent(request.dialect.outgoing(reading.body, [message.raw for _, message in report.after]), report)
+        if report.outcome == "fallback" or view.skipped in _UNCUT_THIS_TIME:
+            return self._as_it_came(report)
+        return Rewritten(request.data, report)
+
+    def failed(self, error: Exception) -> Rewritten:
+        """The original goes. Only the error's kind is reported, since its text may quote the prompt."""
+        request, tokenizer = self._request, self._worker.tokenizers.default.name
+        if isinstance(error, UnknownShape):
+            model = request.dialect.model(self._body.fields) if self._body else ""
+            report = Report.unread(request.policy.name, request.mode, error.reason, tokenizer, model)
+            return Rewritten(request.data, report)
+        return self._as_it_came(Report(request.policy.name, "fallback", [_reason_of(error)], tokenizer))
+
+    @property
+    def may_read_ahead(self) -> bool:
+        return bool(self._turn and self._turn.is_warm and self._request.policy_in_effect.summarize_beyond)
+
+    def read_ahead(self, allowance: float) -> None:
+        assert self._turn
+        self._read(allowance)
+        self._turn.read_ahead()
+
+    def _read(self, allowance: float) -> Reading:
+        self._began = time.perf_counter()
+        if self._body is None:
+            self._body = self._request.dialect.split(self._request.data)
+        if self._reading is None:
+            self._reading = Reading(self._request, self._body, self._worker, allowance)
+        else:
+            self._reading.work.allowance = allowance
+        return self._reading
+
+    def _fold(self, reading: Reading) -> tuple[Turn, View]:
+        if self._turn is None:
+            self._turn = Turn(reading, self._worker.conversations)
+        if self._view is None:
+            self._turn.admit()
+            conversation = self._turn.conversation
+            premises = reading.premises([entry.original for entry in conversation.history])
+            self._view = pipeline.open_view(conversation, reading.envelope, premises)
+        return self._turn, self._view
+
+    def _group(self, reading: Reading, view: View) -> str:
+        if not (self._request.live and self._request.mode == "enforce"):
+            return ""
+        return rollout.group_of(view.history, reading.envelope.user, reading.policy.rollout)
+
+    def _render(self, reading: Reading, decided: View, recap: Recap) -> Report:
+        group = self._group(reading, decided)
+        mode = "shadow" if group == "out" else self._request.mode
+        view = dataclasses.replace(decided, recap=recap.text, kept={}, blocks={}, rules={}, reasons=[*decided.reasons])
+        report = reading.report([entry.original for entry in view.history], view.premises)
+        report.view, report.rollout = view, group
+        if view.skipped and mode != "off":
+            report.reasons.append(view.skipped)
+        try:
+            report.after = pipeline.render(view, reading.envelope, reading.work)
+        except InvalidRewrite as error:
+            report.outcome = "fallback"
+            report.reasons.append(_reason_of(error))
+        else:
+            report.outcome = outcome_of(mode, changed=bool(report.after))
+            report.reasons += view.reasons
+        if recap.reason:
+            report.reasons.append(recap.reason)
+        if report.after:
+            report.tokens_after = reading.envelope.fixed_tokens + sum([message.tokens for _, message in report.after])
+        return report
+
+    def _keep(self, turn: Turn) -> None:
+        turn.keep(is_dear=time.perf_counter() - self._began > _DEAR * self._request.deadline)
+
+    def _as_it_came(self, report: Report) -> Rewritten:
+        request = self._request
+        if request.mode != "enforce" or report.rollout == "out":
+            return Rewritten(request.data, report)
+        return _sent(request.dialect.fallback(request.data), report)
+
+
+def _sent(outgoing: Outgoing, report: Report) -> Rewritten:
+    if outgoing.headers:
+        report.headers = outgoing.headers
+        report.reasons.append("drop_stale_thinking")
+    return Rewritten(outgoing.body, report)
+
+
+def _reason_of(error: Exception) -> str:
+    if isinstance(error, InvalidRewrite):
+        return f"check_failed:{error}"
+    return "deadline" if isinstance(error, TimeoutError) else f"error:{type(error).__name__}"

@@ -1,0 +1,75 @@
+"""Makes a message the next entry of a history."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+
+from msgspec.structs import replace
+
+from trimline.fold.entry import Admitted, Entry, History, Totals
+from trimline.fold.work import Work
+from trimline.wire.message import SYSTEM_ROLES, Message
+from trimline.wire.validity import follow
+
+AdmitStep = Callable[[Admitted, History, Work], Admitted]
+
+_NOTHING = Message(b"", "")
+_START = Entry(_NOTHING, Admitted(_NOTHING))
+
+
+def next_entry(history: History, message: Message, steps: Sequence[AdmitStep], work: Work) -> Entry:
+    last, index = history[-1] if history else _START, len(history)
+    order, answered = follow(last.order, message)
+    admitted = Admitted(message, answered)
+    for step in steps:
+        admitted = step(admitted, history, work)
+
+    pinned = message.role in SYSTEM_ROLES and (work.policy.pin_system or message.persists)
+    totals = _totals(last, message, admitted, pinned)
+    floor, loaders = last.floor, _loaders(last, message, index, pinned)
+    if message.compacts or (message.results and floor == index):  # the results of its calls stay with it
+        floor, loaders = index + 1, ()
+        totals = replace(totals, tokens=0, messages=0, turns=0)
+
+    packed = admitted.packed()
+    return Entry(
+        original=packed.message if admitted.message is message else message.packed(),
+        admitted=packed,
+        pinned=pinned,
+        order=order,
+        totals=totals,
+        last_user=index if admitted.asks else last.last_user,
+        last_call=index if message.calls else last.last_call,
+        last_start=index if admitted.may_start else last.last_start,
+        last_marked=index if message.marks else last.last_marked,
+        floor=floor,
+        loaders=loaders,
+        digest=hashlib.sha256(last.digest + message.digest + admitted.date.encode()).digest(),
+    )
+
+
+def _totals(last: Entry, message: Message, admitted: Admitted, pinned: bool) -> Totals:
+    so_far, tokens = last.totals, admitted.message.tokens
+    return Totals(
+        received=so_far.received + message.tokens,
+        admitted=so_far.admitted + tokens,
+        worth=so_far.worth + admitted.worth,
+        changed=so_far.changed + bool(admitted.rule),
+        selected=so_far.selected + bool(admitted.left_out),
+        signed=so_far.signed + message.signed,
+        added=so_far.added + bool(admitted.added),
+        reasons=so_far.reasons + bool(admitted.reason),
+        tokens=so_far.tokens + (0 if pinned else tokens),
+        messages=so_far.messages + (not pinned),
+        turns=so_far.turns + (message.role == "user" and last.original.role != "user"),
+        steps=so_far.steps + (message.role == "assistant"),
+    )
+
+
+def _loaders(last: Entry, message: Message, index: int, pinned: bool) -> tuple[int, ...]:
+    """A call and its results stay together, so all of them count if any one loads tools."""
+    loads = message.persists and not pinned
+    answers_a_loader = message.results and index - 1 in last.loaders
+    if not (loads or answers_a_loader):
+        return last.loaders
+    first = last.last_call if message.results else index
+    return tuple(dict.fromkeys((*last.loaders, *range(first, index + 1))))

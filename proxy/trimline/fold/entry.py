@@ -1,0 +1,114 @@
+"""One message of a history, as it was admitted. An entry depends on the policy and the messages up to it alone."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from trimline.fold.derived import Notes
+from trimline.wire.message import Call, Message
+from trimline.wire.validity import Order
+
+
+class Excerpt(NamedTuple):
+    heading: str
+    text: str
+
+
+class Added(NamedTuple):
+    """Text that the client put in a user message."""
+
+    tag: str
+    text: str
+
+
+class Admitted(msgspec.Struct, frozen=True, gc=False):
+    """A message as it is forwarded on every turn. The steps of ADMIT fill this in."""
+
+    message: Message
+    calls: tuple[Call, ...] = ()  # those that its results answer
+    words: tuple[str, ...] | None = None  # `own_words`; None if they are all of its texts
+    output: tuple[str, ...] = ()  # a result that came as a user message
+    added: tuple[Added, ...] = ()
+    asks: bool = False  # it is a person's turn, and so a request
+    calling: bool = False  # it calls a tool, by the API or in its text
+    may_start: bool = False  # the part that a cut keeps may begin with it
+    rule: str = ""  # what changed it
+    reason: str = ""  # why a rule or a selection left it whole
+    left_out: tuple[Excerpt, ...] = ()  # of its documents
+    date: str = ""  # when it was said, if the history tells
+    worth: int = 0  # tokens of a summary
+    notes: Notes = msgspec.field(default_factory=Notes)
+
+    @property
+    def own_words(self) -> tuple[str, ...]:
+        """What its speaker said: of a user message, only what a person typed."""
+        return self.message.texts if self.words is None else self.words
+
+    @property
+    def by_person(self) -> bool:
+        return self.message.role == "user" or bool(self.message.results)
+
+    @property
+    def speaker(self) -> str:
+        """Of `own_words`."""
+        if self.message.results:
+            return "user"
+        role, name = self.message.role, self.message.name
+        return f"{role} ({name})" if name else role
+
+    def packed(self) -> "Admitted":
+        """For keeping: it holds no second copy of its message's texts."""
+        words = None if self.words == self.message.texts else self.words
+        return replace(self, message=self.message.packed(), words=words)
+
+
+class Totals(msgspec.Struct, frozen=True, gc=False):
+    """Of the messages so far."""
+
+    received: int = 0  # tokens as they came
+    admitted: int = 0  # tokens as they are forwarded
+    worth: int = 0
+    # How many messages are of each kind
+    changed: int = 0
+    selected: int = 0
+    signed: int = 0
+    added: int = 0
+    reasons: int = 0
+    # The units of a policy's lengths, which leave out pinned messages and all before the floor
+    tokens: int = 0
+    messages: int = 0
+    turns: int = 0
+    steps: int = 0
+
+
+class Entry(msgspec.Struct, frozen=True, gc=False):
+    """One message, and what is known of the history once it is in."""
+
+    original: Message
+    admitted: Admitted
+    pinned: bool = False  # no cut removes it
+    order: Order = Order()
+    totals: Totals = Totals()
+    # The index of the latest message of each kind, or -1
+    last_user: int = -1  # a request
+    last_call: int = -1
+    last_start: int = -1  # where a kept part may start
+    last_marked: int = -1  # with a cache mark
+    floor: int = 0  # the index after the latest compaction
+    loaders: tuple[int, ...] = ()  # the messages since the floor that loaded tools, with the rest of their steps
+    digest: bytes = b""  # of all that was said so far
+
+
+History = Sequence[Entry]
+_NO_TOTALS = Totals()
+
+
+def totals_before(history: History, index: int) -> Totals:
+    return history[index - 1].totals if index else _NO_TOTALS
+
+
+def growth(history: History, start: int, end: int, total: str) -> int:
+    """What `history[start:end]` adds to one of the totals."""
+    return int(getattr(totals_before(history, end), total) - getattr(totals_before(history, start), total))

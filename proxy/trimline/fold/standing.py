@@ -1,0 +1,82 @@
+"""What has been decided for one request: where the cut stands, and the bill so far."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from trimline.fold.entry import History
+from trimline.fold.premises import Premises
+
+OPENER = -1  # stands for the index of a user message that the history does not have
+
+
+class Section(NamedTuple):
+    """A part of the summary."""
+
+    start: int  # it stands for `history[start:end]`
+    end: int
+    allowance: int  # tokens
+
+
+class Cut(msgspec.Struct, frozen=True, gc=False):
+    at: int = 0  # messages from this index on stay
+    point: int = 0  # the request of this many messages moved it there
+    cause: str = ""  # length, price or window
+    request: tuple[int, ...] = ()  # inside a tool loop, the messages that began it, which stay
+    loaders: tuple[int, ...] = ()  # steps that loaded tools, which stay
+    floor: int = 0  # messages before this index stay, since a compaction stands for them
+    opens: bool = False  # a new user message must hold the summary
+    removed: int = 0  # messages
+    removed_tokens: int = 0
+    sections: tuple[Section, ...] = ()
+    added_tokens: int = 0  # the most that the summary and the notices take
+    longest_result: int = 0  # tokens, to which the results before `point` are shortened; 0 if they are not
+    shortened_tokens: int = 0  # the least that this saves
+
+    @property
+    def first(self) -> int:
+        """The user message that opens the view."""
+        if self.opens:
+            return OPENER
+        return self.request[0] if self.request else self.at
+
+
+class Account(msgspec.Struct, frozen=True, gc=False):
+    """The conversation's bill, in ordinary prompt tokens. Summary and recall count by their allowances."""
+
+    paid: float = 0
+    unshrunk: float = 0  # what sending everything would have cost
+    sent: int = 0  # tokens of the latest request
+    received: int = 0
+    recall: int = 0  # tokens that the recalled text in view may take
+    rent: float = 0  # paid since the last move, to read again what a move would remove
+    extra: float = 0  # what moving would add to this request's price
+    blocked_by: str = ""  # why the cut did not move by price: short, rent, tenth or minimum
+
+
+class Standing(NamedTuple):
+    cut: Cut = Cut()
+    account: Account = Account()
+
+
+class Point(NamedTuple):
+    """A point at which a request was made. It is all that a step of DECIDE may read."""
+
+    history: History  # of that request
+    premises: Premises
+    before: Standing  # for the request before it
+
+    def has_moved(self, cut: Cut) -> bool:
+        """Whether it is this request that moved the cut."""
+        return cut.point == len(self.history)
+
+
+DecideStep = Callable[[Standing, Point], Standing]
+
+
+def decided_at(point: Point, steps: Sequence[DecideStep]) -> Standing:
+    standing = point.before
+    for step in steps:
+        standing = step(standing, point)
+    return standing

@@ -1,0 +1,81 @@
+"""The price of a prompt. The cut, the ledger and replay all reckon with these.
+
+The cut reckons in ordinary prompt tokens, so that it needs no dollar price. `Rates` turns tokens into dollars.
+"""
+
+from typing import NamedTuple
+
+from trimline.wire.dialects.answers import Usage
+
+CACHE_MINIMUM = 1024  # tokens, below which providers cache nothing
+# As shares of the input price
+USUAL_READ, USUAL_WRITE, USUAL_OUTPUT = 0.1, 1.25, 5.0
+HOUR_WRITE = 2.0  # for a mark that lasts an hour
+
+# Shares are rounded against cutting, to a short list, so that a new price table seldom moves a cut.
+_READS = (0, 0.01, 0.02, 0.025, 0.05, 0.1, 0.15, 0.2, 0.25, 0.33, 0.5, 0.75, 1)
+_WRITES = (1, 1.25, 1.5, 2)
+_ROUNDING_ERROR = 1e-6
+
+
+class Pricing(NamedTuple):
+    """A prompt cache, with its prices as shares of an ordinary prompt token's."""
+
+    cache: str = "marks"  # prefix finds any prefix sent before; marks, only one that ended at a mark; or none
+    read: float = USUAL_READ
+    write: float = USUAL_WRITE
+    minimum: int = CACHE_MINIMUM
+
+    def usage(self, tokens: int, found: int) -> Usage:
+        """What the provider would state for a prompt whose first `found` tokens are in its cache."""
+        if self.cache == "none" or tokens < self.minimum:
+            return Usage(tokens, 0, 0)
+        cached = found if found >= self.minimum else 0
+        return Usage(tokens, cached, 0, tokens - cached)
+
+    def price(self, tokens: int, found: int) -> float:
+        """Of such a prompt, in ordinary tokens."""
+        return _price(self.usage(tokens, found), 1, self.read, self.write)
+
+    def rounded(self) -> "Pricing":
+        read = max(share for share in _READS if share <= self.read + _ROUNDING_ERROR)
+        write = next((share for share in _WRITES if share >= self.write - _ROUNDING_ERROR), self.write)
+        return self._replace(read=read, write=write)
+
+
+NO_CACHE = Pricing("none", 1, 1)
+
+
+class Rates(NamedTuple):
+    """The price of one token."""
+
+    plain: float
+    read: float  # from the prompt cache
+    write: float  # into it
+    output: float
+
+    def of_prompt(self, usage: Usage) -> float:
+        return _price(usage, self.plain, self.read, self.write)
+
+    def of_call(self, usage: Usage) -> float:
+        """With its reply. Only a recap is priced so: an answer costs the same under every policy."""
+        return self.of_prompt(usage) + usage.completion * self.output
+
+    def rounded(self) -> "Rates":
+        """To one digit, so that a new price table seldom moves a cut."""
+        return Rates(*(float(f"{rate:.1g}") for rate in self))
+
+
+def recap_rates(writer: Rates | None, reader: Rates | None) -> Rates:
+    """Those of the model that writes a recap, in ordinary prompt tokens of the one that reads it.
+
+    Unless both are known, the two are taken to be equally dear.
+    """
+    if not (writer and reader):
+        return Rates(1, USUAL_READ, USUAL_WRITE, USUAL_OUTPUT)
+    return Rates(*(rate / reader.plain for rate in writer))
+
+
+def _price(usage: Usage, plain: float, read: float, write: float) -> float:
+    uncached = max(usage.prompt - usage.cached - usage.written, 0)
+    return uncached * plain + usage.cached * read + usage.written * write

@@ -1,0 +1,99 @@
+"""Where the providers serve their APIs, and the headers that say who is calling."""
+
+import re
+from collections.abc import Collection
+from typing import NamedTuple
+
+from trimline.wire.dialects import DIALECTS, route_at
+
+CREDENTIAL_HEADERS = ("authorization", "api-key", "x-api-key", "x-goog-api-key")
+# These choose an account of the caller's, and so do not fit a lent key.
+ACCOUNT_HEADERS = frozenset(
+    b"openai-organization openai-project anthropic-workspace-id chatgpt-account-id x-goog-user-project".split()
+)
+REQUEST_ID_HEADERS = (b"x-request-id", b"request-id")  # in an answer
+MODELS_ROUTE = "/models"
+
+_VENDOR_ROOTS = ("/openai/", "/v1beta/")
+_API_ROOT = r"(?:/v1|/openai(?:/v1|/deployments/[\w.-]+)?|/v1beta(?:/openai)?)?"
+_BASE_ENDING = re.compile(_API_ROOT + "$")
+_VERSION = re.compile(r"/v\d")
+_DEPLOYMENT = re.compile(r"(?<=/openai/deployments/)[^/]+")  # Azure names the model in the path
+_OTHER_STATELESS = re.compile(rf"POST {_API_ROOT}/embeddings/?|GET {_API_ROOT}{MODELS_ROUTE}(?:/[\w.:@/-]*)?")
+# Azure's own AI services. Other hosts under azure.com are customers' machines, which take a bearer token.
+_AZURE_AI = re.compile(
+    r"\.(?:openai|cognitiveservices|services\.ai)\.azure\.(?:com|us|cn)$|\.api\.cognitive\.microsoft\.com$"
+)
+
+
+class Provider(NamedTuple):
+    name: str
+    variable: str  # from which its clients take their base URL
+    url: str
+    ending: str  # of a base URL, as its clients want it
+
+
+PROVIDERS = (
+    Provider("openai", "OPENAI_BASE_URL", "https://api.openai.com/v1", "/v1"),
+    Provider("anthropic", "ANTHROPIC_BASE_URL", "https://api.anthropic.com", ""),
+)
+
+
+def path_below(base: str, path: str) -> str:
+    """The upstream's path for one asked of the proxy. `/v1` stands for the path of the `base` URL.
+
+    Azure's and Gemini's clients spell out the vendor's own root instead. Anthropic's take a base URL without a
+    version, so a route that has its own keeps it below such a URL.
+    """
+    if base and path.startswith(f"{base}/"):
+        return path
+    if not _VERSION.search(base) and path.startswith(_versioned_routes()):
+        return base + path
+    if path.startswith("/v1/"):
+        return base + path.removeprefix("/v1")
+    if path.startswith(_VENDOR_ROOTS):
+        return _BASE_ENDING.sub("", base, count=1) + path
+    return base + path
+
+
+def is_stateless(method: str, path: str) -> bool:
+    """Whether the route neither reads, lists nor deletes what the provider stores."""
+    if _OTHER_STATELESS.fullmatch(f"{method} {path}"):
+        return True
+    if method != "POST" or path.endswith("//") or not (route := route_at(path)):
+        return False
+    root = route.path.removesuffix(route.dialect.route)
+    if route.dialect.route in _versioned_routes():
+        return not root
+    return re.fullmatch(_API_ROOT, root) is not None
+
+
+def deployment_in(path: str) -> str:
+    match = _DEPLOYMENT.search(path)
+    return match[0] if match else ""
+
+
+def with_deployment(url: str, name: str) -> str:
+    return _DEPLOYMENT.sub(name, url, count=1)
+
+
+def credential(host: str, path: str, header_names: Collection[bytes], key: str) -> dict[bytes, bytes]:
+    """The header in which that address takes a key."""
+    if route := route_at(path):
+        key_header = route.dialect.key_header
+    else:
+        key_header = next((each.key_header for each in DIALECTS.values() if each.own_header in header_names), b"")
+    if key_header:
+        return {key_header: key.encode()}
+    if _AZURE_AI.search(host) or deployment_in(path):
+        return {b"api-key": key.encode()}
+    return {b"authorization": f"Bearer {key}".encode()}
+
+
+def model_list(name: str) -> dict[str, object]:
+    """The answer at `MODELS_ROUTE` of a server with this one model."""
+    return {"object": "list", "data": [{"id": name, "object": "model", "created": 0, "owned_by": "trimline"}]}
+
+
+def _versioned_routes() -> tuple[str, ...]:
+    return tuple(dialect.route for dialect in DIALECTS.values() if _VERSION.match(dialect.route))
