@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import ctypes
 import dataclasses
 import functools
 import gc
@@ -16,7 +15,6 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-import tiktoken.registry
 import uvicorn
 from starlette.types import ASGIApp
 from uvicorn.config import STARTUP_FAILURE
@@ -49,7 +47,6 @@ def run(
     if workers == 1:
         uvicorn.Server(configured(functools.partial(_worker, source, vocabularies), workers, grace)).run([listener])
         return
-    _release_vocabularies()
     with tempfile.TemporaryDirectory(prefix="trimline-") as folder:
         os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder
         source = dataclasses.replace(source, last_good=Path(folder, "config"))
@@ -125,13 +122,6 @@ def _worker(source: Source, vocabularies: list[str]) -> ASGIApp:
 def _is_unexpected(record: logging.LogRecord) -> bool:
     cancelled = record.exc_info and record.exc_info[0] is asyncio.CancelledError
     return not cancelled and not any(words in str(record.msg) for words in _EXPECTED)
-
-
-def _release_vocabularies() -> None:
-    """The supervisor loaded them only to check them. glibc keeps half of their 100 MB unless it is asked."""
-    tiktoken.registry.ENCODINGS.clear()
-    with contextlib.suppress(OSError, AttributeError):
-        ctypes.CDLL("libc.so.6").malloc_trim(0)
 
 
 def _raise_file_limit() -> None:
