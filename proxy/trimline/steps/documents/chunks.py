@@ -1,12 +1,13 @@
 """Keeps the chunks of documents that best match a question, within a budget, and marks the gaps."""
 
+import functools
 import re
 from bisect import bisect_right
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from trimline.policy.kinds import Amount
-from trimline.steps import notices
+from trimline.steps.documents.gaps import with_gaps_marked
 from trimline.steps.state import Excerpt
 from trimline.text.documents import Piece, Role
 from trimline.text.ranking import best_first, bm25, query_terms, with_neighbours
@@ -15,11 +16,13 @@ from trimline.text.terms import term_counts
 from trimline.text.tokens import TokenCounter
 
 SHORTEST = 600  # tokens of documents below which a miss would cost more than selecting saves
-_LEAST_KEPT = 200
-_NEIGHBOUR_SHARES = (0.15,)
+_LEAST_KEPT = 200  # tokens, so that a small share still has room for a chunk
+_JOINT_TOKENS = 2  # allowed for what joins a chunk to the one before it
+_NEIGHBOUR_SHARES = (0.15,)  # of a chunk's score, lent to the chunks on either side
 _NUMBERED = re.compile(r"[제第] ?\d+ ?[조장항条章]|(?:§|[^\W\d]{3,12}\.?) ?\d{1,3}(?:\.\d+)*(?=[\s.:])")
-_MOST_CITING = 2
+_MOST_CITING = 2  # chunks that stay beyond the budget because they cite the best one
 _LESS_LIKELY = 0.5  # the weight of a question beside the one before it
+_LONGEST_HEADING = 120  # characters, as recall repeats it with each chunk that it brings back
 
 
 class Selected(NamedTuple):
@@ -38,52 +41,151 @@ def select_chunks(
     titles: Sequence[str] = (),
 ) -> Selected:
     """`pinned` spans stay, whatever their pieces are taken for. `titles` count towards the match of their parts."""
-    texts = [parts[piece.part][piece.start : piece.end] for piece in pieces]
-    order = sorted(range(len(pieces)), key=lambda index: (pieces[index].part, pieces[index].start))
-    chunks = [index for index in order if pieces[index].role in (Role.CHUNK, Role.TABLE)]
-    kept = {index for index in order if pieces[index].role in (Role.OWN, Role.CODE)}
-    costs = [counter.count(text) for text in texts]
-    total = sum(cost for index, cost in enumerate(costs) if index not in kept)
-    budget = max(total * share.size / 100, _LEAST_KEPT) if share.unit == "%" else share.size
+    selection = _Selection(parts, pieces, counter)
+    total = selection.document_tokens()
+    budget = _budget(share, total)
     if total < SHORTEST or total <= budget:
         return Selected()
-    headings = {
-        i: " ".join(texts[at].strip() for at in pieces[i].frames if not _is_bare_tag(texts[at])) for i in chunks
-    }
-    terms = [term_counts(f"{titles[pieces[i].part] if titles else ''} {headings[i]} {texts[i]}") for i in chunks]
-    scores = _scores(questions, terms)
+
+    scores = _scores(questions, selection.chunk_terms(titles))
     if not any(scores):  # search has nothing to go by, as with a question in another language
         return Selected(reason="documents_unmatched")
-    # Words cannot tell a look-up from a question about every row, so a table that may be meant stays whole.
-    for index, score in zip(chunks, scores, strict=True):
-        if pieces[index].role is Role.TABLE and (score or costs[index] > budget):
-            kept.add(index)
-    for index in list(kept):
-        kept |= _with_frames(index, pieces)
-    for rank, position in enumerate(best_first(with_neighbours(scores, _NEIGHBOUR_SHARES))):
-        needed = _with_frames(chunks[position], pieces) - kept
-        cost = sum(costs[index] for index in needed) + 2
-        if cost <= budget or rank == 0:
-            kept |= needed
-            budget -= cost
-    # A passage that cites the best one by its number, as "Article 7" or "제7조", may amend it.
-    best = chunks[scores.index(max(scores))]
-    if label := _NUMBERED.match(texts[pieces[best].frames[-1]].lstrip("# ") if pieces[best].frames else texts[best]):
-        cites = re.compile(rf"{re.escape(label[0])}(?!\d)", re.IGNORECASE)
-        for index in [index for index in chunks if index not in kept and cites.search(texts[index])][-_MOST_CITING:]:
-            kept |= _with_frames(index, pieces)
-    starts = [(pieces[index].part, pieces[index].start) for index in order]
-    for part, (start, end) in pinned:
-        for index in order[max(bisect_right(starts, (part, start)) - 1, 0) : bisect_right(starts, (part, end - 1))]:
-            kept |= _with_frames(index, pieces) - ({index} if pieces[index].role is Role.CHUNK else set())
-    if not (gone := [index for index in chunks if index not in kept]):
+
+    selection.keep_tables(scores, budget)
+    selection.keep_frames()
+    selection.keep_best(scores, budget)
+    selection.keep_citing_the_best(scores)
+    selection.keep_around(pinned)
+
+    left_out = selection.left_out()
+    if not left_out:
         return Selected()
-    spans = [*pinned, *((pieces[index].part, (pieces[index].start, pieces[index].end)) for index in kept)]
-    return Selected(_render(parts, spans), tuple(Excerpt(clip(headings[i], 120), texts[i].strip()) for i in gone))
+    return Selected(with_gaps_marked(parts, [*pinned, *selection.kept_spans()]), left_out)
+
+
+class _Selection:
+    """The pieces that stay. It starts with the user's own words and code, and each `keep_` method adds to them.
+
+    An index names one of the pieces. `scores` has one entry for each of `_chunks`, in the same order.
+    """
+
+    def __init__(self, parts: Sequence[str], pieces: list[Piece], counter: TokenCounter) -> None:
+        self._pieces = pieces
+        self._texts = [parts[piece.part][piece.start : piece.end] for piece in pieces]
+        self._tokens = [counter.count(text) for text in self._texts]
+        self._in_order = sorted(range(len(pieces)), key=self._start_of)
+        self._chunks = self._having_role(Role.CHUNK, Role.TABLE)
+        self._kept = set(self._having_role(Role.OWN, Role.CODE))
+
+    def document_tokens(self) -> int:
+        return sum(tokens for index, tokens in enumerate(self._tokens) if index not in self._kept)
+
+    def chunk_terms(self, titles: Sequence[str]) -> list[dict[str, int]]:
+        """A chunk is also found by its headings, and by the title of its part."""
+        terms = []
+        for index in self._chunks:
+            title = titles[self._pieces[index].part] if titles else ""
+            terms.append(term_counts(f"{title} {self._headings[index]} {self._texts[index]}"))
+        return terms
+
+    def keep_tables(self, scores: list[float], budget: float) -> None:
+        """Words cannot tell a look-up from a question about every row, so a table that may be meant stays whole."""
+        for index, score in zip(self._chunks, scores, strict=True):
+            if self._pieces[index].role is Role.TABLE and (score or self._tokens[index] > budget):
+                self._kept.add(index)
+
+    def keep_frames(self) -> None:
+        """The headings and tags of all that stays so far, which are not charged to the budget."""
+        for index in list(self._kept):
+            self._kept |= self._with_frames(index)
+
+    def keep_best(self, scores: list[float], budget: float) -> None:
+        """Each that still fits, from the best down. The very best stays whatever it costs."""
+        ranking = best_first(with_neighbours(scores, _NEIGHBOUR_SHARES))
+        for rank, position in enumerate(ranking):
+            needed = self._with_frames(self._chunks[position]) - self._kept
+            cost = sum(self._tokens[index] for index in needed) + _JOINT_TOKENS
+            if cost <= budget or rank == 0:
+                self._kept |= needed
+                budget -= cost
+
+    def keep_citing_the_best(self, scores: list[float]) -> None:
+        """A passage that cites the best one by its number, as "Article 7" or "제7조", may amend it."""
+        best = self._chunks[scores.index(max(scores))]
+        number = self._number_of(best)
+        if not number:
+            return
+        cites = re.compile(rf"{re.escape(number[0])}(?!\d)", re.IGNORECASE)
+        citing = [index for index in self._chunks_not_kept() if cites.search(self._texts[index])]
+        for index in citing[-_MOST_CITING:]:
+            self._kept |= self._with_frames(index)
+
+    def keep_around(self, pinned: Sequence[tuple[int, Span]]) -> None:
+        """Each piece that a pinned span touches stays with its frames, except that a chunk may stay only in part."""
+        starts = [self._start_of(index) for index in self._in_order]
+        for part, (start, end) in pinned:
+            first = max(bisect_right(starts, (part, start)) - 1, 0)
+            stop = bisect_right(starts, (part, end - 1))
+            for index in self._in_order[first:stop]:
+                needed = self._with_frames(index)
+                if self._pieces[index].role is Role.CHUNK:
+                    needed.discard(index)
+                self._kept |= needed
+
+    def kept_spans(self) -> list[tuple[int, Span]]:
+        kept = [self._pieces[index] for index in self._kept]
+        return [(piece.part, (piece.start, piece.end)) for piece in kept]
+
+    def left_out(self) -> tuple[Excerpt, ...]:
+        return tuple(
+            Excerpt(clip(self._headings[index], _LONGEST_HEADING), self._texts[index].strip())
+            for index in self._chunks_not_kept()
+        )
+
+    @functools.cached_property
+    def _headings(self) -> dict[int, str]:
+        """For each chunk, the headings above it as one line."""
+        headings = {}
+        for index in self._chunks:
+            frames = [self._texts[frame] for frame in self._pieces[index].frames]
+            headings[index] = " ".join(text.strip() for text in frames if not _is_bare_tag(text))
+        return headings
+
+    def _start_of(self, index: int) -> tuple[int, int]:
+        piece = self._pieces[index]
+        return piece.part, piece.start
+
+    def _having_role(self, *roles: Role) -> list[int]:
+        return [index for index in self._in_order if self._pieces[index].role in roles]
+
+    def _chunks_not_kept(self) -> list[int]:
+        return [index for index in self._chunks if index not in self._kept]
+
+    def _number_of(self, index: int) -> re.Match[str] | None:
+        """It opens the nearest heading, or the chunk itself if that has none."""
+        if frames := self._pieces[index].frames:
+            return _NUMBERED.match(self._texts[frames[-1]].lstrip("# "))
+        return _NUMBERED.match(self._texts[index])
+
+    def _with_frames(self, index: int) -> set[int]:
+        """A piece, its headings and opening tags, and through those the closing tags."""
+        frames = self._pieces[index].frames
+        needed = {index, *frames}
+        for frame in frames:
+            needed.update(self._pieces[frame].frames)
+        return needed
+
+
+def _budget(share: Amount, document_tokens: int) -> float:
+    if share.unit == "%":
+        return max(document_tokens * share.size / 100, _LEAST_KEPT)
+    return share.size
 
 
 def _scores(questions: Sequence[str], terms: list[dict[str, int]]) -> list[float]:
-    total, best = [0.0] * len(terms), 0.0
+    """The sum over the questions, each scaled by the best score so far, so that the first counts most."""
+    total = [0.0] * len(terms)
+    best = 0.0
     for rank, question in enumerate(questions):
         scores = bm25(query_terms(question), terms)
         best = max([best, *scores])
@@ -93,28 +195,5 @@ def _scores(questions: Sequence[str], terms: list[dict[str, int]]) -> list[float
 
 
 def _is_bare_tag(text: str) -> bool:
+    """Such as `<document>`, which says nothing of what it holds."""
     return text.startswith("<") and text.count("<") == 1 and "=" not in text
-
-
-def _with_frames(index: int, pieces: list[Piece]) -> set[int]:
-    """A chunk, its headings and opening tags, and through those the closing tags."""
-    frames = [index, *pieces[index].frames]
-    return {*frames, *(outer for frame in frames for outer in pieces[frame].frames)}
-
-
-def _render(parts: Sequence[str], spans: list[tuple[int, Span]]) -> list[str | None]:
-    """Each part with its gaps marked. A part that goes whole, right after another gap, is removed."""
-    written: list[list[str]] = [[] for _ in parts]
-    ends = [0] * len(parts)
-    mark, in_gap = notices.DOCUMENTS, False
-    for part, (start, end) in sorted([*spans, *((part, (len(text), len(text))) for part, text in enumerate(parts))]):
-        text, out = parts[part], written[part]
-        if not text[ends[part] : start].strip():
-            start = ends[part]
-        elif not in_gap:
-            out.append(f"\n{mark}\n" if out and not out[-1].endswith("\n") else f"{mark}\n")
-            mark, in_gap = notices.GAP, True
-        out += [text[start:end]] if start < end else []
-        in_gap = in_gap and not text[start:end].strip()
-        ends[part] = max(ends[part], end)
-    return [text if (text := "".join(out)).strip() else None for out in written]
