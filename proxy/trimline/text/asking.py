@@ -1,7 +1,7 @@
 """How a question or an instruction shows in a text, and which spans could be one whatever the layout."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from trimline.text.spans import Span, line_spans, sentence_spans
 
@@ -43,7 +43,7 @@ _REQUEST = re.compile(
     re.IGNORECASE,
 )
 _LINE = 400  # characters of a line that stays whole for a request in it
-_PARAGRAPH = 1000
+_PARAGRAPH = 1000  # characters that stay of a line that a label marks as the question
 
 
 def possible_requests(parts: Sequence[str]) -> Iterator[tuple[int, Span]]:
@@ -51,16 +51,30 @@ def possible_requests(parts: Sequence[str]) -> Iterator[tuple[int, Span]]:
 
     This reads no layout, so that a wrong guess about the layout cannot lose the request.
     """
-    lines = [(part, span) for part, text in enumerate(parts) for span in line_spans(text) if text[slice(*span)].strip()]
-    after_label = False
+    lines = [(part, span) for part, text in enumerate(parts) for span in _not_blank(text, line_spans(text))]
+    after_label = False  # the line before held a question's label and nothing else
     for number, (part, (start, end)) in enumerate(lines):
         text = parts[part]
-        spans = [span for span in sentence_spans(text, start, end) if text[slice(*span)].strip()]
-        found = [span for span in spans if _REQUEST.search(text[slice(*span)].strip())]
-        found += spans[:1] if number == 0 else []
-        found += spans[-1:] if number == len(lines) - 1 else []
-        label = QUESTION_LABEL.match(line := text[start : min(end, start + _LINE)].strip())
-        if label or after_label or (found and end - start <= _LINE):
-            found = [(start, min(end, start + _PARAGRAPH)), *found]
-        after_label = bool(label and label.end() == len(line))
-        yield from ((part, span) for span in found)
+        requests = _requests_in_line(text, start, end, is_first=number == 0, is_last=number == len(lines) - 1)
+        line = text[start : min(end, start + _LINE)].strip()
+        label = QUESTION_LABEL.match(line)
+        if label or after_label or (requests and end - start <= _LINE):
+            yield part, (start, min(end, start + _PARAGRAPH))
+        for span in requests:
+            yield part, span
+        after_label = label is not None and label.end() == len(line)
+
+
+def _requests_in_line(text: str, start: int, end: int, *, is_first: bool, is_last: bool) -> list[Span]:
+    """The sentences that ask, and the message's first and last sentence whatever they say."""
+    sentences = _not_blank(text, sentence_spans(text, start, end))
+    requests = [span for span in sentences if _REQUEST.search(text[slice(*span)].strip())]
+    if is_first:
+        requests += sentences[:1]
+    if is_last:
+        requests += sentences[-1:]
+    return requests
+
+
+def _not_blank(text: str, spans: Iterable[Span]) -> list[Span]:
+    return [(start, end) for start, end in spans if text[start:end].strip()]
