@@ -1,144 +1,172 @@
-"""`keep` and `drop`: strips fields from a JSON tool result, sparing numbers and what gives them meaning."""
+"""`keep` and `drop`: strips fields from a JSON tool result, sparing numbers and what gives them meaning.
 
-import functools
-import re
+A pattern without a dot is a name, which matches a key at any depth. One with dots is a path from the top.
+"""
+
 from collections import Counter
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
-from trimline.policy.schema import ToolRule
-from trimline.text.exact_json import Number, dumps
-from trimline.text.structured import parsed
-from trimline.text.values import DIGIT
+import msgspec
 
-_GONE = object()
-_KEY_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W\dA-Za-z_]+")
-_UNITS = frozenset("currency ccy unit units uom timezone tz columns headers 통화 단위 화폐".split())
-_IDENTIFIERS = frozenset(
-    "id ids uuid guid sku code key ref reference number no isbn symbol ticker slug "
-    "번호 코드 아이디 주문번호 상품코드".split()
-)
-_NAMES = frozenset("name title label 이름 상품명 제품명 제목".split())
-_NOT_A_QUANTITY = re.compile(r"://|^www\.|^/|\.(?:png|jpe?g|gif|webp|svg|html?)$")
-_MOST_NAMED = 6
+from trimline.policy.schema import ToolRule
+from trimline.steps.tool_results.quantities import LONGEST_LABEL, holds_number, label_keys, states_number
+from trimline.text.exact_json import dumps
+from trimline.text.structured import parsed
+
+_GONE = object()  # in place of a value of which nothing stays, since None is a value too
+_ITEM_GONE = "…"
+_MOST_NAMED = 6  # fields that the note names, so that it stays one short line
+_LONGEST_NAME = 30  # characters of each
 
 Paths = tuple[tuple[str, ...], ...]
 
 
-def _states_number(value: Any) -> bool:
-    if isinstance(value, Number):
-        return True
-    if not isinstance(value, str) or len(value) > 48 or not DIGIT.search(value) or _NOT_A_QUANTITY.search(value):
-        return False
-    return sum(not DIGIT.search(word) for word in value.split()) <= 3
+def strip_fields(value: dict[str, Any] | list[Any], rule: ToolRule) -> tuple[Any, str] | None:
+    """The stripped value, and a note of what went, if anything did. None if it has no field that `keep` names."""
+    top = _Scope(wanted=rule.keep is None, dropped=False, keep=_paths(rule.keep or ()), drop=_paths(rule.drop))
+    stripper = _Stripper(rule)
+    left = stripper.visit(value, top)
+    if not stripper.removed:
+        return value, ""
+    if rule.keep and not stripper.found_wanted:
+        return None
+    if left is _GONE:
+        left = type(value)()
+    return left, _note(stripper.removed)
 
 
-@functools.lru_cache(maxsize=4096)
-def _last_word(key: str) -> str:
-    words = _KEY_WORD.findall(key)
-    return str(words[-1]).lower() if words else ""
+def _note(removed: Counter[str]) -> str:
+    names = [name[:_LONGEST_NAME] for name, _ in removed.most_common(_MOST_NAMED)]
+    note = f"omitted from this view: {', '.join(names)}"
+    if more := len(removed) - len(names):
+        note += f" and {more} more fields"
+    return note
 
 
-def _is_short_text(value: Any) -> bool:
-    return isinstance(value, str) and 0 < len(value) <= 80 and "://" not in value
+class _Scope(msgspec.Struct, frozen=True, gc=False):
+    """What the rule says about one value, and about those inside it."""
 
+    wanted: bool  # `keep` names it or something around it, or there is no `keep`
+    dropped: bool  # `drop` names it or something around it
+    keep: Paths  # what is left of the paths that lead here
+    drop: Paths
 
-def _labels(row: dict[str, Any], *, any_text: bool) -> set[str]:
-    """The fields that say what a row's numbers measure, and which row it is."""
-
-    def among(words: frozenset[str]) -> list[str]:
-        return [key for key in row if _last_word(str(key)[-40:]) in words]
-
-    units = [key for key in among(_UNITS) if _is_short_text(row[key]) or isinstance(row[key], list)]
-    identifiers = [key for key in among(_IDENTIFIERS) if _is_short_text(row[key]) or isinstance(row[key], Number)]
-    identifiers = identifiers or [key for key in among(_NAMES) if _is_short_text(row[key])]
-    if not identifiers and any_text:
-        identifiers = [key for key in row if _is_short_text(row[key]) and key not in units][:1]
-    return {*units, *identifiers}
+    @property
+    def stays(self) -> bool:
+        return self.wanted and not self.dropped
 
 
 class _Stripper:
     def __init__(self, rule: ToolRule) -> None:
         self.removed: Counter[str] = Counter()
-        self.found = False  # a field that `keep` names
-        self._spare = rule.keep_numbers
+        self.found_wanted = False  # whether any field is one that `keep` names
+        self._spares_numbers = rule.keep_numbers
         self._keep_names = [name for name in rule.keep or () if "." not in name]
         self._drop_names = [name for name in rule.drop if "." not in name]
 
-    @staticmethod
-    def _step(paths: Paths, names: list[str], key: str) -> tuple[bool, Paths]:
-        """Whether `key` is named, and the paths that lead on below it."""
-        below = tuple(path[1:] for path in paths if fnmatchcase(key, path[0])) if paths else ()
-        return () in below or any(fnmatchcase(key, name) for name in names), tuple(filter(None, below))
-
-    def visit(self, value: Any, wanted: bool, dropped: bool, keep: Paths, drop: Paths, in_list: bool = False) -> Any:
+    def visit(self, value: Any, scope: _Scope, *, in_list: bool = False) -> Any:
+        """What stays of the value, or `_GONE`."""
         if isinstance(value, dict):
-            return self._object(value, wanted, dropped, keep, drop, in_list)
+            return self._object(value, scope, in_list)
         if isinstance(value, list):
-            return self._list(value, wanted, dropped, keep, drop)
-        if isinstance(value, str) and not dropped and (inner := parsed(value)):
-            before = self.removed.total()
-            left = self.visit(inner, wanted, dropped, keep, drop)
-            return left if left is _GONE else dumps(left) if self.removed.total() > before else value
-        return value if (wanted and not dropped) or (self._spare and _states_number(value)) else _GONE
+            return self._list(value, scope)
+        if isinstance(value, str) and not scope.dropped and (inner := parsed(value)):
+            return self._data_in_text(value, inner, scope)
+        if scope.stays or (self._spares_numbers and states_number(value)):
+            return value
+        return _GONE
 
-    def _object(self, row: dict[str, Any], wanted: bool, dropped: bool, keep: Paths, drop: Paths, in_list: bool) -> Any:
-        kept = {}
+    def _data_in_text(self, text: str, inner: Any, scope: _Scope) -> Any:
+        """A string that holds JSON keeps its spelling unless something in it goes."""
+        removed_before = self.removed.total()
+        left = self.visit(inner, scope)
+        if left is _GONE:
+            return _GONE
+        if self.removed.total() > removed_before:
+            return dumps(left)
+        return text
+
+    def _object(self, row: dict[str, Any], scope: _Scope, in_list: bool) -> Any:
+        visited = {}
         for key, value in row.items():
-            named, keep_below = self._step(keep, self._keep_names, key)
-            refused, drop_below = self._step(drop, self._drop_names, key)
-            self.found |= named
-            kept[key] = self.visit(value, wanted or named, dropped or refused, keep_below, drop_below)
-        gone = [key for key, value in kept.items() if value is _GONE]
-        if gone and self._spare and _holds_number(kept):
-            labels = _labels(row, any_text=in_list and (dropped or not wanted))
-            kept.update({key: row[key] for key in gone if key in labels})
-        left = {key: value for key, value in kept.items() if value is not _GONE}
-        self.removed.update(str(key) for key in gone if key not in left)
-        return left if left or (wanted and not dropped) else _GONE
+            visited[key] = self.visit(value, self._field_scope(scope, key))
+        labels: set[str] = set()
+        if self._needs_labels(visited):
+            labels = label_keys(row, any_text=in_list and not scope.stays)
 
-    def _list(self, items: list[Any], wanted: bool, dropped: bool, keep: Paths, drop: Paths) -> Any:
-        kept = []
+        left = {}
+        for key, value in visited.items():
+            if value is not _GONE:
+                left[key] = value
+            elif key in labels:
+                left[key] = row[key]
+            else:
+                self.removed[str(key)] += 1
+        if left or scope.stays:
+            return left
+        return _GONE
+
+    def _needs_labels(self, visited: dict[str, Any]) -> bool:
+        """A number stays, and a field that may explain it is about to go."""
+        return self._spares_numbers and _GONE in visited.values() and holds_number(visited)
+
+    def _list(self, items: list[Any], scope: _Scope) -> Any:
+        left = []
         for index, item in enumerate(items):
-            named, keep_below = self._step(keep, [], str(index))
-            refused, drop_below = self._step(drop, [], str(index))
-            self.found |= named
-            # A path may leave out the "*" of a list.
-            keep_below += tuple(path for path in keep if path[0] != "*")
-            drop_below += tuple(path for path in drop if path[0] != "*")
-            kept.append(self.visit(item, wanted or named, dropped or refused, keep_below, drop_below, True))
-        if all(value is _GONE for value in kept):
-            return [] if wanted and not dropped else _GONE
-        # In a row such as ["Seoul", 3] position is the label, so nothing may shift.
-        for index, (item, value) in enumerate(zip(items, kept, strict=True)):
-            if value is _GONE:
-                is_label = self._spare and not isinstance(item, dict | list) and len(str(item)) <= 80
-                kept[index] = item if is_label else {} if isinstance(item, dict) else "…"
-                if kept[index] == "…":
+            left.append(self.visit(item, self._item_scope(scope, index), in_list=True))
+        if all(value is _GONE for value in left):
+            return [] if scope.stays else _GONE
+        for index, item in enumerate(items):
+            if left[index] is _GONE:
+                left[index] = self._stand_in(item)
+                if left[index] == _ITEM_GONE:
                     self.removed["list items"] += 1
-        return kept
+        return left
+
+    def _stand_in(self, item: Any) -> Any:
+        """In a row such as ["Seoul", 3] position is the label, so nothing may shift."""
+        if isinstance(item, dict):
+            return {}
+        if self._spares_numbers and not isinstance(item, list) and len(str(item)) <= LONGEST_LABEL:
+            return item
+        return _ITEM_GONE
+
+    def _field_scope(self, scope: _Scope, key: str) -> _Scope:
+        wanted, keep = _follow(scope.keep, key, self._keep_names)
+        dropped, drop = _follow(scope.drop, key, self._drop_names)
+        self.found_wanted |= wanted
+        return _Scope(scope.wanted or wanted, scope.dropped or dropped, keep, drop)
+
+    def _item_scope(self, scope: _Scope, index: int) -> _Scope:
+        wanted, keep = _follow(scope.keep, str(index))
+        dropped, drop = _follow(scope.drop, str(index))
+        self.found_wanted |= wanted
+        keep += _passing_through_list(scope.keep)
+        drop += _passing_through_list(scope.drop)
+        return _Scope(scope.wanted or wanted, scope.dropped or dropped, keep, drop)
 
 
-def _holds_number(value: Any) -> bool:
-    if isinstance(value, dict | list):
-        return any(map(_holds_number, value.values() if isinstance(value, dict) else value))
-    return _states_number(value)
+def _paths(patterns: Sequence[str]) -> Paths:
+    """A dotted pattern is also tried whole, since a key may hold a dot."""
+    paths: set[tuple[str, ...]] = set()
+    for pattern in patterns:
+        if "." in pattern:
+            paths.add(tuple(pattern.split(".")))
+            paths.add((pattern,))
+    return tuple(paths)
 
 
-def strip_fields(value: dict[str, Any] | list[Any], rule: ToolRule) -> tuple[Any, str] | None:
-    """The stripped value, and a note of what went, if anything did. None if it has no field that `keep` names."""
+def _follow(paths: Paths, key: str, names: Sequence[str] = ()) -> tuple[bool, Paths]:
+    """Whether a name or the end of a path matches `key`, and the paths that lead on below it."""
+    is_named = any(fnmatchcase(key, name) for name in names)
+    if not paths:
+        return is_named, ()
+    below = [path[1:] for path in paths if fnmatchcase(key, path[0])]
+    return is_named or () in below, tuple(filter(None, below))
 
-    def paths(patterns: tuple[str, ...]) -> Paths:
-        dotted = [pattern for pattern in patterns if "." in pattern]
-        return tuple({*(tuple(pattern.split(".")) for pattern in dotted), *((pattern,) for pattern in dotted)})
 
-    stripper = _Stripper(rule)
-    left = stripper.visit(value, rule.keep is None, False, paths(rule.keep or ()), paths(rule.drop))
-    if not stripper.removed:
-        return value, ""
-    if rule.keep and not stripper.found:
-        return None
-    names = [name[:30] for name, _ in stripper.removed.most_common(_MOST_NAMED)]
-    more = len(stripper.removed) - len(names)
-    note = f"omitted from this view: {', '.join(names)}" + (f" and {more} more fields" if more else "")
-    return type(value)() if left is _GONE else left, note
+def _passing_through_list(paths: Paths) -> Paths:
+    """A path may leave out the "*" of a list: `items.price` means `items.*.price`."""
+    return tuple(path for path in paths if path[0] != "*")

@@ -1,14 +1,81 @@
 """`compact`: writes objects that share their keys as columns and rows, so that each key is spelled once."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 _TABLE_OVERHEAD = 30  # characters of the table's own keys
+_KEY_PUNCTUATION = 3  # characters: two quotes and a colon
 
 
-def _flat(row: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+class _Table(NamedTuple):
+    columns: list[str]
+    rows: list[list[Any]]
+
+
+def tabulate(value: Any) -> Any:
+    """The value with a table wherever one is shorter, at any depth."""
+    if type(value) is list:
+        return _from_rows(value) or _from_groups(value) or [tabulate(item) for item in value]
+    if type(value) is dict:
+        return _from_map(value) or {key: tabulate(item) for key, item in value.items()}
+    return value
+
+
+def _from_rows(objects: list[Any]) -> dict[str, Any] | None:
+    table = _table_of(objects)
+    if table is None:
+        return None
+    return {"columns": table.columns, "rows": table.rows}
+
+
+def _from_groups(groups: list[Any]) -> dict[str, Any] | None:
+    """Several lists of objects, such as the flights of each journey, share one set of columns."""
+    if len(groups) < 2 or not all(type(group) is list for group in groups):
+        return None
+    table = _table_of([each for group in groups for each in group])
+    if table is None:
+        return None
+    rows = iter(table.rows)
+    return {"columns": table.columns, "row_groups": [[next(rows) for _ in group] for group in groups]}
+
+
+def _from_map(objects: dict[str, Any]) -> dict[str, Any] | None:
+    """Objects by key. The keys are left out if a column repeats them."""
+    table = _table_of(list(objects.values()))
+    if table is None:
+        return None
+    for index, column in enumerate(table.columns):
+        if all(row[index] == key for key, row in zip(objects, table.rows, strict=True)):
+            return {"keyed_by": column, "columns": table.columns, "rows": table.rows}
+    return {"columns": table.columns, "rows_by_key": dict(zip(objects, table.rows, strict=True))}
+
+
+def _table_of(objects: list[Any]) -> _Table | None:
+    """None unless all have the same keys, and spelling those once saves more than the table costs."""
+    if len(objects) < 2 or not _have_same_keys(objects):
+        return None
+    objects = _flat_if_alike(objects)
+    columns = list(objects[0])
+    saved = (len(objects) - 1) * sum(len(column) + _KEY_PUNCTUATION for column in columns)
+    if saved < _TABLE_OVERHEAD:
+        return None
+    return _Table(columns, [[tabulate(each[column]) for column in columns] for each in objects])
+
+
+def _have_same_keys(objects: list[Any]) -> bool:
+    return all(type(each) is dict and each.keys() == objects[0].keys() for each in objects)
+
+
+def _flat_if_alike(objects: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    if any("." in key for key in objects[0]):
+        return objects
+    flat = [_flat(each) for each in objects]
+    return flat if _have_same_keys(flat) else objects
+
+
+def _flat(nested: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     """Nested objects become dotted columns, unless a dot in a key would make that ambiguous."""
     flat = {}
-    for key, value in row.items():
+    for key, value in nested.items():
         if type(value) is dict and value and all(type(name) is str and "." not in name for name in (*value, key)):
             flat.update(_flat(value, f"{prefix}{key}."))
         else:
@@ -16,51 +83,20 @@ def _flat(row: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def _columns(rows: list[Any]) -> tuple[list[str], list[list[Any]]] | None:
-    if len(rows) < 2 or not all(type(row) is dict and row.keys() == rows[0].keys() for row in rows):
-        return None
-    if not any("." in key for key in rows[0]):
-        flat = [_flat(row) for row in rows]
-        if all(row.keys() == flat[0].keys() for row in flat):
-            rows = flat
-    columns = list(rows[0])
-    if (len(rows) - 1) * sum(len(column) + 3 for column in columns) < _TABLE_OVERHEAD:
-        return None
-    return columns, [[tabulate(row[column]) for column in columns] for row in rows]
-
-
-def tabulate(value: Any) -> Any:
-    if type(value) is list:
-        if table := _columns(value):
-            return {"columns": table[0], "rows": table[1]}
-        nested = len(value) > 1 and all(type(group) is list for group in value)
-        if nested and (table := _columns([row for group in value for row in group])):
-            rows = iter(table[1])
-            return {"columns": table[0], "row_groups": [[next(rows) for _ in group] for group in value]}
-        return [tabulate(item) for item in value]
-    if type(value) is dict:
-        if table := _columns(list(value.values())):
-            columns, cells = table
-            for index, column in enumerate(columns):
-                if all(row[index] == key for key, row in zip(value, cells, strict=True)):
-                    return {"keyed_by": column, "columns": columns, "rows": cells}
-            return {"columns": columns, "rows_by_key": dict(zip(value, cells, strict=True))}
-        return {key: tabulate(item) for key, item in value.items()}
-    return value
-
-
 def untabulate(table: dict[str, Any]) -> list[dict[str, Any]] | dict[str, dict[str, Any]] | None:
     """The rows of a table as objects with flat keys, or None if this is no table."""
     columns = table.get("columns")
     if not isinstance(columns, list) or not all(isinstance(column, str) for column in columns):
         return None
-
-    def objects(rows: Any) -> list[dict[str, Any]]:
-        lists = [row for row in rows if isinstance(row, list)] if isinstance(rows, list) else []
-        return [dict(zip(columns, row, strict=False)) for row in lists]
-
-    if isinstance(keyed := table.get("rows_by_key"), dict):
-        return {key: row for key, cells in keyed.items() for row in objects([cells])}
+    if isinstance(rows_by_key := table.get("rows_by_key"), dict):
+        return {key: each for key, row in rows_by_key.items() for each in _objects(columns, [row])}
     if isinstance(groups := table.get("row_groups"), list):
-        return [row for group in groups for row in objects(group)]
-    return objects(table.get("rows")) or None
+        return [each for group in groups for each in _objects(columns, group)]
+    return _objects(columns, table.get("rows")) or None
+
+
+def _objects(columns: list[str], rows: Any) -> list[dict[str, Any]]:
+    """What is no row, such as a mark where rows were left out, is skipped."""
+    if not isinstance(rows, list):
+        return []
+    return [dict(zip(columns, row, strict=False)) for row in rows if isinstance(row, list)]
