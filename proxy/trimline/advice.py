@@ -9,6 +9,9 @@ from trimline.policy.schema import Config, Policy, SummarySettings
 from trimline.pricing.models import USUAL_READ, USUAL_WRITE, model_from, model_named
 
 _TYPICAL_TOKENS = {"tokens": 1, "messages": 100, "turns": 200, "steps": 200}
+_LEAST_GROWTH = 2  # times keep_last. With a lower limit, the history reaches it again within a few requests
+_SUGGESTED_GROWTH = 4
+_LEAST_PER_RECALLED = 5  # tokens of history for each one recalled, below which recall may cost more than a cut saves
 
 
 def _tokens(length: Amount) -> float:
@@ -23,30 +26,42 @@ def _cut_warnings(policy: Policy) -> Iterator[str]:
             "keep_last alone slides on every request, which defeats prompt caching and can raise the bill. "
             'Add "summarize_beyond: auto" or "drop_beyond: auto".'
         )
-    elif keep and policy.beyond and not policy.priced and _tokens(policy.beyond) < 2 * _tokens(keep):
+    elif keep and policy.beyond and not policy.priced and _tokens(policy.beyond) < _LEAST_GROWTH * _tokens(keep):
+        suggested = keep._replace(size=keep.size * _SUGGESTED_GROWTH)
         yield (
             f"the cut moves on almost every request ({policy.beyond} back to {keep}), which defeats prompt caching. "
-            f'Raise the limit to "{keep._replace(size=keep.size * 4)}", or write "auto".'
+            f'Raise the limit to "{suggested}", or write "auto".'
         )
+
+
+def _window_warnings(policy: Policy) -> Iterator[str]:
     for each in policy.keep_last:
         if each.unit == policy.window.unit and each.size >= policy.window.size:
             yield f"keep_last ({each}) cannot fit the window ({policy.window}), which wins. Lower keep_last."
 
 
 def _recall_warnings(policy: Policy) -> Iterator[str]:
-    recall = policy.select.recall
-    if not recall:
-        if policy.select.recall_stays:
+    select = policy.select
+    if not select.recall:
+        if select.recall_stays:
             yield "select.recall_stays has no effect. Add select.recall."
-    elif not (policy.kept or policy.window != OFF or policy.select.keep_documents):
+        if select.keep_documents:
+            yield "later questions cannot reach the chunks that keep_documents left out. Add select.recall."
+    elif not (policy.kept or policy.window != OFF or select.keep_documents):
         yield "select.recall has nothing to bring back. Add a cut or select.keep_documents."
-    elif not policy.recall_stays and _may_meet_marks(policy):
+    elif not policy.recall_stays:
+        yield from _passing_recall_warnings(policy, select.recall)
+
+
+def _passing_recall_warnings(policy: Policy, recall: Amount) -> Iterator[str]:
+    """Recalled text that lasts for one turn only works against the prompt cache."""
+    if _may_meet_marks(policy):
         yield (
             "recalled text is gone on the next turn. A cache that works by marks (Claude, gpt-5.6 and later) then "
             f"finds nothing, so the whole prompt costs about {USUAL_WRITE:g} of the input price in place of "
             f'{USUAL_READ:g}. Add "recall_stays: true" under select.'
         )
-    elif not (policy.recall_stays or policy.priced) and policy.beyond and _tokens(policy.beyond) < 5 * recall.size:
+    elif not policy.priced and policy.beyond and _tokens(policy.beyond) < _LEAST_PER_RECALLED * recall.size:
         yield (
             f"recalled text (up to {recall}) is new on each turn and never served from the prompt cache, so short "
             "conversations can cost more than without it. Compare with trimline replay; lower select.recall if so."
@@ -59,41 +74,57 @@ def _may_meet_marks(policy: Policy) -> bool:
     return any(model.pricing.cache == "marks" for model in models)
 
 
-def policy_warnings(policy: Policy) -> list[str]:
-    found, recall = [*_cut_warnings(policy), *_recall_warnings(policy)], policy.select.recall
-    if policy.select.keep_documents and not recall:
-        found.append("later questions cannot reach the chunks that keep_documents left out. Add select.recall.")
+def _summary_warnings(policy: Policy) -> Iterator[str]:
     if not policy.summarizes and not policy.extends and policy.summary != SummarySettings():
-        found.append("summary has no effect. Add summarize_beyond.")
+        yield "summary has no effect. Add summarize_beyond."
     if policy.summarizes and policy.summary.placement == "system":
-        found.append('some providers refuse or ignore a second system message. "placement: user" works everywhere.')
+        yield 'some providers refuse or ignore a second system message. "placement: user" works everywhere.'
+
+
+def _tool_result_warnings(policy: Policy) -> Iterator[str]:
     if any(rule.tools is None for rule in policy.tool_results[:-1]):
-        found.append("a tool_results rule without tools matches every tool and hides the rules after it. Put it last.")
-    return found
+        yield "a tool_results rule without tools matches every tool and hides the rules after it. Put it last."
+
+
+def policy_warnings(policy: Policy) -> list[str]:
+    return [
+        *_cut_warnings(policy),
+        *_window_warnings(policy),
+        *_recall_warnings(policy),
+        *_summary_warnings(policy),
+        *_tool_result_warnings(policy),
+    ]
+
+
+def _own_policy_warnings(config: Config) -> Iterator[str]:
+    """A preset that the file leaves as it is gets none."""
+    presets = load_config(None).policies
+    for name, policy in config.policies.items():
+        if dataclasses.replace(policy, models=()) != presets.get(name):
+            for warning in policy_warnings(policy):
+                yield f"policy {name}: {warning}"
+
+
+def _model_warnings(config: Config) -> Iterator[str]:
+    for name, entry in config.models.items():
+        has_cache_prices = entry.cache_read is not None or entry.cache_write is not None
+        if has_cache_prices and not model_from(name, entry).rates:
+            yield f"model {name}: its cache prices count as shares of an input price, and none is known. Add input."
+
+
+def _key_warnings(config: Config) -> Iterator[str]:
+    for name, team in config.teams.items():
+        if config.upstream_of(team).lends_credential and not team.keys:
+            yield f"team {name}: its upstream has a credential, which serves only callers with a team key. Add keys."
+    if config.teams:
+        if not config.admin_key:
+            yield "/metrics is closed, because there are teams. Set admin_key."
+        return
+    if config.upstream.lends_credential:
+        yield "the upstream has a credential, which serves only callers with a team key. Add a team with keys."
+    if config.summary_upstream and config.summary_upstream.lends_credential:
+        yield "summary_upstream has a credential, which serves only callers with a team key. Add a team."
 
 
 def config_warnings(config: Config) -> list[str]:
-    presets = load_config(None).policies
-    found = [
-        f"policy {name}: {warning}"
-        for name, policy in config.policies.items()
-        if dataclasses.replace(policy, models=()) != presets.get(name)
-        for warning in policy_warnings(policy)
-    ]
-    found += [
-        f"model {name}: its cache prices count as shares of an input price, and none is known. Add input."
-        for name, entry in config.models.items()
-        if (entry.cache_read, entry.cache_write) != (None, None) and not model_from(name, entry).rates
-    ]
-    found += [
-        f"team {name}: its upstream has a credential, which serves only callers with a team key. Add keys."
-        for name, team in config.teams.items()
-        if config.upstream_of(team).lends_credential and not team.keys
-    ]
-    if config.upstream.lends_credential and not config.teams:
-        found.append("the upstream has a credential, which serves only callers with a team key. Add a team with keys.")
-    if config.summary_upstream and config.summary_upstream.lends_credential and not config.teams:
-        found.append("summary_upstream has a credential, which serves only callers with a team key. Add a team.")
-    if config.teams and not config.admin_key:
-        found.append("/metrics is closed, because there are teams. Set admin_key.")
-    return found
+    return [*_own_policy_warnings(config), *_model_warnings(config), *_key_warnings(config)]

@@ -21,16 +21,18 @@ _NAMES = {  # in lower case, with letters only
     "team": ("team", "teamalias", "userapikeyteamalias", "teamid"),
     "url": ("url",),
 }
+# What a trace keeps beside the messages, and the field of a request that each stands for.
 _BESIDE = {"gen_ai.system_instructions": "system", "gen_ai.tool.definitions": "tools", "tools": "tools"}
-# A trace repeats a call's messages in the steps around it.
+# A trace repeats a call's messages in the steps around it, so only records of these kinds count, and no _STEPS.
 _CALLS = {"run_type": ("llm",), "gen_ai.operation.name": ("chat", "generate_content", "text_completion")}
 _STEPS = ("SPAN", "EVENT", "AGENT", "CHAIN", "TOOL", "RETRIEVER", "EVALUATOR", "EMBEDDING", "GUARDRAIL")
-_YEAR_5000 = 1e11
+_COUNT = re.compile(r"[0-9]{9,20}(\.[0-9]+)?")
+_YEAR_5000 = 1e11  # in seconds. A greater count must be of a smaller unit
 
 
 class LoggedCall(NamedTuple):
     request: dict[str, Any]  # with its history under "messages" or "input"
-    about: dict[str, Any]
+    about: dict[str, Any]  # those known of "api", "model", "time", "team", "url", and "reply" if one was logged
 
 
 def requests_in(record: Any) -> list[LoggedCall]:
@@ -41,34 +43,77 @@ def requests_in(record: Any) -> list[LoggedCall]:
 
 def _stated(record: dict[str, Any]) -> list[LoggedCall]:
     """A body whose history does not look like one: a plain `input`, or messages whose fault is to be named."""
-    request = record if "messages" in record else record.get("body", record.get("params", record))
-    if not isinstance(request, dict) or not _is_call(record):
+    request = _body(record)
+    if not isinstance(request, dict) or not _is_call(record) or not _states_history(request):
         return []
-    history = request.get("messages", request.get("input"))
-    is_text = isinstance(history, str) and "messages" not in request and not _JSON.match(history)
     about = {"api": record.get("api")} | _about(record) | _about(request)
-    return [LoggedCall(request, about)] if history and (is_text or isinstance(history, list)) else []
+    return [LoggedCall(request, about)]
+
+
+def _body(record: dict[str, Any]) -> Any:
+    """A line of a batch file has it under "body" or "params"."""
+    if "messages" in record:
+        return record
+    return record.get("body", record.get("params", record))
+
+
+def _states_history(request: dict[str, Any]) -> bool:
+    history = request.get("messages", request.get("input"))
+    if not history:
+        return False
+    if isinstance(history, str):
+        return "messages" not in request and not _JSON.match(history)
+    return isinstance(history, list)
 
 
 def _search(value: Any, about: dict[str, Any]) -> list[LoggedCall]:
+    """`about` is what the objects around `value` said."""
     if isinstance(value, list):
         return [found for each in value for found in _search(each, about)]
-    if not isinstance(value, dict) or not _is_call(value := _with_attributes(value)):
+    if not isinstance(value, dict):
         return []
-    about = about | _about(value)
-    if (route := route_at(str(about.get("url")).partition("?")[0])) and route.counts:
+    record = _with_attributes(value)
+    if not _is_call(record):
         return []
+    about = about | _about(record)
+    if _only_counts_tokens(about):
+        return []
+    if request := _as_request(record):
+        return [LoggedCall(request, about)]
+    return _search_members(record, about)
+
+
+def _only_counts_tokens(about: dict[str, Any]) -> bool:
+    route = route_at(str(about.get("url")).partition("?")[0])
+    return bool(route and route.counts)
+
+
+def _as_request(record: dict[str, Any]) -> dict[str, Any] | None:
+    """The record itself, if it has a history where an API's body does."""
     for name in ("messages", "input"):
-        if _history(value.get(name)) and not isinstance(value[name], str):
-            return [LoggedCall(value | {name: _history(value[name])}, about)]
-    members = {name: _decoded(each) for name, each in value.items() if not _REPLY.search(name) and name != "forwarded"}
-    for each in members.values():
-        if history := _history(each):
-            beside = {field: members[name] for name, field in _BESIDE.items() if members.get(name)}
-            if isinstance(system := beside.pop("system", None), list):
-                history = [{"role": "system", "parts": system}, *history]
-            return [LoggedCall(beside | {"messages": history}, about)]
-    return next(filter(None, (_search(each, about) for each in members.values())), [])
+        if history := _history(record.get(name)):
+            return record | {name: history}
+    return None
+
+
+def _search_members(record: dict[str, Any], about: dict[str, Any]) -> list[LoggedCall]:
+    """A history under any other name, or else the first member that holds requests. Replies are passed over."""
+    members = {name: _decoded(each) for name, each in record.items() if not _REPLY.search(name) and name != "forwarded"}
+    for member in members.values():
+        if history := _history(member):
+            return [LoggedCall(_request_around(history, members), about)]
+    for member in members.values():
+        if found := _search(member, about):
+            return found
+    return []
+
+
+def _request_around(history: list[Any], members: dict[str, Any]) -> dict[str, Any]:
+    request = {field: members[name] for name, field in _BESIDE.items() if members.get(name)}
+    system = request.pop("system", None)
+    if isinstance(system, list):
+        history = [{"role": "system", "parts": system}, *history]
+    return request | {"messages": history}
 
 
 def _is_call(record: dict[str, Any]) -> bool:
@@ -77,9 +122,12 @@ def _is_call(record: dict[str, Any]) -> bool:
 
 
 def _history(value: Any) -> list[Any]:
-    if isinstance(value, list) and len(value) == 1 and isinstance(value[0], list):
+    """The list of messages that the value is, or an empty one."""
+    if not isinstance(value, list):
+        return []
+    if len(value) == 1 and isinstance(value[0], list):
         value = value[0]  # a batch of one
-    return value if isinstance(value, list) and any(map(is_message, value)) else []
+    return value if any(map(is_message, value)) else []
 
 
 def _decoded(value: Any) -> Any:
@@ -91,29 +139,52 @@ def _decoded(value: Any) -> Any:
 
 def _with_attributes(record: dict[str, Any]) -> dict[str, Any]:
     """OpenTelemetry writes an object as a list of keys and typed values."""
-    pairs = record.get("attributes")
-    pairs = [each for each in pairs if isinstance(each, dict)] if isinstance(pairs, list) else []
-    typed = {str(each.get("key")): each["value"] for each in pairs if isinstance(each.get("value"), dict)}
-    return record | {key: value.get("stringValue") for key, value in typed.items()}
+    attributes = {}
+    for pair in _objects_in(record.get("attributes")):
+        if isinstance(pair.get("value"), dict):
+            attributes[str(pair.get("key"))] = pair["value"].get("stringValue")
+    return record | attributes
+
+
+def _objects_in(value: Any) -> list[dict[str, Any]]:
+    if not isinstance(value, list):
+        return []
+    return [each for each in value if isinstance(each, dict)]
 
 
 def _about(record: dict[str, Any]) -> dict[str, Any]:
-    inner = [each for name in ("extra", "metadata") if isinstance(each := record.get(name), dict)]
-    inner += [each["metadata"] for each in inner if isinstance(each.get("metadata"), dict)]
-    stated = {re.sub("[^a-z]", "", name.lower()): each for part in (*inner, record) for name, each in part.items()}
-    about: dict[str, Any] = {"reply": True} if any(each and _REPLY.search(n) for n, each in record.items()) else {}
+    about: dict[str, Any] = {}
+    if any(value and _REPLY.search(name) for name, value in record.items()):
+        about["reply"] = True
+    stated = _by_plain_name(record)
     for fact, names in _NAMES.items():
-        values = [seconds(stated.get(name)) if fact == "time" else stated.get(name) for name in names]
-        if found := next((each for each in values if each and isinstance(each, str | float)), None):
-            about[fact] = found
+        for name in names:
+            value = stated.get(name)
+            if fact == "time":
+                value = seconds(value)
+            if value and isinstance(value, str | float):
+                about[fact] = value
+                break
     return about
+
+
+def _by_plain_name(record: dict[str, Any]) -> dict[str, Any]:
+    """Its members and those of its metadata, named as in `_NAMES`. Its own win."""
+    inner = _objects_in([record.get("extra"), record.get("metadata")])
+    innermost = _objects_in([each.get("metadata") for each in inner])
+    stated = {}
+    for part in (*inner, *innermost, record):
+        for name, value in part.items():
+            stated[re.sub("[^a-z]", "", name.lower())] = value
+    return stated
 
 
 def seconds(stated: Any) -> float | None:
     """From ISO 8601, or a count of seconds or of any thousandth part of them."""
     if not isinstance(stated, str | exact_json.Number):
         return None
-    if re.fullmatch(r"[0-9]{9,20}(\.[0-9]+)?", text := str(stated).strip('"')):
+    text = str(stated).strip('"')
+    if _COUNT.fullmatch(text):
         count = float(text)
         while count > _YEAR_5000:
             count /= 1000

@@ -17,47 +17,82 @@ def is_message(value: Any) -> bool:
 
 
 def plain_messages(messages: list[Any]) -> list[Any]:
-    return [plain for each in messages for plain in (_plain(each) if is_message(each) else [each])]
+    """What is no message stays as it is, so that its fault can be named later."""
+    return [plain for each in messages for plain in _plain(each)]
+
+
+def _plain(message: Any) -> list[Any]:
+    if not is_message(message):
+        return [message]
+    if "role" in message:
+        return _from_opentelemetry(message) if _has_known_parts(message) else [message]
+    if "from" in message:
+        return [_from_sharegpt(message)]
+    return [_from_langchain(message)]
+
+
+def _from_sharegpt(message: Json) -> Json:
+    return _message(as_text(message["from"]), message.get("value"), [])
+
+
+def _from_langchain(message: Json) -> Json:
+    fields = message
+    if isinstance(message.get("kwargs"), dict):
+        fields = message["kwargs"]
+    plain = _message(_langchain_role(message), fields.get("content"), as_objects(fields.get("tool_calls")))
+    if "tool_call_id" in fields:
+        plain["tool_call_id"] = fields["tool_call_id"]
+    return plain
 
 
 def _langchain_role(message: Json) -> str:
+    """From the class that a serialized message names, such as HumanMessage, or from a dumped one's type."""
     path = message.get("id")
-    if "lc" in message and isinstance(path, list) and path and "Message" in as_text(path[-1]):
-        return as_text(path[-1]).partition("Message")[0].lower()
-    return as_text(message.get("type")) if {"additional_kwargs", "content"} <= message.keys() else ""
+    if "lc" in message and isinstance(path, list) and path:
+        role, suffix, _ = as_text(path[-1]).partition("Message")
+        if suffix:
+            return role.lower()
+    if {"additional_kwargs", "content"} <= message.keys():
+        return as_text(message.get("type"))
+    return ""
 
 
-def _plain(message: Json) -> list[Json]:
-    if "role" not in message and "from" in message:
-        return [_message(as_text(message["from"]), message.get("value"), [])]
-    if "role" not in message:
-        fields = message["kwargs"] if isinstance(message.get("kwargs"), dict) else message
-        plain = _message(_langchain_role(message), fields.get("content"), as_objects(fields.get("tool_calls")))
-        return [plain | {name: fields[name] for name in ("tool_call_id",) if name in fields}]
+def _has_known_parts(message: Json) -> bool:
     parts = as_objects(message.get("parts"))
-    if "content" in message or not parts or any(part.get("type") not in _PARTS for part in parts):
-        return [message]
-    texts, calls, results, _ = ([part for part in parts if part["type"] == kind] for kind in _PARTS)
-    answered = [
-        {"role": "tool", "tool_call_id": each.get("id"), "content": _text(each.get("response", each.get("result")))}
-        for each in results
-    ]
-    text = "\n".join(as_text(part.get("content")) for part in texts)
-    return [*answered, *([_message(as_text(message["role"]), text, calls)] if texts or calls else [])] or [
-        _message(as_text(message["role"]), "", [])
-    ]
+    return "content" not in message and bool(parts) and all(part.get("type") in _PARTS for part in parts)
+
+
+def _from_opentelemetry(message: Json) -> list[Json]:
+    """Each tool result becomes a message of its own, before the rest. Reasoning is left out."""
+    texts = _parts(message, "text")
+    calls = _parts(message, "tool_call")
+    plain = [_tool_result(part) for part in _parts(message, "tool_call_response")]
+    if texts or calls or not plain:
+        text = "\n".join(as_text(part.get("content")) for part in texts)
+        plain.append(_message(as_text(message["role"]), text, calls))
+    return plain
+
+
+def _parts(message: Json, kind: str) -> list[Json]:
+    return [part for part in as_objects(message["parts"]) if part["type"] == kind]
+
+
+def _tool_result(part: Json) -> Json:
+    result = part.get("response", part.get("result"))
+    return {"role": "tool", "tool_call_id": part.get("id"), "content": _text(result)}
 
 
 def _message(role: str, content: Any, calls: list[Json]) -> Json:
-    tool_calls = [
-        {
-            "id": call.get("id"),
-            "type": "function",
-            "function": {"name": call.get("name"), "arguments": _text(call.get("arguments", call.get("args", {})))},
-        }
-        for call in calls
-    ]
-    return {"role": _ROLES.get(role, role), "content": content} | ({"tool_calls": tool_calls} if calls else {})
+    message = {"role": _ROLES.get(role, role), "content": content}
+    if calls:
+        message["tool_calls"] = [_tool_call(call) for call in calls]
+    return message
+
+
+def _tool_call(call: Json) -> Json:
+    arguments = call.get("arguments", call.get("args", {}))
+    function = {"name": call.get("name"), "arguments": _text(arguments)}
+    return {"id": call.get("id"), "type": "function", "function": function}
 
 
 def _text(value: Any) -> str:
