@@ -16,12 +16,16 @@ class Protocol(HttpToolsProtocol):
     _begun = False
 
     def data_received(self, data: bytes) -> None:
-        first, self._begun = not self._begun, True
-        if first and _OFFERS_HTTP2.search(data.partition(b"\r\n\r\n")[0]):
-            self.connections.discard(self)
-            other = H11Protocol(self.config, self.server_state, self.app_state, self.loop)
-            other.connection_made(self.transport)
-            self.transport.set_protocol(other)
-            other.data_received(data)
+        is_first = not self._begun
+        self._begun = True
+        if is_first and _OFFERS_HTTP2.search(data.partition(b"\r\n\r\n")[0]):
+            self._hand_over_to_h11(data)
         else:
             super().data_received(data)
+
+    def _hand_over_to_h11(self, data: bytes) -> None:
+        self.connections.discard(self)  # this one never hears of the close, and a shutdown would wait for it
+        other = H11Protocol(self.config, self.server_state, self.app_state, self.loop)
+        other.connection_made(self.transport)
+        self.transport.set_protocol(other)
+        other.data_received(data)

@@ -57,29 +57,41 @@ def run(
 class _Supervisor(Multiprocess):
     def __init__(self, config: uvicorn.Config, sockets: list[socket.socket]) -> None:
         super().__init__(config, sockets)
-        self._heard: dict[int | None, float] = {}
+        self._last_heard: dict[int | None, float] = {}  # by process id
 
     def keep_subprocess_alive(self) -> None:
         """Unlike uvicorn's, it waits for no answer, so a slow worker does not delay SIGTERM."""
-        for worker in [] if self.should_exit.is_set() else list(self.processes):
-            if worker.ping(timeout=0) or worker.pid not in self._heard:  # it reads the answer to an earlier ping
-                self._heard[worker.pid] = time.monotonic()
-            code = worker.exitcode
-            if code is None and time.monotonic() - self._heard[worker.pid] < _LONGEST_SILENCE:
-                continue
-            worker.kill()
-            worker.join()
-            del self._heard[worker.pid]
-            log = logging.getLogger("uvicorn.error")
-            if code == STARTUP_FAILURE:
-                log.error("Worker %s failed to start, so Trimline stops.", worker.pid)
-                self.should_exit.set()
+        for position, worker in enumerate(self.processes):
+            if self.should_exit.is_set():
                 return
-            cause = f"was silent for {_LONGEST_SILENCE} seconds" if code is None else f"ended with status {code}"
-            log.warning("Worker %s %s, and is replaced.", worker.pid, cause)
-            replacement = Process(self.config, self.sockets)
-            replacement.start()
-            self.processes[self.processes.index(worker)] = replacement
+            if worker.exitcode is not None or self._silence(worker) >= _LONGEST_SILENCE:
+                self._replace(position)
+
+    def _silence(self, worker: Process) -> float:
+        """Seconds since it last answered, or since it was first seen."""
+        answered = worker.ping(timeout=0)  # this reads the answer to an earlier ping
+        if answered or worker.pid not in self._last_heard:
+            self._last_heard[worker.pid] = time.monotonic()
+        return time.monotonic() - self._last_heard[worker.pid]
+
+    def _replace(self, position: int) -> None:
+        """One that could not start stops Trimline instead, since the next would fail in the same way."""
+        worker = self.processes[position]
+        status = worker.exitcode
+        worker.kill()
+        worker.join()
+        self._last_heard.pop(worker.pid, None)
+
+        log = logging.getLogger("uvicorn.error")
+        if status == STARTUP_FAILURE:
+            log.error("Worker %s failed to start, so Trimline stops.", worker.pid)
+            self.should_exit.set()
+            return
+        cause = f"was silent for {_LONGEST_SILENCE} seconds" if status is None else f"ended with status {status}"
+        log.warning("Worker %s %s, and is replaced.", worker.pid, cause)
+        replacement = Process(self.config, self.sockets)
+        replacement.start()
+        self.processes[position] = replacement
 
     def terminate_all(self) -> None:
         for listener in self.sockets:  # while any process holds it, the system accepts connections that nobody reads

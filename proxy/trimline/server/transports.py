@@ -24,8 +24,10 @@ from trimline.policy.teams import Refusal
 from trimline.server.echo import EchoTransport
 
 # Idle connections expire before uvicorn's and Node's 5 seconds, so that none is reused just as it is closed.
-_LIMITS = httpx.Limits(max_connections=None, keepalive_expiry=4)
-_LONGEST_HEADER, _MOST_HEADERS = 2**16, 1000
+_KEEP_ALIVE = 4
+# Well above aiohttp's own limits on an answer's headers, so that the client is the one to judge them.
+_LONGEST_HEADER = 2**16
+_MOST_HEADERS = 1000
 _ALWAYS_FITS = 2**16  # bytes that are written without waiting for the reader
 
 
@@ -37,16 +39,25 @@ class _Answers(ResponseHandler):
             self._payload.set_exception(aiohttp.ClientPayloadError())
 
 
-class _Transport(AiohttpTransport):
-    def get_client(self) -> aiohttp.ClientSession:
-        """aiohttp has no public switch for any of these but the last, which httpx-aiohttp does not pass on."""
-        session = super().get_client()
-        assert session.connector
-        answers: type[ResponseHandler] = _Answers
-        session.connector._factory = functools.partial(answers, loop=asyncio.get_running_loop())
-        session._retry_connection = False  # it would repeat GET, PUT and DELETE
-        session._max_field_size, session._max_headers = _LONGEST_HEADER, _MOST_HEADERS
-        return session
+def _session(tls: ssl.SSLContext) -> aiohttp.ClientSession:
+    connector = aiohttp.TCPConnector(ssl=tls, limit=0, keepalive_timeout=_KEEP_ALIVE)
+    session = aiohttp.ClientSession(
+        connector=connector,
+        cookie_jar=aiohttp.DummyCookieJar(),
+        max_field_size=_LONGEST_HEADER,
+        max_headers=_MOST_HEADERS,
+    )
+    # aiohttp has no public switch for these two. A test fails without either.
+    answers: type[ResponseHandler] = _Answers
+    connector._factory = functools.partial(answers, loop=asyncio.get_running_loop())
+    session._retry_connection = False  # it would repeat GET, PUT and DELETE
+    return session
+
+
+def _new_transport(upstream: Upstream) -> AiohttpTransport:
+    proxy = proxy_for(httpx.URL(upstream.url))
+    tls = ssl.create_default_context(cafile=upstream.ca_file) if upstream.ca_file else httpx.create_ssl_context()
+    return AiohttpTransport(tls, proxy=httpx.Proxy(proxy) if proxy else None, client=functools.partial(_session, tls))
 
 
 def proxy_for(url: httpx.URL) -> str | None:
@@ -89,9 +100,7 @@ class Transports:
     def _transport(self, upstream: Upstream) -> httpx.AsyncBaseTransport:
         key = (upstream.url, None if upstream.url == "echo" else upstream.ca_file)
         if key not in self._open:
-            proxy = proxy_for(httpx.URL(upstream.url))
-            verify = ssl.create_default_context(cafile=upstream.ca_file) if upstream.ca_file else True
-            self._open[key] = _Transport(verify, limits=_LIMITS, proxy=httpx.Proxy(proxy) if proxy else None)
+            self._open[key] = _new_transport(upstream)
         return self._open[key]
 
 
