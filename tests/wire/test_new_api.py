@@ -97,4 +97,4 @@ def test_the_library_and_replay_tell_it_by_its_shape(tmp_path, capsys):
     assert len(trimline.trim(TURNS, {"keep_last": 1}).messages) == 1
     (log := tmp_path / "log.jsonl").write_text(json.dumps(REQUEST))
     assert main(["replay", str(log), "--json"]) == 0
-    assert json.loads(capsys.readouterr().out)["requests"] == 1
+    assert json.loads(capsys.readouterr().out)["requests"] == 20

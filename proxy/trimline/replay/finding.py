@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from trimline.replay.spellings import is_message
 from trimline.text import exact_json
-from trimline.wire.dialects import route_at
+from trimline.wire.dialects import CHAT, history_fields, route_at
 
 _REPLY = re.compile(r"(?:^|[._])(?:response|outputs?|completion|choices)(?:$|\.|_?body|_?messages)", re.IGNORECASE)
 _JSON = re.compile(r'\s*(?:[\[{]|"[\[{])')
@@ -31,7 +31,7 @@ _YEAR_5000 = 1e11  # in seconds. A greater count must be of a smaller unit
 
 
 class LoggedCall(NamedTuple):
-    request: dict[str, Any]  # with its history under "messages" or "input"
+    request: dict[str, Any]  # with its history in one of the `history_fields`
     about: dict[str, Any]  # those known of "api", "model", "time", "team", "url", and "reply" if one was logged
 
 
@@ -52,17 +52,17 @@ def _stated(record: dict[str, Any]) -> list[LoggedCall]:
 
 def _body(record: dict[str, Any]) -> Any:
     """A line of a batch file has it under "body" or "params"."""
-    if "messages" in record:
+    if CHAT.history_field in record:
         return record
     return record.get("body", record.get("params", record))
 
 
 def _states_history(request: dict[str, Any]) -> bool:
-    history = request.get("messages", request.get("input"))
-    if not history:
+    fields = history_fields(request)
+    if not fields or not (history := request[fields[0]]):
         return False
     if isinstance(history, str):
-        return "messages" not in request and not _JSON.match(history)
+        return CHAT.history_field not in request and not _JSON.match(history)
     return isinstance(history, list)
 
 
@@ -90,7 +90,7 @@ def _only_counts_tokens(about: dict[str, Any]) -> bool:
 
 def _as_request(record: dict[str, Any]) -> dict[str, Any] | None:
     """The record itself, if it has a history where an API's body does."""
-    for name in ("messages", "input"):
+    for name in history_fields(record):
         if history := _history(record.get(name)):
             return record | {name: history}
     return None

@@ -14,7 +14,7 @@ from trimline.replay.scanning import LIST_END, Unreadable, values_in
 from trimline.replay.spellings import plain_messages
 from trimline.replay.transcript import BadLine, Transcript
 from trimline.wire.body import SINGLE_REQUEST, UnknownShape
-from trimline.wire.dialects import DIALECTS, Dialect, dialect_of, route_at
+from trimline.wire.dialects import DIALECTS, Dialect, dialect_of, history_fields, route_at
 
 __all__ = ["BadLine", "Transcript", "read_conversations"]
 
@@ -58,7 +58,7 @@ def _conversation(source: str, call: LoggedCall, record: Any) -> Transcript | Ba
     request, about = call
     if (api := about.get("api")) is not None and str(api) not in DIALECTS:
         return BadLine(source, f'"api" is none of {", ".join(DIALECTS)}')
-    field = next(dialect.history_field for dialect in DIALECTS.values() if dialect.history_field in request)
+    field = history_fields(request)[0]
     messages = request[field]
     messages = plain_messages([{"role": "user", "content": messages}] if isinstance(messages, str) else messages)
     dialect = _dialect(about, request | {field: messages})

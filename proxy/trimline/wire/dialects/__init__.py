@@ -8,7 +8,7 @@ from trimline.wire.dialects.chat import Chat
 from trimline.wire.dialects.messages import Messages
 from trimline.wire.dialects.responses import Responses
 
-__all__ = ["CHAT", "DIALECTS", "MESSAGES", "RESPONSES", "Dialect", "Route", "dialect_of", "route_at"]
+__all__ = ["CHAT", "DIALECTS", "MESSAGES", "RESPONSES", "Dialect", "Route", "dialect_of", "history_fields", "route_at"]
 
 CHAT, MESSAGES, RESPONSES = Chat(), Messages(), Responses()
 # By name. Where two recognise a request, the later one has it.
@@ -29,6 +29,12 @@ def route_at(path: str) -> Route | None:
             if path.endswith(dialect.route + ending):
                 return Route(dialect, path.removesuffix(ending), bool(ending) and ending == dialect.counting_route)
     return None
+
+
+def history_fields(request: Mapping[str, Any]) -> list[str]:
+    """Those of its fields in which some API has its history, the most usual first."""
+    fields = dict.fromkeys(dialect.history_field for dialect in DIALECTS.values())
+    return [field for field in fields if field in request]
 
 
 def dialect_of(request: Mapping[str, Any]) -> Dialect:
