@@ -63,7 +63,7 @@ def splitting(data):
     assert expected is not REFUSED or report.reasons == ["unknown_shape"]
     if expected is not REFUSED and isinstance(expected, dict) and isinstance(expected.get("messages"), list):
         body = wire.split(data, "messages")
-        assert list(map(by_the_standard_library, body.items)) == expected["messages"]
+        assert [by_the_standard_library(bytes(item)) for item in body.items] == expected["messages"]
         assert by_the_standard_library(body.with_history([])) == expected | {"messages": []}
 
 

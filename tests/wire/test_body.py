@@ -20,7 +20,7 @@ FIELDS = st.dictionaries(TEXT, VALUES, max_size=2)
 def test_splitting_and_splicing_agree_with_the_standard_library(before, messages, after, indent):
     data = json.dumps(before | {"messages": []} | after | {"messages": messages}, indent=indent).encode()
     request, body = json.loads(data), split(data, "messages")
-    assert list(map(json.loads, body.items)) == request["messages"]
+    assert [json.loads(bytes(item)) for item in body.items] == request["messages"]
     assert json.loads(body.with_history([b"1"])) == request | {"messages": [1]}
 
 
@@ -35,7 +35,7 @@ def test_splitting_and_splicing_agree_with_the_standard_library(before, messages
 )
 def test_repeated_and_escaped_keys_and_a_byte_order_mark_read_as_a_provider_reads_them(data):
     body = split(data, "messages")
-    assert body.items == [b"1", b"2"] and json.loads(body.with_history([]))["messages"] == []
+    assert list(map(bytes, body.items)) == [b"1", b"2"] and json.loads(body.with_history([]))["messages"] == []
 
 
 @given(VALUES)

@@ -9,7 +9,7 @@ from trimline.cli.inputs import open_input
 from trimline.cli.terminal import Failure, say, say_json
 from trimline.engine.report import shown
 from trimline.text import exact_json
-from trimline.wire.body import BadRequest, UnknownShape
+from trimline.wire.body import BadRequest, Item, UnknownShape, joined
 from trimline.wire.dialects import CHAT, DIALECTS
 from trimline.wire.dialects.parts import as_text
 
@@ -26,8 +26,8 @@ def look_up(name: str, wanted: str, *, as_json: bool) -> int:
         say_json(exact_json.dumps(about | {"api": dialect.name, "received": received, "forwarded": forwarded}))
         return 0
     try:
-        groups = dialect.group([exact_json.encode(item) for item in forwarded])
-        messages = [dialect.read(b",".join(items), len) for items in groups]
+        groups = dialect.group([Item(exact_json.encode(item)) for item in forwarded])
+        messages = [dialect.read(joined(items), len) for items in groups]
     except (BadRequest, UnknownShape, TypeError):
         raise Failure(f"{name}: the history of {wanted} is damaged") from None
     for key, value in about.items():

@@ -1,7 +1,6 @@
 """The engine of one process: it owns the cache, and runs each rewrite at once or on a lane."""
 
 import asyncio
-import contextlib
 import functools
 import math
 from collections.abc import Callable, Mapping
@@ -12,6 +11,7 @@ from trimline.engine.reading import Worker
 from trimline.engine.request import Request
 from trimline.engine.rewrite import Rewrite, Rewritten
 from trimline.fold.conversations import Conversations
+from trimline.fold.work import TooMuchWork
 from trimline.policy.schema import Limits, Policy
 from trimline.recaps.writer import Access, Recap, Writer
 from trimline.text.tokens import Tokenizers
@@ -70,12 +70,13 @@ class Engine:
             if access and may_recap and (job := await self._lanes.run(rewrite.recap_job, len(data), clock)):
                 recap = await self._writer.recap_for(job, access())  # on every turn, to keep replicas in step
             rewritten = await self._lanes.run(functools.partial(rewrite.result, recap), len(data), clock)
-            if rewrite.may_read_ahead:
-                asyncio.get_running_loop().call_later(ONCE_SENT, self._read_ahead, rewrite)
         except BadRequest:
             raise
         except Exception as error:
             rewritten = rewrite.failed(error)
+        finally:
+            if rewrite.has_folded:
+                asyncio.get_running_loop().call_later(ONCE_SENT, self._afterwards, rewrite)
         rewritten.report.seconds = clock.spent
         return rewritten
 
@@ -83,6 +84,8 @@ class Engine:
         self._lanes.close()
         await self._writer.close()
 
-    def _read_ahead(self, rewrite: Rewrite) -> None:
-        with contextlib.suppress(Exception):  # too much work, or a fault that a later rewrite will report
-            self._lanes.inline(rewrite.read_ahead, Clock(0))
+    def _afterwards(self, rewrite: Rewrite) -> None:
+        try:
+            self._lanes.inline(rewrite.afterwards, Clock(0))
+        except TooMuchWork:  # the loop is busy, so nothing is read ahead
+            rewrite.afterwards(0)

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from trimline.fold.admission import AdmitStep
 from trimline.fold.conversation import Conversation
-from trimline.fold.entry import Admitted, History
+from trimline.fold.entry import Admitted, History, marks_of
 from trimline.fold.premises import Premises
 from trimline.fold.standing import OPENER, DecideStep, Standing
 from trimline.fold.work import Work
@@ -116,7 +116,7 @@ def render(view: View, envelope: Envelope, work: Work) -> list[Placed]:
     placed: list[Placed] = [(None if index == OPENER else index, message) for index, message in view.kept.items()]
     if view.added_system:
         placed.insert(list(view.kept).index(view.cut.first), (None, view.added_system))
-    _check(view, envelope)
+    _check(view, envelope, work)
     return placed if is_changed or view.rules else []
 
 
@@ -132,18 +132,22 @@ def _explain(view: View) -> None:
 
 
 def _with_blocks(work: Work, message: Message, blocks: tuple[Block, ...]) -> Message:
-    return work.with_blocks(message, blocks)
+    return work.with_blocks(message, blocks).packed()
 
 
-def _check(view: View, envelope: Envelope) -> None:
+def _check(view: View, envelope: Envelope, work: Work) -> None:
     history, cut, kept, premises = view.history, view.cut, view.kept, view.premises
     last = history[-1]
     if cut.removed:
         head = [message for index, message in kept.items() if index < cut.at]
         tail = ((kept[index], history[index].order) for index in range(cut.at, len(history)))
         check_view(head, tail, last.order, pinned=premises.policy.pin_system, alternates=premises.alternates)
-    if last.last_user >= 0 and kept.get(last.last_user) is not history[last.last_user].original:
-        check_request(kept.get(last.last_user), history[last.last_user].admitted.own_words)
+    if (asked := last.last_user) >= 0 and kept.get(asked) is not history[asked].original:
+        view.conversation.derive_from(asked + 1, _check_request, work, kept.get(asked))
     if forwarded := [mark for message in kept.values() for mark in message.marks]:
-        received = [mark for entry in history for mark in entry.original.marks]
+        received = [*(mark for message in envelope.opening for mark in message.marks), *marks_of(history)]
         check_marks(envelope.marks_around(received), envelope.marks_around(forwarded))
+
+
+def _check_request(history: History, work: Work, forwarded: Message | None) -> None:
+    check_request(forwarded, history[-1].admitted.own_words)

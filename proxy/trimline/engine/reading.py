@@ -12,6 +12,7 @@ from trimline.fold.premises import Premises
 from trimline.fold.work import Work
 from trimline.text.tokens import Tokenizers
 from trimline.wire.body import Body
+from trimline.wire.marks import Mark
 from trimline.wire.message import Message
 
 
@@ -34,14 +35,14 @@ class Reading:
         self.items = body.items[len(self.envelope.opening) :]  # of the history, after its opening
         self.window = window_for(self.policy, self.envelope, request.learnt)
 
-    def premises(self, messages: Sequence[Message]) -> Premises:
-        """Of `messages`, only the cache marks count. Those of the opening come from the envelope."""
-        marks = [mark for message in (*self.envelope.opening, *messages) for mark in message.marks]
-        return premises_for(self.policy, self.dialect, self.envelope, self.window, marks)
+    def premises(self, marks: Sequence[Mark]) -> Premises:
+        """`marks` are those of the messages after the opening."""
+        in_opening = [mark for message in self.envelope.opening for mark in message.marks]
+        return premises_for(self.policy, self.dialect, self.envelope, self.window, [*in_opening, *marks])
 
-    def report(self, messages: Sequence[Message], premises: Premises) -> Report:
-        """As if nothing changed in the history, which is all these `messages`."""
-        tokens = self.envelope.fixed_tokens + sum([message.tokens for message in messages])
+    def report(self, messages: Sequence[Message], tokens: int, premises: Premises) -> Report:
+        """As if nothing changed in these `messages`, of which those after the opening take `tokens`."""
+        tokens += self.envelope.fixed_tokens + premises.opening
         return Report(
             self.policy.name,
             tokenizer=self.work.counter.name,

@@ -7,6 +7,8 @@ the model's last turn. That request is not rendered again. What was decided for 
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from trimline.fold.premises import recall_stays
 from trimline.pricing.price import NO_CACHE, Pricing
 from trimline.pricing.prompt_cache import Segment, found, tokens_of
@@ -48,7 +50,7 @@ def reuse_of(
         previous, current = (_in_real_sizes(each, fixed, view) for each in outlines(earlier, cut, view.point))
     else:
         previous = current = _up_to(point, fixed, view)
-    previous = [each._replace(content=None) if each.content in changed else each for each in previous]
+    previous = [replace(each, content=None) if each.content in changed else each for each in previous]
     trimmed = tokens_of(current[: found(previous, current, pricing, keeps_end=not has_moved)])
     return Reuse(pricing, untrimmed, trimmed, price_of_recap(earlier, cut, view.premises) if has_moved else 0)
 
@@ -80,11 +82,11 @@ def _in_real_sizes(segments: list[Segment], fixed: int, view: View) -> list[Segm
     opening: list[Segment] = []
     if not view.premises.system_follows_user:
         opening = [_message(index, view) for index in range(view.conversation.opening)]
-        pinned = pinned._replace(tokens=pinned.tokens - view.premises.opening)
+        pinned = replace(pinned, tokens=pinned.tokens - view.premises.opening)
     written: dict[object, int] = {
         section: summary.tokens for section, summary in zip(view.cut.sections, view.summaries, strict=True)
     }
-    rest = [segment._replace(tokens=written.get(segment.content, segment.tokens)) for segment in rest]
+    rest = [replace(segment, tokens=written.get(segment.content, segment.tokens)) for segment in rest]
     return [_fixed(fixed, view), *opening, pinned, *rest]
 
 

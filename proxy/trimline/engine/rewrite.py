@@ -1,6 +1,8 @@
 """One request's way through the engine: read it, fold its new messages, render the view, keep the conversation."""
 
+import contextlib
 import dataclasses
+import math
 import time
 from typing import NamedTuple
 
@@ -9,6 +11,7 @@ from trimline.engine.reading import Reading, Worker
 from trimline.engine.report import Report, outcome_of
 from trimline.engine.request import Request
 from trimline.engine.turn import Turn
+from trimline.fold.entry import marks_of, totals_before
 from trimline.recaps.job import Job, job_for, wants_recap
 from trimline.recaps.writer import Recap
 from trimline.steps.view import View
@@ -44,7 +47,7 @@ class Rewrite:
         job = None
         if self._group(reading, view) != "out" and wants_recap(view):
             job = job_for(view, self._request.dialect.caller(reading.body.fields), reading.work)
-        self._keep(turn)
+        self._keep(turn, allowance)
         return job
 
     def result(self, recap: Recap, allowance: float) -> Rewritten:
@@ -57,7 +60,7 @@ class Rewrite:
         if reading.body.end - reading.body.start >= _LONG and view.history and view.history[-1].totals.steps > 1:
             report.warm = turn.is_warm
         view.conversation.shelf.let_go_of_unused()
-        self._keep(turn)
+        self._keep(turn, allowance)
 
         if report.outcome == "rewritten":
             return _sent(request.dialect.outgoing(reading.body, [message.raw for _, message in report.after]), report)
@@ -75,13 +78,16 @@ class Rewrite:
         return self._as_it_came(Report(request.policy.name, "fallback", [_reason_of(error)], tokenizer))
 
     @property
-    def may_read_ahead(self) -> bool:
-        return bool(self._turn and self._turn.is_warm and self._request.policy_in_effect.summarize_beyond)
+    def has_folded(self) -> bool:
+        return self._turn is not None
 
-    def read_ahead(self, allowance: float) -> None:
-        assert self._turn
-        self._read(allowance)
-        self._turn.read_ahead()
+    def afterwards(self, allowance: float) -> None:
+        """The work that can wait until the request has gone."""
+        if turn := self._turn:
+            self._read(allowance)
+            with contextlib.suppress(Exception):  # too much work, or a fault that a later rewrite will report
+                turn.read_ahead()
+            turn.charge()
 
     def _read(self, allowance: float) -> Reading:
         self._began = time.perf_counter()
@@ -99,7 +105,7 @@ class Rewrite:
         if self._view is None:
             self._turn.admit()
             conversation = self._turn.conversation
-            premises = reading.premises([entry.original for entry in conversation.history])
+            premises = reading.premises(marks_of(conversation.history))
             self._view = pipeline.open_view(conversation, reading.envelope, premises)
         return self._turn, self._view
 
@@ -112,7 +118,8 @@ class Rewrite:
         group = self._group(reading, decided)
         mode = "shadow" if group == "out" else self._request.mode
         view = dataclasses.replace(decided, recap=recap.text, kept={}, blocks={}, rules={}, reasons=[*decided.reasons])
-        report = reading.report([entry.original for entry in view.history], view.premises)
+        received = totals_before(view.history, len(view.history)).received
+        report = reading.report([entry.original for entry in view.history], received, view.premises)
         report.view, report.rollout = view, group
         if view.skipped and mode != "off":
             report.reasons.append(view.skipped)
@@ -130,8 +137,10 @@ class Rewrite:
             report.tokens_after = reading.envelope.fixed_tokens + sum([message.tokens for _, message in report.after])
         return report
 
-    def _keep(self, turn: Turn) -> None:
+    def _keep(self, turn: Turn, allowance: float) -> None:
         turn.keep(is_dear=time.perf_counter() - self._began > _DEAR * self._request.deadline)
+        if allowance == math.inf:  # otherwise this is the event loop, and `afterwards` does it
+            turn.charge()
 
     def _as_it_came(self, report: Report) -> Rewritten:
         request = self._request

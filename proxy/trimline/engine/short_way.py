@@ -7,6 +7,7 @@ from trimline.engine.report import Report, outcome_of
 from trimline.engine.rollout import ALL
 from trimline.fold.premises import Premises
 from trimline.steps.documents.chunks import SHORTEST
+from trimline.wire.body import joined
 from trimline.wire.message import Message
 
 _SMALL = 4096  # bytes of history after the opening. Counting more on every turn would cost more than remembering it
@@ -14,15 +15,21 @@ _SMALL = 4096  # bytes of history after the opening. Counting more on every turn
 
 def report_for(reading: Reading, mode: str) -> Report | None:
     """None if the request must take the long way. A rollout needs that, to tell what its user first typed."""
-    if sum(map(len, reading.items)) >= _SMALL or reading.policy.rollout < ALL or reading.envelope.rests_on_provider:
+    if _is_large(reading) or reading.policy.rollout < ALL or reading.envelope.rests_on_provider:
         return None
-    rest = [reading.work.read(b",".join(items)) for items in reading.dialect.group(reading.items)]
-    messages, premises = [*reading.envelope.opening, *rest], reading.premises(rest)
+    rest = [reading.work.read(joined(items)) for items in reading.dialect.group(reading.items)]
+    messages = [*reading.envelope.opening, *rest]
+    premises = reading.premises([mark for message in rest for mark in message.marks])
     if _may_be_touched(messages, premises) or _may_be_cut(rest, premises):
         return None
-    report = reading.report(messages, premises)
+    report = reading.report(messages, sum([message.tokens for message in rest]), premises)
     report.outcome = outcome_of(mode, changed=False)
     return report
+
+
+def _is_large(reading: Reading) -> bool:
+    opening = sum([len(message.raw) for message in reading.envelope.opening])
+    return reading.body.end - reading.body.start - opening >= _SMALL
 
 
 def _may_be_touched(messages: Sequence[Message], premises: Premises) -> bool:

@@ -23,14 +23,13 @@ class Turn:
         """The messages that are not yet in. After TooMuchWork, it can be called again."""
         conversation, reading = self.conversation, self._reading
         conversation.admit_opening(reading.envelope.opening, ADMIT, reading.work)
-        for items in reading.dialect.group(reading.items[conversation.items :]):
+        for items in reading.dialect.group(reading.items[len(conversation.items) :]):
             conversation.admit(items, ADMIT, reading.work)
         self.is_warm = self._earlier is not None and continues(conversation, self._earlier)
 
     def keep(self, *, is_dear: bool) -> None:
         """For the next turn. One that `is_dear` to fold again is kept even where a newcomer would be turned away."""
         if self._is_kept:
-            self._conversations.charge(self.conversation)
             return
         if self._earlier and self.is_warm:
             self._conversations.forget(self._earlier)
@@ -40,15 +39,18 @@ class Turn:
 
     def read_ahead(self) -> None:
         """Notes what a summary needs of the new messages, so that the request which moves the cut need not."""
-        try:
+        if self.is_warm and self._reading.policy.summarize_beyond:
             read_ahead(self.conversation.history[self._known :], self._reading.work)
-        finally:
+
+    def charge(self) -> None:
+        if self._is_kept:
             self._conversations.charge(self.conversation)
 
     def _shared_with(self, earlier: Conversation) -> Conversation:
         shared = earlier.shared_with(self._reading.items)
         conversation = earlier.up_to(shared)
-        boundary = self._reading.items[conversation.items - 1 : conversation.items + 1] if conversation.items else ()
-        if len(self._reading.dialect.group(boundary)) < len(boundary):  # a further item has joined its last message
+        end = len(conversation.items)
+        boundary = self._reading.items[max(end - 1, 0) : end + 1]
+        if end and len(self._reading.dialect.group(boundary)) < len(boundary):  # an item has joined its last message
             return earlier.up_to(shared - 1)
         return conversation

@@ -1,7 +1,9 @@
 """A history, and all that is derived from it. It is the unit that a worker remembers, and lets go."""
 
+import operator
 from bisect import bisect_right
 from collections.abc import Callable, Hashable, Sequence
+from itertools import compress, count
 from sys import getsizeof
 from typing import Concatenate, ParamSpec, TypeVar
 
@@ -12,11 +14,13 @@ from trimline.fold.footprint import Footprint
 from trimline.fold.premises import Premises
 from trimline.fold.standing import DecideStep, Point, Standing, decided_at
 from trimline.fold.work import Work
+from trimline.wire.body import Item, items_in, joined
 from trimline.wire.message import Message
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
+_ITEM_SIZE = 120  # bytes of an item's place in its message, and of the numbers kept for that
 _UNDECIDED = Standing()
 _OWN_SIZE = 1800  # bytes of an empty conversation, its premises and the anchors by which it is found
 
@@ -33,6 +37,7 @@ class Conversation:
         self.history: list[Entry] = []
         self.standings: list[Standing] = []  # for each message, that of the latest request before it
         self.shelf = Shelf()
+        self.items: list[Item] = []  # of its messages after the opening, where they lie in those
         self._item_ends: list[int] = []  # for each message, how many items have come once it is in
         self._premises: Premises | None = None
         self._latest = (b"", _UNDECIDED)  # the digest of the latest request, and what was decided for it
@@ -42,28 +47,21 @@ class Conversation:
     # From one request to the next
 
     @property
-    def items(self) -> int:
-        """How many items of the request it holds, after the opening."""
-        return self._item_ends[-1] if self._item_ends else 0
-
-    @property
     def opening(self) -> int:
         """How many of its first messages are stand-ins."""
         return bisect_right(self._item_ends, 0)
 
-    def shared_with(self, items: Sequence[bytes]) -> int:
+    def shared_with(self, items: Sequence[Item]) -> int:
         """How many of its messages begin a request that has these items after its opening, byte for byte."""
-        start = 0
-        for index, end in enumerate(self._item_ends):
-            if end > len(items) or b",".join(items[start:end]) != self.history[index].original.raw:
-                return index
-            start = end
-        return len(self.history)
+        differences = compress(count(), map(operator.ne, self.items, items))
+        same = next(differences, min(len(self.items), len(items)))
+        return bisect_right(self._item_ends, same)
 
     def up_to(self, end: int) -> "Conversation":
         """A new conversation that begins with this one's first `end` messages."""
         new = Conversation(self.scope)
         new.history, new._item_ends = self.history[:end], self._item_ends[:end]
+        new.items = self.items[: self._item_ends[end - 1]] if end else []
         new.standings, new._premises, new._latest = self.standings[:end], self._premises, self._latest
         new._entry_sizes, new._standing_sizes = self._entry_sizes[:end], self._standing_sizes[:end]
         new.shelf = Shelf(self.shelf)
@@ -73,11 +71,12 @@ class Conversation:
 
     def admit_opening(self, opening: Sequence[Message], steps: Sequence[AdmitStep], work: Work) -> None:
         for message in opening[len(self.history) :]:
-            self._add(Message(b"", message.role, sent=message.sent), 0, steps, work)
+            self._add(Message(b"", message.role, sent=message.sent), (), steps, work)
 
-    def admit(self, items: Sequence[bytes], steps: Sequence[AdmitStep], work: Work) -> None:
+    def admit(self, items: Sequence[Item], steps: Sequence[AdmitStep], work: Work) -> None:
         """Adds the message that these items make."""
-        self._add(work.read(b",".join(items)), len(items), steps, work)
+        raw = joined(items)
+        self._add(work.read(raw), items_in(raw, items), steps, work)
 
     def decide_past(self, premises: Premises, steps: Sequence[DecideStep]) -> None:
         """Decides for each request that the history shows: one was made before each message of the model's."""
@@ -105,9 +104,10 @@ class Conversation:
         """For the latest request that has been answered."""
         return self.standings[-1] if self.standings else _UNDECIDED
 
-    def _add(self, message: Message, items: int, steps: Sequence[AdmitStep], work: Work) -> None:
+    def _add(self, message: Message, items: Sequence[Item], steps: Sequence[AdmitStep], work: Work) -> None:
         self.history.append(next_entry(self.history, message, steps, work))
-        self._item_ends.append(self.items + items)
+        self.items += items
+        self._item_ends.append(len(self.items))
 
     def _decided(self, point: Point, steps: Sequence[DecideStep]) -> Standing:
         digest, standing = self._latest
@@ -132,9 +132,9 @@ class Conversation:
         _measure(self.history, self._entry_sizes, footprint)
         _measure(self.standings, self._standing_sizes, footprint)
         notes = sum([entry.admitted.notes.size(footprint) for entry in self.history])
-        lists = (self.history, self.standings, self._item_ends, self._entry_sizes, self._standing_sizes)
+        lists = (self.history, self.standings, self.items, self._item_ends, self._entry_sizes, self._standing_sizes)
         measured = sum(self._entry_sizes) + sum(self._standing_sizes) + notes + self.shelf.size(footprint)
-        return _OWN_SIZE + sum(map(getsizeof, lists)) + measured
+        return _OWN_SIZE + _ITEM_SIZE * len(self.items) + sum(map(getsizeof, lists)) + measured
 
 
 def _measure(values: Sequence[object], sizes: list[int], footprint: Footprint) -> None:

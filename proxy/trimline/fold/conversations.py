@@ -11,6 +11,7 @@ from weakref import WeakValueDictionary
 
 from trimline.cache import ByteCache
 from trimline.fold.conversation import Conversation
+from trimline.wire.body import Item, joined
 
 # Clients move cache marks among their last few messages, and some blank out older results or go back to an earlier
 # turn. So there is an anchor at each of these distances from the end, in items.
@@ -23,13 +24,14 @@ _ADMITTED = 0.1  # the share of newcomers that a crowded cache takes in
 class Anchors:
     """Of one request's items, after its opening."""
 
-    def __init__(self, scope: Hashable, items: Sequence[bytes]) -> None:
+    def __init__(self, scope: Hashable, items: Sequence[Item]) -> None:
         self.scope, self.items = scope, items
         self._offsets = list(accumulate(map(len, items)))
-        self._start = hash((scope, *items[:1]))
+        self.size = self._offsets[-1] if items else 0  # in bytes
+        self._start = hash((scope, joined(items[:1])))
 
     def at(self, index: int) -> int:
-        return hash((self._start, self._offsets[index], self.items[index]))
+        return hash((self._start, self._offsets[index], bytes(self.items[index])))
 
 
 class Conversations:
@@ -53,11 +55,12 @@ class Conversations:
         return not self._cache.is_crowded(_ACTIVE) or random.random() < _ADMITTED
 
     def keep(self, conversation: Conversation, anchors: Anchors) -> None:
-        self._cache.put(conversation, conversation, conversation.size())
+        """Until `charge` has measured it, it counts as the bytes of its history."""
+        self._cache.put(conversation, conversation, anchors.size)
         if not (conversation.items and self._cache.get(conversation)):
             return
         for distance in _DISTANCES:
-            self._by_anchor[anchors.at(max(conversation.items - 1 - distance, 0))] = conversation
+            self._by_anchor[anchors.at(max(len(conversation.items) - 1 - distance, 0))] = conversation
 
     def charge(self, conversation: Conversation) -> None:
         """Brings its size up to date, if it is still kept."""

@@ -7,6 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from trimline.fold.derived import Notes
+from trimline.wire.marks import Mark
 from trimline.wire.message import Call, Message
 from trimline.wire.validity import Order
 
@@ -107,6 +108,16 @@ _NO_TOTALS = Totals()
 
 def totals_before(history: History, index: int) -> Totals:
     return history[index - 1].totals if index else _NO_TOTALS
+
+
+def marks_of(history: History) -> list[Mark]:
+    """The cache marks of its messages, in order."""
+    marks: list[Mark] = []
+    end = len(history)
+    while end and (marked := history[end - 1].last_marked) >= 0:
+        marks += reversed(history[marked].original.marks)
+        end = marked
+    return marks[::-1]
 
 
 def growth(history: History, start: int, end: int, total: str) -> int:

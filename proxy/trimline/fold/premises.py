@@ -1,6 +1,6 @@
 """Everything but the history that a decision may read."""
 
-from typing import NamedTuple
+import msgspec
 
 from trimline.fold.entry import History
 from trimline.policy.schema import Policy
@@ -9,7 +9,7 @@ from trimline.wire.envelope import Stale
 from trimline.wire.marks import Mark
 
 
-class Premises(NamedTuple):
+class Premises(msgspec.Struct, frozen=True):
     """When they change, a conversation's decisions are made again. Its entries stay."""
 
     policy: Policy

@@ -60,7 +60,7 @@ class Standing(NamedTuple):
     account: Account = Account()
 
 
-class Point(NamedTuple):
+class Point(msgspec.Struct, frozen=True):
     """A point at which a request was made. It is all that a step of DECIDE may read."""
 
     history: History  # of that request

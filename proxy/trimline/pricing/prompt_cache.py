@@ -6,7 +6,8 @@ one with which a later prompt begins.
 
 from collections.abc import Hashable, Sequence
 from itertools import accumulate
-from typing import NamedTuple
+
+import msgspec
 
 from trimline.pricing.price import Pricing
 
@@ -14,7 +15,7 @@ LIFETIME = 300.0  # seconds: Anthropic's default, and the low end of OpenAI's
 _REMEMBERED = 300_000  # prefixes in each of two generations
 
 
-class Segment(NamedTuple):
+class Segment(msgspec.Struct, frozen=True, gc=False):
     """A part of a prompt at whose end a cached prefix can stop."""
 
     content: Hashable  # stands for its text

@@ -2,7 +2,7 @@
 
 import contextlib
 
-from trimline.wire.body import BadRequest, UnknownShape
+from trimline.wire.body import BadRequest, UnknownShape, joined
 from trimline.wire.dialects import Dialect
 from trimline.wire.dialects.messages import BINDING_BETA
 
@@ -28,7 +28,7 @@ def without_thinking(data: bytes, dialect: Dialect) -> bytes:
         body = dialect.split(data)
         if dialect.stale_thinking(body.fields, "") == "refuse":
             return data
-        raws = [b",".join(items) for items in dialect.group(body.items)]
+        raws = list(map(joined, dialect.group(body.items)))
         signed = [place for place, raw in enumerate(raws) if dialect.parse(raw).signed]
         for place in signed:
             raws[place] = dialect.without_thinking(raws[place])

@@ -4,7 +4,7 @@ import codecs
 import contextlib
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -13,6 +13,8 @@ from trimline.text import exact_json
 from trimline.text.pauses import yield_gil
 
 SINGLE_REQUEST = "single_request"  # a field of a recorded line whose earlier turns have lines of their own
+
+Item = msgspec.Raw  # the bytes of one item of a history, where they lie in the body
 
 _FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _ITEMS = msgspec.json.Decoder(list[msgspec.Raw])
@@ -38,7 +40,7 @@ class Body(NamedTuple):
     start: int  # of the history's array
     end: int
     fields: dict[str, bytes]  # all but the history
-    items: list[bytes]  # of the history
+    items: list[Item]  # of the history
 
     @property
     def history(self) -> bytes:
@@ -99,6 +101,22 @@ def without_history(data: bytes) -> Body:
     return Body(data, 0, 0, {name: exact_json.encode(value) for name, value in request.items()}, [])
 
 
+def joined(items: Sequence[Item]) -> bytes:
+    """The bytes of the message that they make: a copy, which holds no more of the body in memory."""
+    return b",".join(items)
+
+
+def items_in(raw: bytes, items: Sequence[Item]) -> list[Item]:
+    """The same items, where they lie in `raw`, which is `joined(items)`."""
+    if len(items) == 1:
+        return [Item(raw)]
+    view, start, found = memoryview(raw), 0, []
+    for item in items:
+        found.append(Item(view[start : start + len(item)]))
+        start += len(item) + 1
+    return found
+
+
 def items_of(raw: bytes) -> list[Any]:
     """The values in a message's bytes."""
     return list(parse(b"[%b]" % raw, 1))
@@ -118,7 +136,7 @@ def _split_quickly(data: bytes, history: str) -> Body | None:
             start, end = before.end(), position
     if not end or data[position:].strip() != b"}":
         return None
-    items = list(map(bytes, _ITEMS.decode(fields.pop(history))))
+    items = _ITEMS.decode(fields.pop(history))
     yield_gil(len(data))
     return Body(data, start, end, {name: bytes(value) for name, value in fields.items()}, items)
 
@@ -133,7 +151,7 @@ def _split_carefully(data: bytes, history: str) -> Body:
     spans = _children(text, offset)
     named = {parse(data[slice(*key)], 0): value for key, value in zip(spans[::2], spans[1::2], strict=True)}
     start, end = named.pop(history)
-    items = [data[slice(*span)] for span in _children(text, start)]
+    items = [Item(data[slice(*span)]) for span in _children(text, start)]
     return Body(data, start, end, {name: data[slice(*span)] for name, span in named.items()}, items)
 
 

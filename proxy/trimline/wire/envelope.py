@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Literal, NamedTuple, Protocol
 
+import msgspec
+
 from trimline.wire.marks import Mark
 from trimline.wire.message import Count, Message
 
@@ -32,7 +34,7 @@ class Counting(Protocol):
         """`measure(raw, count)`, which it may remember: many requests have the same tools."""
 
 
-class Envelope(NamedTuple):
+class Envelope(msgspec.Struct, frozen=True):
     model: str
     user: str  # who the app says is asking
     tools: Extent

@@ -1,5 +1,7 @@
 """The beginning of a view as segments of a prompt, from its cut alone. Two outlines show what a move leaves cached."""
 
+from msgspec.structs import replace
+
 from trimline.fold.standing import Cut, Point, Section
 from trimline.pricing.prompt_cache import Segment
 from trimline.steps.cut.sizes import pinned_tokens
@@ -25,7 +27,7 @@ def outline(cut: Cut, point: Point) -> list[Segment]:
     request = {index: _message(index, point) for index in cut.request}
     if cut.sections:
         segments = _in_order(cut.sections, request)
-        segments[-1] = segments[-1]._replace(marked=point.premises.mark is not None)
+        segments[-1] = replace(segments[-1], marked=point.premises.mark is not None)
     else:
         segments = [Segment(("notice", cut.point), CUT_TOKENS), *request.values()]
     return [_pinned(cut, cut.at, point), *segments]

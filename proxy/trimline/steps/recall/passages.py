@@ -5,7 +5,7 @@ Their terms are one string, which takes a tenth of the memory of a table for eac
 
 from bisect import bisect_right
 from collections.abc import Sequence
-from itertools import accumulate
+from itertools import accumulate, chain
 from typing import NamedTuple
 
 import msgspec
@@ -59,12 +59,9 @@ class Index(NamedTuple):
 
 
 def index_of(history: History, work: Work) -> Index:
-    passages: list[Passage] = []
-    messages: list[int] = []
-    for index, entry in enumerate(history):
-        own = work.note(_read_passages, entry.admitted)
-        passages += own
-        messages += [index] * len(own)
+    by_message = [work.note(_read_passages, entry.admitted) for entry in history]
+    passages = list(chain.from_iterable(by_message))
+    messages = [index for index, own in enumerate(by_message) for _ in own]
     terms = [passage.terms for passage in passages]
     return Index(passages, messages, "".join(terms), list(accumulate(map(len, terms))))
 

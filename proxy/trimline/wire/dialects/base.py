@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from trimline.text import exact_json
-from trimline.wire.body import Body, Outgoing, UnknownShape, parse, skim, split, without_history
+from trimline.wire.body import Body, Item, Outgoing, UnknownShape, parse, skim, split, without_history
 from trimline.wire.dialects import parts
 from trimline.wire.dialects.answers import Answers
 from trimline.wire.dialects.parts import Json, as_text, tokens_in
@@ -100,7 +100,7 @@ class Dialect(ABC):
             user=as_text(field_value(fields, "user")),
             tools=Extent(sum([each.tokens for each in tools]), tuple([mark for each in tools for mark in each.marks])),
             system=_extent(_of_text, fields, self.system_field, counting),
-            opening=self._opening(body.items, counting.count) if pins_system else (),
+            opening=self._opening(body.items, counting) if pins_system else (),
             bare_history=_extent(_of_text, fields, self.history_field, counting),
             end_marks=marks_in({CACHE_CONTROL: field_value(fields, CACHE_CONTROL)}) if CACHE_CONTROL in fields else (),
             marks_only=isinstance(options, dict) and options.get("mode") == "explicit",
@@ -129,12 +129,12 @@ class Dialect(ABC):
             if (len(raw) > _SMALL_FIELD or not raw.isascii()) and name not in measured:
                 skim(raw, 1)
 
-    def _opening(self, items: Sequence[bytes], count: Count) -> tuple[Message, ...]:
+    def _opening(self, items: Sequence[Item], counting: Counting) -> tuple[Message, ...]:
         opening = []
         for item in items:
             if self.role_in(item) not in SYSTEM_ROLES:
                 break
-            message = self.read(item, count)
+            message = self.read(bytes(item), counting.count)
             if message.compacts:
                 break
             opening.append(message)
@@ -142,13 +142,13 @@ class Dialect(ABC):
 
     # Reading messages
 
-    def role_in(self, item: bytes) -> str:
+    def role_in(self, item: Item) -> str:
         """Without decoding the rest of it, where that can be done."""
         with contextlib.suppress(msgspec.MsgspecError, RecursionError, UnicodeError):
             return _ROLE.decode(item).role
-        return self.parse(item).role
+        return self.parse(bytes(item)).role
 
-    def group(self, items: Sequence[bytes]) -> list[Sequence[bytes]]:
+    def group(self, items: Sequence[Item]) -> list[Sequence[Item]]:
         """The items of each message. Its `raw` is those, with commas between."""
         return [(item,) for item in items]
 
@@ -218,9 +218,9 @@ class Dialect(ABC):
         """Takes the signed blocks out of an assistant message, unless nothing else is in it."""
         return raw
 
-    def outgoing(self, body: Body, items: Sequence[bytes]) -> Outgoing:
+    def outgoing(self, body: Body, messages: Sequence[bytes]) -> Outgoing:
         """The request with a rewritten history."""
-        return Outgoing(body.with_history(items), {})
+        return Outgoing(body.with_history(messages), {})
 
     def fallback(self, data: bytes) -> Outgoing:
         """The request with its history as it came, although earlier ones of its conversation may have been cut."""

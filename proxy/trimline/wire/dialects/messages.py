@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from trimline.text import exact_json
-from trimline.wire.body import BadRequest, Body, Outgoing, UnknownShape, parse, skim
+from trimline.wire.body import BadRequest, Body, Item, Outgoing, UnknownShape, parse, skim
 from trimline.wire.dialects.answers import Answers, Reply, Usage, deltas_of, named_events, stated_count
 from trimline.wire.dialects.base import Dialect, Fields, field_value, is_set
 from trimline.wire.dialects.parts import ROLES, Json, as_objects, as_text, divided, is_text, types_in
@@ -136,10 +136,10 @@ class Messages(Dialect):
         content = [block for block in fields["content"] if block.get("type") not in THINKING_TYPES]
         return exact_json.encode(fields | {"content": content}) if content else raw
 
-    def outgoing(self, body: Body, items: Sequence[bytes]) -> Outgoing:
+    def outgoing(self, body: Body, messages: Sequence[bytes]) -> Outgoing:
         if self.stale_thinking(body.fields, "") == "drop":
-            return _dropping_stale(body, b"[%b]" % b",".join(items))
-        return super().outgoing(body, items)
+            return _dropping_stale(body, b"[%b]" % b",".join(messages))
+        return super().outgoing(body, messages)
 
     def fallback(self, data: bytes) -> Outgoing:
         """Thinking that was written after a cut is bound to the view that the model saw, and not to this history."""
@@ -152,9 +152,9 @@ class Messages(Dialect):
     def without_beta(self) -> Dialect:
         return Messages(has_binding_beta=False)
 
-    def _is_signed(self, item: bytes) -> bool:
+    def _is_signed(self, item: Item) -> bool:
         with contextlib.suppress(UnknownShape):
-            return self.role_in(item) == "assistant" and self.parse(item).signed
+            return self.role_in(item) == "assistant" and self.parse(bytes(item)).signed
         return False
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from trimline.wire.body import UnknownShape, parse, skim
+from trimline.wire.body import Item, UnknownShape, parse, skim
 from trimline.wire.dialects.answers import Answers, Reply, Usage, deltas_of, named_events, stated_count
 from trimline.wire.dialects.base import Dialect
 from trimline.wire.dialects.parts import ROLES, Json, as_text, divided, objects_among, types_in
@@ -102,13 +102,13 @@ class Responses(Dialect):
         has_items = any("type" in each and "role" not in each for each in objects_among(history))
         return has_items or any(kind in _OWN_TYPES for kind in types_in(history))
 
-    def role_in(self, item: bytes) -> str:
+    def role_in(self, item: Item) -> str:
         with contextlib.suppress(msgspec.MsgspecError, RecursionError, UnicodeError):
             return _LABELS.decode(item).speaker()
-        return _role_of(parse(item, 2))
+        return _role_of(parse(bytes(item), 2))
 
-    def group(self, items: Sequence[bytes]) -> list[Sequence[bytes]]:
-        groups: list[list[bytes]] = []
+    def group(self, items: Sequence[Item]) -> list[Sequence[Item]]:
+        groups: list[list[Item]] = []
         previous = ""
         for item in items:
             role = self.role_in(item)
