@@ -29,9 +29,9 @@ class Reading:
         """Raises BadRequest or UnknownShape."""
         self.policy, self.dialect = request.policy_in_effect, request.dialect
         self.body = body
-        counter = worker.tokenizers.for_model(self.dialect.model(body.fields))
-        self.work = Work(self.policy, self.dialect, counter, worker.cache, allowance)
-        self.envelope = self.dialect.envelope(body, self.work, pins_system=self.policy.pin_system)
+        model = self.dialect.model(body.fields)
+        self.work = Work(self.policy, self.dialect, worker.tokenizers.for_model(model), worker.cache, allowance)
+        self.envelope = self.dialect.envelope(body, model, self.work, pins_system=self.policy.pin_system)
         self.items = body.items[len(self.envelope.opening) :]  # of the history, after its opening
         self.window = window_for(self.policy, self.envelope, request.learnt)
 

@@ -1,7 +1,6 @@
 """One request's way through the engine: read it, fold its new messages, render the view, keep the conversation."""
 
 import contextlib
-import dataclasses
 import math
 import time
 from typing import NamedTuple
@@ -117,7 +116,7 @@ class Rewrite:
     def _render(self, reading: Reading, decided: View, recap: Recap) -> Report:
         group = self._group(reading, decided)
         mode = "shadow" if group == "out" else self._request.mode
-        view = dataclasses.replace(decided, recap=recap.text, kept={}, blocks={}, rules={}, reasons=[*decided.reasons])
+        view = decided.unrendered(recap.text)
         received = totals_before(view.history, len(view.history)).received
         report = reading.report([entry.original for entry in view.history], received, view.premises)
         report.view, report.rollout = view, group

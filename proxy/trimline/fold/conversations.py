@@ -16,7 +16,7 @@ from trimline.wire.body import Item, joined
 # Clients move cache marks among their last few messages, and some blank out older results or go back to an earlier
 # turn. So there is an anchor at each of these distances from the end, in items.
 _UNSETTLED = 4
-_DISTANCES = (_UNSETTLED, 16, 64, 256)
+_DISTANCES = (0, _UNSETTLED, 16, 64, 256)
 _ACTIVE = 60  # seconds since its last turn, within which a conversation is likely to have another
 _ADMITTED = 0.1  # the share of newcomers that a crowded cache takes in
 

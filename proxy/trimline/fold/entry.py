@@ -122,4 +122,6 @@ def marks_of(history: History) -> list[Mark]:
 
 def growth(history: History, start: int, end: int, total: str) -> int:
     """What `history[start:end]` adds to one of the totals."""
-    return int(getattr(totals_before(history, end), total) - getattr(totals_before(history, start), total))
+    after: int = getattr(history[end - 1].totals, total) if end else 0
+    before: int = getattr(history[start - 1].totals, total) if start else 0
+    return after - before

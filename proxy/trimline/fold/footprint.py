@@ -6,7 +6,7 @@ from sys import getsizeof
 import msgspec
 
 _LEAVES = frozenset((str, bytes, int, float))
-_SHARED_INTS = range(-5, 257)  # Python keeps one of each
+_SHARED = frozenset(map(id, (None, True, False, "", b"", (), *range(-5, 257))))  # Python keeps one of each
 
 
 class Footprint:
@@ -16,16 +16,16 @@ class Footprint:
     """
 
     def __init__(self) -> None:
-        self._seen: set[int] = set(map(id, (None, True, False, "", b"", (), *_SHARED_INTS)))
+        self._seen: set[int] = set()
 
     def of(self, *values: object) -> int:
         """In bytes. The values must outlive this object."""
         seen, total, waiting = self._seen, 0, list(values)
         while waiting:
             value = waiting.pop()
-            if id(value) in seen:
+            if (identity := id(value)) in _SHARED or identity in seen:
                 continue
-            seen.add(id(value))
+            seen.add(identity)
             if type(value) in _LEAVES:
                 total += getsizeof(value)
             elif (inside := _inside(value)) is not None:

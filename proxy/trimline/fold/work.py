@@ -8,16 +8,17 @@ from msgspec.structs import replace
 
 from trimline.cache import ByteCache
 from trimline.fold.entry import Admitted
+from trimline.fold.footprint import Footprint
 from trimline.policy.schema import Policy
 from trimline.text.tokens import TokenCounter, slices
 from trimline.wire.dialects import Dialect
-from trimline.wire.envelope import Extent, Measure
-from trimline.wire.message import Block, Message
+from trimline.wire.message import Block, Count, Message
 from trimline.wire.validity import check_edit
 
 T = TypeVar("T")
 
-_PHRASE = 200  # characters. Such texts recur within one request: names, speakers, the facts of a summary
+_NAME = 24  # characters
+_PHRASE = 200  # characters. Such texts recur within one request, as the facts of a summary
 _LONG = 500  # characters, from which a count takes less memory than its text, and is kept for other requests
 _ANY_TASK = 100  # of effort, however little text it reads
 _PARSING = 20  # times faster than counting
@@ -62,17 +63,25 @@ class Work:
         if len(text) > _PHRASE:
             self.spend(len(text))
             return self.counter.count(text)
+        if len(text) <= _NAME:
+            return self.counter.count_name(text)
         if text not in self._phrases:
             self._phrases[text] = self.counter.count(text)
         return self._phrases[text]
 
-    def extent(self, measure: Measure, raw: bytes) -> Extent:
-        key = (self.counter.name, measure, hash(raw), len(raw))
-        extent: Extent | None = self._cache.get(key)
-        if extent is None:
-            extent = measure(raw, self.count)
-            self._cache.put(key, extent, 0)
-        return extent
+    def measured(self, measure: Callable[[bytes, Count], T], raw: bytes) -> T:
+        """For a part of the envelope."""
+        key = (self.counter.name, self._dialect.name, measure.__name__, hash(raw), len(raw))
+        found: T | None = self._cache.get(key)
+        if found is None:
+            self.spend(len(raw) // _PARSING)
+            found = measure(raw, self._count_in_pieces)
+            self._cache.put(key, found, Footprint().of(found))
+        return found
+
+    def _count_in_pieces(self, text: str) -> int:
+        """The same count, for a text that may come again with one line changed."""
+        return sum(map(self._count_slice, self.counter.pieces(text))) if len(text) >= _LONG else self.count(text)
 
     def _count_slice(self, text: str) -> int:
         key = (self.counter.name, hash(text), len(text))

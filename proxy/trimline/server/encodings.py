@@ -13,7 +13,6 @@ else:
 ZLIB_ENCODINGS = (b"gzip", b"x-gzip", b"deflate")
 READABLE = (*ZLIB_ENCODINGS, b"zstd")  # in a whole body. An answer is read as it passes, and only through zlib
 ANY_ZLIB_HEADER = 32 + zlib.MAX_WBITS
-_MOST_INFLATED = 8 * 2**20  # bytes from one chunk of an answer
 
 
 def content_encoding(header: dict[bytes, bytes]) -> bytes:
@@ -56,23 +55,6 @@ def decompress(data: bytes, encoding: bytes, limit: int) -> bytes:
     if data:
         raise Refusal(400, "invalid_encoding", "The request body is cut short, or is not what Content-Encoding says.")
     return b"".join(parts)
-
-
-class Inflater:
-    """Gives the plain bytes of an answer as it passes. It gives none once it meets what it cannot read."""
-
-    def __init__(self, encoding: bytes) -> None:
-        self._stream = zlib.decompressobj(ANY_ZLIB_HEADER) if encoding in ZLIB_ENCODINGS else None
-        self._is_readable = not encoding or self._stream is not None
-
-    def plain(self, chunk: bytes) -> bytes:
-        if self._is_readable and self._stream:
-            try:
-                chunk = self._stream.decompress(chunk, _MOST_INFLATED)
-                self._is_readable = not self._stream.unconsumed_tail
-            except zlib.error:
-                self._is_readable = False
-        return chunk if self._is_readable else b""
 
 
 def too_large(limit: int, when: str = "") -> Refusal:

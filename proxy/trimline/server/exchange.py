@@ -8,6 +8,7 @@ from urllib.parse import quote
 from trimline.engine.report import Report
 from trimline.policy.schema import Models
 from trimline.server.client import Headers
+from trimline.server.tap import Tap
 from trimline.server.watch.money import Money
 from trimline.wire.dialects.answers import Usage
 
@@ -29,7 +30,8 @@ class Exchange:
     error: str = ""  # the code of the proxy's own error, if there was one
     report: Report | None = None  # of a request with a history
     only_counted: bool = False  # no model reads it, so its tokens are neither spent nor saved
-    usage: Usage | None = None
+    tap: Tap | None = None  # on the answer
+    usage: Usage | None = None  # from that, once the request has ended
     summary_calls: list[tuple[str, Usage]] = field(default_factory=list)  # each with its model
     money: Money | None = None  # once a model has answered
     upstream_id: str = ""

@@ -87,6 +87,7 @@ class Proxy:
 
     def _after(self, exchange: Exchange) -> None:
         self._count(-1)
+        exchange.usage = exchange.tap.usage() if exchange.tap else None
         if exchange.report and not exchange.only_counted and (200 <= exchange.status < 300 or exchange.summary_calls):
             answered = exchange.report if 200 <= exchange.status < 300 else Report("", model=exchange.report.model)
             exchange.money = money_of(answered, exchange.usage, exchange.summary_calls, exchange.models)
@@ -118,6 +119,7 @@ class Proxy:
             client.stop_watching()
             if last is not None:
                 await send({"type": "http.response.body", "body": last})
+                await asyncio.sleep(0)  # so that the answer is sent before the upstream's connection is put away
 
     async def _call(
         self,

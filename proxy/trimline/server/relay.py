@@ -5,14 +5,14 @@ from starlette.types import Send
 
 from trimline.policy.teams import Refusal
 from trimline.server.client import Headers
-from trimline.server.encodings import Inflater, content_encoding
+from trimline.server.encodings import content_encoding
 from trimline.server.errors import error_body
 from trimline.server.exchange import Exchange
 from trimline.server.outgoing import end_to_end
+from trimline.server.tap import Tap
 from trimline.server.transports import failure
 from trimline.wire.addresses import REQUEST_ID_HEADERS
 from trimline.wire.dialects import CHAT, Dialect
-from trimline.wire.usage import UsageReader
 
 _EVENT_ENDS = (b"\n\n", b"\r\n\r\n", b"\r\r")
 _TAIL = 64  # bytes, more than any of a dialect's `stream_ends`
@@ -28,17 +28,16 @@ async def relay(response: httpx.Response, send: Send, exchange: Exchange, dialec
 
     # Where only the closing of the connection ends the body, HTTP cannot tell an end from a break.
     ending = _Ending(dialect.answers.stream_ends if dialect and head.is_open_ended and not head.is_chunked else ())
-    reader = UsageReader(dialect.answers, is_events=head.is_events) if dialect and not exchange.only_counted else None
+    if dialect and not exchange.only_counted:
+        exchange.tap = Tap(dialect.answers, head.encoding, is_events=head.is_events)
     try:
-        last = await _pass_on(response, send, head, ending, reader)
+        last = await _pass_on(response, send, head, ending, exchange.tap)
     except Exception as error:
         broken = failure(error)
     else:
         if ending.is_reached():
             return last
         broken = Refusal(502, "upstream_broke_off", "The upstream closed the stream before its end.")
-    finally:
-        exchange.usage = reader.usage() if reader else None
 
     exchange.error = broken.code
     if head.is_open_ended and ending.is_between_events():
@@ -94,12 +93,10 @@ class _Ending:
         return self._tail.endswith(_EVENT_ENDS)
 
 
-async def _pass_on(
-    response: httpx.Response, send: Send, head: _Head, ending: _Ending, reader: UsageReader | None
-) -> bytes:
+async def _pass_on(response: httpx.Response, send: Send, head: _Head, ending: _Ending, tap: Tap | None) -> bytes:
     """Sends all but the chunk that completes a stated length, which it returns."""
     assert isinstance(response.stream, httpx.AsyncByteStream)
-    inflater, to_come, last = Inflater(head.encoding), head.length, b""
+    to_come, last = head.length, b""
     async for chunk in response.stream:
         to_come -= len(chunk)
         if to_come:
@@ -107,6 +104,6 @@ async def _pass_on(
         else:
             last = chunk
         ending.feed(chunk)
-        if reader:
-            reader.feed(inflater.plain(chunk))
+        if tap:
+            tap.feed(chunk)
     return last

@@ -35,6 +35,12 @@ class View:
     def point(self) -> Point:
         return Point(self.conversation.history, self.premises, self.conversation.standing)
 
+    def unrendered(self, recap: str) -> "View":
+        """A copy with only what was decided, so that a render which runs out of work can start again."""
+        view = View(self.conversation, self.history, self.premises, self.standing, self.skipped, recap)
+        view.reasons += self.reasons
+        return view
+
     def standing_at(self, point: int) -> Standing:
         """What was decided for the request of that many messages: this one, or one that the model answered."""
         return self.standing if point == len(self.history) else self.conversation.standings[point]

@@ -1,6 +1,7 @@
 """Token counts: tiktoken where its vocabulary is at hand, an estimate elsewhere."""
 
 import functools
+import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
@@ -10,18 +11,40 @@ import tiktoken.registry
 
 ENCODINGS = ("o200k_base", "cl100k_base")
 _SLICE = 8192  # tiktoken slows down, then panics, on very long runs without a break
-_NEAR = 200  # characters
+_NEAR, _SHORTEST_PIECE = 200, 500  # characters
+_MOST_NAMES = 2000
+_LINE_END = re.compile(r"\n(?=[\w#*<`-])")
 
 
 @dataclass(frozen=True)
 class TokenCounter:
     name: str
     count_slice: Callable[[str], int]
+    adds_up_by_line: bool = False  # no token of its reaches from a line's end into the next line's first word
 
     def count(self, text: str) -> int:
         if len(text) <= _SLICE:
             return self.count_slice(text)
         return sum(map(self.count_slice, slices(text)))
+
+    @functools.cached_property
+    def count_name(self) -> Callable[[str], int]:
+        """For the few words that recur among all requests, such as the names of tools."""
+        return functools.lru_cache(maxsize=_MOST_NAMES)(self.count_slice)
+
+    def pieces(self, text: str) -> list[str]:
+        """Whose counts add up to that of the text. They are a few lines each, where the counter allows."""
+        if not self.adds_up_by_line:
+            return list(slices(text))
+        return [piece for part in slices(text) for piece in _runs_of_lines(part)]
+
+
+def _runs_of_lines(text: str) -> Iterator[str]:
+    start = 0
+    while match := _LINE_END.search(text, start + _SHORTEST_PIECE):
+        yield text[start : match.end()]
+        start = match.end()
+    yield text[start:]
 
 
 def slices(text: str) -> Iterator[str]:
@@ -62,7 +85,7 @@ ESTIMATE = TokenCounter("estimate", _estimate)
 
 
 def exact_counter(encoding: tiktoken.Encoding) -> TokenCounter:
-    return TokenCounter(encoding.name, lambda text: len(encoding.encode_ordinary(text)))
+    return TokenCounter(encoding.name, lambda text: len(encoding.encode_ordinary(text)), adds_up_by_line=True)
 
 
 class Tokenizers:

@@ -2,8 +2,10 @@
 
 import codecs
 import contextlib
+import functools
 import json
 import re
+import secrets
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -17,9 +19,9 @@ SINGLE_REQUEST = "single_request"  # a field of a recorded line whose earlier tu
 Item = msgspec.Raw  # the bytes of one item of a history, where they lie in the body
 
 _FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
-_ITEMS = msgspec.json.Decoder(list[msgspec.Raw])
 _VALUES = msgspec.json.Decoder(float_hook=exact_json.Number)
-_BEFORE_VALUE = re.compile(rb'\s*[{,]\s*"[^"\\]*"\s*:\s*')
+_TOKEN = b'"%b"' % secrets.token_hex(16).encode()  # a value that no request has
+_SAMPLE = 64  # bytes of an item by which it is looked for
 _SPACE = re.compile(r"[ \t\r\n]*")
 
 
@@ -123,22 +125,24 @@ def items_of(raw: bytes) -> list[Any]:
 
 
 def _split_quickly(data: bytes, history: str) -> Body | None:
-    fields = _FIELDS.decode(data)
+    """msgspec gives no offsets, so the history is taken to reach from its first item's bytes to its last one's.
+
+    The other fields are then read with a token in that place. Only if the guess was right is the token the history.
+    """
+    items: list[Item] = _decoder_of(history).decode(data).items
     yield_gil(len(data))
-    position = start = end = 0
-    # msgspec gives no offsets, so walk the fields by their lengths. Repeated or escaped keys throw the walk off.
-    for name, value in fields.items():
-        before = _BEFORE_VALUE.match(data, position)
-        if not before or not data.startswith(memoryview(value), before.end()):
-            return None
-        position = before.end() + len(value)
-        if name == history:
-            start, end = before.end(), position
-    if not end or data[position:].strip() != b"}":
+    if not items:
         return None
-    items = _ITEMS.decode(fields.pop(history))
-    yield_gil(len(data))
-    return Body(data, start, end, {name: bytes(value) for name, value in fields.items()}, items)
+    first = data.find(memoryview(items[0])[:_SAMPLE])
+    last = data.find(items[-1], first + sum(map(len, items[:-1])) + len(items) - 1)
+    start, end = data.rfind(b"[", 0, first), data.find(b"]", last + len(items[-1])) + 1
+    fields = {name: bytes(raw) for name, raw in _FIELDS.decode(data[:start] + _TOKEN + data[end:]).items()}
+    return Body(data, start, end, fields, items) if fields.pop(history, None) == _TOKEN else None
+
+
+@functools.cache
+def _decoder_of(history: str) -> "msgspec.json.Decoder[Any]":
+    return msgspec.json.Decoder(msgspec.defstruct("Request", [("items", list[Item])], rename={"items": history}))
 
 
 def _split_carefully(data: bytes, history: str) -> Body:

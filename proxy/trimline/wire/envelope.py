@@ -1,12 +1,14 @@
 """The part of a request that is not its history. A dialect reads it anew from every request."""
 
 from collections.abc import Callable
-from typing import Literal, NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol, TypeVar
 
 import msgspec
 
 from trimline.wire.marks import Mark
 from trimline.wire.message import Count, Message
+
+T = TypeVar("T")
 
 # What signed thinking needs once a cut has changed the prefix that it is bound to: nothing, to be taken out here, a
 # field that has the provider drop it, or no cut at all.
@@ -22,16 +24,9 @@ class Extent(NamedTuple):
     marks: tuple[Mark, ...] = ()
 
 
-Measure = Callable[[bytes, Count], Extent]  # of a field's bytes
-
-
-class Counting(Protocol):
-    """Counts tokens for one model."""
-
-    def count(self, text: str) -> int: ...
-
-    def extent(self, measure: Measure, raw: bytes) -> Extent:
-        """`measure(raw, count)`, which it may remember: many requests have the same tools."""
+class Measurer(Protocol):
+    def measured(self, measure: Callable[[bytes, Count], T], raw: bytes) -> T:
+        """`measure(raw, count)`, which it may remember: many requests have the same system prompt and tools."""
 
 
 class Envelope(msgspec.Struct, frozen=True):

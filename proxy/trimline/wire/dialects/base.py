@@ -3,17 +3,18 @@
 import contextlib
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from trimline.text import exact_json
 from trimline.wire.body import Body, Item, Outgoing, UnknownShape, parse, skim, split, without_history
 from trimline.wire.dialects import parts
 from trimline.wire.dialects.answers import Answers
 from trimline.wire.dialects.parts import Json, as_text, tokens_in
-from trimline.wire.envelope import Counting, Envelope, Extent, Measure, Stale
+from trimline.wire.envelope import Envelope, Extent, Measurer, Stale
 from trimline.wire.marks import CACHE_CONTROL, marked_places, marks_in
 from trimline.wire.message import SYSTEM_ROLES, Block, Contents, Count, Message, described
 
@@ -89,19 +90,19 @@ class Dialect(ABC):
         model = field_value(fields, "model")
         return model if isinstance(model, str) else ""
 
-    def envelope(self, body: Body, counting: Counting, *, pins_system: bool) -> Envelope:
-        """Raises BadRequest or UnknownShape."""
-        fields, model = body.fields, self.model(body.fields)
+    def envelope(self, body: Body, model: str, measurer: Measurer, *, pins_system: bool) -> Envelope:
+        """`model` is the body's, which the `measurer` counts for. Raises BadRequest or UnknownShape."""
+        fields = body.fields
         self._check_unread(fields)
-        tools = [_extent(_of_tools, fields, name, counting) for name in self.tool_fields]
+        tools = [_extent(_of_tools, fields, name, measurer) for name in self.tool_fields]
         options = field_value(fields, "prompt_cache_options")
         return Envelope(
             model=model,
             user=as_text(field_value(fields, "user")),
             tools=Extent(sum([each.tokens for each in tools]), tuple([mark for each in tools for mark in each.marks])),
-            system=_extent(_of_text, fields, self.system_field, counting),
-            opening=self._opening(body.items, counting) if pins_system else (),
-            bare_history=_extent(_of_text, fields, self.history_field, counting),
+            system=_extent(_of_text, fields, self.system_field, measurer),
+            opening=self._opening(body.items, measurer) if pins_system else (),
+            bare_history=_extent(_of_text, fields, self.history_field, measurer),
             end_marks=marks_in({CACHE_CONTROL: field_value(fields, CACHE_CONTROL)}) if CACHE_CONTROL in fields else (),
             marks_only=isinstance(options, dict) and options.get("mode") == "explicit",
             reply_limit=self.reply_limit(fields),
@@ -129,16 +130,21 @@ class Dialect(ABC):
             if (len(raw) > _SMALL_FIELD or not raw.isascii()) and name not in measured:
                 skim(raw, 1)
 
-    def _opening(self, items: Sequence[Item], counting: Counting) -> tuple[Message, ...]:
+    def _opening(self, items: Sequence[Item], measurer: Measurer) -> tuple[Message, ...]:
         opening = []
         for item in items:
             if self.role_in(item) not in SYSTEM_ROLES:
                 break
-            message = self.read(bytes(item), counting.count)
+            raw = bytes(item)
+            message = measurer.measured(self._without_words, raw)
             if message.compacts:
                 break
-            opening.append(message)
+            opening.append(replace(message, raw=raw))
         return tuple(opening)
+
+    def _without_words(self, raw: bytes, count: Count) -> Message:
+        """For remembering: a system prompt that tells the time never comes again."""
+        return replace(self.read(raw, count).packed(), raw=b"")
 
     # Reading messages
 
@@ -239,8 +245,8 @@ def is_set(fields: Fields, *names: str) -> bool:
     return any(fields.get(name, b"null") not in (b"null", b'""') for name in names)
 
 
-def _extent(measure: Measure, fields: Fields, name: str | None, counting: Counting) -> Extent:
-    return counting.extent(measure, fields[name]) if name and name in fields else _NOTHING
+def _extent(measure: Callable[[bytes, Count], Extent], fields: Fields, name: str | None, measurer: Measurer) -> Extent:
+    return measurer.measured(measure, fields[name]) if name and name in fields else _NOTHING
 
 
 def _of_text(raw: bytes, count: Count) -> Extent:

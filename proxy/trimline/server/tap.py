@@ -1,0 +1,38 @@
+"""Reads the upstream's usage from a copy of its answer, as that passes."""
+
+import zlib
+
+from trimline.server.encodings import ANY_ZLIB_HEADER, ZLIB_ENCODINGS
+from trimline.wire.dialects.answers import Answers, Usage
+from trimline.wire.usage import UsageReader
+
+_MOST_INFLATED = 8 * 2**20  # bytes from one chunk
+_MOST_UNREAD = 4096  # bytes. So a short answer is read only once the client has it
+
+
+class Tap:
+    def __init__(self, answers: Answers, encoding: bytes, *, is_events: bool) -> None:
+        self._reader = UsageReader(answers, is_events=is_events)
+        self._inflater = zlib.decompressobj(ANY_ZLIB_HEADER) if encoding in ZLIB_ENCODINGS else None
+        self._is_readable = not encoding or self._inflater is not None
+        self._unread = b""
+
+    def feed(self, chunk: bytes) -> None:
+        self._unread += chunk
+        if len(self._unread) > _MOST_UNREAD:
+            self._read()
+
+    def usage(self) -> Usage | None:
+        self._read()
+        return self._reader.usage()
+
+    def _read(self) -> None:
+        chunk, self._unread = self._unread, b""
+        if self._is_readable and self._inflater:
+            try:
+                chunk = self._inflater.decompress(chunk, _MOST_INFLATED)
+                self._is_readable = not self._inflater.unconsumed_tail
+            except zlib.error:
+                self._is_readable = False
+        if self._is_readable:
+            self._reader.feed(chunk)
