@@ -1,38 +1,17 @@
-"""Many conversations at once: the cache's size, a turn among many, a cold burst, and huge neighbours."""
+"""Many conversations at once: a turn among many, a cold burst, and huge neighbours."""
 
 import asyncio
 import contextlib
-import gc
 import gzip
 import statistics
 import time
-import tracemalloc
 from collections import Counter
 
 from benchmarks import harness
 from benchmarks.conversations import chat
 from benchmarks.harness import CHAT, TRIMLINE, body_of, timed
-from trimline.engine import Engine
-from trimline.policy.load import load_config
-from trimline.replay.examples import coding_agent
-from trimline.text.vocabularies import load_tokenizers
 
 MESSAGES, WORDS = 161, 60  # about 60 kB
-
-
-def cache_factor(preset, make):
-    """Bytes held for each byte of request, once every conversation is in and what no turn uses has gone."""
-    policy, tokenizers = load_config(None).policies[preset], load_tokenizers()
-    bodies = [body_of(make(seed)) for seed in range(6)]
-    Engine(tokenizers).rewrite(bodies.pop(), policy)
-    engine = Engine(tokenizers)
-    tracemalloc.start()
-    for body in bodies:
-        engine.rewrite(bytes(bytearray(body)), policy)
-    gc.collect()
-    held, size = tracemalloc.get_traced_memory()[0], sum(map(len, bodies))
-    tracemalloc.stop()
-    print(f"{preset}: held {held / size:.1f} times the requests, charged as {engine.cache.size / size:.1f}")
 
 
 async def turn_among(count, url):
@@ -97,8 +76,6 @@ async def inflating(url):
 
 
 async def main():
-    cache_factor("chat", lambda seed: chat(seed, MESSAGES, WORDS))
-    cache_factor("agent", lambda seed: coding_agent(seed, steps=60)[:-1])
     async with harness.upstream() as url:
         few, many = await turn_among(10, url), await turn_among(150, url)
         stall, outcomes = await cold_burst(url)

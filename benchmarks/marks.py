@@ -1,4 +1,4 @@
-"""What a moving cache marker and changing metadata cost the engine, beside plain requests."""
+"""What a moving cache mark and changing metadata cost the engine, beside plain requests."""
 
 import json
 import statistics
@@ -32,7 +32,7 @@ def main():
                 seconds[client].append(time.perf_counter() - started)
     for measure in (statistics.median, statistics.mean):
         usual, moving = (measure(each) * 1000 for each in seconds.values())
-        print(f"{measure.__name__}: plain {usual:.3f} ms, moving marker {moving:.3f} ms, ratio {moving / usual:.2f}")
+        print(f"{measure.__name__}: plain {usual:.3f} ms, moving mark {moving:.3f} ms, ratio {moving / usual:.2f}")
 
 
 if __name__ == "__main__":
