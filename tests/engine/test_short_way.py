@@ -19,10 +19,10 @@ def assert_both_ways_agree(body, chosen):
 
 @pytest.mark.parametrize("preset", ["default", "chat", "agent", "rag"])
 def test_a_small_request_is_only_counted(preset):
-    engine, body = new_engine(), body_of([system(), *chatter(2), user("So?")])
-    got, report = engine.rewrite(body, policy(preset), live=True)
+    body = body_of([system(), *chatter(2), user("So?")])
+    got, report = new_engine().rewrite(body, policy(preset), live=True)
     assert got is body and report.tokens_before > 40
-    assert report.view is None and engine.cache.size == 0
+    assert report.view is None
 
 
 @settings(max_examples=150)

@@ -119,7 +119,6 @@ class Proxy:
             client.stop_watching()
             if last is not None:
                 await send({"type": "http.response.body", "body": last})
-                await asyncio.sleep(0)  # so that the answer is sent before the upstream's connection is put away
 
     async def _call(
         self,
