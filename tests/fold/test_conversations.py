@@ -5,9 +5,12 @@ import pytest
 
 from tests.support.messages import assistant, body_of, chatter, new_engine, policy, step, system, user
 from tests.support.servers import eventually
+from trimline.engine import Engine
 from trimline.fold import conversation, conversations
 from trimline.replay.examples import coding_agent, support_agent
+from trimline.text.tokens import ESTIMATE, TokenCounter, Tokenizers
 from trimline.wire.body import BadRequest
+from trimline.wire.dialects import RESPONSES
 
 AGENT = policy("agent")
 HISTORY = coding_agent(steps=70)[:-1]
@@ -177,3 +180,19 @@ def test_with_more_conversations_than_fit_those_that_are_in_stay_warm(monkeypatc
     for end in (24, 26, 28):
         warm = [engine.rewrite(body_of(history[:end]), AGENT).report.warm for history in histories]
     assert 3 <= sum(warm) < 20 and engine.cache.size <= 2**19
+
+
+def test_a_model_with_another_vocabulary_counts_the_history_for_itself():
+    counters = {"o200k_base": TokenCounter("fine", len), "cl100k_base": ESTIMATE}
+    warm, fresh = Engine(Tokenizers(counters)), Engine(Tokenizers(counters))
+    warm.rewrite(body_of(HISTORY), AGENT)
+    reports = [engine.rewrite(body_of(LONGER, model="gpt-4"), AGENT).report for engine in (warm, fresh)]
+    assert reports[0].tokens_before == reports[1].tokens_before
+
+
+def test_an_item_that_joins_the_models_last_turn_is_read_with_it():
+    items = [user("Go."), {"type": "reasoning", "summary": []}, {"role": "assistant", "content": "Gone."}, user("So?")]
+    engine = new_engine()
+    for end in (2, 4):
+        report = engine.rewrite(json.dumps({"input": items[:end]}).encode(), AGENT, dialect=RESPONSES).report
+    assert [message.role for message in report.before] == ["user", "assistant", "user"]
