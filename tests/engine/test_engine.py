@@ -1,3 +1,4 @@
+import asyncio
 import threading
 
 import pytest
@@ -5,6 +6,7 @@ import pytest
 from tests.support.messages import assistant, body_of, chatter, new_engine, policy, user
 from trimline.cache import ByteCache
 from trimline.engine import Engine, pipeline
+from trimline.engine.lanes import ONCE_SENT
 from trimline.fold import conversations
 from trimline.text.tokens import ESTIMATE, TokenCounter, Tokenizers
 
@@ -43,10 +45,12 @@ async def test_past_the_deadline_the_original_goes_and_the_work_serves_the_next_
     monkeypatch.setattr(conversations, "_ADMITTED", 0)
     for neighbour in range(200 * crowded):
         engine.cache.put(neighbour, "in use", 2**15)
-    history = [user(" ".join(map(str, range(40_000)))), assistant("slow"), *chatter(3), user("So?")]
+    numbers = [user(" ".join(map(str, range(start, start + 20_000)))) for start in (0, 20_000)]
+    history = [numbers[0], assistant("slow"), numbers[1], assistant("Ok."), user("So?")]
     body, report = await engine.serve(body_of(history), policy("keep_last: 1"), "enforce", 0.05, None)
     assert (body, report.outcome, report.reasons) == (body_of(history), "fallback", ["deadline"])
 
+    await asyncio.sleep(10 * ONCE_SENT)  # so that what follows a request has had its turn
     release.set()
     # A request of the same size waits for the same thread, so the first is done once this one is.
     other = [user(" ".join(map(str, range(40_000, 0, -1))))]

@@ -72,9 +72,9 @@ class Engine:
             rewritten = await self._lanes.run(functools.partial(rewrite.result, recap), len(data), clock)
         except BadRequest:
             raise
-        except Exception as error:
+        except Exception as error:  # past the deadline a thread may still be at it, so nothing else touches its work
             rewritten = rewrite.failed(error)
-        finally:
+        else:
             if rewrite.has_folded:
                 asyncio.get_running_loop().call_later(ONCE_SENT, self._afterwards, rewrite)
         rewritten.report.seconds = clock.spent
