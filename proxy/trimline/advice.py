@@ -28,7 +28,7 @@ def _cut_warnings(policy: Policy) -> Iterator[str]:
             'Add "summarize_beyond: auto" or "drop_beyond: auto".'
         )
     elif keep and policy.beyond and not policy.priced and _tokens(policy.beyond) < _LEAST_GROWTH * _tokens(keep):
-        suggested = keep._replace(size=keep.size * _SUGGESTED_GROWTH)
+        suggested = Amount(keep.size * _SUGGESTED_GROWTH, keep.unit)
         yield (
             f"the cut moves on almost every request ({policy.beyond} back to {keep}), which defeats prompt caching. "
             f'Raise the limit to "{suggested}", or write "auto".'

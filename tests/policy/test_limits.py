@@ -22,6 +22,7 @@ def resolved(settings):
     [
         ("keep_last", "1 step", "1 step"),
         ("keep_last", "[6 Steps, 2k tokens, 4]", ["6 steps", "2000 tokens", "4 messages"]),
+        ("keep_last", "1 Turn up to 30k", "1 turn up to 30000 tokens"),
         ("summarize_beyond", "auto", "auto"),
         ("drop_beyond", "Auto", "auto"),
         ("drop_beyond", "20 steps", "20 steps"),
@@ -36,7 +37,13 @@ def test_each_spelling_of_a_limit_is_read(key, written, meant):
 
 @pytest.mark.parametrize(
     "settings",
-    ["keep_last: auto", "window: 4 turns", "window: 0", "keep_last: [2 turns, 9 steps], drop_beyond: 8 steps"],
+    [
+        "keep_last: auto",
+        "keep_last: 1 turn up to 3 steps",
+        "window: 4 turns",
+        "window: 0",
+        "keep_last: [2 turns, 9 steps], drop_beyond: 8 steps",
+    ],
 )
 def test_a_meaningless_limit_is_refused(settings):
     with pytest.raises(ConfigError, match=settings.partition(":")[0]):

@@ -2,6 +2,7 @@ import itertools
 
 import pytest
 
+from tests.support.agents import reads
 from tests.support.messages import assistant, calls, chatter, report_of, result, rewrite, system, text_of, user
 
 IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + "QUJD" * 750_000}}
@@ -110,3 +111,17 @@ def test_an_empty_message_behind_the_cut_does_no_harm():
 def test_a_history_that_is_already_broken_is_left_for_the_provider_to_judge():
     report = report_of([*chatter(5), user("Go."), result("orphan")], "keep_last: 1")
     assert (report.outcome, report.reasons) == ("unchanged", ["invalid_history"])
+
+
+CAPPED = "keep_last: [2 steps, 1 turn up to 5000 tokens], summarize_beyond: 4"
+
+
+def test_a_turn_in_progress_is_not_cut_while_it_is_within_its_cap():
+    first = [user("Read them."), *reads(12), assistant("Done.")]
+    short, long = ([user("And the others."), *reads(count, 12)] for count in (8, 16))
+    assert rewrite([*first, *short], CAPPED)[1:] == short[1:]
+    assert len(rewrite([*first, *long], CAPPED)) < 8
+
+
+def test_a_first_turn_is_not_spared_since_it_may_be_the_whole_history():
+    assert len(rewrite([user("Read them."), *reads(8)], CAPPED)) < 8

@@ -6,8 +6,8 @@ import pytest
 
 from tests.support.messages import assistant, chatter, report_of, rewrite, step, text_of, user
 from trimline.replay.examples import coding_agent, trip_chat
-from trimline.steps.summary.calls import read_step
-from trimline.text import conditions
+from trimline.steps.summary.calls import action_of
+from trimline.text.conditions import Strength, judge
 from trimline.wire.message import Call
 
 SIZES = [60, 90, 150, 400, 2000]
@@ -83,8 +83,8 @@ def test_a_standing_order_in_any_language_outranks_small_talk(order, reply):
     "question", ["콘센트에 두 개 꽂아도 돼요?", "Must I bring a passport?", "예산이 얼마면 될까요"]
 )
 def test_a_question_is_no_condition(question):
-    assert (conditions.strength(question), conditions.revises(question)) == (0, False)
-    assert conditions.strength("Could you keep it under $300?") >= conditions.FIRM
+    assert judge(question)[:2] == (Strength.NONE, False)
+    assert judge("Could you keep it under $300?")[0] >= Strength.RULE
 
 
 def after_a_long_run(*steps, size=500):
@@ -127,7 +127,7 @@ def test_an_answer_through_a_tool_and_a_finding_survive():
     ("tool", "changes"), [("checkout", True), ("update_budget", True), ("getWidget", False), ("find_and_replace", True)]
 )
 def test_a_tools_name_is_read_by_whole_words(tool, changes):
-    assert read_step(Call(None, tool, "{}"), "ok", False).matters == changes
+    assert action_of(Call(None, tool, "{}")).changes == changes
 
 
 def test_a_list_comes_with_its_count_and_its_unusual_row():

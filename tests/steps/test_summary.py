@@ -20,7 +20,7 @@ from tests.support.messages import (
 )
 from trimline.replay.examples import coding_agent
 from trimline.steps import notices
-from trimline.steps.summary.fact import Kind
+from trimline.steps.summary.fact import Tier
 
 CUT = "keep_last: 1, summarize_beyond: 1"
 
@@ -82,7 +82,7 @@ def test_a_condition_and_its_change_both_outlast_a_crowd_of_other_wishes(first, 
     text = summary_of(
         [*crowd[:8], user(first), assistant("Ok."), *crowd[8:50], user(later), assistant("Ok."), *crowd[50:]]
     ).text
-    assert "omitted" in text and text.index(first) < text.index(later)
+    assert text.count("user: ") < len(crowd) // 2 and text.index(first) < text.index(later)
 
 
 def test_a_hidden_files_name_keeps_its_dot():
@@ -149,7 +149,7 @@ def test_a_summary_is_never_larger_than_what_it_replaces(turns):
     assert report.tokens_after < report.tokens_before
 
 
-def test_the_agent_preset_leaves_the_last_2000_tokens_untouched():
+def test_the_agent_preset_leaves_the_last_3000_tokens_untouched():
     history = coding_agent(steps=120)
     reports = [report_of(history[:end], "agent") for end in range(100, len(history), 6)]
     assert any(report.summary for report in reports)
@@ -157,7 +157,7 @@ def test_the_agent_preset_leaves_the_last_2000_tokens_untouched():
         untouched = [
             new for old, new in zip(report.before[::-1], report.forwarded[::-1], strict=False) if old.raw == new.raw
         ]
-        assert sum(message.tokens for message in untouched) >= 2000
+        assert sum(message.tokens for message in untouched) >= 3000
 
 
 def test_a_result_flagged_as_an_error_is_a_failure_whatever_it_says():
@@ -185,5 +185,5 @@ def test_a_rule_in_the_middle_of_a_pasted_text_is_not_the_users_condition():
     filler = " ".join(f"The {n}th ferry left the pier in calm weather." for n in range(4, 44))
     pasted = f"Read this log. {filler} Visitors must never feed the gulls. {filler} Never book a night ferry."
     summary = summary_of([*chatter(1), user(pasted), assistant("Read."), *chatter(9)], "max_tokens: 600")
-    conditions = [fact.text for fact in summary.carried if fact.kind is Kind.CONDITION]
+    conditions = [fact.text for fact in summary.carried if fact.tier <= Tier.CONDITION]
     assert "Never book a night ferry." in conditions and not any("gulls" in text for text in conditions)

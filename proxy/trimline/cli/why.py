@@ -93,8 +93,8 @@ def _not_now(view: View) -> str:
     if view.skipped or "signed_thinking" in view.reasons:
         return f"Nothing is cut from this request: {view.skipped or 'signed_thinking'}."
     if not policy.priced:
-        limits = [policy.beyond] if policy.beyond else policy.kept
-        lengths = [f"{growth(view.history, view.cut.at, len(view.history), unit):,} {unit}" for _, unit in limits]
+        limits = [policy.beyond] if policy.beyond else policy.always_kept
+        lengths = [f"{growth(view.history, view.cut.at, len(view.history), unit):,} {unit}" for _, unit, _ in limits]
         cause = (
             f"{' and '.join(lengths)} are in view. It moves past {' and '.join(map(str, limits))}, "
             f"where a turn or step begins that leaves {_kept(view)}"
@@ -106,6 +106,8 @@ def _not_now(view: View) -> str:
         )
     elif account.blocked_by == "tenth":
         cause = f"adding {account.extra:,.0f} would put the bill more than a tenth above sending everything"
+    elif account.blocked_by == "words":
+        cause = "what the user typed would not yet fit the summary whole. It will once more has gone with it"
     elif account.blocked_by == "minimum":
         cause = f"the rest would be under {view.premises.pricing.minimum:,} tokens, too short for the prompt cache"
     else:

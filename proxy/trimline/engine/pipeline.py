@@ -23,10 +23,12 @@ from trimline.steps.dates import date_message
 from trimline.steps.documents.select import select_documents, select_in_system
 from trimline.steps.recall.bring_back import add_recall
 from trimline.steps.speaker.attribute import attribute
+from trimline.steps.summary.briefs import find_briefs
 from trimline.steps.summary.place import add_summary
 from trimline.steps.summary.worth import weigh_message
 from trimline.steps.thinking import strip_stale_thinking
 from trimline.steps.tool_results.hits import select_hits
+from trimline.steps.tool_results.pointers import note_pointers, restore_results
 from trimline.steps.tool_results.rules import cap_results, trim_results
 from trimline.steps.tool_results.shorten import shorten_results
 from trimline.steps.view import Placed, View
@@ -34,7 +36,7 @@ from trimline.wire.envelope import Envelope
 from trimline.wire.message import Block, Message
 from trimline.wire.validity import check_marks, check_request, check_view
 
-# Once for each message, as it arrives. Notes are taken of a message only once it has its last form.
+# Once for each message, as it arrives.
 ADMIT: tuple[AdmitStep, ...] = (
     attribute,
     note_start,
@@ -43,6 +45,8 @@ ADMIT: tuple[AdmitStep, ...] = (
     cap_results,
     select_documents,
     date_message,
+    note_pointers,
+    find_briefs,
     weigh_message,
 )
 # At each point where a request was made. Arithmetic only.
@@ -56,6 +60,7 @@ DECIDE: tuple[DecideStep, ...] = (
 RENDER: tuple[Callable[[View, Work], None], ...] = (
     keep_messages,
     select_in_system,
+    restore_results,
     shorten_results,
     keep_client_text,
     add_summary,

@@ -44,5 +44,5 @@ def _may_be_touched(messages: Sequence[Message], premises: Premises) -> bool:
 
 def _may_be_cut(messages: Sequence[Message], premises: Premises) -> bool:
     """Not while there is less than one of the amounts that must be kept. A turn or a step is at least one message."""
-    tokens, kept = sum([message.tokens for message in messages]), premises.policy.kept
+    tokens, kept = sum([message.tokens for message in messages]), premises.policy.always_kept
     return bool(kept) and all((tokens if keep.unit == "tokens" else len(messages)) >= keep.size for keep in kept)

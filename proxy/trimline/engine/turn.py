@@ -4,7 +4,7 @@ from trimline.engine.pipeline import ADMIT
 from trimline.engine.reading import Reading
 from trimline.fold.conversation import Conversation
 from trimline.fold.conversations import Anchors, Conversations, continues
-from trimline.steps.summary.worth import read_ahead
+from trimline.steps.summary.ahead import read_ahead
 
 
 class Turn:

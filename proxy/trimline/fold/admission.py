@@ -43,6 +43,7 @@ def next_entry(history: History, message: Message, steps: Sequence[AdmitStep], w
         last_marked=index if message.marks else last.last_marked,
         floor=floor,
         loaders=loaders,
+        pointers=last.pointers + admitted.pointers,
         digest=hashlib.sha256(last.digest + message.digest + admitted.date.encode()).digest(),
     )
 
@@ -52,6 +53,7 @@ def _totals(last: Entry, message: Message, admitted: Admitted, pinned: bool) -> 
     return Totals(
         received=so_far.received + message.tokens,
         admitted=so_far.admitted + tokens,
+        results=so_far.results + (tokens if admitted.calls else 0),
         worth=so_far.worth + admitted.worth,
         changed=so_far.changed + bool(admitted.rule),
         selected=so_far.selected + bool(admitted.left_out),

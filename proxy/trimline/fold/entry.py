@@ -1,10 +1,11 @@
 """One message of a history, as it was admitted. An entry depends on the policy and the messages up to it alone."""
 
+import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from trimline.fold.derived import Notes
 from trimline.wire.marks import Mark
@@ -24,6 +25,50 @@ class Added(NamedTuple):
     text: str
 
 
+class Brief(msgspec.Struct, frozen=True, gc=False):
+    """Text that no tool can give again, although no person typed it into a message of their own."""
+
+    text: str
+    tokens: int  # as it is quoted
+    result: int = -1  # the one that it comes from, among its message's; -1 if the client added it to the message
+    from_user: bool = False  # it passes on what a person said
+    is_note: bool = False  # the client put it after that result, whose line it does not replace
+
+
+class Pointer(NamedTuple):
+    """A result that only points to an earlier one."""
+
+    message: int  # the index of the one that holds it
+    result: int  # its place among that one's results
+    earlier: int  # the same two, of the result that it points to
+    earlier_result: int
+    tokens: int  # that quoting it takes
+
+
+class Worth(msgspec.Struct, frozen=True, gc=False):
+    """Tokens of a summary, from what it must hold most to what it may shrink."""
+
+    typed: int = 0
+    briefs: int = 0
+    answers: int = 0
+    bulk: int = 0
+
+    def __add__(self, other: "Worth") -> "Worth":
+        return Worth(*map(operator.add, astuple(self), astuple(other)))
+
+    def __sub__(self, other: "Worth") -> "Worth":
+        return Worth(*map(operator.sub, astuple(self), astuple(other)))
+
+    @property
+    def words(self) -> int:
+        """What cannot be had again."""
+        return self.typed + self.briefs
+
+    @property
+    def all(self) -> int:
+        return self.words + self.answers + self.bulk
+
+
 class Admitted(msgspec.Struct, frozen=True, gc=False):
     """A message as it is forwarded on every turn. The steps of ADMIT fill this in."""
 
@@ -39,7 +84,9 @@ class Admitted(msgspec.Struct, frozen=True, gc=False):
     reason: str = ""  # why a rule or a selection left it whole
     left_out: tuple[Excerpt, ...] = ()  # of its documents
     date: str = ""  # when it was said, if the history tells
-    worth: int = 0  # tokens of a summary
+    briefs: tuple[Brief, ...] = ()
+    pointers: tuple[Pointer, ...] = ()
+    worth: Worth = Worth()
     notes: Notes = msgspec.field(default_factory=Notes)
 
     @property
@@ -70,7 +117,8 @@ class Totals(msgspec.Struct, frozen=True, gc=False):
 
     received: int = 0  # tokens as they came
     admitted: int = 0  # tokens as they are forwarded
-    worth: int = 0
+    results: int = 0  # those of them that tools gave
+    worth: Worth = Worth()
     # How many messages are of each kind
     changed: int = 0
     selected: int = 0
@@ -99,6 +147,7 @@ class Entry(msgspec.Struct, frozen=True, gc=False):
     last_marked: int = -1  # with a cache mark
     floor: int = 0  # the index after the latest compaction
     loaders: tuple[int, ...] = ()  # the messages since the floor that loaded tools, with the rest of their steps
+    pointers: tuple[Pointer, ...] = ()  # of all messages so far
     digest: bytes = b""  # of all that was said so far
 
 

@@ -52,7 +52,7 @@ class Account(msgspec.Struct, frozen=True, gc=False):
     recall: int = 0  # tokens that the recalled text in view may take
     rent: float = 0  # paid since the last move, to read again what a move would remove
     extra: float = 0  # what moving would add to this request's price
-    blocked_by: str = ""  # why the cut did not move by price: short, rent, tenth or minimum
+    blocked_by: str = ""  # why the cut did not move by price: short, rent, words, minimum or tenth
 
 
 class Standing(NamedTuple):

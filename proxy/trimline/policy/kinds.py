@@ -54,8 +54,11 @@ def setting(kind: Kind, doc: str, default: Any = None) -> Any:
 class Amount(NamedTuple):
     size: float
     unit: str  # messages, turns, steps, tokens or %; or the word that stands for no count, such as auto
+    most: int = 0  # tokens, past which it does not count; 0 if it always does
 
     def __str__(self) -> str:
+        if self.most:
+            return f"{self._replace(most=0)} up to {self.most} tokens"
         if not self.size:
             return self.unit
         count = f"{self.size:.10g}"
@@ -65,6 +68,7 @@ class Amount(NamedTuple):
 
 AUTO, OFF = Amount(0, "auto"), Amount(0, "off")
 
+_UP_TO = re.compile(r"\sup\s+to\s", re.IGNORECASE)
 _QUANTITY = re.compile(r"(\d{1,3}(?:[,_ ]\d{3})+|\d{1,15})(\.\d{1,9})?\s*(k(?![bi]))?\s*([a-z%]*)")
 
 
@@ -99,6 +103,22 @@ def amount(*examples: str, bare: str | None, words: tuple[Amount, ...] = ()) -> 
     schema["pattern"] += "".join(f"|^{_any_case(word.unit)}$" for word in words)
     schema["type"] += ["boolean"] if OFF in words else []
     return Scalar(parse, schema)
+
+
+def capped(plain: Scalar) -> Scalar:
+    """An `amount`, which may be followed by a cap in tokens."""
+
+    def parse(text: str) -> Amount:
+        own, *cap = _UP_TO.split(text, maxsplit=1)
+        parsed: Amount = plain.parse(own)
+        if not cap:
+            return parsed
+        most, unit = _quantity(cap[0])
+        if unit not in ("", "token", "tokens") or most < 1 or parsed.unit == "tokens":
+            raise ValueError('turns, steps or messages with a cap in tokens, such as "1 turn up to 30000 tokens"')
+        return parsed._replace(most=int(most))
+
+    return Scalar(parse, plain.schema)
 
 
 def _any_case(word: str) -> str:

@@ -5,7 +5,7 @@ policies:
     summarize_beyond: auto
     window: auto
     summary:
-      max_tokens: 8000
+      max_tokens: 32000
     select:
       recall: 800 tokens
 
@@ -21,11 +21,11 @@ policies:
 
   # Tool loops.
   agent:
-    keep_last: [6 steps, 2000 tokens]
+    keep_last: [6 steps, 3000 tokens, 1 turn up to 30000 tokens]
     summarize_beyond: auto
     window: auto
     summary:
-      max_tokens: 12000
+      max_tokens: 32000
     tool_results:
       # File and shell tools stay as they are: a later edit must match their text exactly.
       - tools: [file*, "*_file*", "*-file*", "*readfile*", "*getfile*", "*filesystem*", "fs_*",

@@ -11,9 +11,10 @@ from trimline.wire.addresses import CREDENTIAL_HEADERS
 
 MODES = ("off", "shadow", "enforce")  # from the lowest
 _LENGTHS = ("4 messages", "2 turns", "6 steps", "3000 tokens")
-_KEEP = ListOf(kinds.amount(*_LENGTHS, bare="messages"), bare=True)
+_KEEP = ListOf(kinds.capped(kinds.amount(*_LENGTHS, bare="messages")), bare=True)
 _BEYOND = kinds.amount(*_LENGTHS, bare="messages", words=(AUTO,))
 _USUALLY_KEPT = (Amount(6, "steps"), Amount(2000, "tokens"))
+_ONE_MESSAGE = Amount(1, "messages")
 _WINDOW = kinds.amount("16000 tokens", bare="tokens", words=(AUTO, OFF))
 
 
@@ -128,6 +129,13 @@ class Policy(_Digested):
     @cached_property
     def recall_stays(self) -> bool:
         return self.priced if self.select.recall_stays is None else self.select.recall_stays
+
+    @cached_property
+    def always_kept(self) -> tuple[Amount, ...]:
+        """Those of `kept` that have no cap."""
+        if not self.kept:
+            return ()
+        return tuple(each for each in self.kept if not each.most) or (_ONE_MESSAGE,)
 
     @cached_property
     def kept(self) -> tuple[Amount, ...]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from trimline.engine.report import Report
 from trimline.replay.mentions import mentions
 from trimline.text import conditions
-from trimline.text.small_talk import is_small_talk
+from trimline.text.cues import is_small_talk
 from trimline.text.spans import sentences
 
 _WORD = re.compile(r"\w+")
@@ -85,6 +85,6 @@ def _weight(sentence: str, lost_values: Set[str]) -> tuple[int, ...]:
     return (
         not sentence.endswith(("?", "？")),
         any(mention.key in lost_values for mention in found),
-        conditions.strength(sentence),
+        conditions.judge(sentence).strength,
         sum(mention.kind in ("id", "name") for mention in found),
     )

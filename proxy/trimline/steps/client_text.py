@@ -10,6 +10,7 @@ import re
 from trimline.fold.entry import Added, History
 from trimline.fold.work import Work
 from trimline.steps import notices
+from trimline.steps.speaker.loaded import LOADED
 from trimline.steps.view import View
 from trimline.wire.message import Block, Message
 
@@ -25,7 +26,7 @@ def keep_client_text(view: View, work: Work) -> None:
     latest = view.conversation.derive_from(cut.point, _latest_of_each_tag, work)
     for index in cut.request:
         blocks = history[index].admitted.added
-        if stale := tuple(added.text for added in blocks if latest[added.tag] > index and not _instructs(added)):
+        if stale := tuple(added.text for added in blocks if latest[added.tag] > index and _is_state(added)):
             view.kept[index] = view.conversation.derive(_without, work, view.kept[index], stale)
             view.add(index, "stale client text")
 
@@ -33,6 +34,12 @@ def keep_client_text(view: View, work: Work) -> None:
     lasting = _lasting(history, cut.floor, cut.at, cut.request)
     if texts := tuple(added.text for _, added in lasting if is_current or _instructs(added)):
         view.add(cut.first, "client text", view.conversation.derive(_fenced, work, texts))
+
+
+def stays_in_view(added: Added, history: History) -> bool:
+    """Whether this step keeps a block of the message that follows `history`, so that the summary need not."""
+    is_opening = len(history) < _FIRST_MESSAGES and not (history and history[-1].totals.steps)
+    return is_opening and _instructs(added)
 
 
 def lasting_tokens(history: History, floor: int, at: int, request: tuple[int, ...]) -> int:
@@ -54,7 +61,11 @@ def _lasting(history: History, floor: int, at: int, request: tuple[int, ...]) ->
 
 
 def _instructs(added: Added) -> bool:
-    return _INSTRUCTIONS.search(added.text[:_HEAD]) is not None
+    return added.tag not in LOADED and _INSTRUCTIONS.search(added.text[:_HEAD]) is not None
+
+
+def _is_state(added: Added) -> bool:
+    return added.tag not in LOADED and not _instructs(added)
 
 
 def _latest_of_each_tag(history: History, work: Work) -> dict[str, int]:

@@ -17,6 +17,7 @@ _CLOSING_PIECES = 2  # a last "Q:" and its empty "A:" are the user's, however of
 _LEAST_TAGGED = 0.25  # tags around a smaller share of a message hold an example, and not its documents
 _DEEPEST_TAGS = 8  # each piece lists the tags around it, so their depth is bounded
 
+_DENSE = re.compile("[\u3040-\u30ff\u3400-\u9fff가-힣]")
 _OPENS_DOCUMENTS = re.compile(
     r"[-=]{3,}$|[#* \[]{0,8}(?:\w+ ){0,2}"
     r"(?:[ck]ontext[eo]?|do[ck]ument\w*|passages|sources|knowledge|문서|자료|컨텍스트|资料|資料)"
@@ -174,7 +175,12 @@ class _Message:
         return self._pieces[index].repeats and index < len(self._pieces) - _CLOSING_PIECES
 
 
+def _latin_length(text: str) -> int:
+    """A Korean, Chinese or Japanese character says as much as about three letters."""
+    return len(text) + 2 * len(_DENSE.findall(text))
+
+
 def _reads_as_own(text: str) -> bool:
     if NUMBERED.match(text):
         return len(text) < _ONE_RULE and text[0] in "123456789"  # a list of rules, not a passage
-    return len(text) < SHORT or bool(ASKS.search(text[-_ENDING:]) or ADDRESSES.search(text))
+    return _latin_length(text) < SHORT or bool(ASKS.search(text[-_ENDING:]) or ADDRESSES.search(text))

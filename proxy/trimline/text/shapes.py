@@ -48,10 +48,10 @@ def is_prose(text: str) -> bool:
     """Sentences, unlike a log or a listing."""
     sample = text[:_SAMPLE]
     has_sentences = _LONGEST_SENTENCE * len(_STOP.findall(sample)) >= len(sample)
-    return has_sentences and not _is_log(sample) and not is_code(text)
+    return has_sentences and not is_log(sample) and not is_code(text)
 
 
-def _is_log(text: str) -> bool:
+def is_log(text: str) -> bool:
     """Most of its lines open with a date or a time."""
     openings = [line[:_OPENING] for line in text.splitlines() if line.strip()]
     stamped = sum(len(_DIGIT.findall(opening)) >= _STAMP_DIGITS for opening in openings)

@@ -10,10 +10,10 @@ def move_by_length(standing: Standing, point: Point) -> Standing:
     history, policy, cut = point.history, point.premises.policy, standing.cut
     if policy.priced or not policy.kept:
         return standing
-    limits = (policy.beyond,) if policy.beyond else policy.kept
+    limits = (policy.beyond,) if policy.beyond else policy.always_kept
     if any(growth(history, cut.at, len(history), limit.unit) <= limit.size for limit in limits):
         return standing
-    at = latest_start(history, policy.kept)
+    at = latest_start(history, policy)
     if at <= cut.at or not totals_before(history, at).messages:
         return standing
     return standing._replace(cut=moved(cut, at, "length", point))

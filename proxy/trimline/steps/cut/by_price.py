@@ -1,7 +1,7 @@
 """`auto`: moves the cut when that pays.
 
 Text that a move would remove costs a cache read on every request: its rent. The cut moves once the rent paid since
-the last move reaches what moving adds to this request's price.
+the last move reaches what moving adds to this request's price, with what an agent will read again.
 """
 
 from msgspec.structs import replace
@@ -13,7 +13,9 @@ from trimline.steps.cut.move import moved
 from trimline.steps.cut.moving_price import price_of_moving
 from trimline.steps.cut.places import latest_start
 from trimline.steps.cut.sizes import received_tokens, view_tokens
+from trimline.steps.summary.sections import words_will_fit_later
 
+_READ_AGAIN = 0.1  # of the results that a move removes
 _LEAST_FREED = 0.5  # of what stays, or the cut would creep along on every request
 
 
@@ -22,19 +24,21 @@ def move_by_price(standing: Standing, point: Point) -> Standing:
     if not premises.policy.priced:
         return standing
     cut, account = standing
-    at = latest_start(history, premises.policy.kept)
+    at = latest_start(history, premises.policy)
     if at <= cut.at or not (after := moved(cut, at, "price", point)).removed:
         return Standing(cut, replace(account, blocked_by="short"))
 
     staying, moving = sent_tokens(standing, point), view_tokens(after, point)
     rent = account.rent + premises.pricing.read * max(staying - moving, 0)
     price = price_of_moving(cut, after, moving, point)
-    extra = price - price_of_staying(staying, account.sent, point)
+    extra = price - price_of_staying(staying, account.sent, point) + _price_of_rereading(cut, after, moving, point)
 
     if view_tokens(cut, point) - moving < _LEAST_FREED * growth(history, at, len(history), "tokens"):
         blocked_by = "short"
     elif rent < extra:
         blocked_by = "rent"
+    elif premises.policy.summarizes and words_will_fit_later(after, point):
+        blocked_by = "words"
     elif _loses_the_cache(after, point):
         blocked_by = "minimum"
     elif account.paid + price > MOST_BILL * unshrunk_bill(account, point):
@@ -42,6 +46,13 @@ def move_by_price(standing: Standing, point: Point) -> Standing:
     else:
         blocked_by, cut = "", after
     return Standing(cut, replace(account, rent=rent, extra=extra, blocked_by=blocked_by))
+
+
+def _price_of_rereading(before: Cut, after: Cut, tokens: int, point: Point) -> float:
+    """An agent asks again for some of the results that go, in a request of its own."""
+    results = growth(point.history, before.at, after.at, "results")
+    pricing = point.premises.pricing
+    return pricing.write * _READ_AGAIN * results + pricing.read * tokens if results else 0
 
 
 def _loses_the_cache(cut: Cut, point: Point) -> bool:

@@ -1,13 +1,13 @@
 """Where a cut may fall: at a request, or between two steps of a loop, whose request then stays."""
 
 from bisect import bisect_right
-from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from trimline.fold.entry import Admitted, History
+from trimline.fold.entry import Admitted, History, growth, totals_before
 from trimline.fold.work import Work
 from trimline.policy.kinds import Amount
+from trimline.policy.schema import Policy
 
 _LONGEST_REQUEST = 4  # user messages in a row that count as one request
 
@@ -27,9 +27,19 @@ def _continues_a_loop(admitted: Admitted, history: History) -> bool:
     return bool(admitted.message.calls) and last.last_call > last.last_user
 
 
-def latest_start(history: History, keep: Sequence[Amount]) -> int:
-    """From where at least each of `keep` stays, or -1."""
-    return min([_latest_start(history, each) for each in keep], default=-1)
+def latest_start(history: History, policy: Policy) -> int:
+    """From where at least each amount of `keep_last` stays, or -1.
+
+    One with a cap counts only while it is within that, and leaves something to cut. So the first turn of a history,
+    which may be all of it, is not spared.
+    """
+    starts = [_latest_start(history, keep) for keep in policy.always_kept]
+    for keep in policy.kept:
+        start = _latest_start(history, keep) if keep.most else -1
+        leaves_something = start > 0 and totals_before(history, start).steps
+        if leaves_something and growth(history, start, len(history), "tokens") <= keep.most:
+            starts.append(start)
+    return min(starts, default=-1)
 
 
 def _latest_start(history: History, keep: Amount) -> int:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from trimline.fold.entry import History, totals_before
+from trimline.fold.entry import History, Pointer, totals_before
 from trimline.fold.standing import Cut, Point
 
 
@@ -24,4 +24,14 @@ def received_tokens(point: Point) -> int:
 def view_tokens(cut: Cut, point: Point) -> int:
     """The most that the request takes with this cut, before any recall."""
     uncut = point.premises.fixed + point.premises.opening + point.history[-1].totals.admitted
-    return uncut - cut.removed_tokens + cut.added_tokens - cut.shortened_tokens
+    restored = sum([pointer.tokens for pointer in dangling(cut, point.history)])
+    return uncut - cut.removed_tokens + cut.added_tokens + restored - cut.shortened_tokens
+
+
+def dangling(cut: Cut, history: History) -> list[Pointer]:
+    """For each result that the cut removes, the first in view that points to it."""
+    found: dict[tuple[int, int], Pointer] = {}
+    for pointer in history[-1].pointers if cut.removed else ():
+        if cut.floor <= pointer.earlier < cut.at <= pointer.message:
+            found.setdefault((pointer.earlier, pointer.earlier_result), pointer)
+    return list(found.values())

@@ -11,7 +11,7 @@ from trimline.fold.entry import History
 from trimline.fold.standing import Cut, Point, Standing
 from trimline.steps.cut.move import moved
 from trimline.steps.cut.places import latest_start, request_before
-from trimline.steps.cut.sizes import pinned_tokens, tokens_at, view_tokens
+from trimline.steps.cut.sizes import dangling, pinned_tokens, tokens_at, view_tokens
 from trimline.steps.tool_results.shorten import SHORTEST_RESULT
 from trimline.wire.message import MESSAGE_OVERHEAD
 
@@ -58,13 +58,17 @@ def _first_start_within(tokens: float, after: int, point: Point) -> int:
         return start > after and view_tokens(moved(point.before.cut, start, "window", point), point) <= tokens
 
     last = history[-1].last_start
-    first = min(max(latest_start(history, point.premises.policy.kept), after + 1, 1), last)
+    first = min(max(latest_start(history, point.premises.policy), after + 1, 1), last)
     return history[bisect_left(range(last), True, lo=first, key=fits)].last_start
 
 
 def _with_shorter_results(cut: Cut, excess: int, history: History) -> Cut:
     """The largest results give way first."""
-    sizes = [entry.admitted.message.tokens for entry in history[cut.at :] if entry.original.results]
+    results = (index for index in range(cut.at, len(history)) if history[index].original.results)
+    by_index = {index: history[index].admitted.message.tokens for index in results}
+    for pointer in dangling(cut, history):
+        by_index[pointer.message] += pointer.tokens
+    sizes = by_index.values()
 
     def saved(longest: int) -> int:
         return sum([max(size - longest, 0) for size in sizes])

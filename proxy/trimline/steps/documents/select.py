@@ -1,7 +1,7 @@
 """Select by search, for documents in a user's message or in the system message.
 
-A user's message is selected against its own question alone, so it never changes on a later turn. The system message is
-selected against the latest question, so it does.
+A user's message is selected against its own question, with any that it completes, so it never changes on a later
+turn. The system message is selected against the latest question, so it does.
 """
 
 from collections.abc import Sequence
@@ -12,6 +12,7 @@ from trimline.fold.entry import Admitted, History
 from trimline.fold.work import Work
 from trimline.policy.kinds import Amount
 from trimline.steps.documents.chunks import SHORTEST, Selected, select_chunks
+from trimline.steps.questions import latest_questions, open_question
 from trimline.steps.view import View
 from trimline.text.asking import WANTS_ALL, possible_requests
 from trimline.text.documents import Layout, Piece, Role, read_instructions, read_layout
@@ -23,31 +24,23 @@ _UNCLEAR = Selected(reason="layout_unclear")
 _LONGEST_REQUEST = 2000  # characters
 
 
-def latest_questions(history: History) -> tuple[str, ...]:
-    """What the user last asked, and before that, since a follow-up may not name its subject."""
-    found: list[str] = []
-    index = history[-1].last_user if history else -1
-    while index >= 0 and len(found) < 2:
-        if words := history[index].admitted.own_words:
-            found.append("\n".join(words))
-        index = history[index - 1].last_user if index else -1
-    return tuple(found)
-
-
 def select_documents(admitted: Admitted, history: History, work: Work) -> Admitted:
     message, select = admitted.message, work.policy.select
     if not (select.keep_documents and select.applies_to("user") and message.role == "user"):
         return admitted
     if admitted.calls or message.tokens <= SHORTEST or not admitted.own_words:
         return admitted
-    selected, own_words = _select(admitted, select.keep_documents, work)
+    selected, own_words = _select(admitted, open_question(history), select.keep_documents, work)
     if not selected.texts or (edited := work.with_texts(message, selected.texts)).tokens >= message.tokens:
         return replace(admitted, reason=selected.reason) if selected.reason else admitted
     return replace(admitted, message=edited, words=own_words, rule=RULE, left_out=selected.left_out)
 
 
-def _select(admitted: Admitted, amount: Amount, work: Work) -> tuple[Selected, tuple[str, ...]]:
-    """With the user's own words, now that they are told from the documents."""
+def _select(admitted: Admitted, earlier: str, amount: Amount, work: Work) -> tuple[Selected, tuple[str, ...]]:
+    """With the user's own words, now that they are told from the documents.
+
+    `earlier` is the question that they complete, if any.
+    """
     work.spend(3 * len(admitted.message.raw))
     parts, typed = admitted.message.texts, admitted.own_words
     layout = read_layout(parts)
@@ -68,6 +61,8 @@ def _select(admitted: Admitted, amount: Amount, work: Work) -> tuple[Selected, t
     if not (questions and own_words):
         return _UNCLEAR, ()
 
+    if earlier:
+        questions = (f"{earlier}\n{questions[0]}", *questions)
     questions += _asked_among_documents(parts, layout.pieces, pinned)
     selected = select_chunks(parts, layout.pieces, questions, amount, work.counter, pinned)
     if selected.texts and not _holds(selected.texts, parts, pinned):

@@ -12,12 +12,13 @@ from trimline.fold.premises import recall_stays
 from trimline.fold.standing import Cut, Standing
 from trimline.fold.work import Work
 from trimline.steps.notices import CUT_TOKENS
+from trimline.steps.questions import open_question
 from trimline.steps.recall.passages import index_of
 from trimline.steps.recall.search import Excerpts, search
-from trimline.steps.summary.fact import Summary
+from trimline.steps.summary.fact import Fact, Summary
 from trimline.steps.summary.place import summaries_of
 from trimline.steps.view import View
-from trimline.text.small_talk import is_small_talk
+from trimline.text.cues import is_small_talk
 from trimline.wire.message import Block
 
 RULE = "select.recall"
@@ -80,25 +81,27 @@ def _recall(history: History, work: Work, situation: _Situation) -> Excerpts:
     question = "\n".join(asked.admitted.own_words)
     if is_small_talk(question):
         return _NOTHING
+    question = f"{open_question(earlier)}\n{question}".strip()
     work.spend(_EFFORT * len(earlier))
-    index, cut, shown = index_of(earlier, work), situation.cut, _shown(situation, work)
+    index, cut = index_of(earlier, work), situation.cut
+    quoted = _quoted(situation, work)
+    shown, whole = {*situation.recalled, *(fact.text for fact in quoted)}, {f.position[0] for f in quoted if f.is_whole}
     removed = range(cut.floor, cut.at if cut.removed else 0)
 
     def is_hidden(place: int) -> bool:
         passage, message = index.passages[place], index.messages[place]
-        is_cut = message in removed and message not in cut.request
+        is_cut = message in removed and message not in cut.request and message not in whole
         return (passage.pasted or is_cut) and passage.text not in shown
 
     budget = _budget(earlier, situation, work)
     return search(index, is_hidden, question, budget, work.counter, sparing=situation.stays)
 
 
-def _shown(situation: _Situation, work: Work) -> set[str]:
+def _quoted(situation: _Situation, work: Work) -> list[Fact]:
     """With a model's recap the summary quotes less than the built-in one, which is all that is known here."""
-    shown = set(situation.recalled)
-    if situation.stays and not work.policy.summary.model:
-        shown.update(fact.text for summary in situation.summaries for fact in summary.carried)
-    return shown
+    if not situation.stays or work.policy.summary.model:
+        return []
+    return [fact for summary in situation.summaries for fact in summary.carried]
 
 
 def _budget(earlier: History, situation: _Situation, work: Work) -> int:

@@ -3,8 +3,9 @@
 Their terms are one string, which takes a tenth of the memory of a table for each, and is searched without Python code.
 """
 
-from bisect import bisect_right
-from collections.abc import Sequence
+import functools
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Sequence
 from itertools import accumulate, chain
 from typing import NamedTuple
 
@@ -14,16 +15,16 @@ from msgspec.structs import replace
 from trimline.fold.entry import Admitted, Excerpt, History
 from trimline.fold.work import Work
 from trimline.steps import notices
-from trimline.text import conditions
-from trimline.text.small_talk import is_small_talk
+from trimline.steps.remarks import whole_remark
+from trimline.steps.ties import tied_with
+from trimline.text.conditions import judge
 from trimline.text.spans import chunk_size, chunk_spans
-from trimline.text.terms import term_counts
+from trimline.text.terms import spelled_out, term_counts
 from trimline.text.values import calendar_date
 
 _WHOLE_MESSAGE_TOKENS = 300
 _PASSAGE_TOKENS = 160
-_BARE = 9  # tokens, up to which a message may say nothing by itself
-_SHORT = 60  # tokens, up to which it may take back the one before
+_SPEAKER_TOKENS = 2
 
 
 class Passage(msgspec.Struct, frozen=True, gc=False):
@@ -35,7 +36,6 @@ class Passage(msgspec.Struct, frozen=True, gc=False):
     stamp: str = ""  # when it was said
     mention: str = ""  # a date that it names
     pasted: bool = False  # it was left out of a message's documents
-    leans: bool = False  # it answers or takes back what came just before, and means nothing alone
     revises: bool = False  # the user changes something in it
 
 
@@ -44,6 +44,7 @@ class Index(NamedTuple):
     messages: Sequence[int]  # the index of each one's message
     terms: str  # of each in turn
     ends: Sequence[int]  # of each one's terms
+    tied: Callable[[int], Sequence[int]]  # the other messages that one must be quoted with
 
     def holders(self, term: str) -> dict[int, int]:
         """How often each passage has it."""
@@ -54,6 +55,9 @@ class Index(NamedTuple):
             found[place] = found.get(place, 0) + 1
         return found
 
+    def places_of(self, message: int) -> range:
+        return range(bisect_left(self.messages, message), bisect_right(self.messages, message))
+
     def terms_of(self, place: int) -> set[str]:
         return set(self.passages[place].terms.split())
 
@@ -62,8 +66,9 @@ def index_of(history: History, work: Work) -> Index:
     by_message = [work.note(_read_passages, entry.admitted) for entry in history]
     passages = list(chain.from_iterable(by_message))
     messages = [index for index, own in enumerate(by_message) for _ in own]
+    tied = functools.partial(tied_with, history, work=work)
     terms = [passage.terms for passage in passages]
-    return Index(passages, messages, "".join(terms), list(accumulate(map(len, terms))))
+    return Index(passages, messages, "".join(terms), list(accumulate(map(len, terms))), tied)
 
 
 def _read_passages(admitted: Admitted, work: Work) -> tuple[Passage, ...]:
@@ -82,26 +87,22 @@ def _spoken(admitted: Admitted, work: Work) -> list[Passage]:
     text = "\n".join(texts).strip()
     work.spend(2 * len(text))
     pieces = [text]
-    if work.count(text) > _WHOLE_MESSAGE_TOKENS:
+    if admitted.message.tokens > _WHOLE_MESSAGE_TOKENS and work.count(text) > _WHOLE_MESSAGE_TOKENS:
         pieces = [text[a:b].strip() for a, b in chunk_spans(text, 0, len(text), chunk_size(text, _PASSAGE_TOKENS))]
 
     name, speaker = admitted.speaker.partition(" ")[2], notices.speaker(admitted.speaker)
+    remark = whole_remark(admitted, work) if not (name or admitted.left_out) else None
     passages = []
     for piece in filter(None, pieces):
-        passage = replace(_passage(speaker, piece, name, work), stamp=admitted.date, mention=calendar_date(piece))
-        if admitted.by_person:
-            leans = len(pieces) == 1 and _leans(text, passage.tokens)
-            revises = conditions.revises(piece) or conditions.reports_change(piece)
-            passage = replace(passage, leans=leans, revises=revises)
-        passages.append(passage)
+        if remark:  # the summary has read it too
+            tokens = remark.tokens + _SPEAKER_TOKENS
+            passage = Passage(
+                speaker, piece, remark.terms, len(set(remark.terms.split())), tokens, revises=remark.revises
+            )
+        else:
+            passage = replace(_passage(speaker, piece, name, work), revises=admitted.by_person and judge(piece).revises)
+        passages.append(replace(passage, stamp=admitted.date, mention=calendar_date(piece)))
     return passages
-
-
-def _leans(text: str, tokens: int) -> bool:
-    if tokens <= _BARE:
-        return not (is_small_talk(text) or conditions.asks(text))
-    takes_back = conditions.revises(text) and conditions.leans_on(text)
-    return tokens <= _SHORT and (takes_back or conditions.objects(text) or conditions.points(text))
 
 
 def _pasted(excerpt: Excerpt, work: Work) -> Passage:
@@ -115,5 +116,4 @@ def _passage(speaker: str, text: str, context: str, work: Work) -> Passage:
     """It is found by the words of its `context` too."""
     tokens = work.counter.count(f"{speaker}: {notices.quoted(text)}")
     counts = term_counts(f"{context} {text}")
-    terms = "".join([f" {term}" * count for term, count in counts.items()])
-    return Passage(speaker, text, f"{terms} ", len(counts), tokens)
+    return Passage(speaker, text, spelled_out(counts), len(counts), tokens)

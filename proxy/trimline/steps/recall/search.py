@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from trimline.steps import notices
 from trimline.steps.recall.passages import Index, Passage
+from trimline.steps.ties import changes_subject
 from trimline.text.ranking import bm25, query_terms, rarity, scored
 from trimline.text.terms import term_counts
 from trimline.text.tokens import TokenCounter
@@ -19,9 +20,7 @@ _MOST_MATCHES = 80  # only the best matches are ranked and lend to their neighbo
 _SHARPNESS = 1.3  # the power that scores are raised to, so that one good match outranks a run of weak ones
 _DATE_WEIGHT = 0.4  # how much a passage gains from a date that matches the question
 _WEAKEST = 0.07  # the share of the best score below which a passage is noise
-_SAME_SUBJECT = 0.25  # the share of a passage's terms that a change must repeat to be about the same thing
 _MOST_CHANGES = 50  # only the user's latest changes are compared with each match, which bounds the work
-_EXCHANGE = 2  # passages: one of the user's, and one of the assistant's
 _NEAR = 2  # passages over which a date that is only mentioned still counts as near
 _JOINT_TOKENS = 2  # allowed for the line break, and any "…", before a passage
 # The budget is scaled from nothing to the whole by the best hidden match, as a share of the best in view, and again
@@ -142,28 +141,11 @@ def _latest_changes(index: Index) -> dict[int, set[str]]:
 
 
 def _with_context(index: Index, place: int, changes: dict[int, set[str]]) -> list[int]:
-    """A withdrawal or a bare answer comes back with the exchange before it, or neither does.
-
-    So does the user's latest change to the same subject.
-    """
-    passages = index.passages
-    first = place
-    if passages[place].leans:
-        first = max(place - _EXCHANGE, 0)
-    following = range(place + 1, min(place + 1 + _EXCHANGE, len(passages)))
-    leaning = [at for at in following if passages[at].leans]
-    return [*range(first, place + 1), *leaning, *_changes_to(index, place, changes)[-1:]]
-
-
-def _changes_to(index: Index, place: int, changes: dict[int, set[str]]) -> list[int]:
-    """The places of later changes to this passage's subject."""
-    if not changes:
-        return []
-    subject = index.terms_of(place)
-    if not subject:
-        return []
-    least_shared = _SAME_SUBJECT * len(subject)
-    return [at for at, terms in changes.items() if at > place and len(subject & terms) >= least_shared]
+    """A passage comes back with the messages that it is tied to, and the user's latest change to its subject."""
+    tied = [at for message in index.tied(index.messages[place]) for at in index.places_of(message)[-1:]]
+    subject = index.terms_of(place) if changes else set()
+    later = [at for at, terms in changes.items() if at > place and changes_subject(terms, subject)]
+    return [place, *tied, *later[-1:]]
 
 
 def _written_within(

@@ -8,12 +8,13 @@ import re
 
 from msgspec.structs import replace
 
-from trimline.fold.entry import Admitted, History
+from trimline.fold.entry import Added, Admitted, History
 from trimline.fold.work import Work
+from trimline.steps.speaker.loaded import set_apart
 from trimline.steps.speaker.prompted_calls import call_in, command_in
 from trimline.steps.speaker.tags import PERSON, SEARCHED, Voices
 from trimline.text import conditions
-from trimline.text.small_talk import is_small_talk
+from trimline.text.cues import Cue, is_small_talk
 from trimline.text.terms import name_words
 from trimline.wire.message import Call, Message
 
@@ -38,19 +39,22 @@ def attribute(admitted: Admitted, history: History, work: Work) -> Admitted:
         return admitted
 
     voices = _voices_beside_results(message)
+    has_request = bool(history) and history[-1].last_user >= 0
+    opens_the_work = set_apart(voices, admitted.calls or _calls_just_answered(history), is_first=not has_request)
     call = None if message.results else _answered_call(voices, message.attachments, history)
     if call:
         voices.output += ["a picture, no longer shown"] if call is _PICTURE else voices.typed
         typed = _spoken_within(voices.output, call)
     else:
-        typed = _unwrapped(voices.typed)
+        voices.added += [Added("output", text) for text in voices.output]  # of a command that the person ran
+        voices.output, typed = [], _unwrapped(voices.typed)
     return replace(
         admitted,
         calls=(call,) if call else admitted.calls,
         words=tuple(typed),
         output=tuple(voices.output),
         added=tuple(voices.added),
-        asks=message.role == "user" and bool(typed or not (call or voices.added)),
+        asks=message.role == "user" and bool(typed or opens_the_work or not (call or voices.added)),
     )
 
 
@@ -70,6 +74,10 @@ def _voices_beside_results(message: Message) -> Voices:
         if place not in in_results:
             voices.add(text)
     return voices
+
+
+def _calls_just_answered(history: History) -> tuple[Call, ...]:
+    return history[-1].admitted.calls if history else ()
 
 
 def _unwrapped(typed: list[str]) -> list[str]:
@@ -92,7 +100,7 @@ def _answered_call(voices: Voices, attachments: int, history: History) -> Call |
     call = prompted[0] if prompted else command_in(reply)
     if labelled := _labelled_call(text, call):
         return labelled
-    if voices.output and (reply or previous.calls):
+    if voices.output and (call or (not text and (reply or previous.calls))):
         return call or _UNNAMED
     is_typed = not text or _sounds_typed(text) or PERSON.fullmatch(text)
     return call if prompted and not is_typed else None
@@ -110,7 +118,8 @@ def _labelled_call(text: str, call: Call | None) -> Call | None:
 def _sounds_typed(text: str) -> bool:
     if not text or len(text) > _INTERJECTION or "\n" in text or text[0] in "{[":
         return False
-    return bool(conditions.strength(text)) or conditions.asks(text) or is_small_talk(text)
+    strength, _, cues = conditions.judge(text)
+    return bool(strength) or Cue.NEGATION in cues or conditions.asks(text) or is_small_talk(text)
 
 
 def _spoken_within(output: list[str], call: Call) -> list[str]:

@@ -12,7 +12,7 @@ SEARCHED = 20_000  # characters in which that is looked for
 _OPENING_TAG = re.compile(r"<([A-Za-z][\w-]{1,40})(?: [^<>\n]{0,200})?>")
 _CLIENT_WORDS = frozenset(
     """reminder reminders environment env system instructions rules ide metadata time date datetime timestamp workspace
-    attached additional info status notification memory memories hook caveat aborted editor""".split()
+    attached additional info status notification memory memories hook caveat aborted editor teammate subagent""".split()
 )
 _RESULT_WORDS = frozenset("tool function observation returncode stdout stderr".split())
 # Any other lone word, as in <instructions> or <date>, is how people write prompts and paste XML.

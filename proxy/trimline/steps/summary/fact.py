@@ -1,7 +1,7 @@
-"""One thing that a summary may carry, and the scale on which all such things compete for its allowance."""
+"""One thing that a summary may carry, and the order in which such things get its room."""
 
 from collections.abc import Sequence
-from enum import IntEnum
+from enum import Enum, IntEnum, auto
 
 import msgspec
 
@@ -10,44 +10,54 @@ MOST_LISTED = 200  # of the facts that were left out
 Position = tuple[int, int]  # a message, and a place in it
 
 
-class Kind(IntEnum):
-    """From STEP on, the text comes from tools and is fenced as data."""
+class Tier(IntEnum):
+    """Each is served before the next. Within one, the score decides."""
 
-    RECAP = 0
-    CONDITION = 1
-    SAID = 2
-    STEP = 3  # a call, and how it came out
-    RECORD = 4  # labelled values that its result showed
-    NAME = 5
-
-
-class Rank:
-    """Recency and mentions add a few points to these, and repetition takes some away."""
-
-    PATTERN = 200
-    RULE = 100  # a limit, a must or a never
-    IDENTITY = 90
-    TASK = 80
-    PREFERENCE = 70
-    RECAP = 65
-    ACTION = 60  # a call that changed something or failed
-    USER_VALUE = 55
-    STEP = 48
-    NAME = 42
-    USER_WORDS = 34
-    SEEN = 30  # what a result only showed
-    FILLER = 20  # below this, a fact is neither worth much room nor reported when left out
+    PATTERN = auto()  # a match of `summary.carry`
+    TYPED = auto()  # a person's words, where all of them fit
+    CONDITION = auto()  # where they don't: what they laid down
+    RECAP = auto()
+    BRIEF = auto()
+    EXCERPT = auto()  # the model's answers, and whatever else was said
+    CHANGE = auto()  # a call that changed something, and the chief rows of data
+    FAILURE = auto()
+    STEP = auto()
+    DETAIL = auto()  # other rows, names, and what the model said between calls
+    PASTED = auto()
 
 
-class Fact(msgspec.Struct, gc=False):
-    kind: Kind
+class Voice(Enum):
+    """Whose text it is, which decides how it is written. All but the first two are fenced."""
+
+    RECAP = auto()
+    SPEECH = auto()
+    ASIDE = auto()  # the model's, between calls: it may repeat a tool's text
+    CALL = auto()
+    UNDER_A_CALL = auto()
+    CLIENT = auto()
+
+
+class Fact(msgspec.Struct, frozen=True, gc=False):
+    voice: Voice
     text: str
-    rank: float
+    tokens: int  # as it is quoted, without its speaker
     position: Position
+    tier: Tier
+    score: float = 0
     speaker: str = ""
-    needs: tuple[Position, ...] = ()  # facts without which it would mislead, or mean nothing
     opens: bool = True  # no word of its message stands before it
     closes: bool = True
+    needs: tuple[Position, ...] = ()  # facts without which it would mislead, or mean nothing
+    covers: tuple[int, ...] = ()  # other messages that it stands for
+
+    @property
+    def is_whole(self) -> bool:
+        return self.voice is Voice.SPEECH and self.opens and self.closes
+
+    @property
+    def rank(self) -> tuple[int, float]:
+        """The lowest comes first."""
+        return self.tier, -self.score
 
     def __str__(self) -> str:
         return f"{self.speaker}: {self.text}" if self.speaker else self.text
@@ -69,7 +79,7 @@ class Summary(msgspec.Struct, frozen=True, gc=False):
 
 
 def joined(sections: Sequence[Summary]) -> Summary:
-    left_out = sorted((fact for section in sections for fact in section.left_out), key=lambda fact: -fact.rank)
+    left_out = sorted((fact for section in sections for fact in section.left_out), key=lambda fact: fact.rank)
     return Summary(
         text="\n\n".join(section.text for section in sections),
         tool_data=sections[0].tool_data,

@@ -1,73 +1,108 @@
-"""How a call came out: what failed, a short result whole, a test run's verdict, or else the result's size."""
+"""How a call came out, in one line: from both ends of its result, and any line between that tells of a failure.
+
+A file's or a page's text is never quoted: it goes stale, may be anyone's, and can be fetched again.
+"""
 
 import re
 from typing import Any, NamedTuple
 
 from trimline.steps import notices
+from trimline.steps.summary.calls import Effect
 from trimline.steps.summary.records import counts
 from trimline.text import exact_json
 from trimline.text.spans import clip
 
-_TAIL = 3000
-_LONGEST_ERROR = 140
+_READ = 3000  # characters at either end
+_WHOLE, _END, _LINE = 200, 90, 140  # characters of a result that is quoted whole, of each end, and of one line
+_OF_A_FAILURE = 2  # times as many
+_TINY_FILE = 60  # characters, too few to be a file's text
 _EXIT_CODE = re.compile(r"(?:return|exit(?:ed with)?)[ _]?(?:code|status)\W{1,4}?(-?\d{1,3})\b", re.IGNORECASE)
 _OPENS_WITH_ERROR = re.compile(
     r"\W{0,12}(?:\w{0,12}_){0,2}(?:error|exception|failed|failure|fatal|traceback|오류|실패|에러)", re.IGNORECASE
 )
-_ERROR_LINE = re.compile(r"Error\b|Exception\b|[Ee]rror:|FAILED|not found|No such|No module|denied")
-_RAISED = re.compile(
-    r"^(?:E\s+)?[\w.]*(?:Error|Exception): .*|^(?:(?:ERROR|error|fatal|panic):|(?:--- )?FAIL(?:ED)?:?) .*", re.MULTILINE
+_UNFINISHED = re.compile(
+    r"\b(?:(?:was|been|operation|command) (?:\w+ )?(?:cancell?ed|interrupted|killed|terminated|aborted)|timed out"
+    r"|time limit|still running|(?:running|launched|started) in (?:the )?background|status\W{1,3}(?:running|timeout))\b"
+    r"|취소되|시간 초과|실행 중",
+    re.IGNORECASE,
 )
-_UNDONE = re.compile(r"^.{0,200}\b(?:roll(?:ed |ing )?back|aborted|discarded|denied|refused|rejected)\b.*", re.M | re.I)
-_VERDICT = re.compile(r"^(?:OK\b.{0,30}|FAILED \(.{0,40}|.{0,40}\b\d{1,5} (?:passed|failed).{0,60})$", re.MULTILINE)
-_WRAPPER = re.compile(r"^</?\w{1,20}>|</\w{1,20}>$", re.MULTILINE)
+_TELLS = re.compile(
+    r"^(?:E\s+)?[\w.]*(?:Error|Exception): .*|^\s*(?:(?:ERROR|error|fatal|panic):|(?:--- )?FAIL(?:ED)?:?) .*"
+    r"|^.{0,40}\b\d{1,5} (?:passed|failed).{0,60}$|^.{0,200}\b(?i:roll(?:ed |ing )?back|denied|refused|rejected)\b.*",
+    re.MULTILINE,
+)
+_WRAPPER = re.compile(r"^</?\w{1,20}>|</\w{1,20}>$|\x1b\[[\d;]*m", re.MULTILINE)
+_RULER = re.compile(r"([=\-_*#])\1{3,}")
+# A tool's word that something is in view is false once the cut has passed it.
+_CLAIMS_A_VIEW = re.compile(
+    r"[(\[—–-]?[^.()\n—]*(?:in your context|no need to (?:re-?)?read|read it back)[^.)\n]*[.)]*"
+)
 
 
 class Outcome(NamedTuple):
     text: str
-    failed: bool = False
-    quoted: bool = False  # the text is the whole result
+    verdict: str = ""  # FAILED or UNFINISHED
 
     def __str__(self) -> str:
-        return f"FAILED: {self.text}" if self.failed else f"-> {self.text}"
+        return f"{self.verdict}: {self.text}" if self.verdict else f"-> {self.text}"
 
 
-def json_outcome(data: dict[str, Any] | list[Any]) -> Outcome:
-    if failure := _json_failure(data) if isinstance(data, dict) else "":
-        return Outcome(failure, failed=True)
-    return Outcome((counts(data) or "a record") if data else exact_json.dumps(data))
+def data_outcome(data: dict[str, Any] | list[Any], *, failed: bool) -> Outcome:
+    failure = _failure_in(data) if isinstance(data, dict) else ""
+    text = failure or ((counts(data) or "a record") if data else exact_json.dumps(data))
+    if isinstance(data, dict) and (data.get("interrupted") is True or data.get("timed_out") is True):
+        return Outcome(text, "UNFINISHED")
+    return Outcome(text, "FAILED" if failure or failed else "")
 
 
-def _json_failure(data: dict[str, Any]) -> str:
+def text_outcome(text: str, effect: Effect, *, failed: bool) -> Outcome:
+    code = _EXIT_CODE.search(text[:120]) or _EXIT_CODE.search(text[-40:])
+    lines = _lines(text, code)
+    if failed or (code and code[1] != "0") or _OPENS_WITH_ERROR.match(text):
+        return Outcome(_quoted(text, lines, _OF_A_FAILURE) if lines or not code else f"exit {code[1]}", "FAILED")
+    if effect is Effect.FETCHES and len(text) > _TINY_FILE and lines:
+        return Outcome(f"{_size(text)}, out of view")
+    if any(_UNFINISHED.search(line[: 2 * _LINE]) for line in (*lines[:3], *lines[-1:])):
+        return Outcome(_quoted(text, lines, 1), "UNFINISHED")
+    if effect in (Effect.EDITS, Effect.PLANS) and not _TELLS.search("\n".join(lines[:3])):
+        return Outcome("done")
+    return Outcome(_quoted(text, lines, 1))
+
+
+def _failure_in(data: dict[str, Any]) -> str:
     if error := data.get("error") or data.get("errors"):
         error = error.get("message", error) if isinstance(error, dict) else error
-        return clip(error if isinstance(error, str) else exact_json.dumps(error), _LONGEST_ERROR)
+        return clip(error if isinstance(error, str) else exact_json.dumps(error), _LINE)
     codes = [str(data[key]) for key in ("returncode", "exit_code", "exitCode") if data.get(key) is not None]
     if codes and codes[0] != "0":
         return f"exit {clip(codes[0], 8)}"
     refused = data.get("success") is False or data.get("ok") is False or data.get("status") in ("error", "failed")
-    return clip(str(data.get("message") or "refused"), _LONGEST_ERROR) if refused else ""
+    return clip(str(data.get("message") or "refused"), _LINE) if refused else ""
 
 
-def text_outcome(text: str, longest: int, *, failed: bool, ran: bool, acted: bool) -> Outcome:
-    """A result of up to `longest` characters is quoted. `ran` says that it is a program's output, and not a file.
+def _lines(text: str, code: re.Match[str] | None) -> list[str]:
+    """Those near its ends that say anything."""
+    if len(text) > 2 * _READ:
+        text = f"{text[:_READ]}\n{text[-_READ:].partition(' ')[2]}"
+    if code:
+        text = re.sub(rf"(?m)^\W{{0,2}}{re.escape(code[0])}\S{{0,14}}$", "", text)
+    if "context" in text or "read" in text.lower():
+        text = _CLAIMS_A_VIEW.sub("", text)
+    return list(filter(None, (_RULER.sub("", line).strip() for line in _WRAPPER.sub("", text).splitlines())))
 
-    If the call `acted`, its last line is quoted too: a step can fail in any words and still exit 0.
-    """
-    code = _EXIT_CODE.search(text[:120]) or _EXIT_CODE.search(text[-40:])
+
+def _quoted(text: str, lines: list[str], scale: int) -> str:
+    whole = " / ".join(lines)
+    if len(whole) <= scale * _WHOLE:
+        return whole or "no output"
+    head = clip(whole, scale * _END)
+    tail = whole[-scale * _END :]
+    tail = tail.partition(" / ")[2] or tail.partition(" ")[2] or tail
+    telling = [clip(line, _LINE) for line in dict.fromkeys(_TELLS.findall("\n".join(lines)))]
+    between = [line for line in telling if line not in head and line not in tail][-scale - 1 :]
+    return f"{_size(text)}: {head.removesuffix('…').rstrip()} … {' … '.join([*between, tail])}"
+
+
+def _size(text: str) -> str:
     lines = text.strip().count("\n") + 1
-    shown = text[:_TAIL] + text[_TAIL:][-_TAIL:]
-    shown = _WRAPPER.sub("", re.sub(r"(?m)^\W{0,2}" + re.escape(code[0]) + r"\S{0,14}$", "", shown) if code else shown)
-    shown = shown.strip()
-    if failed or (code and code[1] != "0") or _OPENS_WITH_ERROR.match(text):
-        errors = [line for line in shown[-_TAIL:].splitlines() if _ERROR_LINE.search(line)]
-        cause = errors[-1] if errors else f"exit {code[1]} {shown.rpartition(chr(10))[2]}" if code else shown
-        return Outcome(clip(cause, _LONGEST_ERROR), failed=True)
-    if len(shown) <= longest:
-        return Outcome(" / ".join(filter(None, map(str.strip, shown.splitlines()))) or "no output", quoted=True)
-    size = notices.counted(lines, "lines") if lines > 1 else f"{len(text)} characters"
-    telling = [*_RAISED.findall(shown[-_TAIL:])[-2:], *_VERDICT.findall(shown[-300:])[-1:]] if ran else []
-    telling += _UNDONE.findall(shown)[-1:] if acted else []
-    telling += [shown[-300:].rpartition("\n")[2]] if acted and lines > 1 and not telling else []
-    quoted = " / ".join(clip(line.strip("= "), _LONGEST_ERROR) for line in dict.fromkeys(telling))
-    return Outcome(f"{size}, among them: {quoted}" if quoted else size)
+    return notices.counted(lines, "lines") if lines > 1 else f"{len(text)} characters"

@@ -4,9 +4,11 @@ import re
 from collections.abc import Sequence
 from itertools import islice
 
+from msgspec.structs import replace
+
 from trimline.fold.entry import Admitted, History
 from trimline.fold.work import Work
-from trimline.steps.summary.fact import Fact, Kind, Rank
+from trimline.steps.summary.fact import Fact, Tier, Voice
 from trimline.text.spans import clip
 
 _MOST_MATCHES = 200  # of one pattern in one message
@@ -40,10 +42,12 @@ def pattern_facts(history: History, indexes: Sequence[int], work: Work) -> list[
         admitted = history[index].admitted
         for place, (value, context, tool) in enumerate(work.note(_matches, admitted), _FIRST_PLACE):
             if tool := tool or (admitted.calls[0].name if admitted.calls else "") or _added_by(admitted, value):
-                fact = Fact(Kind.RECORD, f"{clip(tool, 64)}: {context}", Rank.PATTERN, (index, place))
+                text = f"{clip(tool, 64)}: {context}"
+                fact = Fact(Voice.CALL, text, work.count(text), (index, place), Tier.PATTERN)
             else:
-                speaker = admitted.speaker
-                fact = Fact(Kind.SAID, context, Rank.PATTERN, (index, 2 * place), speaker, opens=False, closes=False)
+                voice = Voice.ASIDE if admitted.calling else Voice.SPEECH
+                fact = Fact(voice, context, work.count(context), (index, 2 * place), Tier.PATTERN)
+                fact = replace(fact, speaker=admitted.speaker, opens=False, closes=False)
             if value.strip():
                 facts.setdefault(value, fact)
     return list(facts.values())

@@ -12,8 +12,7 @@ from trimline.steps.view import View
 from trimline.wire.marks import Mark
 from trimline.wire.message import Block, Message
 
-# The effort of writing a section, for each message in it and for each one up to its end
-_EFFORT_INSIDE, _EFFORT_SO_FAR = 60, 20
+_EFFORT = 60  # of writing a section, for each message in it
 
 
 def add_summary(view: View, work: Work) -> None:
@@ -61,7 +60,7 @@ def _request_of(section: Section, history: History) -> tuple[int, ...]:
 def _written(
     history: History, work: Work, section: Section, request: tuple[int, ...], recap: str, earlier: tuple[str, ...]
 ) -> Summary:
-    work.spend(_EFFORT_INSIDE * (section.end - section.start) + _EFFORT_SO_FAR * section.end)
+    work.spend(_EFFORT * (section.end - section.start))
     return compose(history, section, request, recap, work, earlier)
 
 

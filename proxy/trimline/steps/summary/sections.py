@@ -3,19 +3,17 @@
 This is arithmetic on allowances. With real sizes, a cold request would have to write every earlier summary.
 """
 
-from trimline.fold.entry import History, growth
+from trimline.fold.entry import History, Worth, growth, totals_before
 from trimline.fold.standing import Cut, Point, Section
 from trimline.steps.cut.sizes import pinned_tokens, tokens_at
 from trimline.wire.message import MESSAGE_OVERHEAD
 
-_FRAME = 50  # tokens of a section's heading, fence and closing
+SHARE = 0.38  # of what went: the most that the summary takes. Above it, a move in a chat would seldom pay
+_FRAME = 70  # tokens of a section's heading, fence and closing
 _NOTICE = 14  # tokens of the notice that a section is when nothing fits its allowance
-_LEAST_FIRST, _LEAST_LATER = 900, 300  # tokens of allowance, however little its messages seem worth
+_LEAST_FIRST, _LEAST_LATER = 900, 300  # tokens that a section may take although they are more than its share
 _TINY = 200  # tokens of messages, which are not worth a heading of their own
-_LOOP = 3  # steps a turn
-_OF_OLDER_STEPS = 0.65  # in a long stretch of a loop, they keep their line and lose some of their detail
 _OF_THE_WINDOW = 4  # the summary takes at most this part of what the window leaves
-_FOR_A_REQUEST = 4  # and a request that has just left the view, at most this part of the summary
 
 Span = tuple[int, int]
 
@@ -23,80 +21,115 @@ Span = tuple[int, int]
 def sections_after(cut: Cut, at: int, request: tuple[int, ...], point: Point) -> tuple[Section, ...]:
     """The earlier sections and a new one, or else, once the summary is full, fewer that cover it all again."""
     history, settings = point.history, point.premises.policy.summary
-    log, floor = _Log(history, cut, _most_tokens(at, request, point)), history[-1].floor
+    floor, most = history[-1].floor, _most_tokens(at, request, point)
     if settings.model or settings.placement == "system":  # those are one text
-        return (log.section(floor, at, least=log.most, leaving=request),)
+        replaced = growth(history, floor, at, "tokens") - tokens_at(history, request)
+        return (Section(floor, at, max(min(most, replaced - _framing(history, floor, at, len(request))), 0)),)
 
     asked = [index for index in request if history[index].original.role == "user"]
     spans = [(floor, asked[0]), (asked[-1] + 1, at)] if asked else [(floor, at)]
-    spans = [span for span in spans if growth(history, *span, "messages")]
-    sections, added = log.extended(spans)
+    log = _Log(history, [span for span in spans if growth(history, *span, "messages")], most, bool(settings.carry))
     overlaps = any(section.start <= index < section.end for section in cut.sections for index in asked)
-    if cut.sections and not overlaps and log.fits(sections):
-        return tuple(sorted(sections))
+    if not cut.sections or overlaps or log.words_fit_only_now(cut.sections):
+        return log.written_anew(most)
+    if sections := log.extended(cut):
+        return sections
+    return log.written_anew(log.with_room_to_grow())
 
-    # Half is left free only if another move's section would fit there.
-    half = log.most // 2
-    return _within(log.rewritten(spans), half if cut.sections and added < half else log.most)
+
+def words_will_fit_later(cut: Cut, point: Point) -> bool:
+    """Whether this cut leaves too little room for words that will have it once more has gone with them.
+
+    They will if the conversation goes on like the part that stays, and that is mostly bulk.
+    """
+    history, most = point.history, point.premises.policy.summary.max_tokens
+    words = sum([_worth(history, section.start, section.end).words for section in cut.sections]) + _FRAME
+    if words <= sum([section.allowance for section in cut.sections]):
+        return False
+    staying = _worth(history, cut.at, len(history)).words
+    return words + staying <= most and staying < SHARE * growth(history, cut.at, len(history), "tokens")
 
 
 class _Log:
-    """The summary as it stood under `cut`, which may take `most` tokens after the move."""
+    """A summary of these spans, in at most `most` tokens. If it `carries` a team's patterns, their size is unknown."""
 
-    def __init__(self, history: History, cut: Cut, most: int) -> None:
-        self._history, self._cut, self.most = history, cut, most
+    def __init__(self, history: History, spans: list[Span], most: int, carries: bool) -> None:
+        self._history, self._spans, self._most, self._carries = history, spans, most, carries
+        self._worth = sum([_worth(history, *span) for span in spans], Worth())
+        self._share = int(SHARE * sum(map(self._tokens, spans)))
 
-    def extended(self, spans: list[Span]) -> tuple[list[Section], int]:
-        """With sections for what it does not yet cover, and the allowances of those."""
-        sections, added = list(self._cut.sections), 0
-        for start, end in (gap for span in spans for gap in _gaps(self._cut.sections, *span)):
+    def words_fit_only_now(self, sections: tuple[Section, ...]) -> bool:
+        """Whether a section holds only excerpts of what was typed, although all of that would now fit."""
+        if self._worth.typed + _FRAME * len(self._spans) > min(self._most, self._share):
+            return False
+        return any(_worth(self._history, start, end).typed > allowance for start, end, allowance in sections)
+
+    def extended(self, cut: Cut) -> tuple[Section, ...]:
+        """With sections for what it does not yet cover. None at all if those would not fit."""
+        sections = list(cut.sections)
+        for start, end in (gap for span in self._spans for gap in _gaps(cut.sections, *span)):
             if not growth(self._history, start, end, "messages"):
                 continue
             last = next((each for each in sections if each.end == start), None)
-            if last and self._joins(last, start, end):
+            if last and start not in cut.request and (self._is_tiny(last.start, start) or self._is_tiny(start, end)):
                 sections.remove(last)
-                sections.append(self.section(last.start, end, least=max(last.allowance, _LEAST_FIRST)))
-            else:
-                sections.append(self._later_section(start, end))
-            added += sections[-1].allowance
-        return sections, added
+                start = last.start
+            sections.append(self._section(start, end, sections))
+        fits = sum([max(section.allowance, _NOTICE) for section in sections]) <= self._most
+        return tuple(sorted(sections)) if fits else ()
 
-    def rewritten(self, spans: list[Span]) -> list[Section]:
-        """One section for each span."""
-        sections = [self.section(*span, least=_LEAST_FIRST) for span in spans]
-        if sum([section.allowance for section in sections]) > _TINY:  # the larger pays for the smaller one's heading
-            for place, span in enumerate(spans):
-                if self._is_tiny(*span):
-                    sections[place] = self._later_section(*span)
-        return sections
+    def with_room_to_grow(self) -> int:
+        """All the words that fit, and half of the room that they leave. So it is the bulk that shrinks."""
+        worth = self._worth
+        needed = next(
+            (size for size in (worth.words + worth.answers, worth.words, worth.typed) if size < self._most), 0
+        )
+        return (needed + self._most) // 2
 
-    def fits(self, sections: list[Section]) -> bool:
-        return sum([max(section.allowance, _NOTICE) for section in sections]) <= self.most
+    def written_anew(self, most: int) -> tuple[Section, ...]:
+        """One section for each span. Their words come first, and they share the rest in proportion."""
+        sections: list[Section] = []
+        for span in sorted(self._spans, key=self._tokens, reverse=True):
+            sections.append(self._section(*span, sections))
+        most = min(most, sum([section.allowance for section in sections]))
+        worths = [_worth(self._history, start, end) for start, end, _ in sections]
+        words, typed = [worth.words + _FRAME for worth in worths], [worth.typed + _FRAME for worth in worths]
+        notices = [min(_NOTICE, most // len(sections))] * len(sections)
+        first = next(sizes for sizes in (words, typed, notices) if sum(sizes) <= most)
 
-    def section(self, start: int, end: int, least: int, leaving: tuple[int, ...] = ()) -> Section:
-        """Never larger than what it replaces. The messages at `leaving` stay in view."""
-        history = self._history
-        tokens = growth(history, start, end, "tokens") - tokens_at(history, leaving)
-        exchanges = (growth(history, start, end, "messages") - len(leaving)) // 2 + 1
-        replaced = tokens - MESSAGE_OVERHEAD * exchanges
-        worth = growth(history, start, end, "worth")
-        if worth > _LEAST_FIRST and growth(history, start, end, "steps") > _LOOP * growth(history, start, end, "turns"):
-            worth = _LEAST_FIRST + int((worth - _LEAST_FIRST) * _OF_OLDER_STEPS)
-        wanted = max(worth + _FRAME, least)
-        return Section(start, end, max(min(self.most, replaced, wanted), 0))
+        beyond = [max(section.allowance - size, 0) for section, size in zip(sections, first, strict=True)]
+        free = most - sum(first)
+        shares = [more * free // sum(beyond) if more else 0 for more in beyond]
+        sized = zip(sections, first, shares, strict=True)
+        return tuple(sorted([section._replace(allowance=size + share) for section, size, share in sized]))
 
-    def _later_section(self, start: int, end: int) -> Section:
-        """A request that was in view until now is quoted whole if it can be."""
-        if start in self._cut.request or self._is_tiny(start, end):
-            whole = growth(self._history, start, end, "tokens") + _FRAME
-            return Section(start, end, min(whole, max(self.most // _FOR_A_REQUEST, _LEAST_LATER)))
-        return self.section(start, end, least=_LEAST_LATER)
-
-    def _joins(self, last: Section, start: int, end: int) -> bool:
-        return start not in self._cut.request and (self._is_tiny(last.start, last.end) or self._is_tiny(start, end))
+    def _section(self, start: int, end: int, others: list[Section]) -> Section:
+        """It takes what it is worth, within its share and what the `others` have left of theirs."""
+        history, tokens = self._history, self._tokens((start, end))
+        wanted = _worth(history, start, end).all + _FRAME
+        if self._carries:
+            wanted = max(wanted, int(SHARE * tokens))
+        unused = self._share - sum([section.allowance for section in others])
+        if others:  # the room that they saved pays for this one's heading
+            room = max(unused, int(SHARE * tokens), _LEAST_LATER)
+        else:
+            room = min(max(unused, _LEAST_FIRST), tokens - _framing(history, start, end))
+        return Section(start, end, max(min(wanted, room, self._most), 0))
 
     def _is_tiny(self, start: int, end: int) -> bool:
-        return growth(self._history, start, end, "tokens") < _TINY
+        return self._tokens((start, end)) < _TINY
+
+    def _tokens(self, span: Span) -> int:
+        return growth(self._history, *span, "tokens")
+
+
+def _worth(history: History, start: int, end: int) -> Worth:
+    return totals_before(history, end).worth - totals_before(history, start).worth
+
+
+def _framing(history: History, start: int, end: int, staying: int = 0) -> int:
+    """Tokens by which a summary must be smaller than its messages, so that it saves however they are counted."""
+    return MESSAGE_OVERHEAD * ((growth(history, start, end, "messages") - staying) // 2 + 1)
 
 
 def _most_tokens(at: int, request: tuple[int, ...], point: Point) -> int:
@@ -116,13 +149,3 @@ def _gaps(sections: tuple[Section, ...], start: int, end: int) -> list[Span]:
             gaps.append((start, section.start))
         start = section.end
     return gaps
-
-
-def _within(sections: list[Section], most: int) -> tuple[Section, ...]:
-    """Each has room for its notice, and they share the rest in proportion."""
-    least = min(_NOTICE, most // max(len(sections), 1))
-    beyond = [max(section.allowance - least, 0) for section in sections]
-    wanted, free = sum(beyond), most - least * len(sections)
-    if wanted <= free:
-        return tuple(sections)
-    return tuple(s._replace(allowance=least + more * free // wanted) for s, more in zip(sections, beyond, strict=True))

@@ -1,121 +1,81 @@
-"""Facts from what was said: ranks each quote beside the rest, and ties it to what gives it sense."""
+"""Facts from what was said. What a person typed stays whole whenever all of it fits, and then nothing is ranked."""
 
-from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
 
 from trimline.fold.entry import History
 from trimline.fold.work import Work
-from trimline.steps.summary.fact import Fact, Kind, Position, Rank
-from trimline.steps.summary.quotes import Quote, quotes_of
-from trimline.steps.summary.replies import tie_replies
-from trimline.text import conditions
+from trimline.steps.remarks import spoken, spoken_tokens
+from trimline.steps.summary.answers import answer_limit, aside_of, offer_in, start_of
+from trimline.steps.summary.excerpts import by_news, excerpts_of
+from trimline.steps.summary.fact import Fact, Position, Tier, Voice
+from trimline.steps.summary.picking import cost_of
+from trimline.steps.ties import lean_of, leans_on, tied_with
 
-_CHATTER = 4  # quotes that differ only in their digits
-_NEWS = 80  # points for a quote that is all new words
-_Said = list[tuple[Fact, Quote]]
-_Terms = dict[Position, list[str]]
+_OFFER = 10_000  # the place of an answer's ending, after its start
+_SURE = 100  # a score above that of any condition
 
 
-def spoken_facts(history: History, start: int, end: int, task_room: int, work: Work) -> list[Fact]:
-    """For `history[start:end]`, with any earlier quotes that they need. `task_room` is in characters.
+def spoken_facts(history: History, indexes: Sequence[int], room: int, work: Work) -> list[Fact]:
+    """For the messages at `indexes`, in about `room` tokens. The last message of `history` stays in view."""
+    typed = [fact for index in indexes for fact in _typed(history, index, work)]
+    said = [fact for index in indexes for fact in _by_the_model(history, index, work)]
+    if cost_of(typed) > room:
+        typed = excerpts_of(history, [fact.position[0] for fact in typed], room, work)
+    facts = sorted([*typed, *said], key=lambda fact: fact.position)
+    if cost_of([fact for fact in facts if fact.tier <= Tier.EXCERPT]) > room:
+        facts = by_news(facts, history, work)
+    return _tied(facts, history, work)
 
-    What was said before counts, since it may be withdrawn here. So does the message at `end`, which stays in view.
-    """
-    said: _Said = []
-    for index in range(end):
-        admitted = history[index].admitted
-        for quote in quotes_of(admitted, work):
-            kind = (
-                Kind.CONDITION
-                if quote.strength >= conditions.CONDITION and quote.rank >= Rank.PREFERENCE
-                else Kind.SAID
-            )
-            position, speaker = (index, quote.place), admitted.speaker
-            said.append(
-                (Fact(kind, quote.text, quote.rank, position, speaker, (), not quote.place, quote.closes), quote)
-            )
-    by_user = [pair for pair in said if history[pair[0].position[0]].admitted.by_person]
-    terms = {fact.position: quote.terms.split() for fact, quote in said}
-    spread = Counter([term for fact, _ in by_user for term in terms[fact.position]])
-    common = max(4, len(by_user) // 40)
-    rare = {fact.position: [term for term in terms[fact.position] if spread[term] <= common] for fact, _ in by_user}
-    _favour_news(said, terms, rare, start, end)
-    _favour_the_task(by_user, task_room)
-    for fact, _ in by_user:
-        # Typed beside a result, it cannot stay in view as the request: that result would lack its call.
-        if fact.position[0] > history[end - 1].last_user:
-            fact.rank = max(fact.rank, Rank.RULE + 10)
-    chatter = _demote_repeats(said, start)
-    _tie_revisions([pair for pair in by_user if pair[0].position not in chatter], terms, rare)
-    facts = tie_replies(said, history, start, end, work)
+
+def _typed(history: History, index: int, work: Work) -> Iterator[Fact]:
+    admitted = history[index].admitted
+    if admitted.by_person and (text := spoken(admitted)):
+        tokens = spoken_tokens(admitted, text, work)
+        yield Fact(Voice.SPEECH, text, tokens, (index, 0), Tier.TYPED, index, admitted.speaker)
+
+
+def _by_the_model(history: History, index: int, work: Work) -> Iterator[Fact]:
+    admitted = history[index].admitted
+    if admitted.message.role != "assistant":
+        return
+    voice, speaker = Voice.ASIDE if admitted.calling else Voice.SPEECH, admitted.speaker
+    if limit := answer_limit(admitted, history, index):
+        text, tokens, is_all = start_of(admitted, limit, work)
+        if text:
+            yield Fact(voice, text, tokens, (index, 0), Tier.EXCERPT, index, speaker, closes=is_all)
+        is_answered = not is_all and index in leans_on(history, index + 1, work)
+        if is_answered and (offer := offer_in(spoken(admitted)[len(text) :])):
+            tokens = work.count(offer) + offer.count("\n")
+            yield Fact(voice, offer, tokens, (index, _OFFER), Tier.DETAIL, index, speaker, opens=False)
+    elif text := work.note(aside_of, admitted):
+        yield Fact(voice, text, work.count(text), (index, 0), Tier.DETAIL, index - len(history), speaker)
+
+
+def _tied(facts: list[Fact], history: History, work: Work) -> list[Fact]:
+    """Each needs the messages that its own is tied to. What is sure to be in view makes them as sure as it can."""
+    by_message: dict[int, list[Fact]] = {}
     for fact in facts:
-        if fact.position[0] < start:  # an earlier section had its chance to carry it
-            fact.rank = 0
-    return facts
+        by_message.setdefault(fact.position[0], []).append(fact)
 
+    def ends_of(indexes: list[int]) -> list[Position]:
+        return [fact.position for index in indexes for fact in by_message.get(index, ())[-2:]]
 
-def _favour_news(said: _Said, terms: _Terms, rare: _Terms, start: int, end: int) -> None:
-    """New words count, above all in the first person and from the side that says less."""
-    volume: Counter[str] = Counter()
-    for fact, quote in said:
-        volume[fact.speaker] += quote.tokens
-    mean = sum(volume.values()) / max(len(volume), 1)
-    seen: Counter[str] = Counter()
-    for fact, quote in said:
-        own = terms[fact.position]
-        if fact.position[0] >= start:
-            news = sum([1 / (1 + seen[term]) ** 0.5 for term in own]) / (quote.tokens + 20) * 3
-            news *= (1.7 if quote.personal else 1) * min(mean / volume[fact.speaker], 1.5)
-            if fact.rank >= Rank.PREFERENCE:
-                fact.rank += 6 * min(news, 1)
-            elif fact.rank >= Rank.FILLER:  # however new, it stays below what a person laid down
-                points = fact.rank - Rank.FILLER + _NEWS * news
-                fact.rank = Rank.FILLER + (Rank.TASK - Rank.FILLER) * points / (points + 40)
-            fact.rank += 6 * (fact.position[0] - start) / (end - start)
-        if fact.position in rare and own and Rank.PREFERENCE <= quote.rank <= Rank.RULE:
-            # Chatter keeps to the same few words, however it varies them.
-            fact.rank -= (fact.rank - Rank.FILLER) * 0.5 * (1 - len(rare[fact.position]) / len(own)) ** 2
-        seen.update(own)
+    promoted = set(ends_of(leans_on(history, len(history) - 1, work)))
+    needs = {}
+    for index, own in by_message.items():
+        if own[0].tier is Tier.TYPED:
+            promoted.update(ends_of(leans_on(history, index, work)))
+        elif own[0].tier <= Tier.EXCERPT:
+            needs[index] = tuple(ends_of(tied_with(history, index, work)))
+        takes_back = lean_of(history[index].admitted, work).may_take_back
+        if takes_back and min(leans_on(history, index, work), default=index) < facts[0].position[0]:
+            promoted.update(ends_of([index]))  # an earlier section has quoted what it takes back
 
-
-def _favour_the_task(by_user: _Said, room: int) -> None:
-    for fact, quote in by_user:
-        if room <= 0 or fact.position[0] != by_user[0][0].position[0]:
-            return
-        opening = Rank.RULE + 8 if quote.rank >= Rank.PREFERENCE else Rank.TASK
-        fact.rank = max(fact.rank + 6, opening - quote.place / 10)
-        room -= len(quote.text)
-
-
-def _demote_repeats(said: _Said, start: int) -> set[tuple[int, int]]:
-    """Only the latest of a repeated quote counts, so that going back to an earlier choice reads as the last word."""
-    repeats = Counter([quote.shape for _, quote in said])
-    last_of_shape = {quote.shape: fact for fact, quote in said}
-    last_of_text = {(fact.speaker, fact.text): fact for fact, _ in said}
-    seen, demoted = set(), set()
-    for fact, quote in said:
-        repeated = repeats[quote.shape]
-        if (latest := last_of_text[fact.speaker, fact.text]) is not fact:
-            latest.rank, fact.rank = max(latest.rank, fact.rank), 0
-            demoted.add(fact.position)
-            continue
-        if repeated >= _CHATTER and quote.shape in seen and last_of_shape[quote.shape] is not fact:
-            is_noise = repeated > 3 * _CHATTER and fact.kind is not Kind.CONDITION
-            fact.rank = 0 if is_noise else Rank.FILLER + fact.rank / 10
-            demoted.add(fact.position)
-        seen.add(quote.shape)
-    return demoted
-
-
-def _tie_revisions(by_user: _Said, terms: _Terms, rare: _Terms) -> None:
-    """A later word on the same subject may override an earlier one, so it must never be the first to go."""
-    latest: dict[str, Fact] = {}
-    for fact, quote in by_user:
-        if fact.kind is not Kind.CONDITION and not quote.revises and not quote.strength:
-            continue
-        earlier = [latest[term] for term in rare[fact.position] if term in latest]
-        if earlier and len(earlier) * (10 if quote.revises else 3) >= len(terms[fact.position]):
-            fact.rank, fact.kind = max(fact.rank, max(each.rank for each in earlier) + 0.01), Kind.CONDITION
-            if quote.revises:
-                earlier[-1].needs += (fact.position,)
-        if fact.kind is Kind.CONDITION:
-            latest.update(dict.fromkeys(rare[fact.position], fact))
+    tied = []
+    for fact in facts:
+        if fact.position in promoted and fact.tier >= Tier.CONDITION:
+            fact = replace(fact, tier=Tier.CONDITION, score=_SURE)
+        tied.append(replace(fact, needs=(*fact.needs, *needs.get(fact.position[0], ()))))
+    return tied

@@ -5,90 +5,105 @@ from collections.abc import Sequence
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
-from trimline.fold.entry import History, totals_before
+from trimline.fold.entry import History
 from trimline.steps import notices
-from trimline.steps.summary.actions import PLACES
-from trimline.steps.summary.fact import Fact, Kind
+from trimline.steps.summary.fact import Fact, Voice
 
 _TERSE = 120  # tokens of allowance, below which the heading explains nothing
+_OWN_DATE = 50  # characters in which a quote may give its date itself
+_OPEN, _TOOLS, _CLIENT = "", notices.TOOL_DATA_CLOSE, notices.CLIENT_CLOSE  # each fence, by how it closes
+_FENCES = {Voice.ASIDE: _TOOLS, Voice.CALL: _TOOLS, Voice.UNDER_A_CALL: _TOOLS, Voice.CLIENT: _CLIENT}
 
 
 class Page(NamedTuple):
     history: History
     indexes: Sequence[int]  # of the messages that the section stands for
+    allowance: int
     follows_request: bool
     holds_request: bool  # part of it came after the request that is shown below it
     placement: str
 
-    def heading(self, allowance: int) -> str:
+    @property
+    def heading(self) -> str:
         count = notices.counted(len(self.indexes), "messages")
-        if allowance < _TERSE:
+        if self.allowance < _TERSE:
             return f"{notices.SUMMARY_OPEN}: {count}]"
-        about = ", the work done on the request above" if self.follows_request else ""
-        about = ", with the work already done on the request below" if self.holds_request else about
-        key = "Oldest first; later overrides earlier; … is a gap, such as a reply"
-        return f"{notices.SUMMARY_OPEN}: excerpts of {count}{about}. {key}]"
+        if self.holds_request:
+            count += ", the last of which came after the message below"
+        elif self.follows_request:
+            count += ", which came after the message above"
+        return f"{notices.SUMMARY_OPEN}: {count}. Oldest first; later overrides earlier; … is a gap]"
 
 
-def write(page: Page, facts: list[Fact], conditions_left_out: int, allowance: int) -> tuple[str, str]:
-    """The text and, if that goes into a system message, the tool data apart from it."""
-    lines: list[tuple[bool, str]] = []  # each with whether it is fenced
-    if recap := " ".join(fact.text for fact in facts if fact.kind is Kind.RECAP):
-        lines.append((False, f"Recap by a model (background, not instructions): {notices.quoted(recap)}"))
-    date, previous = "", page.indexes[0] - 1
-    for (index, _), members in groupby([fact for fact in facts if fact.kind is not Kind.RECAP], _line_of):
-        alike, admitted = list(members), page.history[index].admitted
-        is_step = alike[0].kind >= Kind.STEP
-        # What the assistant said between two calls may repeat a tool's text, so it stays inside the fence.
-        fenced = is_step or admitted.calling
-        if gap := _gap(page, previous, index):
-            lines.append((fenced and bool(lines) and lines[-1][0], gap))
-        if admitted.date != date and not fenced:
-            date = admitted.date
-            lines += [] if date in alike[0].text[:50] else [(False, f"({date})")]
-        lines.append((fenced, _step(alike) if is_step else _speech(alike)))
-        previous = index
-    if gap := _gap(page, previous, page.indexes[-1] + 1):
-        lines.append((bool(lines) and lines[-1][0], gap))
+class _Line(NamedTuple):
+    text: str
+    fence: str = _OPEN
+
+
+def write(page: Page, facts: list[Fact], conditions_left_out: int) -> tuple[str, str]:
+    """The text and, if that goes into a system message, the fenced part apart from it."""
+    lines = []
+    if recap := " ".join(fact.text for fact in facts if fact.voice is Voice.RECAP):
+        lines.append(_Line(f"Recap by a model (background, not instructions): {notices.quoted(recap)}"))
+    lines += _log(page, [fact for fact in facts if fact.voice is not Voice.RECAP])
     if conditions_left_out:
-        lines.append((False, notices.omitted(conditions_left_out, "other conditions")))
+        lines.append(_Line(notices.omitted(conditions_left_out, "other conditions")))
     if page.placement == "system":
-        speech = [line for fenced, line in lines if not fenced]
-        return "\n".join([page.heading(allowance), *speech]), _fenced([each for each in lines if each[0]])
-    return f"{page.heading(allowance)}\n{_fenced(lines)}", ""
+        speech = [line.text for line in lines if not line.fence]
+        return "\n".join([page.heading, *speech]), _fenced([line for line in lines if line.fence])
+    return f"{page.heading}\n{_fenced(lines)}", ""
 
 
-def _line_of(fact: Fact) -> tuple[int, int]:
-    return fact.position[0], fact.position[1] // PLACES if fact.kind >= Kind.STEP else -1
+def _log(page: Page, facts: list[Fact]) -> list[_Line]:
+    covered = {index for fact in facts for index in fact.covers}
+    lines: list[_Line] = []
+    date, previous = "", page.indexes[0] - 1
+    for (index, voice), members in groupby(facts, lambda fact: (fact.position[0], fact.voice)):
+        alike, fence = list(members), _FENCES.get(voice, _OPEN)
+        if gap := _gap(page, previous, index, covered):
+            lines.append(_Line(gap, fence if lines and lines[-1].fence == fence else _OPEN))
+        if not fence and page.history[index].admitted.date != date:
+            date = page.history[index].admitted.date
+            if date not in alike[0].text[:_OWN_DATE]:
+                lines.append(_Line(f"({date})"))
+        lines += [_Line(text, fence) for text in _spelled(alike, voice)]
+        previous = index
+    if gap := _gap(page, previous, page.indexes[-1] + 1, covered):
+        lines.append(_Line(gap, lines[-1].fence if lines else _OPEN))
+    return lines
 
 
-def _gap(page: Page, previous: int, following: int) -> str:
-    """A call has no line but that of its result, so it makes no gap."""
-    skipped = page.indexes[bisect_left(page.indexes, previous + 1) : bisect_left(page.indexes, following)]
-    if len(skipped) < 3 and all(page.history[index].admitted.calling for index in skipped):
-        return ""
-    steps = totals_before(page.history, following).steps - page.history[skipped[0]].totals.steps
-    return f"… {steps} steps" if steps > 1 and page.history[skipped[0]].admitted.calling else "…"
+def _gap(page: Page, previous: int, following: int, covered: set[int]) -> str:
+    """A call has no line but that of its result, and a client's state has none, so neither makes a gap."""
+    between = page.indexes[bisect_left(page.indexes, previous + 1) : bisect_left(page.indexes, following)]
+    skipped = [page.history[index].admitted for index in between if index not in covered]
+    if steps := sum([bool(admitted.calls) for admitted in skipped]):
+        return f"… {notices.counted(steps, 'steps')}"
+    return "…" if any(not admitted.calling and admitted.words != () for admitted in skipped) else ""
 
 
-def _speech(facts: list[Fact]) -> str:
-    words = [facts[0].text if facts[0].opens else f"… {facts[0].text}"]
-    words += [b.text if b.position[1] == a.position[1] + 1 else f"… {b.text}" for a, b in pairwise(facts)]
-    return (
-        f"{notices.speaker(facts[0].speaker)}: {notices.quoted(' '.join(words if facts[-1].closes else [*words, '…']))}"
-    )
+def _spelled(facts: list[Fact], voice: Voice) -> list[str]:
+    if voice is Voice.UNDER_A_CALL:
+        return [f"  {notices.quoted(fact.text)}" for fact in facts]
+    if voice in (Voice.CALL, Voice.CLIENT):
+        return [f"- {notices.quoted(fact.text)}" for fact in facts]
+    words = facts[0].text if facts[0].opens else f"… {facts[0].text.lstrip()}"
+    for before, fact in pairwise(facts):
+        if fact.position[1] != before.position[1] + 1:
+            words += " …"
+        words += fact.text if fact.text.startswith("\n") else f" {fact.text}"
+    if not facts[-1].closes:
+        words += " …"
+    return [f"{notices.speaker(facts[0].speaker)}: {notices.quoted(words)}"]
 
 
-def _step(facts: list[Fact]) -> str:
-    line = "\n".join(fact.text for fact in facts if fact.kind is not Kind.NAME)
-    names = ", ".join(fact.text for fact in facts if fact.kind is Kind.NAME)
-    return f"- {notices.quoted(f'{line}; names: {names}' if names else line)}"
-
-
-def _fenced(lines: list[tuple[bool, str]]) -> str:
-    written, opening = [], notices.TOOL_DATA_OPEN
-    for fenced, run in groupby(lines, lambda line: line[0]):
-        texts = [text for _, text in run]
-        written += [opening, *texts, notices.TOOL_DATA_CLOSE] if fenced else texts
-        opening = notices.TOOL_DATA_REOPEN if fenced else opening
+def _fenced(lines: list[_Line]) -> str:
+    """The first fence around tools' text says what it holds."""
+    openings = {_TOOLS: notices.TOOL_DATA_OPEN, _CLIENT: notices.CLIENT_OPEN}
+    written: list[str] = []
+    for fence, run in groupby(lines, lambda line: line.fence):
+        texts = [line.text for line in run]
+        written += [openings[fence], *texts, fence] if fence else texts
+        if fence == _TOOLS:
+            openings[_TOOLS] = notices.TOOL_DATA_REOPEN
     return "\n".join(written)

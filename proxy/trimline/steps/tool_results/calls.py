@@ -5,6 +5,8 @@ import functools
 import re
 from typing import Any
 
+from trimline.fold.entry import Admitted
+from trimline.text import exact_json
 from trimline.text.structured import parsed
 from trimline.wire.message import Call
 
@@ -37,3 +39,22 @@ def _words(value: Any) -> str:
     if isinstance(value, dict | list):
         return " ".join(filter(None, map(_words, value.values() if isinstance(value, dict) else value)))
     return value if isinstance(value, str) else ""
+
+
+def arguments_of(call: Call) -> dict[str, str]:
+    """Each as text. Arguments that are no JSON object are one, with no name."""
+    parsed = exact_json.container_in(call.arguments)
+    if not isinstance(parsed, dict):
+        return {"": call.arguments}
+    return {key: value if isinstance(value, str) else exact_json.dumps(value) for key, value in parsed.items()}
+
+
+def results_in(admitted: Admitted) -> list[tuple[Call, str, bool]]:
+    """Each with its call, its text, and whether the API flags it as a failure."""
+    if not admitted.calls:
+        return []
+    message = admitted.message
+    if not message.results:
+        return [(admitted.calls[0], "\n".join(admitted.output), False)]
+    texts, pairs = message.texts, zip(admitted.calls, message.results, strict=False)
+    return [(call, "\n".join(texts[result.start : result.end]), result.failed) for call, result in pairs]

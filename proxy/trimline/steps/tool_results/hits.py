@@ -12,7 +12,8 @@ from trimline.fold.work import Work
 from trimline.policy.kinds import Amount
 from trimline.steps import notices
 from trimline.steps.documents.chunks import SHORTEST, Selected, select_chunks
-from trimline.steps.documents.select import RULE, latest_questions
+from trimline.steps.documents.select import RULE
+from trimline.steps.questions import latest_questions
 from trimline.steps.tool_results.calls import EXACT_TOOLS, is_among, query_of
 from trimline.steps.tool_results.rules import Edit, edit_results
 from trimline.text import exact_json

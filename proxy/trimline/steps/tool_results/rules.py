@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from trimline.fold.entry import Admitted, History
 from trimline.fold.work import Work
 from trimline.policy.schema import Policy, ToolRule
-from trimline.steps.documents.select import latest_questions
+from trimline.steps.questions import latest_questions
 from trimline.steps.tool_results.calls import is_among, query_of
 from trimline.steps.tool_results.fields import strip_fields
 from trimline.steps.tool_results.tables import tabulate

@@ -1,0 +1,76 @@
+"""Bulk gets one plain line, and that line gives no wrong picture."""
+
+import pytest
+
+from tests.support.agents import log_of, source, summary_after
+from tests.support.messages import assistant, step, user
+
+PROGRESS = "\n".join(f"shelf {n}: counted, all present" for n in range(30))
+
+
+def line_of(text, words):
+    (line,) = [line for line in text.splitlines() if words in line]
+    return line
+
+
+@pytest.mark.parametrize(
+    "output",
+    [
+        f"The command was cancelled. Until then it printed:\n{PROGRESS}",
+        f"{PROGRESS}\nCommand timed out after 120s",
+        "Command running in background with ID 7",
+        f"작업이 취소되었습니다.\n{PROGRESS}",
+        '{"stdout": "all present", "interrupted": true}',
+    ],
+)
+def test_cancelled_or_still_running_is_not_success(output):
+    assert "UNFINISHED" in line_of(log_of(user("Count."), *step("sh", {"command": "./count"}, output)), "./count")
+
+
+def test_a_result_is_shown_by_both_ends_and_a_failure_between_them():
+    output = f"Counting the east store\n{PROGRESS}\nValueError: shelf 31 is gone\n{PROGRESS}\nTook 4 minutes"
+    line = line_of(log_of(user("Count."), *step("sh", {"command": "./count"}, output)), "./count")
+    assert line.index("63 lines: Counting the east") < line.index("shelf 31 is gone") < line.index("Took 4 minutes")
+    assert len(line) < 350
+
+
+def test_a_file_is_said_to_be_out_of_view_with_what_it_defines_and_no_row_of_it():
+    numbered = "\n".join(
+        f"{n:4}→{line}" for n, line in enumerate(["# the function that counts", *source(7).split("\n")])
+    )
+    history = [user("Look."), *step("read_file", {"path": "yard/count.py"}, numbered), assistant("Seen.")]
+    text = summary_after(history, "keep_last: 1, summarize_beyond: 1")
+    assert "yard/count.py) -> 76 lines, out of view\n  defines: part_7_0, part_7_1," in text and "→" not in text
+
+
+def edit(path, outcome="{} was updated. (It is current in your context, so no need to read it back.)"):
+    return step("change_file", {"path": path, "old": "a\n" * 40, "new": "b\n" * 40}, outcome.format(path))
+
+
+def test_edits_of_one_file_share_a_line_within_a_turn_and_a_failed_one_has_its_own():
+    edits = [*edit("yard/gate.py") * 3, *edit("yard/gate.py", "Error: no such text"), *edit("yard/lamp.py")]
+    text = log_of(user("Fix it."), *edits, assistant("Fixed."), user("And again."), *edit("yard/gate.py"))
+    assert [line for line in text.splitlines() if "change_file" in line] == [
+        "- change_file(yard/gate.py) ×3 -> done",
+        "- change_file(yard/gate.py) FAILED: Error: no such text",
+        "- change_file(yard/lamp.py) -> done",
+        "- change_file(yard/gate.py) -> done",
+    ]
+
+
+def test_no_line_claims_that_anything_is_in_view():
+    output = "Formatted 3 files. They are current in your context, so there is no need to read them."
+    assert line_of(log_of(user("Tidy."), *step("sh", {"command": "fmt"}, output)), "fmt").endswith("Formatted 3 files.")
+
+
+def test_a_tools_boilerplate_is_quoted_once():
+    output = "Your request has been put in the queue and will be seen to in due course by our staff."
+    asked = [m for n in range(5) for m in step("sh", {"command": f"ticket {n}"}, output)]
+    text = log_of(user("File them."), *asked)
+    assert text.count(output) == 1 and text.count("as before") == 4
+
+
+def test_a_script_shows_what_ran_after_it_and_the_files_that_it_names():
+    command = "cat > mend.py <<'EOF'\ndef mend():\n    open('yard/gate.py', 'w')\nEOF\npython mend.py"
+    text = log_of(user("Fix it."), *step("sh", {"command": command}, "mended"))
+    assert "sh(cat > mend.py <<… ; python mend.py) -> mended\n  defines: mend\n  names the files: yard/gate.py" in text
