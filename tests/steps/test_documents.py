@@ -1,7 +1,9 @@
 import json
+import re
 
 import pytest
 
+from tests.engine.test_pinned_bodies import pasted_documents
 from tests.support.messages import assistant, policy, report_of, rewrite, step, system, text_of, user
 from trimline.steps import notices
 from trimline.steps.documents import select as documents
@@ -228,3 +230,9 @@ def test_a_short_korean_paragraph_is_a_passage():
     pasted = "\n\n".join(passages) + "\n\n질문: 출입증은 어디서 발급하나요?"
     text = text_of(*rewrite([user(pasted)], "rag"))
     assert "정문 옆 사무소" in text and "어디서 발급하나요" in text and len(text) < len(pasted) / 2
+
+
+def test_recall_quotes_no_empty_passage():
+    history = [*pasted_documents(), user("And gate Alder11?")]
+    recalled = rewrite(history, "rag")[-1]["content"]
+    assert "pasted document (" in recalled and not re.search(r"\): *$", recalled, re.MULTILINE)

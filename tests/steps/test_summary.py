@@ -138,7 +138,7 @@ def test_when_conditions_overflow_the_prompt_and_the_report_say_so():
     report = report_of([*history, user("So?")], f"{CUT}, summary: {{max_tokens: 60}}")
     summary = report.summary
     assert report.reasons == ["conditions_left_out"] and summary.tokens <= 60
-    assert all(thing in " ".join(map(str, summary.carried + summary.left_out)) for thing in things)
+    assert all(thing in " ".join(map(str, [*report.facts().carried, *report.facts().left_out])) for thing in things)
     assert f"[{summary.conditions_left_out} other conditions omitted" in summary.text
 
 
@@ -184,6 +184,7 @@ def test_what_the_assistant_said_between_calls_stays_inside_the_fence():
 def test_a_rule_in_the_middle_of_a_pasted_text_is_not_the_users_condition():
     filler = " ".join(f"The {n}th ferry left the pier in calm weather." for n in range(4, 44))
     pasted = f"Read this log. {filler} Visitors must never feed the gulls. {filler} Never book a night ferry."
-    summary = summary_of([*chatter(1), user(pasted), assistant("Read."), *chatter(9)], "max_tokens: 600")
-    conditions = [fact.text for fact in summary.carried if fact.tier <= Tier.CONDITION]
+    history = [*chatter(1), user(pasted), assistant("Read."), *chatter(9), user("So?")]
+    facts = report_of(history, f"{CUT}, summary: {{max_tokens: 600}}").facts()
+    conditions = [fact.text for fact in facts.carried if fact.tier <= Tier.CONDITION]
     assert "Never book a night ferry." in conditions and not any("gulls" in text for text in conditions)

@@ -19,7 +19,7 @@ from trimline.text.vocabularies import load_tokenizers
 from trimline.wire.body import BadRequest, items_of
 
 _LONGEST_SHOWN = 12_000
-_MOST_LEFT_OUT = 20
+_MOST_LEFT_OUT, _MOST_IN_JSON = 20, 200  # facts
 
 
 def run(options: argparse.Namespace) -> int:
@@ -56,7 +56,7 @@ def _request(name: str) -> Transcript:
 
 
 def _as_json(report: Report) -> dict[str, Any]:
-    summary = report.summary
+    facts = report.facts()
     return {
         "policy": report.policy,
         "outcome": report.outcome,
@@ -77,9 +77,9 @@ def _as_json(report: Report) -> dict[str, Any]:
             }
             for change in report.changes()
         ],
-        "carried": list(map(str, summary.carried)) if summary else [],
-        "left_out": list(map(str, summary.left_out)) if summary else [],
-        "left_out_count": summary.left_out_count if summary else 0,
+        "carried": list(map(str, facts.carried)),
+        "left_out": list(map(str, facts.left_out[:_MOST_IN_JSON])),
+        "left_out_count": len(facts.left_out),
         "forwarded": [item for message in report.forwarded for item in items_of(message.raw)],
     }
 
@@ -104,12 +104,13 @@ def _print(report: Report, policy: Policy) -> None:
             more = f"\n({excess:,} more characters; see --json)" if excess > 0 else ""
             say(f"\n{title}, as forwarded:")
             say("\n".join(f"  | {line}" for line in (text[:_LONGEST_SHOWN] + more).splitlines()))
-    if summary := report.summary:
-        say(f"\nFacts carried: {len(summary.carried)}, in the summary above. Left out: {summary.left_out_count}.")
-        for fact in summary.left_out[:_MOST_LEFT_OUT]:
+    if report.summary:
+        carried, left_out = report.facts()
+        say(f"\nFacts carried: {len(carried)}, in the summary above. Left out: {len(left_out)}.")
+        for fact in left_out[:_MOST_LEFT_OUT]:
             say(f"  - {one_line(str(fact), columns - 5)}")
-        if summary.left_out_count > _MOST_LEFT_OUT:
-            say(f"  and {summary.left_out_count - _MOST_LEFT_OUT} lesser ones")
+        if len(left_out) > _MOST_LEFT_OUT:
+            say(f"  and {len(left_out) - _MOST_LEFT_OUT} lesser ones")
         if policy.summary.model:
             say(f"No model was called: the proxy would add a recap by {policy.summary.model}.")
     if (cut := cut_facts(report)) and (window := window_facts(report)):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from trimline.engine.premises import Window
 from trimline.engine.reuse import Reuse, reuse_of
 from trimline.pricing.price import NO_CACHE, Pricing
-from trimline.steps.summary.fact import Summary, joined
+from trimline.steps.summary.fact import Facts, Summary, joined
 from trimline.steps.view import Placed, View
 from trimline.wire.envelope import Envelope
 from trimline.wire.message import Message
@@ -73,6 +73,10 @@ class Report:
     @property
     def summary(self) -> Summary | None:
         return joined(self.view.summaries) if self.view and self.after and self.view.summaries else None
+
+    def facts(self) -> Facts:
+        """Of the summary."""
+        return self.view.facts() if self.view and self.after else Facts()
 
     @property
     def cut_rule(self) -> str:

@@ -59,7 +59,7 @@ def _material(job: Job, start: int, previous: str) -> tuple[str, list[str]]:
     if unread:  # too long for the calls allowed: code stands in for the oldest part
         spoken = [i for i in range(start, job.cuts[0] + 1) if job.history[i].original.role not in SYSTEM_ROLES]
         oldest = Section(0, spoken[unread], settings.max_tokens)
-        previous = compose(job.history, oldest, (), previous, work).text
+        previous = compose(job.history, oldest, (), previous, work)[0].text
     return previous, batches
 
 

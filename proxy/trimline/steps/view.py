@@ -1,12 +1,13 @@
 """The view: the messages that one request forwards. The steps of RENDER fill it in."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from trimline.fold.conversation import Conversation
 from trimline.fold.entry import History
 from trimline.fold.premises import Premises
 from trimline.fold.standing import Cut, Point, Standing
-from trimline.steps.summary.fact import Summary
+from trimline.steps.summary.fact import Facts, Summary
 from trimline.wire.message import Block, Message
 
 Placed = tuple[int | None, Message]  # with its index in the original; None for a summary in a message of its own
@@ -24,6 +25,7 @@ class View:
     blocks: dict[int, list[Block]] = field(default_factory=dict)  # text to be added to kept messages
     rules: dict[int, list[str]] = field(default_factory=dict)  # what the render changed in them
     summaries: tuple[Summary, ...] = ()  # one for each section of the cut
+    facts: Callable[[], Facts] = Facts  # of those
     added_system: Message | None = None
     reasons: list[str] = field(default_factory=list)
 

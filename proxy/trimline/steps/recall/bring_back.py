@@ -15,7 +15,7 @@ from trimline.steps.notices import CUT_TOKENS
 from trimline.steps.questions import open_question
 from trimline.steps.recall.passages import index_of
 from trimline.steps.recall.search import Excerpts, search
-from trimline.steps.summary.fact import Fact, Summary
+from trimline.steps.summary.fact import Summary
 from trimline.steps.summary.place import summaries_of
 from trimline.steps.view import View
 from trimline.text.cues import is_small_talk
@@ -84,24 +84,24 @@ def _recall(history: History, work: Work, situation: _Situation) -> Excerpts:
     question = f"{open_question(earlier)}\n{question}".strip()
     work.spend(_EFFORT * len(earlier))
     index, cut = index_of(earlier, work), situation.cut
-    quoted = _quoted(situation, work)
-    shown, whole = {*situation.recalled, *(fact.text for fact in quoted)}, {f.position[0] for f in quoted if f.is_whole}
+    shown = set(situation.recalled)
+    whole = {earlier[message].original.digest for message in _quoted_whole(situation, work)}  # and so their repeats
     removed = range(cut.floor, cut.at if cut.removed else 0)
 
     def is_hidden(place: int) -> bool:
         passage, message = index.passages[place], index.messages[place]
-        is_cut = message in removed and message not in cut.request and message not in whole
-        return (passage.pasted or is_cut) and passage.text not in shown
+        is_cut = message in removed and message not in cut.request and earlier[message].original.digest not in whole
+        return (passage.pasted or is_cut) and not (shown and index.text_of(place) in shown)
 
     budget = _budget(earlier, situation, work)
     return search(index, is_hidden, question, budget, work.counter, sparing=situation.stays)
 
 
-def _quoted(situation: _Situation, work: Work) -> list[Fact]:
+def _quoted_whole(situation: _Situation, work: Work) -> set[int]:
     """With a model's recap the summary quotes less than the built-in one, which is all that is known here."""
     if not situation.stays or work.policy.summary.model:
-        return []
-    return [fact for summary in situation.summaries for fact in summary.carried]
+        return set()
+    return {index for summary in situation.summaries for index in summary.whole}
 
 
 def _budget(earlier: History, situation: _Situation, work: Work) -> int:

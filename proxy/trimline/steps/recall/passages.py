@@ -29,7 +29,7 @@ _SPEAKER_TOKENS = 2
 
 class Passage(msgspec.Struct, frozen=True, gc=False):
     speaker: str
-    text: str
+    text: str  # empty if it is all of its message's words, which hold it once
     terms: str  # with a space on either side of each
     length: int  # in distinct terms
     tokens: int
@@ -40,6 +40,7 @@ class Passage(msgspec.Struct, frozen=True, gc=False):
 
 
 class Index(NamedTuple):
+    history: History
     passages: Sequence[Passage]
     messages: Sequence[int]  # the index of each one's message
     terms: str  # of each in turn
@@ -58,6 +59,9 @@ class Index(NamedTuple):
     def places_of(self, message: int) -> range:
         return range(bisect_left(self.messages, message), bisect_right(self.messages, message))
 
+    def text_of(self, place: int) -> str:
+        return self.passages[place].text or _words(self.history[self.messages[place]].admitted)
+
     def terms_of(self, place: int) -> set[str]:
         return set(self.passages[place].terms.split())
 
@@ -68,23 +72,20 @@ def index_of(history: History, work: Work) -> Index:
     messages = [index for index, own in enumerate(by_message) for _ in own]
     tied = functools.partial(tied_with, history, work=work)
     terms = [passage.terms for passage in passages]
-    return Index(passages, messages, "".join(terms), list(accumulate(map(len, terms))), tied)
+    return Index(history, passages, messages, "".join(terms), list(accumulate(map(len, terms))), tied)
 
 
 def _read_passages(admitted: Admitted, work: Work) -> tuple[Passage, ...]:
     spoken = _spoken(admitted, work)
     if admitted.left_out:
         work.spend(sum([len(excerpt.text) for excerpt in admitted.left_out]))
-    return (*spoken, *(_pasted(excerpt, work) for excerpt in admitted.left_out))
+    return (*spoken, *(_pasted(excerpt, work) for excerpt in admitted.left_out if excerpt.text.strip()))
 
 
 def _spoken(admitted: Admitted, work: Work) -> list[Passage]:
     is_speech = (admitted.by_person or admitted.message.role == "assistant") and not admitted.calling
-    if not (is_speech and (texts := admitted.own_words)):
+    if not (is_speech and (text := _words(admitted))):
         return []
-    if admitted.left_out and not (admitted.added or admitted.output):  # the documents that stayed are the person's too
-        texts = admitted.message.texts
-    text = "\n".join(texts).strip()
     work.spend(2 * len(text))
     pieces = [text]
     if admitted.message.tokens > _WHOLE_MESSAGE_TOKENS and work.count(text) > _WHOLE_MESSAGE_TOKENS:
@@ -96,13 +97,20 @@ def _spoken(admitted: Admitted, work: Work) -> list[Passage]:
     for piece in filter(None, pieces):
         if remark:  # the summary has read it too
             tokens = remark.tokens + _SPEAKER_TOKENS
-            passage = Passage(
-                speaker, piece, remark.terms, len(set(remark.terms.split())), tokens, revises=remark.revises
-            )
+            length = len(set(remark.terms.split()))
+            passage = Passage(speaker, piece, remark.terms, length, tokens, revises=remark.revises)
         else:
             passage = replace(_passage(speaker, piece, name, work), revises=admitted.by_person and judge(piece).revises)
-        passages.append(replace(passage, stamp=admitted.date, mention=calendar_date(piece)))
+        own = "" if len(pieces) == 1 and piece == text else piece
+        passages.append(replace(passage, text=own, stamp=admitted.date, mention=calendar_date(piece)))
     return passages
+
+
+def _words(admitted: Admitted) -> str:
+    texts = admitted.own_words
+    if texts and admitted.left_out and not (admitted.added or admitted.output):
+        texts = admitted.message.texts  # the documents that stayed are the person's too
+    return "\n".join(texts).strip()
 
 
 def _pasted(excerpt: Excerpt, work: Work) -> Passage:

@@ -61,7 +61,7 @@ def search(
 
     ranking = _ranked(matches if sparing else hidden, passages, query)
     groups = _groups_that_fit(index, ranking, is_hidden, room, counter)
-    return _written_within(budget, passages, groups, counter)
+    return _written_within(budget, index, groups, counter)
 
 
 def _spared(budget: int, matches: dict[int, float], hidden: dict[int, float], perfect: float) -> int:
@@ -121,14 +121,14 @@ def _groups_that_fit(
     paid_dates = {""}  # having no date costs nothing
     for place in ranking:
         passage = passages[place]
-        if passage.tokens + _JOINT_TOKENS > room or not is_hidden(place) or passage.text in taken_texts:
+        if passage.tokens + _JOINT_TOKENS > room or not is_hidden(place) or index.text_of(place) in taken_texts:
             continue
-        group = [at for at in _with_context(index, place, changes) if passages[at].text not in taken_texts]
+        group = [at for at in _with_context(index, place, changes) if index.text_of(at) not in taken_texts]
         new_dates = {_date_of(passages, at) for at in group} - paid_dates
         cost = sum([passages[at].tokens + _JOINT_TOKENS for at in group]) + sum(map(counter.count, new_dates))
         if cost <= room:
             groups.append(group)
-            taken_texts.update(passages[at].text for at in group)
+            taken_texts.update(map(index.text_of, group))
             paid_dates |= new_dates
             room -= cost
     return groups
@@ -148,16 +148,14 @@ def _with_context(index: Index, place: int, changes: dict[int, set[str]]) -> lis
     return [place, *tied, *later[-1:]]
 
 
-def _written_within(
-    budget: int, passages: Sequence[Passage], groups: list[list[int]], counter: TokenCounter
-) -> Excerpts:
+def _written_within(budget: int, index: Index, groups: list[list[int]], counter: TokenCounter) -> Excerpts:
     """The groups' costs were estimates, so the weakest go until the block itself fits."""
     for count in range(len(groups), 0, -1):
         chosen = sorted({place for group in groups[:count] for place in group})
-        block = _block(passages, chosen)
+        block = _block(index, chosen)
         tokens = counter.count(block)
         if tokens <= budget:
-            return Excerpts(block, [passages[place].text for place in chosen], tokens)
+            return Excerpts(block, list(map(index.text_of, chosen)), tokens)
     return _NOTHING
 
 
@@ -174,21 +172,20 @@ def _date_of(passages: Sequence[Passage], place: int) -> str:
     return ""
 
 
-def _block(passages: Sequence[Passage], chosen: list[int]) -> str:
+def _block(index: Index, chosen: list[int]) -> str:
     """A line for each passage. A date stands where it changes, and "…" where passages were skipped."""
     lines = [notices.RECALL_OPEN]
     shown_date = ""
     previous = -1
     for place in chosen:
-        date = _date_of(passages, place)
+        date = _date_of(index.passages, place)
         after_gap = place != previous + 1
         if date != shown_date and (date or after_gap):
             lines.append(f"({date or 'later'})")
             shown_date = date
         elif after_gap and previous >= 0:
             lines.append("…")
-        passage = passages[place]
-        lines.append(f"{passage.speaker}: {notices.quoted(passage.text)}")
+        lines.append(f"{index.passages[place].speaker}: {notices.quoted(index.text_of(place))}")
         previous = place
     lines.append(notices.RECALL_CLOSE)
     return "\n".join(lines)

@@ -7,7 +7,7 @@ from trimline.fold.standing import Section
 from trimline.fold.work import Work
 from trimline.steps import notices
 from trimline.steps.summary.bulk import brief_facts, bulk_facts
-from trimline.steps.summary.fact import MOST_LISTED, Fact, Summary, Tier, Voice
+from trimline.steps.summary.fact import Fact, Facts, Summary, Tier, Voice
 from trimline.steps.summary.patterns import pattern_facts
 from trimline.steps.summary.picking import cost_of, pick
 from trimline.steps.summary.speech import spoken_facts
@@ -20,7 +20,7 @@ _FOR_A_RECAP = 0.6  # of the room, at most, before a person's words are fitted i
 
 def compose(
     history: History, section: Section, request: Sequence[int], recap: str, work: Work, earlier: Sequence[str] = ()
-) -> Summary:
+) -> tuple[Summary, Facts]:
     """The messages at `request` stay in view. `recap` is a model's checked summary, if there is one.
 
     `earlier` holds the texts of the sections before this one.
@@ -55,17 +55,17 @@ def _facts(page: Page, recap: str, earlier: str, room: int, work: Work) -> list[
     return [*facts, *said, *briefs, *bulk_facts(history, indexes, work)]
 
 
-def _within_allowance(page: Page, facts: list[Fact], groups: list[list[Fact]], work: Work) -> Summary:
+def _within_allowance(page: Page, facts: list[Fact], groups: list[list[Fact]], work: Work) -> tuple[Summary, Facts]:
     """The facts' costs were estimates, so the least important go until the text itself fits."""
     while True:
         chosen = sorted([fact for group in groups for fact in group], key=lambda fact: fact.position)
         taken = {fact.position for fact in chosen}
-        missed = sorted([fact for fact in facts if fact.position not in taken], key=lambda fact: fact.rank)
-        missed = [fact for fact in missed if fact.voice is not Voice.RECAP]
+        missed = [fact for fact in facts if fact.position not in taken and fact.voice is not Voice.RECAP]
         conditions = sum([fact.tier in (Tier.TYPED, Tier.CONDITION) for fact in missed])
         text, tool_data = write(page, chosen, conditions) if chosen else (notices.cut(len(page.indexes)), "")
         tokens = work.count(text) + work.count(tool_data) + (notices.CLOSING_TOKENS if chosen else 0)
         if (excess := tokens - page.allowance) <= 0 or not chosen:
-            return Summary(text, tool_data, tokens, tuple(chosen), tuple(missed[:MOST_LISTED]), len(missed), conditions)
+            whole = tuple([fact.position[0] for fact in chosen if fact.is_whole])
+            return Summary(text, tool_data, tokens, not chosen, whole, conditions), Facts(chosen, missed)
         while groups and excess > 0:
             excess -= cost_of(groups.pop())

@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 from enum import Enum, IntEnum, auto
+from typing import NamedTuple
 
 import msgspec
-
-MOST_LISTED = 200  # of the facts that were left out
 
 Position = tuple[int, int]  # a message, and a place in it
 
@@ -63,29 +62,28 @@ class Fact(msgspec.Struct, frozen=True, gc=False):
         return f"{self.speaker}: {self.text}" if self.speaker else self.text
 
 
+class Facts(NamedTuple):
+    carried: Sequence[Fact] = ()
+    left_out: Sequence[Fact] = ()  # the highest ranked first
+
+
 class Summary(msgspec.Struct, frozen=True, gc=False):
     """One section, or all of them together."""
 
     text: str
     tool_data: str = ""  # apart from `text` only if that goes into a system message
     tokens: int = 0
-    carried: tuple[Fact, ...] = ()
-    left_out: tuple[Fact, ...] = ()  # the highest ranked of them
-    left_out_count: int = 0
+    is_notice: bool = False  # nothing fitted, so it only says that messages went
+    whole: tuple[int, ...] = ()  # the messages that it quotes whole
     conditions_left_out: int = 0
-
-    def __hash__(self) -> int:
-        return hash((self.text, self.tool_data))
 
 
 def joined(sections: Sequence[Summary]) -> Summary:
-    left_out = sorted((fact for section in sections for fact in section.left_out), key=lambda fact: fact.rank)
     return Summary(
         text="\n\n".join(section.text for section in sections),
         tool_data=sections[0].tool_data,
         tokens=sum(section.tokens for section in sections),
-        carried=tuple(fact for section in sections for fact in section.carried),
-        left_out=tuple(left_out[:MOST_LISTED]),
-        left_out_count=sum(section.left_out_count for section in sections),
+        is_notice=all(section.is_notice for section in sections),
+        whole=tuple(index for section in sections for index in section.whole),
         conditions_left_out=sum(section.conditions_left_out for section in sections),
     )

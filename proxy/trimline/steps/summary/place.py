@@ -1,5 +1,7 @@
 """Puts the summary's sections, or the notice that stands in for them, where the cut fell."""
 
+import functools
+
 from trimline.fold.conversation import Conversation
 from trimline.fold.entry import History
 from trimline.fold.standing import Cut, Section
@@ -7,7 +9,7 @@ from trimline.fold.work import Work
 from trimline.steps import notices
 from trimline.steps.cut.sizes import pinned_tokens, tokens_at
 from trimline.steps.summary.compose import compose
-from trimline.steps.summary.fact import Summary
+from trimline.steps.summary.fact import Fact, Facts, Summary
 from trimline.steps.view import View
 from trimline.wire.marks import Mark
 from trimline.wire.message import Block, Message
@@ -23,6 +25,7 @@ def add_summary(view: View, work: Work) -> None:
         view.add(cut.first, "mark of the cut", Block(notices.cut(cut.removed)))
         return
     summaries = view.summaries = summaries_of(view.conversation, cut, view.recap, work)
+    view.facts = functools.partial(_facts_of, view.conversation.history, cut, view.recap, summaries, work)
     if any(summary.conditions_left_out for summary in summaries):
         view.explain("conditions_left_out")
 
@@ -31,7 +34,7 @@ def add_summary(view: View, work: Work) -> None:
         view.added_system = view.conversation.derive(_system_message, work, summary.text)
         if summary.tool_data:
             view.add(cut.first, "summary", Block(summary.tool_data))
-    elif any(summary.carried for summary in summaries):
+    elif not all(summary.is_notice for summary in summaries):
         _add_around_the_request(view)
     else:
         view.add(cut.first, "summary", Block(notices.cut(cut.removed)))
@@ -39,18 +42,30 @@ def add_summary(view: View, work: Work) -> None:
 
 def summaries_of(conversation: Conversation, cut: Cut, recap: str, work: Work) -> tuple[Summary, ...]:
     """One for each section."""
-    settings = work.policy.summary
-    is_one_text = settings.model or settings.placement == "system"
     summaries: list[Summary] = []
     for section in cut.sections:
-        request = cut.request if is_one_text else _request_of(section, conversation.history)
+        request = _request_of(section, cut, conversation.history, work)
         earlier = tuple([summary.text for summary in summaries])
         summaries.append(conversation.derive_from(section.end + 1, _written, work, section, request, recap, earlier))
     return tuple(summaries)
 
 
-def _request_of(section: Section, history: History) -> tuple[int, ...]:
+def _facts_of(history: History, cut: Cut, recap: str, summaries: tuple[Summary, ...], work: Work) -> Facts:
+    """They would take more memory than their messages, so the sections are written again for whoever asks."""
+    carried: list[Fact] = []
+    left_out: list[Fact] = []
+    for place, section in enumerate(cut.sections):
+        request, earlier = _request_of(section, cut, history, work), [summary.text for summary in summaries[:place]]
+        _, facts = compose(history, section, request, recap, work.unlimited(), earlier)
+        carried += facts.carried
+        left_out += facts.left_out
+    return Facts(carried, sorted(left_out, key=lambda fact: fact.rank))
+
+
+def _request_of(section: Section, cut: Cut, history: History, work: Work) -> tuple[int, ...]:
     """A section of a loop is written beside that loop's request, so it reads the same once the request has changed."""
+    if work.policy.summary.model or work.policy.summary.placement == "system":  # those are one text
+        return cut.request
     if not section.start or history[section.start].original.role == "user":
         return ()
     request = history[section.start - 1].last_user
@@ -61,7 +76,7 @@ def _written(
     history: History, work: Work, section: Section, request: tuple[int, ...], recap: str, earlier: tuple[str, ...]
 ) -> Summary:
     work.spend(_EFFORT * (section.end - section.start))
-    return compose(history, section, request, recap, work, earlier)
+    return compose(history, section, request, recap, work, earlier)[0]
 
 
 def _system_message(work: Work, text: str) -> Message:
@@ -78,7 +93,7 @@ def _add_around_the_request(view: View) -> None:
     for index, side in ((cut.first, slice(ahead)), (request, slice(ahead, None))):
         if blocks[side]:
             view.add(index, "summary", *blocks[side])
-        if any(summary.carried for summary in view.summaries[side]):
+        if not all(summary.is_notice for summary in view.summaries[side]):
             view.add(index, "summary", Block(notices.SUMMARY_CLOSE, blocks[side][0].follows))
 
 
