@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 ONCE_SENT = 0.002  # seconds after a rewrite by which the upstream is at work, and the loop is free
 INLINE_WORK = 80_000  # bytes of text that is not yet cached. Handing less to a thread costs more than it does
-_ONE_PASS = 0.02  # seconds of rewriting in one pass of the loop, by all requests together
+_ONE_PASS = 0.01  # seconds of rewriting in one pass of the loop, by all requests together
 _SIZES = (HUGE // 4, HUGE)
 _LONGEST_QUEUE = 12  # deadlines
 
@@ -42,6 +42,7 @@ class Lanes:
         if size <= HUGE:
             with contextlib.suppress(TooMuchWork):
                 return self.inline(step, clock)
+        await asyncio.sleep(0)  # a thread would slow the rest of this pass, in which a whole burst may be arriving
         loop = asyncio.get_running_loop()
         begun = asyncio.Event()
 

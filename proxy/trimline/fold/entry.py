@@ -1,11 +1,10 @@
 """One message of a history, as it was admitted. An entry depends on the policy and the messages up to it alone."""
 
-import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import msgspec
-from msgspec.structs import astuple, replace
+from msgspec.structs import replace
 
 from trimline.fold.derived import Notes
 from trimline.wire.marks import Mark
@@ -54,10 +53,14 @@ class Worth(msgspec.Struct, frozen=True, gc=False):
     bulk: int = 0
 
     def __add__(self, other: "Worth") -> "Worth":
-        return Worth(*map(operator.add, astuple(self), astuple(other)))
+        return Worth(
+            self.typed + other.typed, self.briefs + other.briefs, self.answers + other.answers, self.bulk + other.bulk
+        )
 
     def __sub__(self, other: "Worth") -> "Worth":
-        return Worth(*map(operator.sub, astuple(self), astuple(other)))
+        return Worth(
+            self.typed - other.typed, self.briefs - other.briefs, self.answers - other.answers, self.bulk - other.bulk
+        )
 
     @property
     def words(self) -> int:

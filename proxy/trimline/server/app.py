@@ -27,6 +27,7 @@ from trimline.server.reload import LiveConfig, Source
 from trimline.server.watch.log import STDOUT, Log
 from trimline.server.watch.metrics import Metrics
 from trimline.server.watch.tracing import tracing_from_environment
+from trimline.text.cues import load_lexicon
 from trimline.text.tokens import Tokenizers
 from trimline.text.vocabularies import load_tokenizers
 
@@ -41,7 +42,8 @@ def create_app(
 def build_app(
     source: Source, tokenizers: Tokenizers, *, log_to: int = STDOUT, observers: Sequence[Observer] = ()
 ) -> ASGIApp:
-    load_table()
+    load_table()  # these two would otherwise hold up the first request
+    load_lexicon()
     metrics = Metrics()
     log = Log(metrics, log_to)
     live = LiveConfig(source, log, metrics)

@@ -1,6 +1,7 @@
 """The notices that Trimline puts into a prompt, and the escaping that keeps quoted text from imitating them."""
 
 import re
+import sys
 
 CUT = "[Earlier messages omitted]"
 CUT_TOKENS = 12  # of that notice, with its count
@@ -50,7 +51,7 @@ def _defused(match: re.Match[str]) -> str:
 
 
 def speaker(who: str) -> str:
-    return quoted(" ".join(who[:80].split()))
+    return sys.intern(quoted(" ".join(who[:80].split())))  # each of a chat's passages holds one
 
 
 def counted(count: int, unit: str) -> str:

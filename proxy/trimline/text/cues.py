@@ -52,7 +52,7 @@ class _Lexicon(NamedTuple):
 
 
 def cues_in(text: str) -> set[Cue]:
-    lexicon, text = _lexicon(), _folded(text)
+    lexicon, text = load_lexicon(), _folded(text)
     found: set[Cue] = set()
     for sentence in _SENTENCE_END.split(text):
         found.update(_phrases_in(_WORD_OR_COMMA.findall(sentence), lexicon))
@@ -63,12 +63,12 @@ def cues_in(text: str) -> set[Cue]:
 
 
 def ends_as_a_question(text: str) -> bool:
-    return not text.isascii() and _lexicon().patterns[Cue.QUESTION].search(_folded(text)) is not None
+    return not text.isascii() and load_lexicon().patterns[Cue.QUESTION].search(_folded(text)) is not None
 
 
 def is_small_talk(text: str) -> bool:
     """Whether it holds nothing to carry forward or to search for."""
-    return len(text) < _LONGEST_SMALL_TALK and all(map(_lexicon().small_talk.fullmatch, _WORD.findall(text.lower())))
+    return len(text) < _LONGEST_SMALL_TALK and all(map(load_lexicon().small_talk.fullmatch, _WORD.findall(text.lower())))
 
 
 def _folded(text: str) -> str:
@@ -102,7 +102,7 @@ def _longest_phrase(words: list[str], opens: bool, lexicon: _Lexicon) -> tuple[i
 
 
 @functools.cache
-def _lexicon() -> _Lexicon:
+def load_lexicon() -> _Lexicon:
     listed: dict[Cue, list[str]] = defaultdict(list)
     patterns: dict[Cue, list[str]] = defaultdict(list)
     for file in sorted(resources.files(__package__).joinpath("languages").iterdir(), key=str):

@@ -6,6 +6,7 @@ These are known by their shape, not by a client's names for its tools. They stay
 
 import re
 from collections.abc import Iterator
+from itertools import islice
 
 from msgspec.structs import replace
 
@@ -91,8 +92,9 @@ def _is_a_report(call: Call, text: str, history: History) -> bool:
     """Prose from a tool that is used seldom, and whose call cannot fetch it again."""
     if len(text) < _SHORTEST_REPORT:
         return False
-    uses = sum([each.name == call.name for entry in history[-_LATELY:] for each in entry.admitted.calls])
-    return uses < _SELDOM and action_of(call).effect is Effect.OTHER and is_prose(text) and parsed(text) is None
+    uses = (each for entry in reversed(history[-_LATELY:]) for each in entry.admitted.calls if each.name == call.name)
+    is_seldom = len(list(islice(uses, _SELDOM))) < _SELDOM
+    return is_seldom and action_of(call).effect is Effect.OTHER and is_prose(text) and parsed(text) is None
 
 
 def _lasts(added: Added) -> bool:
