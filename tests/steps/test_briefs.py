@@ -53,6 +53,7 @@ def test_no_report_takes_over_half_the_allowance():
         "<system-reminder>\nContents of yard/AGENTS.md:\n\n{}\n</system-reminder>",
         "Base directory for this skill: /opt/skills/lamps\n\n{}",
         "This session is being continued from a previous conversation that ran out of context. Summary:\n{}",
+        "This continues an earlier conversation, which is summarized below:\n{}",
     ],
 )
 def test_what_a_client_loads_stays_whole_and_is_not_the_users(added):
@@ -60,6 +61,13 @@ def test_what_a_client_loads_stays_whole_and_is_not_the_users(added):
         log_of(user("Fix the lamps."), *step("learn", {"what": "lamps"}, "Loading."), user(added.format(PLAN)))
     )
     assert is_fenced(PLAN, text, "client_text")
+
+
+@pytest.mark.parametrize("printed", ["", "<local-command-stdout>Bye</local-command-stdout>"])
+def test_text_after_a_command_is_a_skill_unless_the_command_ran_in_the_client(printed):
+    parts = filter(None, ["<command-name>/lamps</command-name>", printed, PLAN])
+    text = unindented(log_of(user([{"type": "text", "text": part} for part in parts])))
+    assert is_fenced(PLAN, text, "client_text") == (not printed)
 
 
 def test_a_clients_passing_state_goes():

@@ -58,6 +58,24 @@ def test_edits_of_one_file_share_a_line_within_a_turn_and_a_failed_one_has_its_o
     ]
 
 
+def test_no_line_puts_a_test_before_the_edit_that_it_tested():
+    test = step("sh", {"command": "make check"}, "all good")
+    text = log_of(user("Fix it."), *edit("yard/gate.py"), *test, *edit("yard/gate.py"), *test * 2)
+    assert [line for line in text.splitlines() if "change_file" in line or "make check" in line] == [
+        "- change_file(yard/gate.py) -> done",
+        "- sh(make check) -> all good",
+        "- change_file(yard/gate.py) -> done",
+        "- sh(make check) ×2 -> all good",
+    ]
+
+
+def test_a_search_gives_its_files_and_none_of_its_rows():
+    rows = "\n".join(f"yard/{name}.py:{n}:    open_gate({n})" for name in ("gate", "lamp") for n in range(9))
+    history = [user("Look."), *step("search", {"pattern": "open_"}, rows), assistant("Seen.")]
+    text = summary_after(history, "keep_last: 1, summarize_beyond: 1")
+    assert "-> 18 lines, out of view\n  files: yard/gate.py, yard/lamp.py\n" in text
+
+
 def test_no_line_claims_that_anything_is_in_view():
     output = "Formatted 3 files. They are current in your context, so there is no need to read them."
     assert line_of(log_of(user("Tidy."), *step("sh", {"command": "fmt"}, output)), "fmt").endswith("Formatted 3 files.")

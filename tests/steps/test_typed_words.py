@@ -56,6 +56,12 @@ def test_an_answer_given_beside_a_call_stays():
     assert text.index("Which branch is this?") < text.index("We are on the branch tides.")
 
 
+def test_an_agents_proposal_stays_whole_for_the_reply_that_takes_it_up():
+    proposal = "\n".join(f"{n}. Move crane {n} to the outer quay before the spring tide." for n in range(1, 30))
+    history = [user("Look around."), *reads(9), assistant("Seen."), user("Any ideas?"), assistant(proposal)]
+    assert proposal in unindented(log_of(*history, user("Let's try implementing this"), size=8000))
+
+
 def test_a_long_answer_keeps_its_start_and_shows_that_more_came():
     answer = "The pump is sound. " + "It was checked once more against the manual. " * 80 + "Goodbye."
     text = log_of(user("Is the pump sound?"), assistant(answer), user("Then read on."))

@@ -68,7 +68,9 @@ def ends_as_a_question(text: str) -> bool:
 
 def is_small_talk(text: str) -> bool:
     """Whether it holds nothing to carry forward or to search for."""
-    return len(text) < _LONGEST_SMALL_TALK and all(map(load_lexicon().small_talk.fullmatch, _WORD.findall(text.lower())))
+    return len(text) < _LONGEST_SMALL_TALK and all(
+        map(load_lexicon().small_talk.fullmatch, _WORD.findall(text.lower()))
+    )
 
 
 def _folded(text: str) -> str:

@@ -16,6 +16,7 @@ from trimline.steps.cut.sizes import received_tokens, view_tokens
 from trimline.steps.summary.sections import words_will_fit_later
 
 _READ_AGAIN = 0.1  # of the results that a move removes
+_MORE_REQUESTS = 0.5  # for each move, in which that is done
 _LEAST_FREED = 0.5  # of what stays, or the cut would creep along on every request
 
 
@@ -49,10 +50,10 @@ def move_by_price(standing: Standing, point: Point) -> Standing:
 
 
 def _price_of_rereading(before: Cut, after: Cut, tokens: int, point: Point) -> float:
-    """An agent asks again for some of the results that go, in a request of its own."""
+    """An agent asks again for some of the results that go, in requests of its own."""
     results = growth(point.history, before.at, after.at, "results")
     pricing = point.premises.pricing
-    return pricing.write * _READ_AGAIN * results + pricing.read * tokens if results else 0
+    return pricing.write * _READ_AGAIN * results + pricing.read * _MORE_REQUESTS * tokens if results else 0
 
 
 def _loses_the_cache(cut: Cut, point: Point) -> bool:

@@ -17,7 +17,7 @@ _LONG = 400  # characters, below which a text is neither a summary nor a skill
 _OPENING = 300  # characters
 _LABEL = 40  # characters of a line such as "For context:"
 _SUMMARIZES = re.compile(
-    r"(?=.*\bsummary\b)(?=.*\b(?:conversation|session|context|model)\b)"
+    r"(?=.*\bsummar(?:y|i[sz]ed)\b)(?=.*\b(?:conversation|session|context|model)\b)"
     r"(?=.*\b(?:continu\w+|compact\w+|ran out|so far|to date|another|produced)\b)(?!.*\b(?:I|my|please|write|give)\b)",
     re.IGNORECASE,
 )
@@ -39,11 +39,16 @@ def set_apart(voices: Voices, answered: Sequence[Call], *, is_first: bool) -> bo
             voices.typed.append(text)
         elif _SUMMARIZES.match(text[:_OPENING].lstrip().partition("\n")[0]):
             voices.added.append(Added(SUMMARY, text))
-        elif (place and _NAMES_A_COMMAND.search(parts[place - 1])) or _names_an_argument(text, answered):
+        elif _follows_a_command(parts[:place], voices) or _names_an_argument(text, answered):
             voices.added.append(Added(SKILL, text))
         else:
             voices.typed.append(text)
     return is_first and len(voices.typed) < len(parts)
+
+
+def _follows_a_command(before: list[str], voices: Voices) -> bool:
+    """One that printed something has run in the client, and loads nothing: what follows it was typed."""
+    return bool(before) and not voices.output and _NAMES_A_COMMAND.search(before[-1]) is not None
 
 
 def _names_an_argument(text: str, calls: Sequence[Call]) -> bool:

@@ -8,21 +8,24 @@ from trimline.text.conditions import asks
 from trimline.text.cues import Cue, cues_in, is_small_talk
 from trimline.text.spans import break_before, clip, sentence_spans, sentences
 
-_AFTER_WORK = 300  # tokens of an answer that ends a run of calls, and so tells where the work stands
+_AMONG_CALLS = 1000  # tokens of an answer after calls, or in a history made of them. It holds findings and proposals
+_OF_THE_SUMMARY = 8  # such an answer takes at most this part of it
 _PROMPT_STEPS = 2  # after a person spoke, in which words beside a call may be the answer
 _ASIDE = 200  # characters
 _READ = 4000  # characters
 _LONGEST_ITEM, _MOST_ITEMS = 110, 10
 
 
-def answer_limit(admitted: Admitted, history: History, index: int) -> int:
+def answer_limit(admitted: Admitted, history: History, index: int, work: Work) -> int:
     """The tokens that are quoted of the model's message at `index`. 0 if it is no answer."""
     if not index or (request := history[index - 1].last_user) < 0:
         return 0 if admitted.calling else WHOLE
     so_far, asked = history[index - 1].totals, history[request].totals
     if admitted.calling:
         return WHOLE if so_far.steps - asked.steps < _PROMPT_STEPS and admitted.own_words else 0
-    return _AFTER_WORK if so_far.results > asked.results else WHOLE
+    if so_far.results == asked.results and 2 * so_far.results < so_far.admitted:
+        return WHOLE
+    return max(min(_AMONG_CALLS, work.policy.summary.max_tokens // _OF_THE_SUMMARY), WHOLE)
 
 
 def start_of(admitted: Admitted, limit: int, work: Work) -> tuple[str, int, bool]:

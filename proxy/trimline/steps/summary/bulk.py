@@ -1,6 +1,7 @@
 """Facts from tools and from the client. Bulk gets one line: the call, and how it came out. A brief stays whole.
 
-Within a turn, the calls on one file share a line, as do calls that repeat. Of the to-do lists only the latest counts.
+Edits of one file share a line until a command runs, and calls that repeat do until something changes. So no line puts
+a test before the fix that made it pass. Of the to-do lists only the latest counts.
 """
 
 from collections.abc import Hashable, Iterator, Sequence
@@ -57,13 +58,16 @@ def steps_of(admitted: Admitted, work: Work) -> tuple[Step, ...]:
 
 def bulk_facts(history: History, indexes: Sequence[int], work: Work) -> list[Fact]:
     groups: dict[Hashable, list[tuple[Position, Step]]] = {}
+    commands = changes = 0
     for index in indexes:
         admitted = history[index].admitted
         briefed = {brief.result for brief in admitted.briefs if not brief.is_note}
         for number, step in enumerate(steps_of(admitted, work)):
             if number not in briefed:
-                key = _line_key(step, history[index].last_user)
+                key = _line_key(step, history[index].last_user, commands, changes)
                 groups.setdefault(key, []).append(((index, _RESULTS + _PLACES * number), step))
+            commands += step.action.effect is Effect.RUNS
+            changes += step.action.changes
     facts: list[Fact] = []
     outcomes: set[Outcome] = set()
     for group in sorted(groups.values(), key=lambda group: group[-1][0]):
@@ -114,13 +118,14 @@ def _level(sizes: list[int], room: int, allowance: int) -> int:
     return room
 
 
-def _line_key(step: Step, request: int) -> Hashable:
+def _line_key(step: Step, request: int, commands: int, changes: int) -> Hashable:
+    """`commands` and `changes` count those before this step."""
     action, outcome = step.action, step.outcome
     if action.effect is Effect.PLANS:
         return Effect.PLANS
     if action.effect is Effect.EDITS and outcome.text == "done":
-        return request, action.shown
-    return request, action.shown, outcome, step.details
+        return request, commands, action.shown
+    return request, changes, action.shown, outcome, step.details
 
 
 def _line(group: list[tuple[Position, Step]], outcomes: set[Outcome], end: int, work: Work) -> Iterator[Fact]:

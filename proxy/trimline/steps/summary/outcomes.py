@@ -31,6 +31,7 @@ _TELLS = re.compile(
     r"|^.{0,40}\b\d{1,5} (?:passed|failed).{0,60}$|^.{0,200}\b(?i:roll(?:ed |ing )?back|denied|refused|rejected)\b.*",
     re.MULTILINE,
 )
+_ROW = re.compile(r"(?:\S{1,300}[:-])?\d+[:→\t-]")
 _WRAPPER = re.compile(r"^</?\w{1,20}>|</\w{1,20}>$|\x1b\[[\d;]*m", re.MULTILINE)
 _RULER = re.compile(r"([=\-_*#])\1{3,}")
 # A tool's word that something is in view is false once the cut has passed it.
@@ -60,13 +61,20 @@ def text_outcome(text: str, effect: Effect, *, failed: bool) -> Outcome:
     lines = _lines(text, code)
     if failed or (code and code[1] != "0") or _OPENS_WITH_ERROR.match(text):
         return Outcome(_quoted(text, lines, _OF_A_FAILURE) if lines or not code else f"exit {code[1]}", "FAILED")
-    if effect is Effect.FETCHES and len(text) > _TINY_FILE and lines:
+    if _is_from_files(text, lines, effect):
         return Outcome(f"{_size(text)}, out of view")
     if any(_UNFINISHED.search(line[: 2 * _LINE]) for line in (*lines[:3], *lines[-1:])):
         return Outcome(_quoted(text, lines, 1), "UNFINISHED")
     if effect in (Effect.EDITS, Effect.PLANS) and not _TELLS.search("\n".join(lines[:3])):
         return Outcome("done")
     return Outcome(_quoted(text, lines, 1))
+
+
+def _is_from_files(text: str, lines: list[str], effect: Effect) -> bool:
+    """A file's text, or the many rows of files that a search matched."""
+    if effect is Effect.SEARCHES:
+        return len(text) > _WHOLE and 2 * sum([_ROW.match(line) is not None for line in lines]) > len(lines)
+    return effect is Effect.FETCHES and len(text) > _TINY_FILE and bool(lines)
 
 
 def _failure_in(data: dict[str, Any]) -> str:

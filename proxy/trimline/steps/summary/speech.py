@@ -41,7 +41,7 @@ def _by_the_model(history: History, index: int, work: Work) -> Iterator[Fact]:
     if admitted.message.role != "assistant":
         return
     voice, speaker = Voice.ASIDE if admitted.calling else Voice.SPEECH, admitted.speaker
-    if limit := answer_limit(admitted, history, index):
+    if limit := answer_limit(admitted, history, index, work):
         text, tokens, is_all = start_of(admitted, limit, work)
         if text:
             yield Fact(voice, text, tokens, (index, 0), Tier.EXCERPT, index, speaker, closes=is_all)

@@ -19,7 +19,7 @@ def weigh_message(admitted: Admitted, history: History, work: Work) -> Admitted:
         return admitted
     if admitted.by_person:
         return replace(admitted, worth=_of_a_user_message(admitted, history, work))
-    limit = answer_limit(admitted, history, len(history))
+    limit = answer_limit(admitted, history, len(history), work)
     answer = min(message.tokens + message.text.count("\n"), limit) + LINE if limit else 0
     calls = _FOR_A_CALL * max(len(message.calls), 1) if admitted.calling else 0
     return replace(admitted, worth=Worth(answers=answer, bulk=min(message.tokens, calls)))
