@@ -27,7 +27,7 @@ def test_the_figures_bear_out_the_reason_at_each_request_of_a_run():
     ("settings", "words"),
     [
         ("keep_last: 2, drop_beyond: 20", "because more than 20 messages were in view"),
-        ("drop_beyond: 500", "121 messages are in view. It moves past 500 messages"),
+        ("drop_beyond: 500", "121 messages are in view. It moves once that is over 500 messages"),
         ("window: 1000", "would not have fitted"),
         ("rag", "sets no limit"),
         ("default", "at least 10 steps and 16000 tokens must stay"),

@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.agents import is_fenced, log_of, reads, summary_after, unindented
 from tests.support.messages import assistant, step, user
+from trimline.text.tokens import ESTIMATE
 
 QUAYS = "north south east west inner outer ferry grain".split()
 PLAN = "# Lights\n" + "\n".join(
@@ -41,10 +42,10 @@ def test_prose_from_a_tool_in_constant_use_is_bulk():
 
 
 def test_no_report_takes_over_half_the_allowance():
-    long = "\n\n".join(REPORT.replace("timer", f"timer {n}") for n in range(30))
+    long = "\n\n".join(REPORT.replace("timer", f"timer {n}") for n in range(9))
     text = log_of(user("Why is it dark?"), *step("hand_off", {"job": "Find it"}, long), size=2000)
-    assert "timer 0 " in text and "timer 29 " in text and "characters omitted" in text
-    assert text.count("read_file(") >= 25
+    assert "timer 0 " in text and "timer 8 " in text and "characters omitted" in text
+    assert ESTIMATE.count(text[text.index("hand_off") : text.index("read_file(")]) < 1100
 
 
 @pytest.mark.parametrize(

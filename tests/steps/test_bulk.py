@@ -18,6 +18,8 @@ def line_of(text, words):
     [
         f"The command was cancelled. Until then it printed:\n{PROGRESS}",
         f"{PROGRESS}\nCommand timed out after 120s",
+        f"{PROGRESS}\n^C",
+        '{"output": "all present", "status": "cancelled"}',
         "Command running in background with ID 7",
         f"작업이 취소되었습니다.\n{PROGRESS}",
         '{"stdout": "all present", "interrupted": true}',
@@ -43,6 +45,17 @@ def test_a_file_is_said_to_be_out_of_view_with_what_it_defines_and_no_row_of_it(
     assert "yard/count.py) -> 76 lines, out of view\n  defines: part_7_0, part_7_1," in text and "→" not in text
 
 
+@pytest.mark.parametrize(
+    "text", [f"Error handling\n{PROGRESS}", f"{PROGRESS}\nexit code 2", "1→x = 1\n2→return status\n3→"]
+)
+def test_what_a_file_says_does_not_make_its_reading_a_failure(text):
+    assert "FAILED" not in log_of(user("Look."), *step("read_file", {"path": "notes.txt"}, text))
+
+
+def test_a_file_that_could_not_be_read_is_a_failure():
+    assert "FAILED: Error: no file" in log_of(user("Look."), *step("read_file", {"path": "a.txt"}, "Error: no file"))
+
+
 def edit(path, outcome="{} was updated. (It is current in your context, so no need to read it back.)"):
     return step("change_file", {"path": path, "old": "a\n" * 40, "new": "b\n" * 40}, outcome.format(path))
 
@@ -56,6 +69,33 @@ def test_edits_of_one_file_share_a_line_within_a_turn_and_a_failed_one_has_its_o
         "- change_file(yard/lamp.py) -> done",
         "- change_file(yard/gate.py) -> done",
     ]
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "No such text in the file",
+        "Cancelled by user.",
+        "The file was modified since it was read",
+        "수정 실패",
+        "Use Decimal.",
+    ],
+)
+def test_an_edit_is_done_only_if_its_tool_says_so(reply):
+    text = log_of(user("Fix it."), *edit("yard/gate.py"), *edit("yard/gate.py", reply))
+    assert text.count("-> done") == 1 and "×" not in text and reply in text
+
+
+@pytest.mark.parametrize("ending", ["3 failed, 2 passed", "fatal: disk full"])
+def test_a_pipeline_that_starts_by_showing_a_file_keeps_its_outcome(ending):
+    text = log_of(user("Load it."), *step("sh", {"command": "cat shelves.sql | load"}, f"{PROGRESS}\n{ending}"))
+    assert "FAILED" in line_of(text, "shelves.sql") and line_of(text, "shelves.sql").endswith(ending)
+
+
+def test_the_log_shows_that_the_user_stopped_a_command():
+    stopped = [*step("sh", {"command": "./count"}, PROGRESS), user("[Request interrupted by user for tool use]")]
+    text = log_of(user("Count."), *stopped)
+    assert text.index("./count") < text.index("interrupted by user")
 
 
 def test_no_line_puts_a_test_before_the_edit_that_it_tested():

@@ -19,6 +19,7 @@ from tests.support.messages import (
 )
 from tests.support.meter import MODELS, Meter, as_read
 from trimline.replay.examples import coding_agent
+from trimline.steps.cut import by_price
 
 
 @pytest.mark.parametrize("model", MODELS)
@@ -138,3 +139,9 @@ def test_a_later_move_is_not_charged_for_the_sections_that_stay_cached(model):
     still_cached = sum(section.allowance for section in before.view.cut.sections)
     assert still_cached > 1024
     assert charged <= write * move.view.standing.account.sent - (write - read) * still_cached
+
+
+def test_a_move_is_priced_with_what_the_agent_will_read_again(monkeypatch):
+    priced = first_move("agent", "gpt-5")
+    monkeypatch.setattr(by_price, "_READ_AGAIN", 1)
+    assert first_move("agent", "gpt-5") > priced

@@ -208,24 +208,27 @@ def test_of_what_a_client_adds_only_context_is_selected_and_none_is_recalled(tag
     assert ANSWER in text_of(first) and ("1968" not in text_of(first)) == is_selected and last == history[-1]
 
 
-def test_documents_are_searched_with_the_question_that_a_short_answer_completes():
-    piers, days = "Alder Birch Cedar Elm Hazel Larch Maple Oak".split(), "Monday Tuesday Friday Sunday".split()
+@pytest.mark.parametrize(
+    "asked",
+    ["On which day?", "Please tell me the day.", "요일을 알려주세요.", "Which day? I will look it up for you then."],
+)
+def test_documents_are_searched_with_the_question_that_a_short_answer_completes(asked):
+    piers, days = "Alder Birch Cedar Elm Hazel Larch Oak Pine Rowan Teak Maple Yew".split(), ["Monday", "Friday"]
     filler = "The count was checked by the office and filed with the other papers of that week."
     rows = [
         f"On {day} pier {pier} took in {10 * n + k} ships. {filler}"
         for n, day in enumerate(days)
         for k, pier in enumerate(piers)
     ]
-    pasted = "<context>\n" + "\n\n".join(rows * 2) + "\n</context>\n\nFriday, please"
-    text = text_of(
-        *rewrite([user("How many ships did pier Maple take?"), assistant("On which day?"), user(pasted)], "rag")
-    )
-    assert "On Friday pier Maple took in 26" in text and len(text) < len(pasted) / 2
+    pasted = "<context>\n" + "\n\n".join(rows) + "\n</context>\n\nFriday, please"
+    text = text_of(*rewrite([user("How many ships did pier Maple take?"), assistant(asked), user(pasted)], "rag"))
+    assert "On Friday pier Maple took in 20" in text and len(text) < len(pasted) / 2
 
 
-def test_a_short_korean_paragraph_is_a_passage():
+@pytest.mark.parametrize("length", [1, 3])
+def test_a_short_korean_paragraph_is_a_passage(length):
     filler = "부두의 창고는 아침에 문을 열고 저녁에 닫는다. 담당자가 날마다 화물의 수량을 장부에 적는다."
-    passages = [f"{n}번 {filler} {filler} {filler}" for n in range(30)]
+    passages = [f"제{n}구역 {filler * length}" for n in range(30)]
     passages[17] = f"출입증은 정문 옆 사무소에서 발급한다. {filler}"
     pasted = "\n\n".join(passages) + "\n\n질문: 출입증은 어디서 발급하나요?"
     text = text_of(*rewrite([user(pasted)], "rag"))

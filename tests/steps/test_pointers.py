@@ -21,7 +21,19 @@ def test_the_earlier_result_is_quoted_as_data_under_the_one_that_points_to_it():
 
 def test_it_is_the_latest_result_of_the_same_arguments():
     stale, other = read(TIMETABLE.replace(":15", ":45")), read(TIMETABLE.replace("ferry", "bus"), "buses.txt")
-    last = rewrite([user("Go."), *stale, *read(TIMETABLE), *other, *read(STUB), *reads(30), *read(STUB)], CUT)[-1]
+    last = rewrite(
+        [
+            user("Go."),
+            *stale,
+            *read(TIMETABLE),
+            *other,
+            *read(STUB),
+            *read(f"Error: {'slow ' * 20}"),
+            *reads(30),
+            *read(STUB),
+        ],
+        CUT,
+    )[-1]
     assert TIMETABLE in last["content"]
 
 

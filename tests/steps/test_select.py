@@ -41,3 +41,12 @@ def test_recall_stays_fixed_through_a_tool_loop():
     }
     blocks = {text[text.index(notices.RECALL_OPEN) :] for text in requests}
     assert len(blocks) == 1 and "Biscuit" in blocks.pop()
+
+
+def test_recall_that_stays_does_not_repeat_what_the_summary_quotes():
+    rule = [user("The beagle must never eat grapes."), assistant("Noted.")]
+    history = [*rule, *chatter(60), *rule, *chatter(60, 60), user("What must the beagle never eat?")]
+    settings = (
+        "keep_last: 1, summarize_beyond: 1, summary: {max_tokens: 150}, select: {recall: 200, recall_stays: true}"
+    )
+    assert text_of(*rewrite(history, settings)).count("never eat grapes") == 1

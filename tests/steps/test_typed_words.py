@@ -50,6 +50,11 @@ def test_when_the_log_is_written_again_it_is_the_bulk_that_shrinks():
     assert "crane_0.py" not in text and "steps" in text
 
 
+def test_a_request_that_opens_like_a_clients_note_stays():
+    words = "Current time: 900ms. Get it under 200ms"
+    assert f"user: {words}" in log_of(user("Profile it."), *reads(3), assistant("Done."), user(words))
+
+
 def test_an_answer_given_beside_a_call_stays():
     answer = calls("b", tool="read_file", arguments='{"path": "a.py"}') | {"content": "We are on the branch tides."}
     text = log_of(user("Tidy up."), *reads(4), user("Which branch is this?"), answer, result("b", "pass"))
@@ -91,17 +96,19 @@ def test_a_pasted_log_goes_before_any_of_a_persons_own_words():
     log = "\n".join(f"2031-04-02 10:{n % 60:02}:07 INFO gate[{n}] lorry {n} admitted" for n in range(400))
     own = ["The gate jammed this morning.", "What does the log show?", "The blue one looks better."]
     history = [user(f"{own[0]}\n```\n{log}\n```\n{own[1]}"), assistant("Nothing."), user(own[2])]
+    history += [assistant("Shall I go on?"), user("Say so once it is done, will you?")] * 8
     report = report_of([*history, *reads(9), assistant("Ok."), user("So?")], "keep_last: 1, summarize_beyond: 1")
     assert all(words in report.summary.text for words in own)
+    assert report.summary.text.count("Say so") == 8  # chatter, which only stays because all own words do
     assert "lorry 200 " not in report.summary.text and "conditions_left_out" not in report.reasons
 
 
 def test_an_excerpt_keeps_its_heading():
     filler = "\n".join(f"- The tide table for week {n} was printed and hung in the office" for n in range(30))
-    notes = f"## Agreed\n{filler}\n\n## Ideas we dropped\n- Never let ships dock after 22:00\n- Paint the fence"
-    history = [*chatter(2), user(notes), assistant("I have read them all, and see no problem."), *chatter(80)]
+    notes = f"## Agreed\n{filler}\n\n## More on the tide table\n- Never let ships dock after 22:00\n- Paint the fence"
+    history = [*chatter(45), user(notes), assistant("I have read them all, and see no problem."), *chatter(80)]
     text = summary_after(history, "keep_last: 1, summarize_beyond: 1, summary: {max_tokens: 200}")
-    assert text.index("Ideas we dropped") < text.index("Never let ships dock")
+    assert text.index("More on the tide table") < text.index("Never let ships dock")
 
 
 def test_a_move_by_price_waits_until_the_words_will_fit():

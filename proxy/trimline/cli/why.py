@@ -96,8 +96,8 @@ def _not_now(view: View) -> str:
         limits = [policy.beyond] if policy.beyond else policy.always_kept
         lengths = [f"{growth(view.history, view.cut.at, len(view.history), unit):,} {unit}" for _, unit, _ in limits]
         cause = (
-            f"{' and '.join(lengths)} are in view. It moves past {' and '.join(map(str, limits))}, "
-            f"where a turn or step begins that leaves {_kept(view)}"
+            f"{' and '.join(lengths)} are in view. It moves once that is over {' and '.join(map(str, limits))}, "
+            f"and something lies before what keep_last spares ({_kept(view)})"
         )
     elif account.blocked_by == "rent":
         cause = (

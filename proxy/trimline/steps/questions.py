@@ -2,9 +2,10 @@
 
 from trimline.fold.entry import History
 from trimline.text.conditions import asks
+from trimline.text.cues import Cue, cues_in
 from trimline.text.spans import sentences
 
-_CLARIFICATION = 60  # tokens, up to which a reply that ends in a question may do nothing else
+_CLARIFICATION = 60  # tokens, up to which a reply that asks for something may do nothing else
 _LEAD = 25  # characters
 _MOST_ROUNDS = 3
 
@@ -37,5 +38,9 @@ def open_question(history: History, end: int | None = None) -> str:
 
 def _only_asks(reply: str) -> bool:
     """A few words may lead up to the question, as in "Sure. For which month?", but no answer."""
-    *lead, last = sentences(reply) or [""]
-    return asks(last) and sum([len(sentence) for sentence in lead if not asks(sentence)]) <= _LEAD
+    lead = 0
+    for sentence in sentences(reply):
+        if asks(sentence) or sentence.endswith(":") or Cue.POLITE in cues_in(sentence):
+            return lead <= _LEAD
+        lead += len(sentence)
+    return False

@@ -114,8 +114,7 @@ def mark_by_wording(pieces: list[Piece], texts: list[str]) -> None:
     message = _Message(pieces, texts)
     indexes = range(len(pieces))
     own = {index for index in indexes if message.is_short_enough(index) and message.announces_itself(index)}
-    own.update(takewhile(message.may_be_own, indexes[:_MOST_AROUND]))
-    own.update(takewhile(message.may_be_own, indexes[::-1][:_MOST_AROUND]))
+    own.update(message.own_from_an_end(indexes), message.own_from_an_end(indexes[::-1]))
     own.update(filter(message.is_short_enough, message.before_first_heading()))
     # A short closing sentence of a document is no question, so one of them must clearly speak to the model.
     if any(map(message.speaks_to_model, own)):
@@ -141,6 +140,13 @@ class _Message:
         if QUESTION_LABEL.match(text) or DIRECTIVE.match(text):
             return True
         return self._pieces[index].slot and text.endswith(("?", "？"))
+
+    def own_from_an_end(self, indexes: range) -> list[int]:
+        """Where short paragraphs go on and on, being short tells little, and only the shortest pass for rules."""
+        run = list(takewhile(self.may_be_own, indexes[: _MOST_AROUND + 1]))
+        if len(run) <= _MOST_AROUND:
+            return run
+        return [at for at in run[:-1] if _latin_length(self._texts[at]) < _ONE_RULE or self.speaks_to_model(at)]
 
     def may_be_own(self, index: int) -> bool:
         """The benefit of the doubt, for a piece at either end of the message."""

@@ -23,6 +23,7 @@ _CLIENT_NOTE = re.compile(
     r"|# [\w.]{1,30}\.md instructions",
     re.IGNORECASE,
 )
+_ANOTHER_SENTENCE = re.compile(r"[.!?] [^\W\d]")
 _LABEL = 80  # characters in which a note says that it is one
 _MOST_TAGS = 200
 
@@ -36,7 +37,7 @@ class Voices:
         self.added: list[Added] = []  # by the client
 
     def add(self, text: str) -> None:
-        if _CLIENT_NOTE.match(text.lstrip()[:_LABEL]):
+        if _opens_with_a_note(text.lstrip()):
             note, text = _note_and_rest(text)
             self.added.append(Added("note", note))
         start = position = 0  # of the text that is not yet sorted, and of the search
@@ -61,6 +62,13 @@ class Voices:
             self.output.append(block.removeprefix(tag[0]).removesuffix(f"</{tag[1]}>"))
         else:  # a tag such as <stderr> says something of what it holds
             self.output.append(block)
+
+
+def _opens_with_a_note(text: str) -> bool:
+    """With no brackets around it, a line of several sentences may be a person's, and so it is taken for that."""
+    if not _CLIENT_NOTE.match(text[:_LABEL]):
+        return False
+    return not (text[0].isalpha() and _ANOTHER_SENTENCE.search(text[:SEARCHED].partition("\n")[0]))
 
 
 def _note_and_rest(text: str) -> tuple[str, str]:

@@ -51,13 +51,13 @@ def offer_in(rest: str) -> str:
 def aside_of(admitted: Admitted, work: Work) -> str:
     """What it found, if it said so. What it would do next shows in the call."""
     work.spend(_READ // 4)
-    found = ""
-    for sentence in sentences(spoken(admitted)[:_READ].partition("```")[0]):
+    text, found = spoken(admitted), ""
+    for sentence in sentences(text[:_READ].partition("```")[0]):
         if Cue.ANNOUNCEMENT in cues_in(sentence) or sentence.endswith(":") or asks(sentence) or is_small_talk(sentence):
             if found:
                 break
         elif len(found) + len(sentence) < _ASIDE:
             found = f"{found} {sentence}".lstrip()
         else:
-            return found or clip(sentence, _ASIDE)
-    return found
+            return f"{found} …" if found else clip(sentence, _ASIDE)
+    return found if text.endswith(found) else f"{found} …"

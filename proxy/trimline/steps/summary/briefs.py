@@ -33,6 +33,9 @@ _FROM_THE_USER = re.compile(
     r"|approv|accept|declin|reject|refus|denie|cancel)|\b(?:rejected|denied|declined) by (?:the )?user|사용자[가의] )",
     re.IGNORECASE,
 )
+_STEPS_IN = re.compile(
+    r"\buser (?:has )?(?:sent|said|wrote|typed|interrupted)\b|\b(?:interrupt|abort|cancell?)ed by (?:the )?user"
+)
 _REFUSES = re.compile(r"declin|reject|refus|denie|n't want|거[부절]", re.IGNORECASE)
 _RULES = re.compile(r"(?i:contents|instructions|rules)\b.{0,200}(?:\b[A-Z]{4,}(?:\.local)?\.md|\.\w*rules)|\.md instr")
 _LASTING_TAGS = frozenset((*LOADED, *"instructions rules task teammate subagent".split()))
@@ -102,5 +105,5 @@ def _lasts(added: Added) -> bool:
 
 
 def _passes_on_words(added: Added) -> bool:
-    """As a client does with a message that was typed while a tool ran."""
-    return re.search(r"\buser (?:has )?(?:sent|said|wrote|typed)\b", added.text[:_OPENING]) is not None
+    """As a client does when a person types while a tool runs, or stops it."""
+    return _STEPS_IN.search(added.text[:_OPENING]) is not None

@@ -29,7 +29,7 @@ _WRITES = re.compile(
     r"sed -i|(?<![\d&=-])>>? ?(?!/dev)[\w./]|\bgit (?:add|commit|apply|checkout|push|stash|merge|rebase|reset)"
     r"|\b(?:rm|mv|cp|patch|install) |\.write"
 )
-_SHOWS_A_FILE = re.compile(r"\W*(?:cd \S+ && )?(?:cat|sed -n|head|tail|nl)\b")
+_SHOWS_A_FILE = re.compile(r"\W*(?:cd \S+ && )?(?:(?:cat|sed -n|head|tail|nl)\b[^|;&\n]*+(?:\| ?)?)+")
 _HEREDOC = re.compile(r"(?<!<)<<-? ?['\"]?(\w+)['\"]?([^\n]*)\n.*?(?:^\s*\1$\s*|\Z)", re.DOTALL | re.MULTILINE)
 _CLOSING_NOTE = re.compile(r"</([a-z]+[-_](?:reminder|details|message|notification))>\s*\Z")
 
@@ -91,7 +91,9 @@ def unwrapped(result: str) -> str:
 def _of_a_command(tool: str, command: str) -> Action:
     shown = f"{tool}({clip(_HEREDOC.sub(_without_its_text, command), _LONGEST_COMMAND)})"
     changes = _WRITES.search(command) is not None
-    return Action(shown, Effect.FETCHES if _SHOWS_A_FILE.match(command) and not changes else Effect.RUNS, changes)
+    return Action(
+        shown, Effect.FETCHES if _SHOWS_A_FILE.fullmatch(command.strip()) and not changes else Effect.RUNS, changes
+    )
 
 
 def _without_its_text(heredoc: re.Match[str]) -> str:

@@ -16,16 +16,26 @@ _READ = 3000  # characters at either end
 _WHOLE, _END, _LINE = 200, 90, 140  # characters of a result that is quoted whole, of each end, and of one line
 _OF_A_FAILURE = 2  # times as many
 _TINY_FILE = 60  # characters, too few to be a file's text
-_EXIT_CODE = re.compile(r"(?:return|exit(?:ed with)?)[ _]?(?:code|status)\W{1,4}?(-?\d{1,3})\b", re.IGNORECASE)
+_LONGEST_ERROR = 12  # lines of a failure to fetch something
+_EXIT_CODE = re.compile(r"(?:return[ _]?code|exit(?:ed with)?[ _]?(?:code|status))[^\w\n]{1,4}?(-?\d{1,3})\b", re.I)
 _OPENS_WITH_ERROR = re.compile(
-    r"\W{0,12}(?:\w{0,12}_){0,2}(?:error|exception|failed|failure|fatal|traceback|오류|실패|에러)", re.IGNORECASE
+    r"\W{0,12}(?:\w{0,12}_){0,2}(?:error|exception|failed|failure|fatal|traceback|오류|실패|에러"
+    r"|(?:the )?user (?:denied|declined|rejected|refused))",
+    re.IGNORECASE,
 )
 _UNFINISHED = re.compile(
     r"\b(?:(?:was|been|operation|command) (?:\w+ )?(?:cancell?ed|interrupted|killed|terminated|aborted)|timed out"
     r"|time limit|still running|(?:running|launched|started) in (?:the )?background|status\W{1,3}(?:running|timeout))\b"
-    r"|취소되|시간 초과|실행 중",
+    r"|^(?:\^C|killed$|cancell?ed\b|process running\b)|취소되|시간 초과|실행 중",
     re.IGNORECASE,
 )
+_DONE = re.compile(
+    r"\b(?:success\w*|updated|applied|created|written|wrote|edited|modified|replaced|saved|patched|ok|done)\b"
+    r"|완료|성공|(?:수정|저장|생성)(?:되었|했)",
+    re.IGNORECASE,
+)
+_DOUBT = re.compile(r"\b(?:no|not|nothing|never|cannot|but|since|pending|0|fail\w*)\b|n't|실패|않|못", re.IGNORECASE)
+_LAST_WORD = re.compile(r"\b[1-9]\d* failed\b|^(?:fatal|panic): |\bERROR\b.{0,20}\bfailed$")
 _TELLS = re.compile(
     r"^(?:E\s+)?[\w.]*(?:Error|Exception): .*|^\s*(?:(?:ERROR|error|fatal|panic):|(?:--- )?FAIL(?:ED)?:?) .*"
     r"|^.{0,40}\b\d{1,5} (?:passed|failed).{0,60}$|^.{0,200}\b(?i:roll(?:ed |ing )?back|denied|refused|rejected)\b.*",
@@ -51,23 +61,31 @@ class Outcome(NamedTuple):
 def data_outcome(data: dict[str, Any] | list[Any], *, failed: bool) -> Outcome:
     failure = _failure_in(data) if isinstance(data, dict) else ""
     text = failure or ((counts(data) or "a record") if data else exact_json.dumps(data))
-    if isinstance(data, dict) and (data.get("interrupted") is True or data.get("timed_out") is True):
+    if isinstance(data, dict) and _is_unfinished(data):
         return Outcome(text, "UNFINISHED")
     return Outcome(text, "FAILED" if failure or failed else "")
 
 
 def text_outcome(text: str, effect: Effect, *, failed: bool) -> Outcome:
-    code = _EXIT_CODE.search(text[:120]) or _EXIT_CODE.search(text[-40:])
+    is_a_file = effect is Effect.FETCHES and text.count("\n") > _LONGEST_ERROR  # whatever that says, it was fetched
+    code = None if is_a_file else _EXIT_CODE.search(text[:120]) or _EXIT_CODE.search(text[-40:])
     lines = _lines(text, code)
-    if failed or (code and code[1] != "0") or _OPENS_WITH_ERROR.match(text):
+    if failed or (code and code[1] != "0") or (_OPENS_WITH_ERROR.match(text) and not is_a_file):
         return Outcome(_quoted(text, lines, _OF_A_FAILURE) if lines or not code else f"exit {code[1]}", "FAILED")
     if _is_from_files(text, lines, effect):
         return Outcome(f"{_size(text)}, out of view")
     if any(_UNFINISHED.search(line[: 2 * _LINE]) for line in (*lines[:3], *lines[-1:])):
         return Outcome(_quoted(text, lines, 1), "UNFINISHED")
-    if effect in (Effect.EDITS, Effect.PLANS) and not _TELLS.search("\n".join(lines[:3])):
+    if effect in (Effect.EDITS, Effect.PLANS) and _says_done(lines):
         return Outcome("done")
-    return Outcome(_quoted(text, lines, 1))
+    ends_in_failure = effect is Effect.RUNS and lines and _LAST_WORD.search(lines[-1][: 2 * _LINE])
+    return Outcome(_quoted(text, lines, 1), "FAILED" if ends_in_failure else "")
+
+
+def _says_done(lines: list[str]) -> bool:
+    """Only the tool's own word for it counts. Any other reply is quoted, since not every API flags a failure."""
+    first = lines[0][: 2 * _LINE] if lines else "done"
+    return bool(_DONE.search(first) and not _DOUBT.search(first) and not _TELLS.search("\n".join(lines[:3])))
 
 
 def _is_from_files(text: str, lines: list[str], effect: Effect) -> bool:
@@ -75,6 +93,13 @@ def _is_from_files(text: str, lines: list[str], effect: Effect) -> bool:
     if effect is Effect.SEARCHES:
         return len(text) > _WHOLE and 2 * sum([_ROW.match(line) is not None for line in lines]) > len(lines)
     return effect is Effect.FETCHES and len(text) > _TINY_FILE and bool(lines)
+
+
+def _is_unfinished(data: dict[str, Any]) -> bool:
+    """A status counts only beside a command's output. A cancelled order is a record like any other."""
+    is_output = not data.keys().isdisjoint(("stdout", "output"))
+    has_stopped = is_output and data.get("status") in ("cancelled", "canceled", "running", "killed", "timeout")
+    return has_stopped or data.get("interrupted") is True or data.get("timed_out") is True
 
 
 def _failure_in(data: dict[str, Any]) -> str:

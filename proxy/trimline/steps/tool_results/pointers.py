@@ -16,6 +16,7 @@ from trimline.steps.view import View
 from trimline.wire.message import Call, Message
 
 _SHORT = 400  # characters
+_FAILS = re.compile(r"\W{0,12}(?:\w{0,12}_){0,2}(?:error|오류)\b[^\n]*$", re.IGNORECASE)
 _POINTS = re.compile(
     r"\b(?:unchanged|not (?:been )?(?:changed|modified)|no changes? since|identical to|same as|already (?:been )?"
     r"(?:read|shown|loaded|fetched|provided|returned)|(?:earlier|previous|prior) (?:\w+ ){0,2}(?:result|output|read)"
@@ -27,11 +28,10 @@ _POINTS = re.compile(
 def note_pointers(admitted: Admitted, history: History, work: Work) -> Admitted:
     pointers = []
     for place, (call, text, _) in enumerate(results_in(admitted) if admitted.message.results else ()):
-        if _only_points(text) and (found := _earlier_result(call, history)):
+        if _only_points(text) and (found := _earlier_result(call, len(text), history)):
             index, earlier_place, earlier = found
-            if len(earlier) > len(text):
-                tokens = work.count(earlier) + notices.EARLIER_RESULT_TOKENS
-                pointers.append(Pointer(len(history), place, index, earlier_place, tokens))
+            tokens = work.count(earlier) + notices.EARLIER_RESULT_TOKENS
+            pointers.append(Pointer(len(history), place, index, earlier_place, tokens))
     return replace(admitted, pointers=tuple(pointers)) if pointers else admitted
 
 
@@ -48,15 +48,15 @@ def _only_points(text: str) -> bool:
     return len(text) <= _SHORT and _POINTS.search(text) is not None
 
 
-def _earlier_result(call: Call, history: History) -> tuple[int, int, str] | None:
-    """The latest of the same tool and arguments that does not itself point further back."""
+def _earlier_result(call: Call, length: int, history: History) -> tuple[int, int, str] | None:
+    """The latest of the same tool and arguments that says more than the pointer of that `length`, and is no failure."""
     arguments = arguments_of(call)
     for index in range(len(history) - 1, history[-1].floor - 1, -1):
         admitted = history[index].admitted
         for place, earlier in enumerate(admitted.calls):
             if earlier.name == call.name and arguments_of(earlier) == arguments:
-                text = results_in(admitted)[place][1]
-                if not _only_points(text):
+                _, text, failed = results_in(admitted)[place]
+                if len(text) > length and not (failed or _only_points(text) or _FAILS.match(text)):
                     return index, place, text
     return None
 
