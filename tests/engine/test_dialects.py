@@ -67,7 +67,7 @@ def test_any_history_stays_valid_only_grows_and_keeps_its_latest_reasoning(api, 
 @pytest.mark.parametrize("api", [Messages, Responses])
 def test_a_long_run_is_cut_by_price_and_its_summary_is_marked(api):
     reports = list(conversation(api, coding_agent(steps=150), policy("agent")))
-    sent, body, report = reports[-1]
+    sent, body, report = next(each for each in reversed(reports) if not moved(each[2]))
     head = next(message for message in json.loads(body)[api.field] if message.get("role") == "user")["content"]
     assert all(api.check(sent, json.loads(body))[-1:]) and report.tokens_after < report.tokens_before / 2
     assert [len(part) for part in head[-2:]] == [3, 2] and "[End of summary]" in head[-1]["text"]
@@ -150,7 +150,7 @@ def test_a_mark_on_a_document_that_goes_stays_in_its_message():
 
 
 def test_the_summarys_mark_never_makes_a_fifth_or_comes_before_a_longer_one():
-    sent = Messages.request(coding_agent(steps=70)[:-1], {})
+    sent = Messages.request(coding_agent(steps=130)[:-1], {})
     hourly = json.loads(json.dumps(sent).replace('"ephemeral"', '"ephemeral", "ttl": "1h"'))
     chosen = "keep_last: 2 steps, summarize_beyond: 60 steps, summary: {max_tokens: 3000}"
     assert json.dumps(forwarded(hourly, MESSAGES, chosen)[0]).count('"1h"') == 3

@@ -128,6 +128,12 @@ def test_a_tools_boilerplate_is_quoted_once():
     assert text.count(output) == 1 and text.count("as before") == 4
 
 
+def test_a_failure_that_comes_again_is_quoted_again():
+    output = "Error: the lorry at the east gate has no papers, and cannot be let in"
+    asked = [m for n in range(3) for m in step("sh", {"command": f"admit {n}"}, output)]
+    assert log_of(user("Let them in."), *asked).count(output) == 3
+
+
 def test_a_script_shows_what_ran_after_it_and_the_files_that_it_names():
     command = "cat > mend.py <<'EOF'\ndef mend():\n    open('yard/gate.py', 'w')\nEOF\npython mend.py"
     text = log_of(user("Fix it."), *step("sh", {"command": command}, "mended"))

@@ -133,7 +133,7 @@ def _line(group: list[tuple[Position, Step]], outcomes: set[Outcome], end: int, 
     position, step = group[-1]
     action, outcome, tokens = step.action, step.outcome, step.call_tokens + step.outcome_tokens
     times = f" ×{len(group)}" if len(group) > 1 and action.effect is not Effect.PLANS else ""
-    if outcome in outcomes and len(outcome.text) >= _BOILERPLATE:
+    if outcome in outcomes and len(outcome.text) >= _BOILERPLATE and not outcome.verdict:
         outcome = outcome._replace(text=f"as before ({clip(outcome.text, _BOILERPLATE // 2)})")
         tokens = step.call_tokens + work.count(str(outcome))
     outcomes.add(step.outcome)

@@ -24,13 +24,15 @@ _CHANGES = frozenset("add apply create delete edit insert move patch remove repl
 _PLACES_TO_WORK = frozenset("cwd workdir directory".split())
 _PROGRESS = ("status", "state", "done", "completed")
 _LOCATOR = re.compile(r"\w+://\S+|(?:[~.]{0,2}/|[A-Za-z]:\\).*|[\w@.-]+[/\\]\S*|[\w.-]+\.[A-Za-z]\w{0,4}")
-_CHECKBOX = re.compile(r"^\s*(?:[-*] )?\[[ xX~-]\] .+", re.MULTILINE)
+_CHECKBOX = re.compile(r"^[ \t]*(?:[-*] )?\[[ xX~-]\] .+", re.MULTILINE)
 _WRITES = re.compile(
     r"sed -i|(?<![\d&=-])>>? ?(?!/dev)[\w./]|\bgit (?:add|commit|apply|checkout|push|stash|merge|rebase|reset)"
     r"|\b(?:rm|mv|cp|patch|install) |\.write"
 )
 _SHOWS_A_FILE = re.compile(r"\W*(?:cd \S+ && )?(?:(?:cat|sed -n|head|tail|nl)\b[^|;&\n]*+(?:\| ?)?)+")
-_HEREDOC = re.compile(r"(?<!<)<<-? ?['\"]?(\w+)['\"]?([^\n]*)\n.*?(?:^\s*\1$\s*|\Z)", re.DOTALL | re.MULTILINE)
+_HEREDOC = re.compile(
+    r"(?<!<)<<-? ?['\"]?(\w{1,40})['\"]?([^\n]{0,200})\n.*?(?:^[ \t]*\1$\s*|\Z)", re.DOTALL | re.MULTILINE
+)
 _CLOSING_NOTE = re.compile(r"</([a-z]+[-_](?:reminder|details|message|notification))>\s*\Z")
 
 
@@ -97,7 +99,7 @@ def _of_a_command(tool: str, command: str) -> Action:
 
 
 def _without_its_text(heredoc: re.Match[str]) -> str:
-    return f"<<…{heredoc[2]} ; " if heredoc.end() < len(heredoc.string.rstrip()) else f"<<…{heredoc[2]}"
+    return f"<<…{heredoc[2]} ; " if heredoc.end() < heredoc.endpos else f"<<…{heredoc[2]}"
 
 
 def _locates(key: str, value: str) -> bool:

@@ -10,7 +10,7 @@ _MOST = 8
 _DEFINITION = re.compile(
     r"\b(?:def|class|function|func|fn|struct|interface) (?:\([^()\n]{1,60}\) )?([A-Za-z_]\w{2,60})(?= ?[(:{<]| extends)"
 )
-_OPENS_A_LINE = re.compile(r"^\s*(?:File \")?(?:\./)?([\w@./-]{3,160})(?=[:\"]|\s*$)", re.MULTILINE)
+_OPENS_A_LINE = re.compile(r"^[ \t]*(?:File \")?(?:\./)?([\w@./-]{3,160})(?=[:\"]|[ \t\r]*$)", re.MULTILINE)
 
 
 def defined_in(text: str) -> str:
