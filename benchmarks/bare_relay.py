@@ -23,4 +23,5 @@ if __name__ == "__main__":
         Starlette(routes=[Route("/v1/{route:path}", forward, methods=["POST"])]),
         port=int(sys.argv[1]),
         log_level="error",
+        timeout_keep_alive=600,  # or it closes the connections that wait while another proxy is measured
     )

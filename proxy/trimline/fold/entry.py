@@ -72,6 +72,9 @@ class Worth(msgspec.Struct, frozen=True, gc=False):
         return self.words + self.answers + self.bulk
 
 
+_NO_WORTH = Worth()
+
+
 class Admitted(msgspec.Struct, frozen=True, gc=False):
     """A message as it is forwarded on every turn. The steps of ADMIT fill this in."""
 
@@ -89,7 +92,7 @@ class Admitted(msgspec.Struct, frozen=True, gc=False):
     date: str = ""  # when it was said, if the history tells
     briefs: tuple[Brief, ...] = ()
     pointers: tuple[Pointer, ...] = ()
-    worth: Worth = Worth()
+    worth: Worth = _NO_WORTH  # until it is added to the totals
     notes: Notes = msgspec.field(default_factory=Notes)
 
     @property
@@ -112,7 +115,7 @@ class Admitted(msgspec.Struct, frozen=True, gc=False):
     def packed(self) -> "Admitted":
         """For keeping: it holds no second copy of its message's texts."""
         words = None if self.words == self.message.texts else self.words
-        return replace(self, message=self.message.packed(), words=words)
+        return replace(self, message=self.message.packed(), words=words, worth=_NO_WORTH)
 
 
 class Totals(msgspec.Struct, frozen=True, gc=False):

@@ -1,7 +1,6 @@
 """The notices that Trimline puts into a prompt, and the escaping that keeps quoted text from imitating them."""
 
 import re
-import sys
 
 CUT = "[Earlier messages omitted]"
 CUT_TOKENS = 12  # of that notice, with its count
@@ -51,7 +50,7 @@ def _defused(match: re.Match[str]) -> str:
 
 
 def speaker(who: str) -> str:
-    return sys.intern(quoted(" ".join(who[:80].split())))  # each of a chat's passages holds one
+    return quoted(" ".join(who[:80].split()))
 
 
 def counted(count: int, unit: str) -> str:
