@@ -131,6 +131,11 @@ class Policy(_Digested):
         return self.priced if self.select.recall_stays is None else self.select.recall_stays
 
     @cached_property
+    def summary_is_a_log(self) -> bool:
+        """Otherwise it is one text, which each move writes again."""
+        return not self.summary.model and self.summary.placement != "system"
+
+    @cached_property
     def always_kept(self) -> tuple[Amount, ...]:
         """Those of `kept` that have no cap."""
         if not self.kept:

@@ -64,7 +64,7 @@ def _facts_of(history: History, cut: Cut, recap: str, summaries: tuple[Summary, 
 
 def _request_of(section: Section, cut: Cut, history: History, work: Work) -> tuple[int, ...]:
     """A section of a loop is written beside that loop's request, so it reads the same once the request has changed."""
-    if work.policy.summary.model or work.policy.summary.placement == "system":  # those are one text
+    if not work.policy.summary_is_a_log:
         return cut.request
     if not section.start or history[section.start].original.role == "user":
         return ()

@@ -22,7 +22,7 @@ def sections_after(cut: Cut, at: int, request: tuple[int, ...], point: Point) ->
     """The earlier sections and a new one, or else, once the summary is full, fewer that cover it all again."""
     history, settings = point.history, point.premises.policy.summary
     floor, most = history[-1].floor, _most_tokens(at, request, point)
-    if settings.model or settings.placement == "system":  # those are one text
+    if not point.premises.policy.summary_is_a_log:
         replaced = growth(history, floor, at, "tokens") - tokens_at(history, request)
         return (Section(floor, at, max(min(most, replaced - _framing(history, floor, at, len(request))), 0)),)
 
