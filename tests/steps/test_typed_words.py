@@ -67,6 +67,14 @@ def test_an_agents_proposal_stays_whole_for_the_reply_that_takes_it_up():
     assert proposal in unindented(log_of(*history, user("Let's try implementing this"), size=8000))
 
 
+def test_numbered_answers_keep_the_questions_that_end_a_long_reply():
+    design = "".join(f"- Part {n} of the page shows the state of one more crane.\n" for n in range(150))
+    asked = f"{design}\n1. Should idle cranes be shown?\n2. Which order do you want?"
+    answers = "1. no\n2. " + "by quay first, and then by the age of the crane, " * 12
+    text = log_of(user("Design it."), *reads(9), assistant(asked), user(answers))
+    assert text.index("Should idle cranes be shown?") < text.index("1. no") and "Part 100 " not in text
+
+
 def test_a_long_answer_keeps_its_start_and_shows_that_more_came():
     answer = "The pump is sound. " + "It was checked once more against the manual. " * 80 + "Goodbye."
     text = log_of(user("Is the pump sound?"), assistant(answer), user("Then read on."))

@@ -14,6 +14,7 @@ from trimline.text.conditions import Strength, asks, judge
 from trimline.text.cues import Cue, is_small_talk
 
 LIST_ITEM = re.compile(r"^[ \t]{0,4}(?:[-*•] |\**\(?\d{1,2}[.)]|[A-Ea-e][.)] |[①-⑨]|\|).*\w.*", re.MULTILINE)
+_BY_NUMBER = re.compile(r"\(?1[.):] ")  # how a reply to a list of questions opens, however long it is
 _SHORT = 60  # tokens, up to which a message may lean on the one before
 _BARE = 12  # tokens, up to which it may say nothing by itself
 _FEW_WORDS = 4
@@ -63,8 +64,10 @@ def changes_subject(change: set[str], subject: set[str]) -> bool:
 
 
 def _read_lean(admitted: Admitted, work: Work) -> Lean:
-    remark = whole_remark(admitted, work)
-    if not remark or remark.tokens > _SHORT or asks(text := spoken(admitted)):
+    remark, text = whole_remark(admitted, work), spoken(admitted)
+    if _BY_NUMBER.match(text):
+        return Lean.BARE
+    if not remark or remark.tokens > _SHORT or asks(text):
         return Lean.NONE
     strength, revises, cues = judge(text)
     words = text.split()

@@ -42,7 +42,7 @@ def start_of(admitted: Admitted, limit: int, work: Work) -> tuple[str, int, bool
 def offer_in(rest: str) -> str:
     """The choices and the closing question in the rest of an answer, for a reply that picks from them."""
     items = LIST_ITEM.findall(rest[-_READ:])
-    lines = [clip(item, _LONGEST_ITEM) for item in items[:_MOST_ITEMS]]
+    lines = [clip(item, _LONGEST_ITEM) for item in items[-_MOST_ITEMS:]]
     if (last := "".join(sentences(rest[-_READ:])[-1:])) and not (items and last in items[-1]):
         lines.append(last)
     return "\n".join(lines)

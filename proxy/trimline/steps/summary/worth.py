@@ -4,12 +4,13 @@ from msgspec.structs import replace
 
 from trimline.fold.entry import Admitted, History, Worth
 from trimline.fold.work import Work
-from trimline.steps.remarks import spoken, spoken_tokens
+from trimline.steps.remarks import WHOLE, spoken, spoken_tokens
 from trimline.steps.summary.answers import answer_limit
 from trimline.wire.message import SYSTEM_ROLES
 
 LINE = 8  # tokens beside a quote: its speaker, and a gap or a date
 _FENCE = 12  # tokens of closing a fence before a person's words, and opening it after them
+_FOR_AN_OFFER = 300  # tokens of the questions that end a long answer, should the user take them up
 _FOR_A_CALL, _FOR_TEXT, _FOR_DATA = 50, 50, 300  # the most tokens, on average, of a call and of its result
 
 
@@ -21,6 +22,8 @@ def weigh_message(admitted: Admitted, history: History, work: Work) -> Admitted:
         return replace(admitted, worth=_of_a_user_message(admitted, history, work))
     limit = answer_limit(admitted, history, len(history), work)
     answer = min(message.tokens + message.text.count("\n"), limit) + LINE if limit else 0
+    if WHOLE < limit < message.tokens:
+        answer += _FOR_AN_OFFER
     calls = _FOR_A_CALL * max(len(message.calls), 1) if admitted.calling else 0
     return replace(admitted, worth=Worth(answers=answer, bulk=min(message.tokens, calls)))
 
