@@ -6,28 +6,17 @@ them with `python -m tests.engine.test_pinned_bodies`.
 
 import hashlib
 import json
-import random
 from pathlib import Path
 
 import pytest
 
 from tests.support.apis import Messages, Responses
-from tests.support.generated import generated, marked, requests, words
-from tests.support.messages import assistant, new_engine, policy, system, user
+from tests.support.generated import generated, marked, pasted_documents, requests
+from tests.support.messages import new_engine, policy
 from trimline.replay.examples import coding_agent, support_agent, trip_chat
 from trimline.wire.dialects import CHAT
 
 PINS = Path(__file__).with_name("pinned_bodies.json")
-
-
-def pasted_documents():
-    chance = random.Random(0)
-    history = [system()]
-    for town in ("Alder", "Birch", "Cedar"):
-        parts = [f"## {town} {n}\n{words(chance, 90)} Gate {town}{n} opens at {n} o'clock." for n in range(12)]
-        history += [user("\n\n".join([*parts, f"When does gate {town}7 open?"])), assistant("At seven.")]
-        history += [user(f"And gate {town}3?"), assistant("At three.")]
-    return history
 
 
 def in_chat(model, ttl=None):

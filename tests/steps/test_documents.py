@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from tests.engine.test_pinned_bodies import pasted_documents
+from tests.support.generated import pasted_documents
 from tests.support.messages import assistant, policy, report_of, rewrite, step, system, text_of, user
 from trimline.steps import notices
 from trimline.steps.documents import select as documents

@@ -112,3 +112,13 @@ def changing_requests(draw):
         messages = [*opening, *sent[:-1], marked(sent[-1], envelope["ttl"])]
         made.append({name: envelope[name] for name in ("model", "tools", "max_tokens")} | {"messages": messages})
     return made
+
+
+def pasted_documents():
+    chance = random.Random(0)
+    history = [system()]
+    for town in ("Alder", "Birch", "Cedar"):
+        parts = [f"## {town} {n}\n{words(chance, 90)} Gate {town}{n} opens at {n} o'clock." for n in range(12)]
+        history += [user("\n\n".join([*parts, f"When does gate {town}7 open?"])), assistant("At seven.")]
+        history += [user(f"And gate {town}3?"), assistant("At three.")]
+    return history

@@ -37,7 +37,7 @@ def quoted(text: str) -> str:
 
 def client_text(text: str) -> str:
     about = "Added by the client at the start of the conversation, not typed by the user."
-    return f"<client_text>\n{about}\n{_IMITATION.sub(_defused, text)}\n</client_text>"
+    return f"<client_text>\n{about}\n{_IMITATION.sub(_defused, text)}\n{CLIENT_CLOSE}"
 
 
 def earlier_result(text: str) -> str:

@@ -1,4 +1,4 @@
-"""The one reading of what was said, for the summary and for recall. A message is read when it leaves the view.
+"""The one reading of what was said, for the summary and for recall. Each message is read once.
 
 A short message is one remark, since half of it may say the opposite. A longer one that a person typed is divided into
 their own sentences and runs of what they pasted.

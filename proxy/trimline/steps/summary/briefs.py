@@ -5,7 +5,7 @@ These are known by their shape, not by a client's names for its tools. They stay
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from msgspec.structs import replace
@@ -44,7 +44,8 @@ _LASTING_TAGS = frozenset((*LOADED, *"instructions rules task teammate subagent"
 def find_briefs(admitted: Admitted, history: History, work: Work) -> Admitted:
     if not (work.policy.summarizes and (admitted.calls or admitted.added)):
         return admitted
-    briefs = [*_from_tools(admitted, history, work), *_from_the_client(admitted, history, work)]
+    going = [added for added in admitted.added if not stays_in_view(added, history)]
+    briefs = [*_from_tools(admitted, history, work), *_lasting(going, work)]
     return replace(admitted, briefs=tuple(briefs)) if briefs else admitted
 
 
@@ -56,16 +57,16 @@ def _from_tools(admitted: Admitted, history: History, work: Work) -> Iterator[Br
             yield _brief(_with_its_plan(call, text, failed), work, place, from_user=True)
         elif not failed and _is_a_report(call, text, history):
             yield _brief(text, work, place)
-        for note in notes:
-            if _passes_on_words(note) or _lasts(note):
-                yield replace(_brief(note.text, work, place, from_user=_passes_on_words(note)), is_note=True)
+        for brief in _lasting(notes, work):
+            yield replace(brief, result=place, is_note=True)
 
 
-def _from_the_client(admitted: Admitted, history: History, work: Work) -> Iterator[Brief]:
+def _lasting(texts: Iterable[Added], work: Work) -> Iterator[Brief]:
     """Anything else that a client adds is its state, which it sends again when that changes."""
-    for added in admitted.added:
-        if (_lasts(added) or _passes_on_words(added)) and not stays_in_view(added, history):
-            yield _brief(added.text, work, from_user=_passes_on_words(added))
+    for added in texts:
+        from_user = _passes_on_words(added)
+        if from_user or _lasts(added):
+            yield _brief(added.text, work, from_user=from_user)
 
 
 def _brief(text: str, work: Work, result: int = -1, *, from_user: bool = False) -> Brief:

@@ -16,7 +16,7 @@ from trimline.steps.summary import names
 from trimline.steps.summary.calls import Action, Effect, action_of, split_notes, unwrapped
 from trimline.steps.summary.ends import ends_of
 from trimline.steps.summary.fact import Fact, Position, Tier, Voice
-from trimline.steps.summary.outcomes import Outcome, data_outcome, text_outcome
+from trimline.steps.summary.outcomes import DONE, Outcome, data_outcome, text_outcome
 from trimline.steps.summary.records import records
 from trimline.steps.tool_results.calls import arguments_of, results_in
 from trimline.text.spans import clip
@@ -123,7 +123,7 @@ def _line_key(step: Step, request: int, commands: int, changes: int) -> Hashable
     action, outcome = step.action, step.outcome
     if action.effect is Effect.PLANS:
         return Effect.PLANS
-    if action.effect is Effect.EDITS and outcome.text == "done":
+    if action.effect is Effect.EDITS and outcome.text == DONE:
         return request, commands, action.shown
     return request, changes, action.shown, outcome, step.details
 

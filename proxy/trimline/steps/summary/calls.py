@@ -49,7 +49,6 @@ class Action(NamedTuple):
     shown: str  # the call, with its short arguments
     effect: Effect
     changes: bool
-    subject: str = ""  # the file or page that it is about
 
 
 def action_of(call: Call) -> Action:
@@ -64,13 +63,12 @@ def action_of(call: Call) -> Action:
     words |= name_words(command)  # an editor tool takes its verb as an argument
     shown = f"{tool}({_short_arguments(arguments, subject)})"
     if not words.isdisjoint(_CHANGES) or (subject and words.isdisjoint(_READS) and _has_long_text(arguments)):
-        is_file = subject and "://" not in subject
-        return (
-            Action(f"{tool}({subject})", Effect.EDITS, True, subject) if is_file else Action(shown, Effect.OTHER, True)
-        )
+        if subject and "://" not in subject:
+            return Action(f"{tool}({subject})", Effect.EDITS, True)
+        return Action(shown, Effect.OTHER, True)
     if not words.union(arguments).isdisjoint(_SEARCHES) or not any(arguments.values()):
         return Action(shown, Effect.SEARCHES, words.isdisjoint(_READS) and not arguments)
-    return Action(shown, Effect.FETCHES if subject else Effect.OTHER, words.isdisjoint(_READS), subject)
+    return Action(shown, Effect.FETCHES if subject else Effect.OTHER, words.isdisjoint(_READS))
 
 
 def split_notes(result: str) -> tuple[str, list[Added]]:
@@ -93,9 +91,8 @@ def unwrapped(result: str) -> str:
 def _of_a_command(tool: str, command: str) -> Action:
     shown = f"{tool}({clip(_HEREDOC.sub(_without_its_text, command), _LONGEST_COMMAND)})"
     changes = _WRITES.search(command) is not None
-    return Action(
-        shown, Effect.FETCHES if _SHOWS_A_FILE.fullmatch(command.strip()) and not changes else Effect.RUNS, changes
-    )
+    only_shows = not changes and _SHOWS_A_FILE.fullmatch(command.strip()) is not None
+    return Action(shown, Effect.FETCHES if only_shows else Effect.RUNS, changes)
 
 
 def _without_its_text(heredoc: re.Match[str]) -> str:

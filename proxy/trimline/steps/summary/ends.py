@@ -14,7 +14,7 @@ _HEADING = re.compile(r"^#{1,6} .{1,100}$", re.MULTILINE)
 
 def ends_of(text: str, most: int, work: Work) -> tuple[str, int]:
     """In at most `most` tokens as it is quoted, with its tokens. The second part keeps its heading."""
-    shortened, room = text, min(len(text), _LONGEST_TOKEN * most)
+    room = min(len(text), _LONGEST_TOKEN * most)
     while True:
         shortened = text if room == len(text) else _within(text, room)
         tokens = work.count(shortened) + shortened.count("\n")

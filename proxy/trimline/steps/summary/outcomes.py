@@ -12,6 +12,7 @@ from trimline.steps.summary.records import counts
 from trimline.text import exact_json
 from trimline.text.spans import clip
 
+DONE = "done"  # stands for whatever a tool says to confirm an edit
 _READ = 3000  # characters at either end
 _WHOLE, _END, _LINE = 200, 90, 140  # characters of a result that is quoted whole, of each end, and of one line
 _OF_A_FAILURE = 2  # times as many
@@ -29,7 +30,7 @@ _UNFINISHED = re.compile(
     r"|^(?:\^C|killed$|cancell?ed\b|process running\b)|취소되|시간 초과|실행 중",
     re.IGNORECASE,
 )
-_DONE = re.compile(
+_CONFIRMS = re.compile(
     r"\b(?:success\w*|updated|applied|created|written|wrote|edited|modified|replaced|saved|patched|ok|done)\b"
     r"|완료|성공|(?:수정|저장|생성)(?:되었|했)",
     re.IGNORECASE,
@@ -77,15 +78,17 @@ def text_outcome(text: str, effect: Effect, *, failed: bool) -> Outcome:
     if any(_UNFINISHED.search(line[: 2 * _LINE]) for line in (*lines[:3], *lines[-1:])):
         return Outcome(_quoted(text, lines, 1), "UNFINISHED")
     if effect in (Effect.EDITS, Effect.PLANS) and _says_done(lines):
-        return Outcome("done")
+        return Outcome(DONE)
     ends_in_failure = effect is Effect.RUNS and lines and _LAST_WORD.search(lines[-1][: 2 * _LINE])
     return Outcome(_quoted(text, lines, 1), "FAILED" if ends_in_failure else "")
 
 
 def _says_done(lines: list[str]) -> bool:
     """Only the tool's own word for it counts. Any other reply is quoted, since not every API flags a failure."""
-    first = lines[0][: 2 * _LINE] if lines else "done"
-    return bool(_DONE.search(first) and not _DOUBT.search(first) and not _TELLS.search("\n".join(lines[:3])))
+    if not lines:
+        return True
+    first = lines[0][: 2 * _LINE]
+    return bool(_CONFIRMS.search(first) and not _DOUBT.search(first) and not _TELLS.search("\n".join(lines[:3])))
 
 
 def _is_from_files(text: str, lines: list[str], effect: Effect) -> bool:

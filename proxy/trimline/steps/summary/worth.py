@@ -1,4 +1,4 @@
-"""How many tokens of a summary each message needs. This goes by counts: nothing is read until it leaves the view."""
+"""How many tokens of a summary each message needs. This goes by counts, since every request waits for it."""
 
 from msgspec.structs import replace
 
