@@ -35,3 +35,17 @@ def test_a_shortened_result_is_a_copy_that_keeps_its_other_fields():
         original = by_id[message.id]
         assert len(message.content) < len(original.content)
         assert (message.tool_call_id, message.artifact) == (original.tool_call_id, original.artifact)
+
+
+def test_a_cache_mark_is_seen_and_outlasts_the_summary():
+    marked = {"type": "text", "text": "Count on. " * 600, "cache_control": {"type": "ephemeral", "ttl": "1h"}}
+    history = [
+        SystemMessage("Rule. " * 900),
+        HumanMessage("Never skip."),
+        *[AIMessage("Fine. " * 900), HumanMessage("More.")] * 6,
+    ]
+    history.append(AIMessage("Ok."))
+    policy = {"keep_last": 1, "summarize_beyond": 1}
+    view = trimline.trim([*history, HumanMessage([marked])], policy, model="claude-opus-5-5")
+    summary, *_, own = view.messages[1].content
+    assert own == marked and summary["cache_control"] == marked["cache_control"]

@@ -41,6 +41,18 @@ def trim(
     `api` is chat, responses or messages; left out, it is told from the messages. LangChain's objects are read as chat.
     Raises ConfigError for a wrong policy, and TypeError or ValueError for messages that are not JSON.
     """
+    return trim_beside({}, messages, policy, config, model, api)
+
+
+def trim_beside(
+    fields: Mapping[str, Any],
+    messages: Iterable[Any],
+    policy: str | Mapping[str, Any] | None,
+    config: str | os.PathLike[str] | None,
+    model: str,
+    api: str | None = None,
+) -> Trimmed:
+    """The same, for a request that has these other `fields`, such as its tools."""
     if isinstance(messages, str | bytes | Mapping):
         raise TypeError(f"messages must be a list of messages, not a {type(messages).__name__}")
     if isinstance(policy, Mapping):
@@ -59,7 +71,7 @@ def trim(
     dialect = dialect_of({"messages": json.loads(history)}) if api is None else DIALECTS.get(api)
     if dialect is None:
         raise ValueError(f"api must be one of {', '.join(DIALECTS)}")
-    body = dialect.request(model, history)
+    body = dialect.request({**fields, "model": model}, history)
     report = _engine().rewrite(body, resolved, resolved.mode, dialect, live=True).report
     if report.outcome == "rewritten":
         given = _forwarded(objects, report, rebuild)
@@ -70,12 +82,12 @@ def _forwarded(given: list[Any], report: Report, rebuild: Callable[[Any, Any], A
     before = report.before
     starts = [0, *accumulate(len(json.loads(b"[%b]" % message.raw)) for message in before)]
     forwarded = []
-    for source, message in report.after:
+    for (source, _), raw in zip(report.after, report.as_written, strict=True):
         originals = [] if source is None else given[starts[source] : starts[source + 1]]
-        if source is not None and message is before[source]:
+        if source is not None and raw is before[source].raw:
             forwarded += originals
         else:
-            items = json.loads(b"[%b]" % message.raw)
+            items = json.loads(b"[%b]" % raw)
             forwarded += map(rebuild, items, originals if len(originals) == len(items) else [None] * len(items))
     return forwarded
 

@@ -4,15 +4,18 @@ import json
 
 import pytest
 
+from tests.support import claude
 from tests.support.apis import Messages
-from tests.support.messages import new_engine, policy
-from trimline.engine import pipeline
+from tests.support.generated import generated
+from tests.support.messages import body_of, new_engine, policy, request_ends, system, user
 from trimline.replay.examples import coding_agent
-from trimline.wire.dialects import MESSAGES
+from trimline.steps.marks import choose
+from trimline.wire.dialects import CHAT, MESSAGES
 from trimline.wire.marks import CACHE_CONTROL, Mark
 
 CUT = policy("keep_last: 2 steps, summarize_beyond: 8 steps, summary: {max_tokens: 2000}")
 LOOKALIKE = {"window": "1h", "step": "1h", "ttl": "1h", "cache_control": {"type": "ephemeral", "ttl": "1h"}}
+LONG_CHAT = [*generated(3, 250, 0), *generated(6, 250, 0)[1:]]
 
 
 def request(system="5m", last="5m"):
@@ -49,17 +52,57 @@ def test_the_summarys_mark_lasts_as_long_as_the_clients_shortest(system, last, e
     assert forwarded(request(system, last))[0] == expected
 
 
-def test_no_mark_is_added_where_it_might_stand_before_a_longer_one():
+def test_the_summarys_mark_lasts_as_long_as_the_next_one():
     sent = request("1h", "1h") | {"cache_control": {"type": "ephemeral"}}
-    lifetimes, report = forwarded(sent)
-    assert (lifetimes, report.outcome) == (["1h", "1h"], "rewritten")
+    assert forwarded(sent)[0] == ["1h", "1h", "1h"]
 
 
 def test_a_rewrite_with_its_marks_out_of_order_is_not_sent(monkeypatch):
-    def mark_for_too_long(view, work):
-        for blocks in view.blocks.values():
-            blocks[:] = [block._replace(mark=block.mark and Mark(CACHE_CONTROL, "1h")) for block in blocks]
-
-    monkeypatch.setattr(pipeline, "RENDER", (*pipeline.RENDER, mark_for_too_long))
+    monkeypatch.setattr(choose, "_like_the_next", lambda *_: Mark(CACHE_CONTROL, "1h"))
     lifetimes, report = forwarded(request())
     assert (lifetimes, report.reasons) == (["5m", "5m"], ["check_failed:cache_marks_out_of_order"])
+
+
+def test_no_breakpoint_goes_into_a_messages_body():
+    body, report = new_engine().rewrite(json.dumps(request() | {"model": "gpt-5.6"}).encode(), CUT, "enforce", MESSAGES)
+    assert report.summary and b"prompt_cache_breakpoint" not in body
+
+
+def with_marks(history, count):
+    """On the system prompt, and on that many of the last messages that are not the model's."""
+    places = [0, *[index for index, message in enumerate(history) if message["role"] != "assistant"][-count:]]
+    return [
+        message | {"content": [claude.text(message["content"], **claude.mark())]} if index in places else message
+        for index, message in enumerate(history)
+    ]
+
+
+@pytest.mark.parametrize("counts", [(2, 3), (3, 3), (1, 1)])
+@pytest.mark.parametrize(("history", "preset"), [(coding_agent(steps=70), "agent"), (LONG_CHAT, "chat")])
+def test_the_cut_does_not_depend_on_how_many_marks_the_client_sends(history, preset, counts):
+    history = [system(claude.prose("the rules", 1500)), *history[1:]]
+    worker, cuts = claude.Worker(preset, CHAT), []
+    for turn, end in enumerate(request_ends(history)):
+        worker.send(with_marks(history[:end], counts[turn % 2]))
+        cuts.append(worker.report.view.cut.at if worker.report.view else 0)
+        assert worker.bill <= 1.11
+    assert cuts == sorted(cuts) and cuts[-1]
+
+
+def test_claude_is_priced_as_cached_though_its_marks_come_later():
+    """As behind a middleware or a gateway that adds them."""
+    history, engine, direct, trimmed = LONG_CHAT, new_engine(), claude.Claude(), claude.Claude()
+    for end in request_ends(history):
+        sent = {"model": claude.MODEL, "messages": history[:end]}
+        body, report = engine.rewrite(json.dumps(sent).encode(), policy("chat"))
+        assert b"cache_control" not in body
+        direct.answer(sent | claude.mark())
+        trimmed.answer(json.loads(body) | claude.mark())
+        assert trimmed.bill <= 1.11 * direct.bill
+    assert report.summary
+
+
+@pytest.mark.parametrize(("options", "write"), [({}, 1.25), ({"ttl": "30m"}, 1.25), ({"ttl": "12h"}, 2.5)])
+def test_a_write_for_twelve_hours_costs_more(options, write):
+    body = body_of([user("Hi")], model="gpt-5.6", prompt_cache_options=options)
+    assert new_engine().rewrite(body, CUT).report.pricing.write == write

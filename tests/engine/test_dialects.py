@@ -141,14 +141,6 @@ def test_a_last_cache_mark_that_is_cut_moves_to_the_end_with_its_lifetime():
         assert got["messages"][-1]["content"] == [{"type": "text", "text": "So?", **mark}]
 
 
-def test_a_mark_on_a_document_that_goes_stays_in_its_message():
-    texts = [f"# {name}\n" + f"The {name} depot is open all day. " * 40 for name in ("oak", "elm", "ash", "fir", "yew")]
-    parts = [{"type": "text", "text": text} for text in (*texts, "When is the oak depot open?")]
-    parts[4] |= MARK
-    got, _ = forwarded({"messages": [user(parts)]}, MESSAGES, "rag")
-    assert "yew" not in json.dumps(got) and json.dumps(got).count("cache_control") == 1
-
-
 def test_the_summarys_mark_never_makes_a_fifth_or_comes_before_a_longer_one():
     sent = Messages.request(coding_agent(steps=130)[:-1], {})
     hourly = json.loads(json.dumps(sent).replace('"ephemeral"', '"ephemeral", "ttl": "1h"'))

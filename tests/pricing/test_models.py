@@ -1,5 +1,6 @@
 import pytest
 
+from tests.support.messages import body_of, new_engine, policy, user
 from trimline.policy.load import ConfigError, parse_config
 from trimline.policy.schema import CachePrices
 from trimline.pricing.models import assuming, model_named
@@ -44,12 +45,81 @@ def test_a_free_model_is_not_billed_at_its_namesakes_list_price():
 def test_an_unknown_model_gets_a_cautious_cache_and_no_price_or_window():
     model = model_named("our-own")
     assert (model.window, model.rates, model.source) == (None, None, "default")
-    assert model.pricing_for(marked=False) == Pricing("marks", 0.1, 1.25)
+    assert model.pricing == Pricing("marks", 0.1, 1.25)
 
 
 @pytest.mark.parametrize("name", ["claude-sonnet-4-5", "gateway/our-Claude"])
-def test_claude_has_no_cache_without_a_mark(name):
-    assert [model_named(name).pricing_for(marked=marked).cache for marked in (False, True)] == ["none", "marks"]
+def test_claude_needs_marks_unless_the_file_says_it_has_no_cache(name):
+    assert [model_named(name, known).needs_marks for known in ((), models("'*': {cache: none}"))] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("name", "like"),
+    [
+        ("claude-opus-4-9", "claude-opus-4-8"),
+        ("anthropic/claude-opus-4.9", "claude-opus-4-8"),
+        ("us.anthropic.claude-opus-4-9-20270101-v1:0", "claude-opus-4-8"),
+        ("claude-haiku-4-7@20270101", "claude-haiku-4-5"),
+        ("gpt-4.3-mini", "gpt-4.1-mini"),
+        ("gpt-5.9-codex", "gpt-5.3-codex"),
+        ("gpt-5.9", "gpt-5.6"),
+    ],
+)
+def test_a_newer_version_is_assumed_to_be_like_the_nearest_older_one(name, like):
+    model, older = model_named(name), model_named(like)
+    assert (model.source, model.like, model.window, model.rates) == ("assumed", like, older.window, older.rates)
+    assert older.source == "genai-prices" and model.window
+
+
+@pytest.mark.parametrize(
+    "name", ["deepseek-r1:8b", "deepseek-r1:latest", "ollama/deepseek-r1", "DeepSeek-R1-Distill-Qwen-7B", "house-9"]
+)
+def test_a_local_model_is_not_taken_for_a_hosted_one(name):
+    assert (model_named(name).window, model_named(name).rates) == (None, None)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "us.anthropic.claude-sonnet-4-5-20250929-v1:0",
+        "bedrock/global.anthropic.claude-sonnet-4-5-20250929-v1:0",
+        "anthropic.claude-sonnet-4-5-20250929-v1:0",
+        "anthropic/claude-sonnet-4.5:nitro",
+    ],
+)
+def test_a_hosts_name_finds_its_model(name):
+    model = model_named(name)
+    assert (model.source, model.window, model.needs_marks) == ("genai-prices", 200_000, True)
+    assert model.rates.plain == pytest.approx(3e-6, rel=0.11)
+
+
+@pytest.mark.parametrize(
+    ("name", "minimum", "lifetime"),
+    [
+        ("claude-3-5-haiku-20241022", 2048, 300),
+        ("claude-sonnet-4-20250514", 1024, 300),
+        ("eu.anthropic.claude-opus-4-5-20251101-v1:0", 4096, 300),
+        ("claude-opus-5-6", 512, 300),
+        ("gpt-5", 1024, 300),
+        ("gpt-5.6", 1024, 1800),
+    ],
+)
+def test_each_model_has_its_own_shortest_prefix_and_lifetime(name, minimum, lifetime):
+    assert model_named(name).pricing[3:] == (minimum, lifetime)
+
+
+@pytest.mark.parametrize(
+    ("name", "reply", "least", "most"),
+    [
+        ("gpt-5", 1000, 250_000, 272_000),
+        ("gpt-5.6", 1000, 860_000, 922_000),
+        ("claude-sonnet-4-0", 64_000, 120_000, 136_000),
+        ("claude-sonnet-4-5", 64_000, 160_000, 190_000),
+    ],
+)
+def test_the_room_for_a_prompt_is_what_its_provider_allows(name, reply, least, most):
+    body = body_of([user("Hi")], model=name, max_tokens=reply)
+    assert least < new_engine().rewrite(body, policy("default")).report.window.prompt <= most
 
 
 def test_a_prompt_or_prefix_under_the_minimum_is_not_cached():

@@ -55,6 +55,22 @@ def test_claude_gets_a_discount_only_with_a_mark(replay, mark, cache, share):
     assert result["models"][0]["cache"] == cache and discount(result) == pytest.approx(share, abs=0.01)
 
 
+@pytest.mark.parametrize(("pause", "bill"), [(10, 0.3), (400, 1)])
+def test_replay_counts_what_our_marks_save_within_the_caches_lifetime(replay, pause, bill):
+    times = [1_790_000_000 + n * pause for n in range(10)]
+    requests = [
+        {"model": "claude-sonnet-4-5", "system": RULES, "messages": [user(f"{time}?")], "timestamp": time}
+        for time in times
+    ]
+    result = replay(requests, "--preset", "lossless", "--as", "requests")
+    assert result["policies"][-1]["warm_bill"] == pytest.approx(bill, abs=0.02)
+
+
+def test_a_mark_on_the_system_prompt_caches_none_of_the_history(replay):
+    history = [system([{"type": "text", "text": RULES, **MARK}]), user(RULES), assistant("Ok."), user("So?")]
+    assert discount(replay([{"model": "claude-sonnet-4-5", "messages": history}])) == pytest.approx(0.8375, abs=0.01)
+
+
 def test_the_share_the_gate_and_the_dollars_agree_across_mixed_models(replay):
     requests = [{"model": "marks", "messages": coding_agent()}, {"model": "none", "messages": coding_agent(1, 30)}]
     everything, _, agent = replay(requests)["policies"]

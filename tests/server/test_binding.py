@@ -3,7 +3,6 @@ from aiohttp import web
 
 from tests.support.messages import assistant, user
 from tests.support.servers import CHAT, with_policy
-from trimline.server.betas import LackingBeta
 
 MESSAGES, BETA = "/v1/messages", "thinking-binding-controls-2026-08-01"
 STALE = "The block is bound to a different conversation. Remove it, or set block_binding."
@@ -74,12 +73,3 @@ async def test_a_refusal_of_the_callers_own_binding_is_relayed(serve, upstream):
     refusing(upstream, block_binding="block_binding: Extra inputs are not permitted")
     reply = await (await serve(CUT)).chat(asked(block_binding={"prefix_mismatch_behavior": "drop_block"}), MESSAGES)
     assert (reply.status, len(upstream.seen)) == (400, 1)
-
-
-def test_a_missing_beta_is_remembered_for_one_upstream_and_a_while():
-    now = 0
-    lacking = LackingBeta(lambda: now)
-    lacking.remember("a")
-    assert "a" in lacking and "b" not in lacking
-    now = 3601
-    assert "a" not in lacking

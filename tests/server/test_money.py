@@ -4,12 +4,14 @@ import json
 
 import pytest
 
+from tests.support import claude
 from tests.support.generated import generated
-from tests.support.messages import body_of, new_engine, policy
+from tests.support.messages import body_of, new_engine, policy, request_ends, system
 from tests.support.meter import MODELS, Meter
 from trimline.pricing.models import model_named
 from trimline.replay.examples import coding_agent
 from trimline.server.watch.money import money_of
+from trimline.wire import dialects
 from trimline.wire.dialects.answers import Usage
 
 AGENT, CHAT = coding_agent(steps=90), generated(3, 250, 0)
@@ -61,6 +63,25 @@ def test_the_saving_is_within_a_twentieth_of_the_untrimmed_bill(history, setting
     assert claimed == pytest.approx(direct - enforced, abs=direct / 20) and (claimed > 0) == gains
     assert sum(each.prompt_usd for each in money) == pytest.approx(paid, rel=0.01)
     assert not any(each.would_save_usd if mode == "enforce" else each.saved_usd for each in money)
+
+
+@pytest.mark.parametrize("own_mark", [{}, claude.mark()], ids=["no marks", "a marked system prompt"])
+@pytest.mark.parametrize(("preset", "pause"), [("lossless", 0), ("lossless", 80), ("agent", 0)])
+def test_what_our_marks_save_is_counted_in_both_modes(preset, pause, own_mark):
+    history = [system([claude.text(claude.prose("the rules", 2000), **own_mark)]), *AGENT[1:110]]
+    enforced, shadow = (claude.Worker(preset, dialects.CHAT, mode) for mode in ("enforce", "shadow"))
+    saved = would_save = now = 0
+    for turn, end in enumerate(request_ends(history)):
+        now += pause * (turn % 5)
+        for worker in (enforced, shadow):
+            worker.send(history[:end], now)
+            worker.report.forget_messages()
+        saved += money_of(enforced.report, enforced.usage, [], ()).saved_usd
+        would_save += money_of(shadow.report, shadow.usage, [], ()).would_save_usd
+    dollars = model_named(claude.MODEL).rates.plain
+    direct, paid = enforced.direct.bill * dollars, enforced.behind.bill * dollars
+    truth = pytest.approx(direct - paid, abs=direct / 20)
+    assert saved == truth and would_save == truth and enforced.bill < 0.7
 
 
 @pytest.mark.parametrize(("shared", "is_cold"), [(1050, False), (3000, True)])

@@ -6,7 +6,8 @@ from aiohttp import web
 
 from tests.support.messages import chatter, system, user
 from tests.support.servers import CHAT, completion, event, eventually, open_stream, with_policy
-from trimline.server.overflow import LearntWindows, Scope, next_window
+from trimline.server.learnt import Lessons, Scope
+from trimline.server.overflow import next_window
 from trimline.wire.overflow import Overflow, overflow_in
 
 MOST = "This model's maximum context length is 4096 tokens"
@@ -185,7 +186,7 @@ async def test_teams_and_deployments_learn_apart(serve, upstream):
 
 def test_what_was_learnt_expires_and_is_bounded():
     now = [0]
-    windows, scopes = LearntWindows(lambda: now[0]), [Scope("team", "url", str(n)) for n in range(5000)]
+    windows, scopes = Lessons(lambda: now[0]), [Scope("team", "url", str(n)) for n in range(5000)]
     for scope in scopes:
         windows.remember(scope, "m", 4000)
     assert (windows.of(scopes[0]), windows.of(scopes[-1])) == ({}, {"m": 4000})

@@ -50,19 +50,31 @@ def test_a_long_run_costs_less_on_every_kind_of_cache(model):
     assert trimmed.bill < 0.8 * direct.bill
 
 
+@pytest.mark.parametrize("model", ["gpt-5", "gpt-5.6"])
+@pytest.mark.parametrize("pieces", [2, 6])
+def test_the_tenth_holds_when_a_reply_is_stored_as_several_messages(model, pieces):
+    history = []
+    for message in coding_agent(steps=60):
+        if message["role"] == "assistant":
+            history += [assistant(f"Part {n} of what I make of it.") for n in range(pieces - 1)]
+        history.append(message)
+    direct, trimmed, moves = Meter(*MODELS[model]), Meter(*MODELS[model]), 0
+    for sent, got, report in replayed(history, "extends: agent, keep_last: 1000 tokens", model):
+        direct.add(sent)
+        trimmed.add(got)
+        moves += moved(report)
+        assert trimmed.bill <= 1.11 * direct.bill
+        assert report.view.standing.account.unshrunk == pytest.approx(direct.bill, rel=0.1, abs=500)
+    assert moves
+
+
 def first_move(settings, model, **fields):
     reports = (report for _, _, report in replayed(coding_agent(steps=120), settings, model, **fields))
     return next(len(report.before) for report in reports if moved(report))
 
 
 def test_the_cheaper_a_cache_read_the_later_the_cut_moves():
-    marked = {"cache_control": {"type": "ephemeral"}}
-    assert (
-        first_move("agent", "gpt-4o")
-        < first_move("agent", "gpt-5.6")
-        < first_move("agent", "claude-opus-5-5", **marked)
-    )
-    assert first_move("agent", "claude-opus-5-5") <= first_move("agent", "gpt-4o")  # with no mark it has no cache
+    assert first_move("agent", "gpt-4o") < first_move("agent", "gpt-5.6") < first_move("agent", "claude-opus-5-5")
 
 
 def test_a_summary_call_counts_in_the_price():
@@ -70,7 +82,7 @@ def test_a_summary_call_counts_in_the_price():
     assert first_move(cheap, "gpt-4o") < first_move(dear, "gpt-4o")
 
 
-def test_each_move_appends_a_section_after_the_request_and_marks_its_end():
+def test_each_move_appends_a_section_after_the_request_and_every_section_keeps_its_breakpoint():
     history = coding_agent(steps=160)
     heads = [got[1]["content"] for _, got, report in replayed(history, "agent", "gpt-5.6") if moved(report)]
     assert len(heads) >= 3
@@ -81,7 +93,7 @@ def test_each_move_appends_a_section_after_the_request_and_marks_its_end():
             "[End of summary]",
         )
         assert [part["text"] for part in sections] == [part["text"] for part in heads[2][1 : number + 1]]
-        assert ["prompt_cache_breakpoint" in part for part in sections] == [False] * (number - 1) + [True]
+        assert all("prompt_cache_breakpoint" in part for part in sections)
 
 
 @pytest.mark.parametrize(

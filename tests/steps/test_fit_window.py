@@ -26,7 +26,7 @@ LOG = "".join(f"line {n} of the build log\n" for n in range(3000))
 
 
 def size(messages):
-    return sum(tokens for _, tokens, _ in pieces(messages))
+    return sum(tokens for _, tokens, *_ in pieces(messages))
 
 
 def sent(messages, settings, **fields):

@@ -73,10 +73,14 @@ def rewrite(messages, settings, engine=None):
     return json.loads(body)["messages"]
 
 
+def request_ends(history):
+    return [end for end in range(1, len(history)) if history[end]["role"] == "assistant" != history[end - 1]["role"]]
+
+
 def replayed(history, settings, model, **fields):
     """Each request of the conversation: what was sent, what was forwarded, and the report."""
     engine, chosen = new_engine(), policy(settings)
-    for end in (end for end, message in enumerate(history) if message["role"] == "assistant"):
+    for end in request_ends(history):
         body, report = engine.rewrite(body_of(history[:end], model=model, **fields), chosen)
         assert report.outcome != "fallback", report.reasons
         yield history[:end], json.loads(body)["messages"], report

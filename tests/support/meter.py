@@ -14,15 +14,20 @@ MODELS = {  # each with its kind of cache, and the prices of a read and a write
 
 
 def pieces(messages):
-    """What the model reads, in order: each piece with its tokens and whether a cache mark follows it."""
+    """What the model reads, in order: each piece with its tokens, and whether a cache mark follows it.
+
+    A cache that works by marks looks only at those and at the ends of messages, as gpt-5.6 does.
+    """
     for message in messages:
-        yield message["role"], 4, False
+        yield message["role"], 4, False, False
         content = message.get("content") or ""
-        for part in [{"text": content}] if isinstance(content, str) else content:
+        parts = [{"text": content}] if isinstance(content, str) else content
+        for part in parts:
             if part.get("text"):
-                yield part["text"], ESTIMATE.count(part["text"]), bool(MARKS & part.keys())
+                marked = bool(MARKS & part.keys())
+                yield part["text"], ESTIMATE.count(part["text"]), marked, marked or part is parts[-1]
         for call in message.get("tool_calls", ()):
-            yield str(call), 3 + sum(map(ESTIMATE.count, call["function"].values())), False
+            yield str(call), 3 + sum(map(ESTIMATE.count, call["function"].values())), False, True
 
 
 def as_read(messages):
@@ -37,15 +42,15 @@ class Meter:
     def add(self, messages):
         """Returns the request's tokens: all, and read from the cache."""
         name, total, cached, written = 0, 3, 0, []
-        for text, tokens, marked in pieces(messages):
+        for text, tokens, marked, is_looked_at in pieces(messages):
             lines = text.splitlines(keepends=True) if self.cache == "prefix" else [text]
             for line in lines:
                 name, total = hash((name, line)), total + tokens * len(line) / len(text)
-                cached = total if name in self._held else cached
+                cached = total if name in self._held and (is_looked_at or self.cache == "prefix") else cached
                 written += [name] if (marked or self.cache == "prefix") and total >= 1024 else []
         if self.cache == "none" or total < 1024:
             self.bill += total
             return total, 0
-        self._held.update([*written, name])
+        self._held.update([*(written if self.cache == "prefix" else written[-3:]), name])
         self.bill += self.read * cached + self.write * (total - cached)
         return total, cached

@@ -58,10 +58,12 @@ def _facts(model: Model) -> dict[str, Any]:
     names = ("input", "cache_read", "cache_write", "output")
     prices = {name: float(f"{rate * 1e6:.4g}") for name, rate in zip(names, model.rates or (), strict=False)}
     unmarked = ". A request with no cache_control mark has none" if model.needs_marks else ""
+    cap = {"longest prompt": model.limits.most_prompt} if model.limits.most_prompt else {}
     return {
         "window": model.window or "unknown",
+        **cap,
         "dollars per million tokens": prices or "unknown",
         "cache": model.pricing.cache,
         "meaning": cache_in_words(model, model.pricing) + unmarked,
-        "source": model.source,
+        "source": f"{model.source}, from {model.like}" if model.like else model.source,
     }

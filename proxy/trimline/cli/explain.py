@@ -9,11 +9,12 @@ from trimline.cli.inputs import chosen_policies, open_input
 from trimline.cli.look_up import look_up
 from trimline.cli.terminal import Failure, aligned, one_line, say, say_json, width
 from trimline.cli.why import cut_facts, window_facts
-from trimline.engine import Engine
+from trimline.engine import Engine, Route
 from trimline.engine.report import Change, Report, shown
 from trimline.policy.schema import Policy
 from trimline.replay.reading import BadLine, Transcript, read_conversations
 from trimline.replay.requests import whole_body
+from trimline.steps.marks.seen import Seen
 from trimline.text import exact_json
 from trimline.text.vocabularies import load_tokenizers
 from trimline.wire.body import BadRequest, items_of
@@ -28,9 +29,9 @@ def run(options: argparse.Namespace) -> int:
     if options.preset and options.team:
         raise Failure("Give --preset or --team, not both.")
     (policy,) = chosen_policies(options.config, [*filter(None, [options.preset])], [*filter(None, [options.team])])
-    request = _request(options.request)
+    request, engine = _request(options.request), Engine(load_tokenizers())
     try:
-        report = Engine(load_tokenizers()).rewrite(whole_body(request), policy, dialect=request.dialect).report
+        report = engine.rewrite(whole_body(request), policy, dialect=request.dialect, route=Route(Seen())).report
     except BadRequest as error:
         raise Failure(f"{options.request}: {error}") from None
     if options.json:
@@ -80,7 +81,7 @@ def _as_json(report: Report) -> dict[str, Any]:
         "carried": list(map(str, facts.carried)),
         "left_out": list(map(str, facts.left_out[:_MOST_IN_JSON])),
         "left_out_count": len(facts.left_out),
-        "forwarded": [item for message in report.forwarded for item in items_of(message.raw)],
+        "forwarded": [item for raw in report.as_written for item in items_of(raw)],
     }
 
 

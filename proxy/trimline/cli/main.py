@@ -77,7 +77,7 @@ def build_parser() -> argparse.ArgumentParser:
     add("--cache-read", type=_number(float, 0, 10), metavar="X", help="a cached token's share of the input price")
     add("--cache-write", type=_number(float, 0, 10), metavar="X", help="a newly cached token's (default: the model's)")
     add("--cache-minimum", type=_number(int, 0), metavar="N", help="the shortest cached prefix (1024)")
-    add("--cache-lifetime", type=_number(int, 0), default=300, metavar="SECONDS", help="from a prefix's last use (300)")
+    add("--cache-lifetime", type=_number(int, 0), metavar="SECONDS", help="from a prefix's last use")
     add("--as", dest="read_as", choices=("requests", "conversations"), help="what each record is (default: by its end)")
     add("--max-bill", type=_number(float, 0), metavar="X", help="exit 1 if a policy's warm bill is over this share")
     add(

@@ -39,9 +39,9 @@ def run(options: argparse.Namespace) -> int:
     files = [file for name in options.files for file in files_in(name)]
     _check_paths(files, options.html)
 
-    prices = CachePrices(options.cache_read, options.cache_write, options.cache_minimum)
+    prices = CachePrices(options.cache_read, options.cache_write, options.cache_minimum, options.cache_lifetime)
     engine = Engine(load_tokenizers())
-    new_comparison = partial(Comparison, engine, policies, options.window, prices, options.cache_lifetime)
+    new_comparison = partial(Comparison, engine, policies, options.window, prices)
     with tempfile.TemporaryFile() as scratch:
         log = InOrder(scratch)
         skipped = _load(log, files, options)

@@ -28,6 +28,8 @@ def cut_facts(report: Report) -> dict[str, Any] | None:
         )
         model = model_named(report.model, view.premises.policy.models)
         why.append(f"Assumed for {report.model or 'an unnamed model'}: {cache_in_words(model, pricing)}.")
+        if model.like:
+            why.append(f"The table lacks that model, so its figures are assumed to be those of {model.like}.")
     return {
         "at": cut.at,
         "cause": cut.cause or None,

@@ -1,10 +1,12 @@
 """Turns a request body into the body to forward.
 
 The `engine` starts a `rewrite` for each request, on one of its `lanes`. That reads the `request`, and takes the
-`short_way` or else the `pipeline` of steps, under the request's `premises`. A `report` says what was done.
+`short_way` or else the `pipeline` of steps, under the request's `premises` and within its `window`. A `report` says
+what was done.
 """
 
 from trimline.engine.engine import Engine
+from trimline.engine.request import Route
 from trimline.engine.rewrite import Rewritten
 
-__all__ = ["Engine", "Rewritten"]
+__all__ = ["Engine", "Rewritten", "Route"]

@@ -3,12 +3,12 @@
 import asyncio
 import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 from trimline.cache import ByteCache
 from trimline.engine.lanes import ONCE_SENT, Clock, Lanes
 from trimline.engine.reading import Worker
-from trimline.engine.request import Request
+from trimline.engine.request import Request, Route
 from trimline.engine.rewrite import Rewrite, Rewritten
 from trimline.fold.conversations import Conversations
 from trimline.fold.work import TooMuchWork
@@ -17,6 +17,8 @@ from trimline.recaps.writer import Access, Recap, Writer
 from trimline.text.tokens import Tokenizers
 from trimline.wire.body import BadRequest
 from trimline.wire.dialects import CHAT, Dialect
+
+_IN_PROCESS = Route()
 
 
 class Engine:
@@ -35,13 +37,13 @@ class Engine:
         policy: Policy,
         mode: str = "enforce",
         dialect: Dialect = CHAT,
-        learnt: Mapping[str, int] = {},
+        route: Route = _IN_PROCESS,
         *,
         live: bool = False,
         deadline: float = math.inf,
     ) -> Rewritten:
         """With no I/O, so the built-in summary stands in for a model's. `Request` says what the arguments mean."""
-        rewrite = Rewrite(Request(data, policy, mode, dialect, learnt, live, deadline), self._worker)
+        rewrite = Rewrite(Request(data, policy, mode, dialect, route, live, deadline), self._worker)
         try:
             return rewrite.result(Recap(), math.inf)
         except BadRequest:
@@ -57,13 +59,13 @@ class Engine:
         deadline: float,
         access: Callable[[], Access] | None,
         dialect: Dialect = CHAT,
-        learnt: Mapping[str, int] = {},
+        route: Route = _IN_PROCESS,
     ) -> Rewritten:
         """The same for a live request, with a model's recap if there is `access` to one.
 
         It never holds the event loop for long. The deadline leaves out waits: for a thread, or for a model.
         """
-        rewrite = Rewrite(Request(data, policy, mode, dialect, learnt, True, deadline), self._worker)
+        rewrite = Rewrite(Request(data, policy, mode, dialect, route, True, deadline), self._worker)
         clock, recap = Clock(deadline), Recap()
         may_recap = mode == "enforce" and policy.summary.model
         try:

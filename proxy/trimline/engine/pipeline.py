@@ -10,7 +10,6 @@ from trimline.fold.entry import Admitted, History, marks_of
 from trimline.fold.premises import Premises
 from trimline.fold.standing import OPENER, DecideStep, Standing
 from trimline.fold.work import Work
-from trimline.steps.cache_marks import keep_last_mark
 from trimline.steps.client_text import keep_client_text
 from trimline.steps.cut.account import settle
 from trimline.steps.cut.by_length import move_by_length
@@ -21,6 +20,7 @@ from trimline.steps.cut.sizes import view_tokens
 from trimline.steps.cut.to_fit import move_to_fit, never_cut
 from trimline.steps.dates import date_message
 from trimline.steps.documents.select import select_documents, select_in_system
+from trimline.steps.marks.keep import keep_last_mark
 from trimline.steps.recall.bring_back import add_recall
 from trimline.steps.speaker.attribute import attribute
 from trimline.steps.summary.briefs import find_briefs

@@ -4,15 +4,17 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from trimline.cache import ByteCache
-from trimline.engine.premises import premises_for, window_for
+from trimline.engine.premises import premises_for
 from trimline.engine.report import Report
 from trimline.engine.request import Request
+from trimline.engine.window import window_for
 from trimline.fold.conversations import Conversations
 from trimline.fold.premises import Premises
 from trimline.fold.work import Work
+from trimline.steps.documents.marked import marks_every_end
 from trimline.text.tokens import Tokenizers
 from trimline.wire.body import Body
-from trimline.wire.marks import Mark
+from trimline.wire.marks import MARK_FIELDS, Mark
 from trimline.wire.message import Message
 
 
@@ -33,12 +35,14 @@ class Reading:
         self.work = Work(self.policy, self.dialect, worker.tokenizers.for_model(model), worker.cache, allowance)
         self.envelope = self.dialect.envelope(body, model, self.work, pins_system=self.policy.pin_system)
         self.items = body.items[len(self.envelope.opening) :]  # of the history, after its opening
-        self.window = window_for(self.policy, self.envelope, request.learnt)
+        if self.policy.select.keep_documents and any(field.encode() in body.data for field in MARK_FIELDS):
+            self.work.marks_move = marks_every_end(self.items, self.dialect)
+        self.window = window_for(self.policy, self.envelope, request.route)
+        self._adds_marks = request.seen is not None
 
-    def premises(self, marks: Sequence[Mark]) -> Premises:
+    def premises(self, marks: list[Mark]) -> Premises:
         """`marks` are those of the messages after the opening."""
-        in_opening = [mark for message in self.envelope.opening for mark in message.marks]
-        return premises_for(self.policy, self.dialect, self.envelope, self.window, [*in_opening, *marks])
+        return premises_for(self.policy, self.dialect, self.envelope, self.window, marks, adds=self._adds_marks)
 
     def report(self, messages: Sequence[Message], tokens: int, premises: Premises) -> Report:
         """As if nothing changed in these `messages`, of which those after the opening take `tokens`."""
@@ -52,5 +56,5 @@ class Reading:
             envelope=self.envelope,
             before=messages,
             window=self.window,
-            pricing=premises.pricing,
+            premises=premises,
         )

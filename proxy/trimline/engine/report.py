@@ -5,9 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from trimline.engine.premises import Window
 from trimline.engine.reuse import Reuse, reuse_of
+from trimline.engine.window import Window
+from trimline.fold.premises import Premises
 from trimline.pricing.price import NO_CACHE, Pricing
+from trimline.steps.marks.choose import Marking
+from trimline.steps.marks.prompt import Prompt
 from trimline.steps.summary.fact import Facts, Summary, joined
 from trimline.steps.view import Placed, View
 from trimline.wire.envelope import Envelope
@@ -47,7 +50,9 @@ class Report:
     before: Sequence[Message] = ()
     after: Sequence[Placed] = ()  # empty if nothing changes
     view: View | None = None  # None for a request that could not be read, or took the short way
-    pricing: Pricing = NO_CACHE  # of the prompt cache that this request can use
+    premises: Premises | None = None
+    marking: Marking = field(default_factory=Marking)  # the cache marks that are added to `forwarded`
+    marked: Sequence[bytes] = ()  # its messages with those marks, if it was rewritten
     window: Window | None = None  # that it was made to fit
     headers: dict[bytes, bytes] = field(default_factory=dict)  # values that the forwarded body needs added
     rollout: str = ""  # in or out, where the policy is enforced for only a share of conversations
@@ -62,13 +67,26 @@ class Report:
     @functools.cached_property
     def reuse(self) -> Reuse:
         """Only the ledger needs it, so it is worked out once the request has gone."""
-        fixed = self.envelope.fixed_tokens if self.envelope else 0
-        return reuse_of(fixed, self.before, self.after, self.view, self.pricing)
+        return reuse_of(self.prompt, self.after, self.marking) if self.envelope else Reuse()
+
+    @property
+    def pricing(self) -> Pricing:
+        return self.premises.pricing if self.premises else NO_CACHE
+
+    @property
+    def prompt(self) -> Prompt:
+        assert self.envelope and self.premises
+        return Prompt(self.envelope, self.premises, self.before, self.forwarded, self.view)
 
     @property
     def forwarded(self) -> Sequence[Message]:
         """In shadow mode, what enforcing would have sent."""
         return [message for _, message in self.after] or self.before
+
+    @property
+    def as_written(self) -> Sequence[bytes]:
+        """The bytes of each forwarded message, with our cache marks."""
+        return self.marked or [message.raw for message in self.forwarded]
 
     @property
     def summary(self) -> Summary | None:
@@ -110,6 +128,7 @@ class Report:
         """So that a long stream does not hold its conversation in memory."""
         self.reuse = self.reuse  # while the messages are still here
         self.envelope, self.before, self.after, self.view = None, (), (), None
+        self.marked = ()
 
 
 def shown(message: Message) -> str:

@@ -3,11 +3,22 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import NamedTuple
 
 from trimline.policy.schema import Policy
+from trimline.steps.marks.seen import Seen
 from trimline.wire.dialects import Dialect
+
+
+class Route(NamedTuple):
+    """What is known of a request's way to its model, beyond its body. Each collection is by model."""
+
+    seen: Seen | None = None  # None inside a program that may add cache marks of its own afterwards
+    windows: Mapping[str, int] = {}  # that the upstream's refusals have shown
+    has_long_window: bool = False  # the caller asks for it by a header
+    refusing_marks: Container[str] = ()
+    marking_results: Container[str] = ()  # the upstream takes a mark on a result as a whole, and not on its text
 
 
 class Request(NamedTuple):
@@ -15,7 +26,7 @@ class Request(NamedTuple):
     policy: Policy
     mode: str
     dialect: Dialect
-    learnt: Mapping[str, int]  # the windows that the upstream's refusals have shown, by model
+    route: Route
     live: bool  # it is on its way to a model. Otherwise its report is to show, in full, what enforcing does
     deadline: float = math.inf  # seconds after which its caller stops waiting
 
@@ -27,6 +38,11 @@ class Request(NamedTuple):
         if self.dialect.system_follows_user and policy.summary.placement == "system":
             return dataclasses.replace(policy, summary=dataclasses.replace(policy.summary, placement="user"))
         return policy
+
+    @property
+    def seen(self) -> Seen | None:
+        """None unless marks are to be added for what was seen."""
+        return self.route.seen if self.policy.add_cache_marks and self.mode != "off" else None
 
 
 @functools.lru_cache(maxsize=1024)

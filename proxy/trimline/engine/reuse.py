@@ -1,7 +1,7 @@
 """How much of a request a warm prompt cache would find, had everything been sent and as it is sent.
 
-It is worked out from the history alone, so it is the same on every worker: the previous request is the history up to
-the model's last turn. That request is not rendered again. What was decided for it says how it differed from this one.
+It is worked out from the history: the previous request is the history up to the model's last turn. That request is not
+rendered again. What was decided for it says how it differed from this one. What our own marks find is known better.
 """
 
 from collections.abc import Sequence
@@ -15,8 +15,10 @@ from trimline.pricing.prompt_cache import Segment, found, tokens_of
 from trimline.steps.cut.moving_price import price_of_recap
 from trimline.steps.cut.outline import outline, outlines
 from trimline.steps.documents.select import RULE as SELECTED
+from trimline.steps.marks.choose import Marking
+from trimline.steps.marks.prompt import Prompt, reach_of
 from trimline.steps.view import Placed, View
-from trimline.wire.message import SYSTEM_ROLES, Message
+from trimline.wire.message import SYSTEM_ROLES, answered_requests
 
 
 class Reuse(NamedTuple):
@@ -26,13 +28,37 @@ class Reuse(NamedTuple):
     untrimmed: int = 0
     trimmed: int = 0
     recap: float = 0  # what the calls for this request's recap should cost, in ordinary tokens
+    # For a cache that needs marks, the tokens up to the last one
+    untrimmed_reach: int | None = None
+    trimmed_reach: int | None = None
+    by_our_marks: int | None = None  # found in place of `trimmed`, where the client does not mark its end
+
+    @property
+    def trimmed_as_marked(self) -> int:
+        if self.by_our_marks is None:
+            return self.trimmed
+        return max(self.by_our_marks, min(self.trimmed, self.untrimmed_reach or 0))
+
+    @property
+    def with_ends_marked(self) -> "Reuse":
+        return Reuse(self.pricing, self.untrimmed, self.trimmed, self.recap)
 
 
-def reuse_of(
-    fixed: int, before: Sequence[Message], after: Sequence[Placed], view: View | None, pricing: Pricing
-) -> Reuse:
-    """`fixed` are the tokens outside the messages."""
-    point = next((index for index in range(len(before) - 1, 0, -1) if before[index].role == "assistant"), 0)
+def reuse_of(prompt: Prompt, after: Sequence[Placed], marking: Marking) -> Reuse:
+    reuse = _with_ends_marked(prompt, after)
+    if not prompt.premises.needs_marks:
+        return reuse
+    return reuse._replace(
+        untrimmed_reach=reach_of(prompt.envelope, prompt.received),
+        trimmed_reach=reach_of(prompt.envelope, prompt.forwarded, marking.marks),
+        by_our_marks=marking.found,
+    )
+
+
+def _with_ends_marked(prompt: Prompt, after: Sequence[Placed]) -> Reuse:
+    fixed, pricing = prompt.envelope.fixed_tokens, prompt.premises.pricing
+    before, view = prompt.received, prompt.view
+    point = next(answered_requests(before), 0)
     if not point:
         return Reuse(pricing)
     untrimmed = fixed + sum([message.tokens for message in before[:point]])

@@ -1,4 +1,4 @@
-"""One request's way through the engine: read it, fold its new messages, render the view, keep the conversation."""
+"""One request's way through the engine: read it, fold its new messages, render the view, mark it for the cache."""
 
 import contextlib
 import math
@@ -13,8 +13,10 @@ from trimline.engine.turn import Turn
 from trimline.fold.entry import marks_of, totals_before
 from trimline.recaps.job import Job, job_for, wants_recap
 from trimline.recaps.writer import Recap
+from trimline.steps.marks.choose import ADDED, marking_of
 from trimline.steps.view import View
 from trimline.wire.body import Body, Outgoing, UnknownShape
+from trimline.wire.marking import with_marks
 from trimline.wire.validity import InvalidRewrite
 
 # These send the history as it came, although earlier requests of its conversation may have been cut.
@@ -52,7 +54,7 @@ class Rewrite:
     def result(self, recap: Recap, allowance: float) -> Rewritten:
         request, reading = self._request, self._read(allowance)
         if request.live and (report := short_way.report_for(reading, request.mode)):
-            return Rewritten(request.data, report)
+            return self._marked(reading, report)
 
         turn, view = self._fold(reading)
         report = self._render(reading, view, recap)
@@ -61,11 +63,9 @@ class Rewrite:
         view.conversation.shelf.let_go_of_unused()
         self._keep(turn, allowance)
 
-        if report.outcome == "rewritten":
-            return _sent(request.dialect.outgoing(reading.body, [message.raw for _, message in report.after]), report)
         if report.outcome == "fallback" or view.skipped in _UNCUT_THIS_TIME:
             return self._as_it_came(report)
-        return Rewritten(request.data, report)
+        return Rewritten(request.data, report) if view.skipped else self._marked(reading, report)
 
     def failed(self, error: Exception) -> Rewritten:
         """The original goes. Only the error's kind is reported, since its text may quote the prompt."""
@@ -135,6 +135,24 @@ class Rewrite:
         if report.after:
             report.tokens_after = reading.envelope.fixed_tokens + sum([message.tokens for _, message in report.after])
         return report
+
+    def _marked(self, reading: Reading, report: Report) -> Rewritten:
+        """The view, or the history as it came, with our cache marks. Raises InvalidRewrite."""
+        request, dialect = self._request, self._request.dialect
+        if report.model not in request.route.refusing_marks:
+            report.marking = marking_of(report.prompt, request.seen)
+        if report.marking.is_foreseen:
+            report.reasons.append(ADDED)
+        if request.mode != "enforce" or report.rollout == "out" or not (report.after or report.marking.marks):
+            return Rewritten(request.data, report)
+
+        report.outcome = "rewritten"
+        on_results = report.model in request.route.marking_results
+        marked = with_marks(reading.body, report.as_written, report.marking.marks, dialect, on_results=on_results)
+        report.marked = marked.messages
+        if report.after:
+            return _sent(dialect.outgoing(reading.body, *marked), report)
+        return Rewritten(dialect.written(reading.body, *marked), report)
 
     def _keep(self, turn: Turn, allowance: float) -> None:
         turn.keep(is_dear=time.perf_counter() - self._began > _DEAR * self._request.deadline)

@@ -11,7 +11,13 @@ class Turn:
     def __init__(self, reading: Reading, conversations: Conversations) -> None:
         self._reading, self._conversations = reading, conversations
         stand_ins = tuple([(message.role, message.sent) for message in reading.envelope.opening])
-        scope = (reading.policy.digest, reading.dialect.name, reading.work.counter.name, stand_ins)
+        scope = (
+            reading.policy.digest,
+            reading.dialect.name,
+            reading.work.counter.name,
+            reading.work.marks_move,
+            stand_ins,
+        )
         self._anchors = Anchors(scope, reading.items)
         self._earlier = conversations.find(self._anchors)
         self.conversation = self._shared_with(self._earlier) if self._earlier else Conversation(scope)

@@ -63,7 +63,7 @@ def _totals(last: Entry, message: Message, admitted: Admitted, pinned: bool) -> 
         tokens=so_far.tokens + (0 if pinned else tokens),
         messages=so_far.messages + (not pinned),
         turns=so_far.turns + (message.role == "user" and last.original.role != "user"),
-        steps=so_far.steps + (message.role == "assistant"),
+        steps=so_far.steps + (message.role == "assistant" and last.original.role != "assistant"),
     )
 
 

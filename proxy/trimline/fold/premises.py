@@ -6,7 +6,6 @@ from trimline.fold.entry import History
 from trimline.policy.schema import Policy
 from trimline.pricing.price import Pricing, Rates
 from trimline.wire.envelope import Stale
-from trimline.wire.marks import Mark
 
 
 class Premises(msgspec.Struct, frozen=True):
@@ -16,13 +15,20 @@ class Premises(msgspec.Struct, frozen=True):
     pricing: Pricing
     recap_rates: Rates  # in this model's ordinary prompt tokens
     fixed: int  # tokens outside the list of messages, such as those of the tools
-    fixed_marked: bool  # the client has a cache mark of its own at their end
+    fixed_marked: bool  # the client has a cache mark of its own at the system prompt's end
     opening: int  # tokens of the system messages that open the history, which its totals leave out
     most_tokens: int | None  # of a prompt, so that the reply still fits the window
-    mark: Mark | None  # for the summary's end, where one may be added
+    needs_marks: bool  # the cache keeps nothing beyond the request's last mark
+    adds_marks: bool  # for what is likely to be read again, and not only for the summary
+    mark: str  # the field of the cache marks that may be added, if any
+    mark_is_sure: bool  # the client's own marks cannot crowd out the summary's
     stale_thinking: Stale
     alternates: bool  # user and assistant must take turns
     system_follows_user: bool  # so a pinned message cannot open the view
+
+    @property
+    def marks_summary(self) -> bool:
+        return bool(self.mark) and self.policy.summary.cache_mark
 
 
 def recall_stays(history: History, premises: Premises) -> bool:

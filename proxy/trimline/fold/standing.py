@@ -71,6 +71,11 @@ class Point(msgspec.Struct, frozen=True):
         """Whether it is this request that moved the cut."""
         return cut.point == len(self.history)
 
+    @property
+    def is_within_a_reply(self) -> bool:
+        """Some clients store one reply as several messages, with no request between them."""
+        return self.history[-1].original.role == "assistant"
+
 
 DecideStep = Callable[[Standing, Point], Standing]
 

@@ -12,7 +12,7 @@ from trimline.fold.footprint import Footprint
 from trimline.policy.schema import Policy
 from trimline.text.tokens import TokenCounter, slices
 from trimline.wire.dialects import Dialect
-from trimline.wire.message import Block, Count, Message
+from trimline.wire.message import SYSTEM_ROLES, Block, Count, Message
 from trimline.wire.validity import check_edit
 
 T = TypeVar("T")
@@ -36,6 +36,7 @@ class Work:
     ) -> None:
         self.policy, self.counter = policy, counter
         self.allowance = allowance  # of effort, which is measured in bytes of text to be read
+        self.marks_move = False  # the client marks the end of every request
         self._dialect, self._cache = dialect, cache
         self._phrases: dict[str, int] = {}
 
@@ -98,6 +99,11 @@ class Work:
         self.spend(len(raw) // _PARSING)
         return self._dialect.read(raw, self.count)
 
+    def marked_texts(self, message: Message) -> int:
+        """How many of its texts the client wants cached as they are."""
+        moves = self.marks_move and message.role not in SYSTEM_ROLES
+        return self._dialect.marked_texts(message.raw, to_its_end=not moves) if message.marks else 0
+
     def new_message(self, role: str, text: str) -> Message:
         return self.read(self._dialect.new_message(role, text))
 
@@ -110,7 +116,7 @@ class Work:
     def with_blocks(self, message: Message, blocks: Sequence[Block]) -> Message:
         self.spend(len(message.raw))
         edited = self._dialect.read(self._dialect.with_blocks(message.raw, blocks), lambda text: 0)
-        check_edit(message, edited, self._dialect, sum([block.mark is not None for block in blocks]))
+        check_edit(message, edited, self._dialect)
         return replace(edited, tokens=message.tokens + sum([self.count(block.text) for block in blocks]))
 
     def with_mark(self, message: Message, source: Message) -> Message:

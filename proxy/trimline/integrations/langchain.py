@@ -1,15 +1,16 @@
 """A middleware for LangChain's `create_agent`. It changes what the model sees, and never the agent's state."""
 
 import asyncio
-import functools
 import logging
 import os
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, TypeVar
 
 from langchain.agents.middleware import AgentMiddleware, ModelRequest
+from langchain_core.utils.function_calling import convert_to_openai_tool
 
-from trimline.library import trim
+from trimline.library import trim, trim_beside
+from trimline.wire.marks import mark_fields
 
 T = TypeVar("T")
 
@@ -25,8 +26,8 @@ class TrimlineMiddleware(AgentMiddleware):
         model: str | None = None,
     ) -> None:
         super().__init__()
-        self._trim, self._model = functools.partial(trim, policy=policy, config=config), model
-        self._trim([])  # a wrong policy is refused now, and not in the middle of a run
+        self._policy, self._config, self._model = policy, config, model
+        trim([], policy, config=config)  # a wrong policy is refused now, and not in the middle of a run
 
     def wrap_model_call(self, request: ModelRequest, handler: Callable[[ModelRequest], T]) -> T:
         return handler(self._trimmed(request))
@@ -38,8 +39,17 @@ class TrimlineMiddleware(AgentMiddleware):
         model = self._model or getattr(request.model, "model_name", None) or getattr(request.model, "model", "")
         system = [request.system_message] if request.system_message else []
         try:
-            view = self._trim([*system, *request.messages], model=str(model)).messages
+            fields = {"tools": list(map(_defined, request.tools)), **mark_fields(request.model_settings)}
+            view = trim_beside(fields, [*system, *request.messages], self._policy, self._config, str(model)).messages
         except Exception as error:  # its text may quote the prompt
             logging.getLogger(__name__).warning("Trimline left a request as it came: %s.", type(error).__name__)
             return request
         return request.override(system_message=view[0] if system else None, messages=view[len(system) :])
+
+
+def _defined(tool: Any) -> dict[str, Any]:
+    """As the model is told of it, with any cache mark."""
+    if isinstance(tool, dict):
+        return tool
+    definition: dict[str, Any] = convert_to_openai_tool(tool)
+    return definition | mark_fields(getattr(tool, "extras", None) or {})

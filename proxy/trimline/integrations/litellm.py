@@ -9,11 +9,12 @@ from typing import Any
 
 from litellm.integrations.custom_logger import CustomLogger
 
-from trimline.engine import Engine
+from trimline.engine import Engine, Route
 from trimline.policy.load import load_config
 from trimline.policy.schema import Config, Policy
 from trimline.text.vocabularies import load_tokenizers
 from trimline.wire.dialects import CHAT, MESSAGES, RESPONSES, Dialect
+from trimline.wire.dialects.messages import asks_for_long_window
 
 # The hook adds no header, so stale thinking is taken out and not left for the provider to drop.
 _DIALECTS = {
@@ -43,20 +44,26 @@ class TrimlineHook(CustomLogger):
             teams = self._config.teams
             team = teams.get(user_api_key_dict.team_id) or teams.get(user_api_key_dict.team_alias)
             request = {name: value for name, value in data.items() if not name.startswith(_NOT_THE_REQUEST)}
-            changes = self._threads.submit(self._changes, request, self._config.policy_of(team), dialect)
+            route = Route(has_long_window=_wants_long_window(data))
+            changes = self._threads.submit(self._changes, request, self._config.policy_of(team), dialect, route)
             data.update(await asyncio.wait_for(asyncio.wrap_future(changes), self._config.limits.rewrite_deadline))
         except Exception as error:  # its text may quote the prompt
             _log.warning("Trimline left a request as it came: %s.", type(error).__name__)
         return data
 
-    def _changes(self, request: dict[str, Any], policy: Policy, dialect: Dialect) -> dict[str, Any]:
+    def _changes(self, request: dict[str, Any], policy: Policy, dialect: Dialect, route: Route) -> dict[str, Any]:
         sent = json.dumps(request, default=lambda _: None).encode()
         deadline = self._config.limits.rewrite_deadline
-        body, report = self._engine.rewrite(sent, policy, policy.mode, dialect, live=True, deadline=deadline)
+        body, report = self._engine.rewrite(sent, policy, policy.mode, dialect, route, live=True, deadline=deadline)
         level = logging.WARNING if report.outcome == "fallback" else logging.INFO
         figures = report.outcome, policy.name, report.tokens_before, report.tokens_after, report.reasons
         _log.log(level, "Trimline: %s by policy %s, %d to %d tokens, reasons %s.", *figures)
         return {} if body is sent else {dialect.history_field: json.loads(body)[dialect.history_field]}
+
+
+def _wants_long_window(data: dict[str, Any]) -> bool:
+    headers = (data.get("proxy_server_request") or {}).get("headers") or {}
+    return asks_for_long_window([(name.encode(), str(value).encode()) for name, value in headers.items()])
 
 
 hook = TrimlineHook(load_config(os.environ.get("TRIMLINE_CONFIG") or None))

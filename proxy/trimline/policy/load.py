@@ -22,7 +22,7 @@ from trimline.text.decoding import NotText, decode
 
 _NAME = re.compile(r"\w[\w.-]{0,63}")
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
-_NOT_RESERVED = ("tight",)  # a file may have had a policy of this name before there was a preset
+_NOT_RESERVED = ("tight", "lossless")  # a file may have had a policy of such a name before there was a preset
 _CUTS = {"summarize_beyond": "drop_beyond", "drop_beyond": "summarize_beyond"}
 
 
@@ -154,7 +154,10 @@ def _ancestry(name: str, declared: Fields, problems: list[Problem]) -> tuple[str
 
 def _stack(base: dict[str, Any], layers: list[Fields]) -> dict[str, Any]:
     for own in layers:
-        base = _merge(base | {other: None for key, other in _CUTS.items() if own.get(key)}, own)
+        cleared: dict[str, Any] = {other: None for key, other in _CUTS.items() if own.get(key)}
+        if (own.get("summary") or {}).get("cache_mark") is False:  # whoever turned that off wants no marks
+            cleared["add_cache_marks"] = None
+        base = _merge(base | cleared, own)
     return base
 
 

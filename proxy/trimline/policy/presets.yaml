@@ -4,6 +4,7 @@ policies:
     keep_last: [10 steps, 16000 tokens]
     summarize_beyond: auto
     window: auto
+    add_cache_marks: true
     summary:
       max_tokens: 32000
     select:
@@ -11,11 +12,12 @@ policies:
 
   # Long conversations.
   chat:
-    keep_last: 1000 tokens
+    keep_last: 1500 tokens
     summarize_beyond: auto
     window: auto
+    add_cache_marks: true
     summary:
-      max_tokens: 11000
+      max_tokens: 8000
     select:
       recall: 800 tokens
 
@@ -24,9 +26,10 @@ policies:
     keep_last: [6 steps, 3000 tokens, 1 turn up to 30000 tokens]
     summarize_beyond: auto
     window: auto
+    add_cache_marks: true
     summary:
       max_tokens: 32000
-    tool_results:
+    tool_results: &compact
       # File and shell tools stay as they are: a later edit must match their text exactly.
       - tools: [file*, "*_file*", "*-file*", "*readfile*", "*getfile*", "*filesystem*", "fs_*",
                 read*, "*_read", "*_read_*", view*, "*_view", open*, cat, head, tail, "*grep*", "*edit", "edit*",
@@ -35,9 +38,16 @@ policies:
         compact: false
       - compact: true
 
+  # Removes no text.
+  lossless:
+    window: off
+    add_cache_marks: true
+    tool_results: *compact
+
   # Documents, pasted or found by a tool.
   rag:
     window: auto
+    add_cache_marks: true
     select:
       keep_documents: 16%
       documents_in: [user, tool]
@@ -48,6 +58,7 @@ policies:
     keep_last: 2 turns
     summarize_beyond: 700 tokens
     window: auto
+    add_cache_marks: true
     summary:
       max_tokens: 400
     select:

@@ -74,6 +74,7 @@ class CachePrices(NamedTuple):
     read: float | None = None  # as shares of an ordinary prompt token's price
     write: float | None = None
     minimum: int | None = None  # tokens
+    lifetime: int | None = None  # seconds
 
 
 @dataclass(frozen=True)
@@ -110,6 +111,9 @@ class Policy(_Digested):
     summary: SummarySettings = setting(Group(SummarySettings), "How summaries are written.", SummarySettings())
     tool_results: tuple[ToolRule, ...] = setting(
         ListOf(Group(ToolRule)), "Rules for tool results. The first that matches the tool's name wins.", ()
+    )
+    add_cache_marks: bool = setting(
+        kinds.FLAG, "For Claude, mark what is likely to be read again from its cache.", False
     )
     select: Selection = setting(Group(Selection), "Selection by search.", Selection())
 

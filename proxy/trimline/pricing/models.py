@@ -1,7 +1,6 @@
 """What is known of a model: its window, its prices and its kind of cache.
 
-The facts come from the file's `models`, then from the table inside genai-prices, then from a cautious default.
-Nothing is fetched.
+The facts come from the file's `models`, then from the `table`, then from a cautious default.
 """
 
 import dataclasses
@@ -10,38 +9,45 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from trimline.policy.schema import CachePrices, Models, ModelSettings
+from trimline.pricing.makers import Limits, limits_of_claude, limits_of_gpt
 from trimline.pricing.price import NO_CACHE, USUAL_OUTPUT, USUAL_READ, USUAL_WRITE, Pricing, Rates
+from trimline.pricing.table import MILLION, is_local, listing_of
 
-_SAMPLE = 1000  # tokens: small enough for the lowest price tier
-_MILLION = 1e6  # tokens, for which prices are stated
 _LONGEST_NAME = 200
 _FINDS = {"prefix": "any prefix sent before", "marks": "a prefix only where a request ended or was marked"}
+_SOURCES = {"models": "the file's models", "genai-prices": "genai-prices", "default": "unknown, so a cautious default"}
 
 
 class Model(NamedTuple):
     window: int | None
+    limits: Limits
     rates: Rates | None  # None if nothing states a price
     pricing: Pricing
-    needs_marks: bool  # it caches nothing unless the request has a cache mark
+    is_claude: bool
     takes_breakpoint: bool  # it is known to accept OpenAI's `prompt_cache_breakpoint`
-    source: str  # models, genai-prices or default
+    source: str  # models, genai-prices, assumed or default
+    like: str  # the older model whose figures are assumed for it, if any
 
-    def pricing_for(self, *, marked: bool) -> Pricing:
-        return NO_CACHE if self.needs_marks and not marked else self.pricing
+    @property
+    def needs_marks(self) -> bool:
+        """It caches nothing unless the request has a cache mark."""
+        return self.is_claude and self.pricing.cache == "marks"
+
+    @property
+    def source_in_words(self) -> str:
+        if self.source == "assumed":
+            return f"assumed to be like {self.like}"
+        return _SOURCES[self.source]
 
 
 def cache_in_words(model: Model, pricing: Pricing) -> str:
     if pricing.cache == "none":
         return "no prompt cache" + (", since the request has no cache_control mark" if model.needs_marks else "")
     return (
-        f"a cache that finds {_FINDS[pricing.cache]}, from {pricing.minimum:,} tokens; "
+        f"a cache that finds {_FINDS[pricing.cache]}, from {pricing.minimum:,} tokens, "
+        f"for {pricing.lifetime:,} seconds; "
         f"a read costs {pricing.read:.3g} of the input price and a write {pricing.write:.3g}"
     )
-
-
-def load_table() -> None:
-    """Takes a quarter of a second, which no request should wait for."""
-    _listed("gpt-4o")
 
 
 def model_named(name: str, models: Models = ()) -> Model:
@@ -60,31 +66,42 @@ def _model(name: str, models: Models) -> Model:
 
 
 def model_from(name: str, settings: ModelSettings) -> Model:
-    listed, provider = _listed(name)
-    is_claude = "claude" in name.lower() or provider == "anthropic"
+    listed, maker, like = listing_of(name)
+    is_claude = "claude" in name.lower() and not is_local(name)
+    limits = Limits()
+    if is_claude:
+        limits = limits_of_claude(name)
+    elif maker == "openai":
+        limits = limits_of_gpt(name, listed.window)
+    if settings.window:  # the file's word is taken as it stands
+        limits = limits._replace(most_prompt=None, reply_gives_way=False, has_long_window=False)
+
     plain = listed.input if settings.input is None else settings.input
-    pricing = _as_assumed(_pricing(settings, listed, plain, is_claude), settings.assumed)
+    pricing = as_assumed(_pricing(settings, listed, plain, limits, is_claude), settings.assumed)
 
     rates = None
     if plain:
         output = _share(settings.output, plain, _share(listed.output, listed.input, USUAL_OUTPUT))
-        rates = Rates(*(plain * share / _MILLION for share in (1, pricing.read, pricing.write, output)))
+        rates = Rates(*(plain * share / MILLION for share in (1, pricing.read, pricing.write, output)))
 
-    source = "genai-prices" if provider else "default"
+    source = "assumed" if like else "genai-prices" if maker else "default"
     if settings != ModelSettings(settings.name, settings.assumed):
         source = "models"
-    by_marks = pricing.cache == "marks"
     return Model(
         window=settings.window or listed.window,
+        limits=limits,
         rates=rates,
         pricing=pricing,
-        needs_marks=by_marks and is_claude,
-        takes_breakpoint=by_marks and provider == "openai",
+        is_claude=is_claude,
+        takes_breakpoint=pricing.cache == "marks" and maker == "openai",
         source=source,
+        like=like if settings.input is None else "",
     )
 
 
-def _pricing(settings: ModelSettings, listed: ModelSettings, plain: float | None, is_claude: bool) -> Pricing:
+def _pricing(
+    settings: ModelSettings, listed: ModelSettings, plain: float | None, limits: Limits, is_claude: bool
+) -> Pricing:
     read = _share(settings.cache_read, plain, _share(listed.cache_read, listed.input, USUAL_READ))
     write = _share(settings.cache_write, plain, _share(listed.cache_write, listed.input, USUAL_WRITE))
     write = max(write, 1)  # price lists write 0 for no surcharge, but a new token is never free
@@ -97,10 +114,10 @@ def _pricing(settings: ModelSettings, listed: ModelSettings, plain: float | None
         cache = "marks"
     else:
         cache = "prefix" if read < 1 else "none"
-    return NO_CACHE if cache == "none" else Pricing(cache, read, write)
+    return NO_CACHE if cache == "none" else Pricing(cache, read, write, limits.cache_minimum, limits.cache_lifetime)
 
 
-def _as_assumed(pricing: Pricing, assumed: CachePrices) -> Pricing:
+def as_assumed(pricing: Pricing, assumed: CachePrices) -> Pricing:
     """A price for reading gives a cache to a model that has none."""
     if pricing.cache == "none":
         if assumed.read is None:
@@ -111,25 +128,3 @@ def _as_assumed(pricing: Pricing, assumed: CachePrices) -> Pricing:
 
 def _share(price: float | None, plain: float | None, otherwise: float) -> float:
     return otherwise if price is None or not plain else round(price / plain, 6)
-
-
-def _listed(name: str) -> tuple[ModelSettings, str]:
-    """With the provider, which is empty for a model that the table lacks."""
-    from genai_prices import Usage, calc_price
-
-    def dollars(**tokens: int) -> float:
-        return float(calc_price(Usage(**tokens), model_ref=name).total_price) * _MILLION / _SAMPLE
-
-    name = name.rpartition("/")[2]
-    try:
-        found = calc_price(Usage(input_tokens=_SAMPLE), model_ref=name)
-        settings = ModelSettings(
-            window=found.model.context_window,
-            input=dollars(input_tokens=_SAMPLE) or None,
-            cache_read=dollars(input_tokens=_SAMPLE, cache_read_tokens=_SAMPLE),
-            cache_write=dollars(input_tokens=_SAMPLE, cache_write_tokens=_SAMPLE),
-            output=dollars(output_tokens=_SAMPLE),
-        )
-    except (LookupError, ValueError):
-        return ModelSettings(), ""
-    return settings, found.provider.id

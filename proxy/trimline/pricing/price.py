@@ -6,11 +6,13 @@ The cut reckons in ordinary prompt tokens, so that it needs no dollar price. `Ra
 from typing import NamedTuple
 
 from trimline.wire.dialects.answers import Usage
+from trimline.wire.marks import CACHE_BREAKPOINT, CACHE_CONTROL, HOUR, Mark
 
-CACHE_MINIMUM = 1024  # tokens, below which providers cache nothing
+CACHE_MINIMUM = 1024  # tokens, below which most models cache nothing
+CACHE_LIFETIME = 300  # seconds from the last use: Anthropic's default, and the low end of OpenAI's
 # As shares of the input price
 USUAL_READ, USUAL_WRITE, USUAL_OUTPUT = 0.1, 1.25, 5.0
-HOUR_WRITE = 2.0  # for a mark that lasts an hour
+_LONG_WRITES = {CACHE_CONTROL: (HOUR, 2.0), CACHE_BREAKPOINT: (12 * HOUR, 2.5)}  # from this lifetime on, this price
 
 # Shares are rounded against cutting, to a short list, so that a new price table seldom moves a cut.
 _READS = (0, 0.01, 0.02, 0.025, 0.05, 0.1, 0.15, 0.2, 0.25, 0.33, 0.5, 0.75, 1)
@@ -25,17 +27,29 @@ class Pricing(NamedTuple):
     read: float = USUAL_READ
     write: float = USUAL_WRITE
     minimum: int = CACHE_MINIMUM
+    lifetime: int = CACHE_LIFETIME
 
-    def usage(self, tokens: int, found: int) -> Usage:
-        """What the provider would state for a prompt whose first `found` tokens are in its cache."""
-        if self.cache == "none" or tokens < self.minimum:
+    def usage(self, tokens: int, found: int, reach: int | None = None) -> Usage:
+        """What the provider would state for a prompt whose first `found` tokens are in its cache.
+
+        Where the cache needs marks, it `reach`es only as far as the last one.
+        """
+        reach = tokens if reach is None else min(reach, tokens)
+        if self.cache == "none" or reach < self.minimum:
             return Usage(tokens, 0, 0)
-        cached = found if found >= self.minimum else 0
-        return Usage(tokens, cached, 0, tokens - cached)
+        cached = min(found, reach) if found >= self.minimum else 0
+        return Usage(tokens, cached, 0, reach - cached)
 
-    def price(self, tokens: int, found: int) -> float:
+    def price(self, tokens: int, found: int, reach: int | None = None) -> float:
         """Of such a prompt, in ordinary tokens."""
-        return _price(self.usage(tokens, found), 1, self.read, self.write)
+        return _price(self.usage(tokens, found, reach), 1, self.read, self.write)
+
+    def under(self, mark: Mark) -> "Pricing":
+        """A mark that lasts longer costs more to write."""
+        if self.cache != "marks" or mark.lifetime <= self.lifetime:
+            return self
+        long, write = _LONG_WRITES[mark.field]
+        return self._replace(lifetime=mark.lifetime, write=max(self.write, write if mark.lifetime >= long else 0))
 
     def rounded(self) -> "Pricing":
         read = max(share for share in _READS if share <= self.read + _ROUNDING_ERROR)

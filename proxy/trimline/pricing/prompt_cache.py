@@ -11,7 +11,6 @@ import msgspec
 
 from trimline.pricing.price import Pricing
 
-LIFETIME = 300.0  # seconds: Anthropic's default, and the low end of OpenAI's
 _REMEMBERED = 300_000  # prefixes in each of two generations
 
 
@@ -38,10 +37,9 @@ def found(previous: Sequence[Segment], current: Sequence[Segment], pricing: Pric
 
 
 class PromptCache:
-    """The same over many prompts. A prefix lasts `lifetime` from its last use, or for ever if untimed."""
+    """The same over many prompts. A prefix lasts the cache's lifetime from its last use, or for ever if untimed."""
 
-    def __init__(self, lifetime: float = LIFETIME) -> None:
-        self._lifetime = lifetime
+    def __init__(self) -> None:
         self._recent: dict[int, float | None] = {}  # the last use of each prefix
         self._older: dict[int, float | None] = {}
 
@@ -50,19 +48,19 @@ class PromptCache:
         if pricing.cache == "none":
             return 0
         prefixes = list(accumulate([each.content for each in prompt], lambda a, b: hash((a, b)), initial=0))
-        length = next((n for n in range(len(prompt), 0, -1) if self._holds(prefixes[n], time)), 0)
+        length = next((n for n in range(len(prompt), 0, -1) if self._holds(prefixes[n], pricing, time)), 0)
         if len(self._recent) > _REMEMBERED:
             self._older, self._recent = self._recent, {}
         for used in (length, *_kept(prompt, pricing, keeps_end)):
             self._recent[prefixes[used]] = time
         return length
 
-    def _holds(self, prefix: int, time: float | None) -> bool:
+    def _holds(self, prefix: int, pricing: Pricing, time: float | None) -> bool:
         generation = self._recent if prefix in self._recent else self._older
         if prefix not in generation:
             return False
         # Conversations that overlapped are replayed one after the other, so the last use may be the later one.
-        return time is None or (used := generation[prefix]) is None or abs(time - used) <= self._lifetime
+        return time is None or (used := generation[prefix]) is None or abs(time - used) <= pricing.lifetime
 
 
 def _kept(prompt: Sequence[Segment], pricing: Pricing, keeps_end: bool) -> Sequence[int]:

@@ -4,12 +4,12 @@ from collections import defaultdict
 from statistics import fmean
 
 from trimline.engine.report import Report
-from trimline.policy.schema import Policy
-from trimline.pricing.models import Model, model_named
-from trimline.pricing.price import Pricing, recap_rates
+from trimline.policy.schema import CachePrices, Policy
+from trimline.pricing.models import Model, as_assumed, model_named
+from trimline.pricing.price import NO_CACHE, Pricing, recap_rates
 from trimline.pricing.prompt_cache import PromptCache, Segment, tokens_of
 from trimline.recaps.model import batches_of, prompt_for
-from trimline.replay.prompts import Head, recap_room, segments_of
+from trimline.replay.prompts import recap_room, segments_of
 from trimline.text.tokens import TokenCounter
 from trimline.wire.dialects.answers import Usage
 from trimline.wire.message import SYSTEM_ROLES
@@ -20,24 +20,25 @@ _STORE = Pricing("marks")  # the store of recaps is like such a cache: it finds 
 class Bill:
     """Of prompts and summary calls: the answers themselves cost the same under every policy."""
 
-    def __init__(self, policy: Policy, lifetime: float) -> None:
+    def __init__(self, policy: Policy, prices: CachePrices) -> None:
         self.summary_calls = 0
         self.assumed: dict[tuple[str, Pricing], Model] = {}  # by the model's name, and the cache that it had
-        self._policy = policy
+        self._policy, self._prices = policy, prices
         self._warm: dict[str, float] = defaultdict(float)  # by model, in its ordinary prompt tokens
         self._cold: dict[str, float] = defaultdict(float)
         self._is_priced = True
-        self._sent, self._summarized = PromptCache(lifetime), PromptCache()
+        self._sent, self._summarized = PromptCache(), PromptCache()
 
-    def add(self, report: Report, head: Head, counter: TokenCounter, time: float | None) -> None:
+    def add(self, report: Report, head: int, counter: TokenCounter, time: float | None) -> None:
         model = model_named(report.model, self._policy.models)
-        # The report knows whether the request has a mark, but its prices are rounded.
-        pricing = model.pricing_for(marked=report.pricing.cache != "none")
         segments = list(segments_of(report, head, counter))
-        found = self._sent.send(segments, pricing, keeps_end=head.marks_end or not model.needs_marks, time=time)
+        keeps_end = bool(report.prompt.envelope.end_marks) or not report.prompt.premises.needs_marks
+        reach = None if keeps_end else _reach(segments)
+        pricing = NO_CACHE if reach == 0 else as_assumed(_pricing(model, report), self._prices)
+        found = self._sent.send(segments, pricing, keeps_end=keeps_end, time=time)
         calls = self._price_of_summary_calls(report, model, counter)
         tokens = report.tokens_after + recap_room(report)
-        self._warm[report.model] += calls + pricing.price(tokens, tokens_of(segments[:found]))
+        self._warm[report.model] += calls + pricing.price(tokens, tokens_of(segments[:found]), reach)
         self._cold[report.model] += calls + tokens
         self._is_priced &= model.rates is not None
         self.assumed[report.model, pricing] = model
@@ -67,3 +68,15 @@ class Bill:
         writer = model_named(settings.model, self._policy.models).rates
         self._is_priced &= writer is not None
         return recap_rates(writer, model.rates).of_call(Usage(read, 0, written))
+
+
+def _reach(segments: list[Segment]) -> int:
+    """The tokens up to the last mark."""
+    return tokens_of(segments[: max([end for end, each in enumerate(segments, 1) if each.marked], default=0)])
+
+
+def _pricing(model: Model, report: Report) -> Pricing:
+    """The report's prices are rounded, but only it knows how long the request's marks last."""
+    if report.pricing.write > model.pricing.rounded().write:
+        return model.pricing._replace(write=report.pricing.write, lifetime=report.pricing.lifetime)
+    return model.pricing

@@ -5,20 +5,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from trimline.engine import Engine
+from trimline.engine import Engine, Route
 from trimline.engine.report import Report
 from trimline.policy.kinds import Amount
 from trimline.policy.schema import CachePrices, Policy
 from trimline.pricing.models import Model, assuming
 from trimline.pricing.price import Pricing
-from trimline.pricing.prompt_cache import LIFETIME
 from trimline.replay.bill import Bill
 from trimline.replay.evidence import Evidence, lower_bound
-from trimline.replay.prompts import Head, head_of, recap_room
+from trimline.replay.prompts import head_of, recap_room
 from trimline.replay.reading import BadLine, Transcript
 from trimline.replay.requests import instructions, request_bodies, request_ends, whole_body
 from trimline.replay.used_values import Loss, UsedValues
 from trimline.replay.user_sentences import Sentence, UserSentences
+from trimline.steps.marks.choose import ADDED
+from trimline.steps.marks.seen import Seen
 from trimline.wire.body import BadRequest
 from trimline.wire.message import SYSTEM_ROLES, Message
 
@@ -35,6 +36,7 @@ class Tally:
     examples: list[Loss] = field(default_factory=list)
     reasons: Counter[str] = field(default_factory=Counter)
     sentences: UserSentences = field(default_factory=UserSentences)
+    seen: Seen = field(default_factory=Seen)  # as by one worker that served all the requests
 
     def add_losses(self, values: list[str], lost_here: set[str], used: UsedValues, source: str) -> None:
         """`lost_here` holds the values that this conversation has lost so far."""
@@ -82,17 +84,15 @@ class Comparison:
         policies: Sequence[Policy],
         window: int,
         prices: CachePrices,
-        lifetime: float = LIFETIME,
         candidates: Sequence[Policy] = (),
     ) -> None:
         """`candidates` are tried only for the recommendation."""
         sliding = Policy(f"last {window} messages", keep_last=(Amount(window, "messages"),))
         models = assuming(prices, policies[0].models)
         compared = [replace(policy, models=models) for policy in (Policy("send everything"), sliding, *policies)]
-        self.tallies = [Tally(policy, Bill(policy, lifetime)) for policy in compared]
+        self.tallies = [Tally(policy, Bill(policy, prices)) for policy in compared]
         others = [replace(each, models=models) for each in candidates if each not in policies]
-        self._tried = [*self.tallies, *(Tally(policy, Bill(policy, lifetime)) for policy in others)]
-        self.lifetime = lifetime
+        self._tried = [*self.tallies, *(Tally(policy, Bill(policy, prices)) for policy in others)]
         self.single = self.timed = 0  # requests that had a record of their own, and those with a time
         self.prices = prices
         self.conversations = self.requests = 0
@@ -119,7 +119,7 @@ class Comparison:
         return None
 
     def _replay(self, transcript: Transcript, whole: Report) -> None:
-        messages, head = whole.before, head_of(transcript, whole)
+        messages, head = whole.before, head_of(transcript)
         times = _request_times(transcript, messages)
         last = max(times, default=0)
         is_part = transcript.single or transcript.answers is not None
@@ -133,7 +133,8 @@ class Comparison:
             self.requests += billed
             self.timed += billed and times[end] is not None
             for tally, lost_here in zip(self._tried, lost, strict=True):
-                report = self._engine.rewrite(body, tally.policy, dialect=transcript.dialect).report
+                route = Route(tally.seen.at(times[end]))
+                report = self._engine.rewrite(body, tally.policy, dialect=transcript.dialect, route=route).report
                 if billed:
                     self._bill(tally, report, head, times[end])
                 if needed and report.after:
@@ -143,7 +144,8 @@ class Comparison:
 
     def reports(self, transcript: Transcript, policy: Policy, ends: list[int]) -> list[Report]:
         bodies = request_bodies(transcript, self._whole(transcript).before, ends)
-        return [self._engine.rewrite(body, policy, dialect=transcript.dialect).report for body in bodies]
+        route = Route(Seen())
+        return [self._engine.rewrite(body, policy, dialect=transcript.dialect, route=route).report for body in bodies]
 
     def ends(self, transcript: Transcript) -> list[int]:
         return request_ends(self._whole(transcript).before)
@@ -151,6 +153,11 @@ class Comparison:
     @property
     def assumed(self) -> dict[tuple[str, Pricing], Model]:
         return self.tallies[0].bill.assumed
+
+    @property
+    def lifetime(self) -> int:
+        """The longest of the caches assumed, in seconds."""
+        return max([pricing.lifetime for _, pricing in self.assumed])
 
     def rows(self, *, with_candidates: bool = False) -> list[Row]:
         everything, uses = self.tallies[0], self.evidence.uses
@@ -182,9 +189,11 @@ class Comparison:
         everything = self.tallies[0].policy
         return self._engine.rewrite(whole_body(transcript), everything, dialect=transcript.dialect).report
 
-    def _bill(self, tally: Tally, report: Report, head: Head, time: float | None) -> None:
+    def _bill(self, tally: Tally, report: Report, head: int, time: float | None) -> None:
         tally.tokens += report.tokens_after + recap_room(report)
-        tally.reasons.update(report.reasons)
+        tally.reasons.update([reason for reason in report.reasons if reason != ADDED])
+        if notes := report.marking.notes:
+            tally.seen.at(time).note(notes)
         tally.bill.add(report, head, self._engine.tokenizers.for_model(report.model), time)
 
     def _note_length(self, transcript: Transcript, whole: Report) -> None:

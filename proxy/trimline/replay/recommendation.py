@@ -7,7 +7,7 @@ import yaml
 from trimline.replay.comparison import Comparison, Row
 from trimline.replay.evidence import values_needed
 
-CANDIDATES = ("default", "chat", "agent", "rag")
+CANDIDATES = ("lossless", "default", "chat", "agent", "rag")
 _WORTHWHILE = 0.99  # of the bill: a policy that saves less than 1% is not worth its risk
 # Evidence is strong with enough values to show that 95% are kept, from more than a few conversations.
 _STRONG_VALUES = values_needed(0.95)

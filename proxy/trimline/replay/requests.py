@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from trimline.replay.reading import Transcript
 from trimline.text import exact_json
 from trimline.wire.dialects.parts import is_text, objects_among
-from trimline.wire.message import Message
+from trimline.wire.message import Message, answered_requests
 
 
 def whole_body(transcript: Transcript) -> bytes:
@@ -13,10 +13,10 @@ def whole_body(transcript: Transcript) -> bytes:
 
 
 def request_ends(messages: Sequence[Message]) -> list[int]:
-    """A request was made before each assistant message, and at the end unless the assistant spoke last."""
+    """A request was made before each reply, and at the end unless the assistant spoke last."""
     roles = [message.role for message in messages]
     first = roles.index("user") if "user" in roles else 0
-    ends = [index for index, role in enumerate(roles) if role == "assistant" and index > first]
+    ends = sorted([end for end in answered_requests(messages) if end > first])
     return ends if ends and roles[-1] == "assistant" else [*ends, len(roles)]
 
 

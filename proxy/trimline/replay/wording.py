@@ -4,8 +4,6 @@ from trimline.policy.schema import CachePrices
 from trimline.pricing.models import cache_in_words
 from trimline.replay.comparison import Comparison, Row
 
-_SOURCES = {"models": "the file's models", "genai-prices": "genai-prices", "default": "unknown, so a cautious default"}
-
 
 def headline(comparison: Comparison) -> str:
     noun = "record" if comparison.single else "conversation"
@@ -74,7 +72,7 @@ def _expiry(comparison: Comparison) -> str:
     if not comparison.timed:
         return "No request has a time, so the cache is assumed never to expire."
     return (
-        f"The cache is assumed to last {comparison.lifetime:g} seconds from its last use (--cache-lifetime), "
+        "The cache is assumed to expire as below, counted from its last use (--cache-lifetime), "
         f"for the {_counted(comparison.timed, 'request')} with a time."
     )
 
@@ -86,7 +84,7 @@ def method(comparison: Comparison, rows: list[Row]) -> list[str]:
         "Shares are of sending everything. Cold: no prompt cache. Warm: each model's own.",
         _expiry(comparison),
         *(
-            f"Assumed for {name or 'an unnamed model'} ({_SOURCES[model.source]}{flags}): "
+            f"Assumed for {name or 'an unnamed model'} ({model.source_in_words}{flags}): "
             f"{cache_in_words(model, pricing)}."
             for (name, pricing), model in comparison.assumed.items()
         ),

@@ -16,7 +16,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from trimline.engine import Engine
 from trimline.policy.teams import Refusal
-from trimline.pricing.models import load_table
+from trimline.pricing.table import load_table
 from trimline.server.client import keys_in
 from trimline.server.errors import error_response
 from trimline.server.ledger.ledger import Ledger
@@ -64,7 +64,8 @@ def build_app(
     async def show_savings(request: Request) -> Response:
         live.current[1].require_admin(keys_in(request.scope["headers"]), "/trimline/savings")
         hours = hours_since(request.query_params.get("since", "7d"), time.time())
-        figures = await asyncio.to_thread(savings, await ledger.read(hours), hours)
+        models = tuple(live.current[0].models.values())
+        figures = await asyncio.to_thread(savings, await ledger.read(hours), hours, models)
         return JSONResponse(figures | {"store": ledger.health()}, headers={"Cache-Control": "no-store"})
 
     async def refuse(request: Request, refusal: Exception) -> Response:

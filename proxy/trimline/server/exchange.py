@@ -8,6 +8,7 @@ from urllib.parse import quote
 from trimline.engine.report import Report
 from trimline.policy.schema import Models
 from trimline.server.client import Headers
+from trimline.server.learnt import Scope
 from trimline.server.tap import Tap
 from trimline.server.watch.money import Money
 from trimline.wire.dialects.answers import Usage
@@ -26,6 +27,7 @@ class Exchange:
     trace_id: str = ""
     traceparent: str = ""  # as the caller sent it
     models: Models = ()  # the prices in force
+    scope: Scope | None = None  # of a request with a history
     status: int = 0  # 0 until the response has begun
     error: str = ""  # the code of the proxy's own error, if there was one
     report: Report | None = None  # of a request with a history

@@ -14,8 +14,8 @@ from trimline.engine.report import Report
 from trimline.policy.kinds import OFF
 from trimline.policy.schema import Config, Upstream
 from trimline.policy.teams import Caller, Refusal
-from trimline.server import outgoing, overflow
-from trimline.server.attempts import Attempts, Learnt
+from trimline.server import learnt, outgoing
+from trimline.server.attempts import Attempts
 from trimline.server.bodies import BodiesInFlight, Claim
 from trimline.server.client import Client, keys_in
 from trimline.server.encodings import READABLE
@@ -31,6 +31,7 @@ from trimline.server.watch.money import money_of
 from trimline.server.watch.recording import Recorder
 from trimline.wire.addresses import deployment_in
 from trimline.wire.body import BadRequest
+from trimline.wire.dialects.messages import asks_for_long_window
 
 _HUNG_UP = 499  # nginx's status for it; logged, never sent
 _BODILESS = httpx.Request("POST", "/")
@@ -49,7 +50,7 @@ class Proxy:
         self._observers = (metrics.observe, log.request, *observers)
         self._transports = Transports()
         self._recorder = Recorder(log, metrics)
-        self._learnt = Learnt()
+        self._learnt = learnt.Learnt()
         self._bodies = BodiesInFlight()
         self._in_flight = 0
 
@@ -90,7 +91,8 @@ class Proxy:
         exchange.usage = exchange.tap.usage() if exchange.tap else None
         if exchange.report and not exchange.only_counted and (200 <= exchange.status < 300 or exchange.summary_calls):
             answered = exchange.report if 200 <= exchange.status < 300 else Report("", model=exchange.report.model)
-            exchange.money = money_of(answered, exchange.usage, exchange.summary_calls, exchange.models)
+            marked_later = bool(exchange.scope and self._learnt.adds_marks(exchange.scope, answered, exchange.usage))
+            exchange.money = money_of(answered, exchange.usage, exchange.summary_calls, exchange.models, marked_later)
         for observe in self._observers:
             observe(exchange)
 
@@ -157,7 +159,10 @@ class Proxy:
         rewrite = functools.partial(
             self._engine.serve, plain, policy, mode, limits.rewrite_deadline, None if exchange.only_counted else access
         )
-        scope = overflow.Scope(exchange.team, upstream.url, deployment_in(client.path))
+        configured = [(name.encode(), value.encode()) for name, value in upstream.headers.items()]
+        is_long = asks_for_long_window([*client.headers, *configured])
+        scope = learnt.Scope(exchange.team, upstream.url, deployment_in(client.path), is_long)
+        exchange.scope = scope
         attempts = Attempts(
             rewrite, dialect, self._learnt, scope, may_retry=mode == "enforce", may_shrink=policy.window != OFF
         )

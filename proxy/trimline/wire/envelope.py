@@ -1,7 +1,7 @@
 """The part of a request that is not its history. A dialect reads it anew from every request."""
 
 from collections.abc import Callable
-from typing import Literal, NamedTuple, Protocol, TypeVar
+from typing import Literal, Protocol, TypeVar
 
 import msgspec
 
@@ -17,11 +17,15 @@ Stale = Literal["keep", "strip", "drop", "refuse"]
 _REPLY_FRAMING = 3  # tokens that open the model's turn
 
 
-class Extent(NamedTuple):
+class Extent(msgspec.Struct, frozen=True):
     """What one field adds to the prompt."""
 
     tokens: int = 0
     marks: tuple[Mark, ...] = ()
+    parts: tuple[tuple[int, int], ...] = ()  # the hash and the tokens of each at whose end a mark can stand
+
+    def __add__(self, other: "Extent") -> "Extent":
+        return Extent(self.tokens + other.tokens, self.marks + other.marks, self.parts + other.parts)
 
 
 class Measurer(Protocol):
@@ -38,6 +42,8 @@ class Envelope(msgspec.Struct, frozen=True):
     bare_history: Extent  # a string that stands in place of the history's list
     end_marks: tuple[Mark, ...]  # that the provider is asked to put at the prompt's end
     marks_only: bool  # the request has turned off the caching that needs no mark
+    breakpoint: Mark  # OpenAI's, with the lifetime that the request's options give to all
+    settings: int  # stands for the fields that must stay the same if a cache is to find the history
     reply_limit: int  # tokens; 0 if the request names none
     stale_thinking: Stale
     rests_on_provider: bool  # the provider holds a part of the history

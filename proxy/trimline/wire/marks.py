@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 CACHE_CONTROL = "cache_control"  # Anthropic's field
 CACHE_BREAKPOINT = "prompt_cache_breakpoint"  # OpenAI's
 MARK_FIELDS = (CACHE_CONTROL, CACHE_BREAKPOINT)
-MOST_MARKS = {CACHE_CONTROL: 4, CACHE_BREAKPOINT: 3}  # in one request. OpenAI marks the end by itself, as the fourth
+MOST_MARKS = 4  # of Anthropic's in one request. OpenAI takes any number, and writes at the last few
+LOOKBACK = 20  # blocks before a mark, in which Anthropic looks for a cached prefix
 HOUR = 3600
 
 _USUAL_LIFETIME = 300  # seconds
@@ -32,6 +33,17 @@ class Mark(NamedTuple):
         return {self.field: {"type": "ephemeral", **ttl}}
 
 
+TOOLS, SYSTEM = -2, -1  # stand for the index of a message, where the API has these beside the history
+LAST = -1
+
+
+class Place(NamedTuple):
+    """In a forwarded prompt."""
+
+    holder: int  # the index of a message
+    part: int = LAST  # counted from its end if negative
+
+
 def mark_fields(holder: dict[str, Any]) -> dict[str, Any]:
     """Those of its own fields that mark a part or a message."""
     return {field: holder[field] for field in MARK_FIELDS if holder.get(field)}
@@ -53,10 +65,10 @@ def marked_places(value: object) -> list[dict[str, Any]]:
 
 
 def marks_in(value: object) -> tuple[Mark, ...]:
-    return tuple(_mark(field, setting) for place in marked_places(value) for field, setting in place.items())
+    return tuple(mark_of(field, setting) for place in marked_places(value) for field, setting in place.items())
 
 
-def _mark(field: str, setting: object) -> Mark:
+def mark_of(field: str, setting: object) -> Mark:
     ttl = setting.get("ttl") if isinstance(setting, dict) else None
     if isinstance(ttl, str) and _seconds(ttl) > _USUAL_LIFETIME:
         return Mark(field, ttl)

@@ -1,7 +1,7 @@
 """One message as the steps see it, in whichever API it came. Only a dialect reads or writes its JSON."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, Protocol
 
 import msgspec
@@ -34,7 +34,7 @@ class Block(NamedTuple):
 
     text: str
     follows: bool = False  # the message's own content; otherwise it goes ahead of that
-    mark: Mark | None = None
+    may_be_marked: bool = False  # so it must be a part of its own, whether or not this request marks it
 
 
 class Contents(msgspec.Struct, frozen=True):
@@ -90,6 +90,13 @@ class Message(msgspec.Struct, frozen=True, gc=False):
     def packed(self) -> "Message":
         """For keeping: it holds its words once, as bytes."""
         return msgspec.structs.replace(self, decoded=None) if self.decoded else self
+
+
+def answered_requests(messages: Sequence[Message]) -> Iterator[int]:
+    """The length of each request that the model answered, latest first. A reply may be several messages."""
+    for index in range(len(messages) - 1, 0, -1):
+        if messages[index].role == "assistant" and messages[index - 1].role != "assistant":
+            yield index
 
 
 def described(raw: bytes, contents: Contents, other_tokens: int, count: Count, parser: Parser) -> Message:

@@ -75,14 +75,14 @@ def _answered(order: Order, message: Message) -> tuple[tuple[Call, ...], int]:
     return tuple(answered), waiting
 
 
-def check_edit(before: Message, after: Message, dialect: Dialect, new_marks: int = 0) -> None:
+def check_edit(before: Message, after: Message, dialect: Dialect) -> None:
     if before.role == "assistant" and before.texts != after.texts:
         raise InvalidRewrite("message_changed")
     if dialect.metadata(before.raw) != dialect.metadata(after.raw):
         raise InvalidRewrite("message_changed")
     if _is_blank(after) and not _is_blank(before):
         raise InvalidRewrite("empty_message")
-    if len(after.marks) > len(before.marks) + new_marks:
+    if len(after.marks) > len(before.marks):
         raise InvalidRewrite("cache_marker_added")
 
 
@@ -128,7 +128,7 @@ def _faults_of_marks(marks: Sequence[Mark]) -> set[str]:
     """Anthropic refuses a fifth mark, and one that outlives a mark before it."""
     lifetimes = [mark.lifetime for mark in marks if mark.field == CACHE_CONTROL]
     faults = set()
-    if len(lifetimes) > MOST_MARKS[CACHE_CONTROL]:
+    if len(lifetimes) > MOST_MARKS:
         faults.add("too_many_cache_marks")
     if lifetimes != sorted(lifetimes, reverse=True):
         faults.add("cache_marks_out_of_order")

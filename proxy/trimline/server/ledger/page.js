@@ -1,6 +1,6 @@
 // Names reach the page only through `append` and properties, which never read them as markup.
 const OUTCOMES = {
-  rewritten: "Trimmed",
+  rewritten: "Trimmed, or marked for the cache",
   unchanged: "Left as it was",
   shadow: "Measured in shadow mode, and sent whole",
   off: "Sent whole, since trimming is off",
@@ -15,6 +15,9 @@ const REASONS = {
   drop_stale_thinking: "The provider was asked to drop stale thinking",
   retried_without_thinking: "Sent again without signed thinking",
   retried_without_beta: "Sent again without a beta that was refused",
+  cache_marks_added: "Cache marks were added",
+  retried_without_cache_marks: "Sent again without the cache marks that were added",
+  marked_for_cache: "Documents stayed whole: the client marked them for the cache",
   request_over_window: "The request alone did not fit the window",
   over_window: "Even the smallest view did not fit the window",
   results_shortened: "Tool results were shortened to fit the window",
@@ -140,11 +143,13 @@ function tally(heading, counts, words, requests) {
     table([heading, "Requests", "Share"], rows.map(([name, n]) => [inWords(name), count(n), percent(n, requests)]));
 }
 
-function certainty({ estimated, unpriced, requests }) {
+function certainty({ estimated, unpriced, requests }, models) {
+  const assumed = Object.entries(models).filter(([, model]) => model.assumed_from);
   const line = (words, n) => [words, count(n), percent(n, requests)];
   return card("How sure the figures are", table(["Basis", "Requests", "Share"], [
     line("Estimated: the answer stated no usage. Chat streams need include_usage", estimated),
     line("Unpriced, so missing from the dollars. Give the model's prices under models", unpriced),
+    ...assumed.map(([name, model]) => line(`Assumed: ${name} is priced as ${model.assumed_from}`, model.requests)),
   ]));
 }
 
@@ -160,7 +165,7 @@ function sections(data) {
       ...data.policies.map(rollout),
       card("What was done",
         tally("Outcome", total.outcomes, OUTCOMES, total.requests), tally("Reason", total.reasons, REASONS, total.requests)),
-      certainty(total)),
+      certainty(total, data.models)),
     el("p", "quiet", `Since ${when(data.from)}. Refreshes every few seconds.`),
   ].filter(Boolean);
 }

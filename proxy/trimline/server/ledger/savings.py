@@ -6,7 +6,9 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
+from trimline.policy.schema import Models
 from trimline.policy.teams import Refusal
+from trimline.pricing.models import model_named
 from trimline.server.ledger.rows import HOUR, KEPT_HOURS, Figures, Key, Rows, add_to
 
 T = TypeVar("T")
@@ -29,7 +31,7 @@ def hours_since(since: str, now: float) -> range:
     return range(hour - length, hour + 1)
 
 
-def savings(rows: Rows, hours: range) -> dict[str, Any]:
+def savings(rows: Rows, hours: range, models: Models = ()) -> dict[str, Any]:
     def by(group: Callable[[Key], T]) -> dict[T, Figures]:
         sums: dict[T, Figures] = defaultdict(dict)
         for key, figures in rows.items():
@@ -45,7 +47,10 @@ def savings(rows: Rows, hours: range) -> dict[str, Any]:
         "from": _time(hours[0]),
         "total": _shown(*points.values()),
         "teams": {team or NO_TEAM: _shown(figures) for team, figures in sorted(by(lambda key: key.team).items())},
-        "models": {model: _shown(figures) for model, figures in sorted(by(lambda key: key.model).items())},
+        "models": {
+            model: _shown(figures) | {"assumed_from": model_named(model, models).like or None}
+            for model, figures in sorted(by(lambda key: key.model).items())
+        },
         "policies": [
             {"team": team, "policy": policy}
             | _shown(*groups.values())

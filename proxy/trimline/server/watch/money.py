@@ -6,7 +6,7 @@ from typing import NamedTuple
 from trimline.engine.report import Report
 from trimline.policy.schema import Models
 from trimline.pricing.models import model_named
-from trimline.pricing.price import HOUR_WRITE, Pricing, Rates
+from trimline.pricing.price import Pricing, Rates
 from trimline.wire.dialects.answers import Usage
 
 
@@ -24,6 +24,10 @@ class Money(NamedTuple):
 class _Prompt(NamedTuple):
     tokens: int
     found: int  # by a warm cache
+    reach: int | None  # of a cache that needs marks, up to the last one
+
+    def scaled(self, scale: float) -> "_Prompt":
+        return _Prompt(round(scale * self.tokens), round(scale * self.found), self.reach and round(scale * self.reach))
 
 
 _WARM = 0.8  # of what a warm cache would have found
@@ -31,10 +35,18 @@ _NEAR = 1.25  # times the shortest cached prefix: our count of one may be off by
 _NEARLY_ALL = 0.98  # of a prompt: caches keep whole blocks
 
 
-def money_of(report: Report, usage: Usage | None, recaps: Sequence[tuple[str, Usage]], models: Models) -> Money:
-    """The prompt that was sent is priced by the upstream's own usage, and the other one with the cache as warm."""
+def money_of(
+    report: Report, usage: Usage | None, recaps: Sequence[tuple[str, Usage]], models: Models, marked_later: bool = False
+) -> Money:
+    """The prompt that was sent is priced by the upstream's own usage, and the other one with the cache as warm.
+
+    A request that is `marked_later`, by a gateway, would have been cached without our marks too.
+    """
     reuse, is_shadow = report.reuse, report.outcome == "shadow"
-    untrimmed, trimmed = _Prompt(report.tokens_before, reuse.untrimmed), _Prompt(report.tokens_after, reuse.trimmed)
+    if marked_later:
+        reuse = reuse.with_ends_marked
+    untrimmed = _Prompt(report.tokens_before, reuse.untrimmed, reuse.untrimmed_reach)
+    trimmed = _Prompt(report.tokens_after, reuse.trimmed_as_marked, reuse.trimmed_reach)
     sent, other = (untrimmed, trimmed) if is_shadow else (trimmed, untrimmed)
     stated = usage if usage and usage.prompt else None
     usage = stated or reuse.pricing.usage(*sent)
@@ -44,7 +56,8 @@ def money_of(report: Report, usage: Usage | None, recaps: Sequence[tuple[str, Us
     cost = saved = would_save = 0.0
     if rates := _rates(report, models):
         cost = rates.of_prompt(usage)
-        difference = rates.of_prompt(_otherwise(usage, sent, other, reuse.pricing)) - cost if sent != other else 0
+        is_changed = report.marking.marks or (report.tokens_before, reuse.untrimmed) != (trimmed.tokens, reuse.trimmed)
+        difference = rates.of_prompt(_otherwise(usage, sent, other, reuse.pricing)) - cost if is_changed else 0
         if is_shadow:
             would_save = -difference - reuse.recap * rates.plain
         else:
@@ -54,23 +67,24 @@ def money_of(report: Report, usage: Usage | None, recaps: Sequence[tuple[str, Us
 
 
 def _rates(report: Report, models: Models) -> Rates | None:
-    """The model's, with the dearer write of marks that last an hour."""
-    rates, write = model_named(report.model, models).rates, report.pricing.write
-    if rates and write >= HOUR_WRITE > rates.write / rates.plain:
-        return rates._replace(write=rates.plain * write)
-    return rates
+    """The model's, with the dearer write of marks that last longer than usual."""
+    model = model_named(report.model, models)
+    if model.rates and report.pricing.write > model.pricing.rounded().write:
+        return model.rates._replace(write=model.rates.plain * report.pricing.write)
+    return model.rates
 
 
 def _otherwise(usage: Usage, sent: _Prompt, other: _Prompt, pricing: Pricing) -> Usage:
     """The usage that the other prompt would have had."""
     scale = usage.prompt / max(sent.tokens, 1)  # from our counts to the provider's
-    expected = pricing.usage(round(scale * sent.tokens), round(scale * sent.found))
-    warm = pricing.usage(round(scale * other.tokens), round(scale * other.found))
-    if not warm.written:
-        return warm
-    cached = max(min(_cached_otherwise(usage, expected, warm, pricing), warm.prompt), 0)
+    sent, other = sent.scaled(scale), other.scaled(scale)
+    expected, warm = pricing.usage(*sent), pricing.usage(other.tokens, other.found)
+    if not warm.written or (other.reach is not None and other.reach < pricing.minimum):
+        return pricing.usage(*other)
+    reach = other.tokens if other.reach is None else other.reach
+    cached = max(min(_cached_otherwise(usage, expected, warm, pricing), reach), 0)
     states_writes = usage.written or not expected.written
-    return Usage(warm.prompt, cached, 0, warm.prompt - cached if states_writes else 0)
+    return Usage(other.tokens, cached, 0, reach - cached if states_writes else 0)
 
 
 def _cached_otherwise(usage: Usage, expected: Usage, warm: Usage, pricing: Pricing) -> int:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from trimline.fold.entry import History
 from trimline.fold.premises import recall_stays
 from trimline.fold.standing import Account, Cut, Point, Standing
-from trimline.steps.cut.moving_price import price_of_moving
+from trimline.steps.cut.moving_price import worst_price_of_moving
 from trimline.steps.cut.sizes import pinned_tokens, received_tokens, view_tokens
 
 MOST_BILL = 1.1  # as a share of sending everything
@@ -22,10 +22,12 @@ def settle(standing: Standing, point: Point) -> Standing:
     if not (policy.priced or policy.select.recall):
         return standing
     cut, account = standing
+    if point.is_within_a_reply and not point.has_moved(cut):
+        return standing
     if point.has_moved(cut):
         account = replace(account, recall=0, rent=0)
         tokens = view_tokens(cut, point)
-        price = price_of_moving(point.before.cut, cut, tokens, point)
+        price = worst_price_of_moving(point.before.cut, cut, tokens, point)
     else:
         tokens = sent_tokens(standing, point)
         price = price_of_staying(tokens, account.sent, point)

@@ -10,7 +10,7 @@ from trimline.fold.entry import growth
 from trimline.fold.standing import Cut, Point, Standing
 from trimline.steps.cut.account import MOST_BILL, price_of_staying, sent_tokens, unshrunk_bill
 from trimline.steps.cut.move import moved
-from trimline.steps.cut.moving_price import price_of_moving
+from trimline.steps.cut.moving_price import price_of_moving, worst_price_of_moving
 from trimline.steps.cut.places import latest_start
 from trimline.steps.cut.sizes import received_tokens, view_tokens
 from trimline.steps.summary.sections import words_will_fit_later
@@ -22,7 +22,7 @@ _LEAST_FREED = 0.5  # of what stays, or the cut would creep along on every reque
 
 def move_by_price(standing: Standing, point: Point) -> Standing:
     history, premises = point.history, point.premises
-    if not premises.policy.priced:
+    if not premises.policy.priced or point.is_within_a_reply:
         return standing
     cut, account = standing
     at = latest_start(history, premises.policy)
@@ -42,7 +42,7 @@ def move_by_price(standing: Standing, point: Point) -> Standing:
         blocked_by = "words"
     elif _loses_the_cache(after, point):
         blocked_by = "minimum"
-    elif account.paid + price > MOST_BILL * unshrunk_bill(account, point):
+    elif account.paid + worst_price_of_moving(cut, after, moving, point) > MOST_BILL * unshrunk_bill(account, point):
         blocked_by = "tenth"
     else:
         blocked_by, cut = "", after

@@ -1,5 +1,7 @@
 """The price of a request that moves the cut: of what the prompt cache then no longer finds, and of a model's recap."""
 
+from msgspec.structs import replace
+
 from trimline.fold.premises import Premises
 from trimline.fold.standing import Cut, Point, Section
 from trimline.pricing.prompt_cache import Segment, found, tokens_of
@@ -23,6 +25,13 @@ def price_of_moving(before: Cut, after: Cut, tokens: int, point: Point) -> float
     if at_least < pricing.minimum <= at_most:  # the summary may be too short to have been cached
         price = max(price, pricing.price(tokens - (at_most - pricing.minimum), 0))
     return price + price_of_recap(before, after, premises)
+
+
+def worst_price_of_moving(before: Cut, after: Cut, tokens: int, point: Point) -> float:
+    """The bill counts on the summary's mark only where that is sure, so the tenth holds whatever a client marks."""
+    if not point.premises.mark_is_sure:
+        point = replace(point, premises=replace(point.premises, mark=""))
+    return price_of_moving(before, after, tokens, point)
 
 
 def price_of_recap(before: Cut, after: Cut, premises: Premises) -> float:

@@ -27,7 +27,7 @@ def outline(cut: Cut, point: Point) -> list[Segment]:
     request = {index: _message(index, point) for index in cut.request}
     if cut.sections:
         segments = _in_order(cut.sections, request)
-        segments[-1] = replace(segments[-1], marked=point.premises.mark is not None)
+        segments[-1] = replace(segments[-1], marked=point.premises.marks_summary)
     else:
         segments = [Segment(("notice", cut.point), CUT_TOKENS), *request.values()]
     return [_pinned(cut, cut.at, point), *segments]
@@ -45,6 +45,7 @@ def _in_order(sections: tuple[Section, ...], messages: dict[int, Segment]) -> li
 
 def _pinned(cut: Cut, end: int, point: Point) -> Segment:
     """All else that stands ahead of the summary. A model's recap is counted with it, since each move rewrites that."""
-    tokens = pinned_tokens(point, end)
-    recap = cut.point if point.premises.policy.summary.model else None
-    return Segment(("pinned", tokens, cut.loaders, recap), 0 if point.premises.system_follows_user else tokens)
+    premises, tokens = point.premises, pinned_tokens(point, end)
+    recap = cut.point if premises.policy.summary.model else None
+    is_marked = premises.fixed_marked and tokens == premises.opening
+    return Segment(("pinned", tokens, cut.loaders, recap), 0 if premises.system_follows_user else tokens, is_marked)

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from trimline.fold.entry import Admitted, History
 from trimline.fold.work import Work
 from trimline.policy.kinds import Amount
+from trimline.steps.documents import marked
 from trimline.steps.documents.chunks import SHORTEST, Selected, select_chunks
 from trimline.steps.questions import latest_questions, open_question
 from trimline.steps.view import View
@@ -64,12 +65,25 @@ def _select(admitted: Admitted, earlier: str, amount: Amount, work: Work) -> tup
     if earlier:
         questions = (f"{earlier}\n{questions[0]}", *questions)
     questions += _asked_among_documents(parts, layout.pieces, pinned)
-    selected = select_chunks(parts, layout.pieces, questions, amount, work.counter, pinned)
+    selected = _selected(admitted.message, layout.pieces, questions, amount, work, pinned)
     if selected.texts and not _holds(selected.texts, parts, pinned):
         return _UNCLEAR, ()
     if client_added:  # recall quotes in the user's own message, so it may bring back only what the user put there
         selected = selected._replace(left_out=tuple(each for each in selected.left_out if each.text in all_typed))
     return selected, own_words
+
+
+def _selected(
+    message: Message,
+    pieces: list[Piece],
+    questions: Sequence[str],
+    amount: Amount,
+    work: Work,
+    pinned: Sequence[tuple[int, Span]] = (),
+) -> Selected:
+    cached = work.marked_texts(message)
+    selected = select_chunks(message.texts, marked.sparing(pieces, cached), questions, amount, work.counter, pinned)
+    return Selected(reason=marked.REASON) if cached and not selected.texts else selected
 
 
 def _own_words(layout: Layout, parts: Sequence[str]) -> list[str]:
@@ -102,8 +116,12 @@ def select_in_system(view: View, work: Work) -> None:
     questions = latest_questions(history)
     if not questions or WANTS_ALL.search(questions[0]):
         return
-    for index, message in view.kept.items():
-        if message.role not in SYSTEM_ROLES or message.tokens <= SHORTEST:
+    system = {index: message for index, message in view.kept.items() if message.role in SYSTEM_ROLES}
+    for index, message in system.items():
+        if message.tokens <= SHORTEST:
+            continue
+        if any(later.marks for place, later in system.items() if index < place < view.conversation.opening):
+            view.explain(marked.REASON)
             continue
         if history[-1].totals.signed:
             view.explain("signed_thinking")
@@ -121,10 +139,9 @@ def _selected_system(
 ) -> tuple[Message | None, str]:
     """The shorter message, or else any reason why there is none."""
     work.spend(2 * len(message.raw))
-    parts = message.texts
-    if (pieces := read_instructions(parts)) is None:
+    if (pieces := read_instructions(message.texts)) is None:
         return None, _UNCLEAR.reason
-    selected = select_chunks(parts, pieces, questions, amount, work.counter)
+    selected = _selected(message, pieces, questions, amount, work)
     if selected.texts and (edited := work.with_texts(message, selected.texts)).tokens < message.tokens:
         return edited.packed(), ""
     return None, selected.reason

@@ -11,7 +11,6 @@ from trimline.steps.cut.sizes import pinned_tokens, tokens_at
 from trimline.steps.summary.compose import compose
 from trimline.steps.summary.fact import Fact, Facts, Summary
 from trimline.steps.view import View
-from trimline.wire.marks import Mark
 from trimline.wire.message import Block, Message
 
 _EFFORT = 60  # of writing a section, for each message in it
@@ -88,8 +87,8 @@ def _add_around_the_request(view: View) -> None:
     cut = view.cut
     request = view.history[cut.at - 1].last_user if cut.request else cut.at
     ahead = sum([section.start <= request for section in cut.sections])
-    blocks = [Block(summary.text, follows=place >= ahead) for place, summary in enumerate(view.summaries)]
-    blocks[-1] = blocks[-1]._replace(mark=_mark(view))
+    may_be_marked = _may_be_marked(view)
+    blocks = [Block(summary.text, place >= ahead, may_be_marked) for place, summary in enumerate(view.summaries)]
     for index, side in ((cut.first, slice(ahead)), (request, slice(ahead, None))):
         if blocks[side]:
             view.add(index, "summary", *blocks[side])
@@ -97,11 +96,11 @@ def _add_around_the_request(view: View) -> None:
             view.add(index, "summary", Block(notices.SUMMARY_CLOSE, blocks[side][0].follows))
 
 
-def _mark(view: View) -> Mark | None:
-    """Under a fixed limit, none is spent on a prefix that is too short to be cached."""
+def _may_be_marked(view: View) -> bool:
+    """Under a fixed limit, no mark is spent on a prefix that is too short to be cached."""
     premises, cut = view.premises, view.cut
-    if premises.policy.priced:
-        return premises.mark
+    if premises.policy.priced or not premises.marks_summary:
+        return premises.marks_summary
     tokens = premises.fixed + pinned_tokens(view.point, cut.at) + tokens_at(view.history, cut.request)
     tokens += sum([summary.tokens for summary in view.summaries])
-    return premises.mark if tokens >= premises.pricing.minimum else None
+    return tokens >= premises.pricing.minimum

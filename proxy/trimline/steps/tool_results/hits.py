@@ -7,10 +7,13 @@ give it the authority of a user's message.
 from collections.abc import Callable
 from typing import Any
 
+from msgspec.structs import replace
+
 from trimline.fold.entry import Admitted, History
 from trimline.fold.work import Work
 from trimline.policy.kinds import Amount
 from trimline.steps import notices
+from trimline.steps.documents import marked
 from trimline.steps.documents.chunks import SHORTEST, Selected, select_chunks
 from trimline.steps.documents.select import RULE
 from trimline.steps.questions import latest_questions
@@ -33,6 +36,8 @@ def select_hits(admitted: Admitted, history: History, work: Work) -> Admitted:
     amount = select.keep_documents
     if not (amount and select.applies_to("tool") and admitted.calls and admitted.message.tokens > SHORTEST):
         return admitted
+    if admitted.message.marks and not work.marks_move:
+        return replace(admitted, reason=marked.REASON)
     request = "".join(latest_questions(history)[:1])
     if WANTS_ALL.search(request):
         return admitted

@@ -10,12 +10,12 @@ import msgspec
 from msgspec.structs import replace
 
 from trimline.text import exact_json
-from trimline.wire.body import Body, Item, Outgoing, UnknownShape, parse, skim, split, without_history
+from trimline.wire.body import Body, Item, Outgoing, UnknownShape, items_of, parse, skim, split, without_history
 from trimline.wire.dialects import parts
 from trimline.wire.dialects.answers import Answers
 from trimline.wire.dialects.parts import Json, as_text, tokens_in
 from trimline.wire.envelope import Envelope, Extent, Measurer, Stale
-from trimline.wire.marks import CACHE_CONTROL, marked_places, marks_in
+from trimline.wire.marks import CACHE_BREAKPOINT, CACHE_CONTROL, mark_fields, mark_of, marked_places, marks_in
 from trimline.wire.message import SYSTEM_ROLES, Block, Contents, Count, Message, described
 
 Fields = Mapping[str, bytes]  # of a body, all but its history
@@ -54,6 +54,7 @@ class Dialect(ABC):
     text_type = "text"  # of a user's text part
     alternates = False  # servers may demand that user and assistant take turns
     system_follows_user = False  # a system message cannot open the history
+    mark_kinds: tuple[str, ...] = (CACHE_BREAKPOINT,)  # the fields of the cache marks that its providers take
     needs_history = True  # otherwise a bare string may stand for it
 
     # The request as a whole
@@ -67,13 +68,20 @@ class Dialect(ABC):
                 raise
         return without_history(data)
 
-    def request(self, model: str, history: str) -> bytes:
-        """The least request for a history that is already written as JSON."""
-        return f'{{"model": {json.dumps(model)}, "{self.history_field}": {history}}}'.encode()
+    def request(self, fields: Mapping[str, Any], history: str) -> bytes:
+        """For a history that is already written as JSON."""
+        others = json.dumps(fields, default=str).removesuffix("}")
+        return f'{others}, "{self.history_field}": {history}}}'.encode()
 
     def recognises(self, request: Mapping[str, Any]) -> bool:
         """Whether a request that came with no path has a shape that only this API has."""
         return False
+
+    def written(self, body: Body, messages: Sequence[bytes], fields: Fields) -> bytes:
+        """The request with these messages, and with these `fields` in place of its own."""
+        if not fields:
+            return body.with_history(messages)
+        return body.with_fields({**fields, self.history_field: b"[%b]" % b",".join(messages)})
 
     def is_recorded(self, field: str) -> bool:
         """A recording keeps all that a rewrite reads. Some gateways take a credential in another field."""
@@ -94,17 +102,19 @@ class Dialect(ABC):
         """`model` is the body's, which the `measurer` counts for. Raises BadRequest or UnknownShape."""
         fields = body.fields
         self._check_unread(fields)
-        tools = [_extent(_of_tools, fields, name, measurer) for name in self.tool_fields]
+        tools = sum([_extent(_of_tools, fields, name, measurer) for name in self.tool_fields], _NOTHING)
         options = field_value(fields, "prompt_cache_options")
         return Envelope(
             model=model,
             user=as_text(field_value(fields, "user")),
-            tools=Extent(sum([each.tokens for each in tools]), tuple([mark for each in tools for mark in each.marks])),
+            tools=tools,
             system=_extent(_of_text, fields, self.system_field, measurer),
             opening=self._opening(body.items, measurer) if pins_system else (),
             bare_history=_extent(_of_text, fields, self.history_field, measurer),
             end_marks=marks_in({CACHE_CONTROL: field_value(fields, CACHE_CONTROL)}) if CACHE_CONTROL in fields else (),
             marks_only=isinstance(options, dict) and options.get("mode") == "explicit",
+            breakpoint=mark_of(CACHE_BREAKPOINT, options),
+            settings=hash((fields.get("thinking"), fields.get("tool_choice"))),
             reply_limit=self.reply_limit(fields),
             stale_thinking=self.stale_thinking(fields, model),
             rests_on_provider=is_set(fields, *self.state_fields),
@@ -168,6 +178,20 @@ class Dialect(ABC):
     def parse(self, raw: bytes) -> Contents:
         """Raises BadRequest or UnknownShape."""
 
+    def marked_texts(self, raw: bytes, *, to_its_end: bool = True) -> int:
+        """How many of a message's texts lie within its last cache mark, or else its last one short of its end."""
+        message = items_of(raw)[-1]
+        content = parts.as_parts(message.get(self.text_field(message)), self.text_type)
+        if to_its_end and self.ends_marked(raw):
+            return len(self.parse(raw).texts)
+        ends = [end for end, part in enumerate(content[:-1], 1) if marked_places(part)]
+        return sum(map(parts.is_text, content[: max(ends, default=0)]))
+
+    def ends_marked(self, raw: bytes) -> bool:
+        message = items_of(raw)[-1]
+        last = parts.objects_among(message.get(self.text_field(message)))[-1:]
+        return bool(mark_fields(message) or marked_places(last))
+
     def is_from_model(self, item: Json) -> bool:
         return item.get("role") == "assistant"
 
@@ -209,6 +233,9 @@ class Dialect(ABC):
         mark = marked_places(parse(b"[%b]" % source, 1))[-1]
         return exact_json.encode(message | {field: [*content[:-1], content[-1] | mark]})
 
+    def can_hold_mark(self, part: Json) -> bool:
+        return bool(part["text"].strip()) if parts.is_text(part) else True
+
     def metadata(self, raw: bytes) -> bytes:
         """Everything but the text, which no edit may change."""
         message = parse(raw, 2)
@@ -224,9 +251,9 @@ class Dialect(ABC):
         """Takes the signed blocks out of an assistant message, unless nothing else is in it."""
         return raw
 
-    def outgoing(self, body: Body, messages: Sequence[bytes]) -> Outgoing:
-        """The request with a rewritten history."""
-        return Outgoing(body.with_history(messages), {})
+    def outgoing(self, body: Body, messages: Sequence[bytes], fields: Fields) -> Outgoing:
+        """The request with a rewritten history, and with these `fields` in place of its own."""
+        return Outgoing(self.written(body, messages, fields), {})
 
     def fallback(self, data: bytes) -> Outgoing:
         """The request with its history as it came, although earlier ones of its conversation may have been cut."""
@@ -251,7 +278,9 @@ def _extent(measure: Callable[[bytes, Count], Extent], fields: Fields, name: str
 
 def _of_text(raw: bytes, count: Count) -> Extent:
     value = skim(raw, 1)
-    return Extent(tokens_in(value, count), marks_in(value))
+    blocks = value if isinstance(value, list) else [value]
+    sizes = [(hash(as_text(block)), tokens_in(block, count)) for block in blocks]
+    return Extent(sum([tokens for _, tokens in sizes]), marks_in(value), tuple(sizes))
 
 
 def _of_tools(raw: bytes, count: Count) -> Extent:
@@ -259,4 +288,5 @@ def _of_tools(raw: bytes, count: Count) -> Extent:
     marks = marks_in(tools)
     if isinstance(tools, list):  # a deferred tool is not in the prompt until it is loaded
         tools = [tool for tool in tools if not (isinstance(tool, dict) and tool.get("defer_loading"))]
-    return Extent(count(exact_json.dumps(tools)), marks)
+    tokens = count(exact_json.dumps(tools))
+    return Extent(tokens, marks, ((hash(raw), tokens),))

@@ -22,7 +22,7 @@ from trimline.wire.dialects.parts import (
     tokens_in,
 )
 from trimline.wire.envelope import Stale
-from trimline.wire.marks import mark_fields, marks_in
+from trimline.wire.marks import CACHE_BREAKPOINT, CACHE_CONTROL, mark_fields, marks_in
 from trimline.wire.message import Block, Call, Contents, Result
 
 _REASONING = ("reasoning_content", "reasoning", "reasoning_details", "thinking_blocks")
@@ -83,6 +83,7 @@ class Chat(Dialect):
     tool_fields = ("tools", "functions")
     reply_fields = ("max_completion_tokens", "max_tokens")
     alternates = True
+    mark_kinds = (CACHE_CONTROL, CACHE_BREAKPOINT)
 
     def parse(self, raw: bytes) -> Contents:
         fields = skim(raw, 2)
@@ -114,7 +115,7 @@ class Chat(Dialect):
 
     def with_blocks(self, raw: bytes, blocks: Sequence[Block]) -> bytes:
         """A string stays one, which every server takes. So does a marked part that will be a string next time."""
-        if any(block.mark for block in blocks):
+        if any(block.may_be_marked for block in blocks):
             return super().with_blocks(raw, blocks)
         fields = parse(raw, 2)
         content: Any = fields.get("content") or ""
@@ -125,6 +126,10 @@ class Chat(Dialect):
         if len(content) == 1 and is_text(part := content[0]) and mark_fields(part):
             return exact_json.encode(fields | {"content": [part | {"text": f"{before}{part['text']}{after}"}]})
         return super().with_blocks(raw, blocks)
+
+    def can_hold_mark(self, part: Json) -> bool:
+        """Some gateways take one only on text."""
+        return is_text(part) and super().can_hold_mark(part)
 
     def stale_thinking(self, fields: Fields, model: str) -> Stale:
         """No gateway is known to pass on the field that has the provider drop it. Gemini needs its own back."""

@@ -3,7 +3,7 @@
 import contextlib
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from trimline.text import exact_json
@@ -12,10 +12,11 @@ from trimline.wire.dialects.answers import Answers, Reply, Usage, deltas_of, nam
 from trimline.wire.dialects.base import Dialect, Fields, field_value, is_set
 from trimline.wire.dialects.parts import ROLES, Json, as_objects, as_text, divided, is_text, types_in
 from trimline.wire.envelope import Stale
-from trimline.wire.marks import marks_in
+from trimline.wire.marks import CACHE_CONTROL, marks_in
 from trimline.wire.message import Call, Contents, Result
 
 BINDING_BETA = b"thinking-binding-controls-2026-08-01"
+_LONG_WINDOW_BETA = b"context-1m-"  # and a date
 THINKING_TYPES = ("thinking", "redacted_thinking")
 _OWN_TYPES = ("tool_use", "tool_result", "server_tool_use", "compaction")  # of parts that no other API has
 _TOOL_LOADERS = ("tool_search_tool_result", "tool_reference", "tool_addition", "tool_removal", "mcp_tool_listing")
@@ -89,6 +90,7 @@ class Messages(Dialect):
     caller_fields = ("metadata", "inference_geo", "provider")
     state_fields = ("thread",)
     system_follows_user = True
+    mark_kinds = (CACHE_CONTROL,)
 
     def __init__(self, *, has_binding_beta: bool = True) -> None:
         self._has_binding_beta = has_binding_beta
@@ -136,17 +138,19 @@ class Messages(Dialect):
         content = [block for block in fields["content"] if block.get("type") not in THINKING_TYPES]
         return exact_json.encode(fields | {"content": content}) if content else raw
 
-    def outgoing(self, body: Body, messages: Sequence[bytes]) -> Outgoing:
-        if self.stale_thinking(body.fields, "") == "drop":
-            return _dropping_stale(body, b"[%b]" % b",".join(messages))
-        return super().outgoing(body, messages)
+    def outgoing(self, body: Body, messages: Sequence[bytes], fields: Fields) -> Outgoing:
+        if self.stale_thinking(body.fields, "") != "drop":
+            return super().outgoing(body, messages, fields)
+        thinking = parse(body.fields["thinking"], 1) | {"block_binding": {"prefix_mismatch_behavior": "drop_block"}}
+        dropping = {**fields, "thinking": exact_json.encode(thinking)}
+        return Outgoing(self.written(body, messages, dropping), {b"anthropic-beta": BINDING_BETA})
 
     def fallback(self, data: bytes) -> Outgoing:
         """Thinking that was written after a cut is bound to the view that the model saw, and not to this history."""
         with contextlib.suppress(BadRequest, UnknownShape):
             body = self.split(data)
             if self.stale_thinking(body.fields, "") == "drop" and any(map(self._is_signed, reversed(body.items))):
-                return _dropping_stale(body, body.history)
+                return self.outgoing(body, list(map(bytes, body.items)), {})
         return super().fallback(data)
 
     def without_beta(self) -> Dialect:
@@ -190,6 +194,10 @@ class _Blocks:
             self.compacts |= kind == "compaction" and bool(block.get("content"))
 
 
+def asks_for_long_window(headers: Iterable[tuple[bytes, bytes]]) -> bool:
+    return any(name.lower() == b"anthropic-beta" and _LONG_WINDOW_BETA in value for name, value in headers)
+
+
 def binds_thinking(fields: Fields, model: str) -> bool:
     """Older models check no prefix, and refuse an open tool round that has lost its thinking."""
     return _thinking(fields).get("type") != "enabled" and not _BEFORE_BINDING.search(model.lower())
@@ -198,10 +206,3 @@ def binds_thinking(fields: Fields, model: str) -> bool:
 def _thinking(fields: Fields) -> Json:
     value = field_value(fields, "thinking")
     return value if isinstance(value, dict) else {}
-
-
-def _dropping_stale(body: Body, history: bytes) -> Outgoing:
-    """Has the provider drop the blocks that no longer fit."""
-    thinking = parse(body.fields["thinking"], 1) | {"block_binding": {"prefix_mismatch_behavior": "drop_block"}}
-    changed = {"thinking": exact_json.encode(thinking), "messages": history}
-    return Outgoing(body.with_fields(changed), {b"anthropic-beta": BINDING_BETA})

@@ -124,14 +124,9 @@ def as_parts(content: Any, kind: str) -> list[Json]:
 
 def surrounded(content: Any, blocks: Sequence[Block], kind: str) -> list[Json]:
     """A message's content with the blocks as parts of this `kind`."""
-    before = [_as_part(block, kind) for block in blocks if not block.follows]
-    after = [_as_part(block, kind) for block in blocks if block.follows]
+    before = [{"type": kind, "text": spaced(block)} for block in blocks if not block.follows]
+    after = [{"type": kind, "text": spaced(block)} for block in blocks if block.follows]
     return [*before, *as_parts(content, kind), *after]
-
-
-def _as_part(block: Block, kind: str) -> Json:
-    part = {"type": kind, "text": spaced(block)}
-    return part | block.mark.written() if block.mark else part
 
 
 def spaced(block: Block) -> str:

@@ -1,0 +1,83 @@
+"""What answers and refusals have shown this worker of its upstreams."""
+
+import time
+from collections.abc import Callable, Hashable
+from typing import Generic, NamedTuple, TypeVar
+
+import httpx
+
+from trimline.cache import ByteCache
+from trimline.engine import Route
+from trimline.engine.report import Report
+from trimline.steps.marks.seen import Seen
+from trimline.wire.dialects.answers import Usage
+
+T = TypeVar("T")
+
+_HOUR = 3600.0  # seconds. Use does not renew a lesson, so an upstream that has changed is found
+_MOST_BYTES, _MOST_MODELS = 2**20, 64  # of one kind of lesson, and in one scope
+_MODEL_BYTES = 200
+_FROM_LITELLM = "x-litellm-call-id"
+
+
+class Scope(NamedTuple):
+    team: str
+    upstream: str
+    deployment: str  # Azure names the model in the path
+    has_long_window: bool = False  # the caller asks for it by a header
+
+
+class Lessons(Generic[T]):
+    """Of one kind, each for a scope and a model."""
+
+    def __init__(self, clock: Callable[[], float] = time.monotonic, lifetime: float = _HOUR) -> None:
+        self._clock, self._lifetime = clock, lifetime
+        self._scopes = ByteCache(_MOST_BYTES)
+
+    def of(self, scope: Hashable) -> dict[str, T]:
+        """By model."""
+        return {model: lesson for model, (lesson, _) in self._current(scope).items()}
+
+    def remember(self, scope: Hashable, model: str, lesson: T) -> None:
+        others = [item for item in self._current(scope).items() if item[0] != model]
+        models = dict([*others, (model, (lesson, self._clock() + self._lifetime))][-_MOST_MODELS:])
+        self._scopes.put(scope, models, len(str(scope)) + sum(len(name) + _MODEL_BYTES for name in models))
+
+    def _current(self, scope: Hashable) -> dict[str, tuple[T, float]]:
+        now = self._clock()
+        return {model: entry for model, entry in (self._scopes.get(scope) or {}).items() if entry[1] > now}
+
+
+class Learnt:
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self.windows: Lessons[int] = Lessons(clock)
+        self.lacking_beta: Lessons[bool] = Lessons(clock)  # by the upstream's URL alone
+        self.refusing_marks: Lessons[bool] = Lessons(clock)
+        self._marking_results: Lessons[bool] = Lessons(clock)
+        self._adding_marks: Lessons[bool] = Lessons(clock, float("inf"))  # few requests can show it
+        self._seen, self._clock = Seen(), clock
+
+    def route(self, scope: Scope) -> Route:
+        return Route(
+            self._seen.at(self._clock(), scope),
+            self.windows.of(scope),
+            scope.has_long_window,
+            self.refusing_marks.of(scope),
+            self._marking_results.of(scope),
+        )
+
+    def note_answer(self, scope: Scope, report: Report, response: httpx.Response) -> None:
+        """A prompt is in the provider's cache only once its answer has begun."""
+        if notes := report.marking.notes:
+            self._seen.at(self._clock(), scope).note(notes)
+            if _FROM_LITELLM in response.headers:
+                self._marking_results.remember(scope, report.model, True)
+
+    def adds_marks(self, scope: Scope, report: Report, usage: Usage | None) -> bool:
+        """Whether the upstream puts cache marks of its own on requests. The usage of one that had none shows that."""
+        if report.reuse.untrimmed_reach is None:
+            return False
+        reach = report.reuse.untrimmed_reach if report.outcome == "shadow" else report.reuse.trimmed_reach
+        if usage and not reach and usage.prompt >= report.pricing.minimum:
+            self._adding_marks.remember(scope, report.model, bool(usage.cached or usage.written))
+        return self._adding_marks.of(scope).get(report.model, False)

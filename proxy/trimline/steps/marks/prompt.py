@@ -1,0 +1,42 @@
+"""A request as it is about to be forwarded, and where its marks stand."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from trimline.fold.premises import Premises
+from trimline.steps.view import View
+from trimline.wire.envelope import Envelope
+from trimline.wire.marks import SYSTEM, TOOLS, Mark, Place
+from trimline.wire.message import Message
+
+
+class Prompt(NamedTuple):
+    envelope: Envelope
+    premises: Premises
+    received: Sequence[Message]
+    forwarded: Sequence[Message]
+    view: View | None  # None for a request that took the short way
+
+
+def clients_marks(envelope: Envelope, messages: Sequence[Message]) -> list[tuple[int, Mark]]:
+    """Each with its holder, in the order of the prompt."""
+    return [
+        *[(TOOLS, mark) for mark in envelope.tools.marks],
+        *[(SYSTEM, mark) for mark in envelope.system.marks],
+        *[(index, mark) for index, message in enumerate(messages) for mark in message.marks],
+        *[(len(messages), mark) for mark in envelope.end_marks],
+    ]
+
+
+def reach_of(envelope: Envelope, messages: Sequence[Message], added: Iterable[Place] = ()) -> int:
+    """The tokens up to the last mark. One inside a message counts as at its end."""
+    places = [*(Place(holder) for holder, _ in clients_marks(envelope, messages)), *added]
+    return max([tokens_up_to(place, envelope, messages) for place in places], default=0)
+
+
+def tokens_up_to(place: Place, envelope: Envelope, messages: Sequence[Message]) -> int:
+    if place.holder == TOOLS:
+        return envelope.tools.tokens
+    if place.holder == SYSTEM:
+        return envelope.tools.tokens + sum([tokens for _, tokens in envelope.system.parts[: place.part + 1 or None]])
+    return envelope.fixed_tokens + sum([message.tokens for message in messages[: place.holder + 1]])

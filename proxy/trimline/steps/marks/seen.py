@@ -1,0 +1,59 @@
+"""The prefixes that a worker has lately sent and had answered. It holds hashes, and no text."""
+
+from collections.abc import Hashable
+from typing import NamedTuple
+
+from trimline.cache import ByteCache
+
+_MOST_BYTES, _SIGHTING_BYTES = 8 * 2**20, 250
+_MOST_UNREAD = 4  # first writes that may go unread before they stop
+_PAID_BY_A_READ = 3  # first writes: one costs a quarter more, and a read saves nine tenths
+
+
+class Sighting(NamedTuple):
+    run: int  # requests in a row that could have marked it, or a prefix that it extends. 1 is a first write
+    is_marked: bool
+    view: tuple[int, int] = (0, 0)  # at a request's end: how many messages were forwarded, and their hash
+    time: float | None = None
+
+
+class Notes(NamedTuple):
+    """What a request adds to the memory, once it has been answered."""
+
+    sightings: dict[int, Sighting]
+    unread: dict[Hashable, int]  # by kind of prefix: what `change_in_unread` gives
+
+
+def change_in_unread(*, is_first_write: bool, reads_a_first_write: bool) -> int:
+    return is_first_write - _PAID_BY_A_READ * reads_a_first_write
+
+
+class Seen:
+    def __init__(self, memory: ByteCache | None = None, scope: Hashable = None, now: float | None = None) -> None:
+        self._memory = memory or ByteCache(_MOST_BYTES)
+        self._scope, self._now = scope, now
+
+    def at(self, now: float | None, scope: Hashable = None) -> "Seen":
+        """The same memory, for one request. Nothing expires for a request with no time."""
+        return Seen(self._memory, scope, now)
+
+    def sighting(self, prefix: int, lifetime: float) -> Sighting | None:
+        found: Sighting | None = self._memory.get((self._scope, prefix))
+        # Conversations that overlapped are replayed one after the other, so a sighting may be later than now.
+        if found and found.time is not None and self._now is not None and abs(self._now - found.time) > lifetime:
+            return None
+        return found
+
+    def first_writes_pay(self, kind: Hashable) -> bool:
+        """They do not in an app whose conversations all end with their second request, for one."""
+        return self._unread(kind) < _MOST_UNREAD
+
+    def note(self, notes: Notes) -> None:
+        for prefix, sighting in notes.sightings.items():
+            self._memory.put((self._scope, prefix), sighting._replace(time=self._now), _SIGHTING_BYTES)
+        for kind, change in notes.unread.items():
+            if change:
+                self._memory.put((self._scope, kind), min(max(self._unread(kind) + change, 0), 2 * _MOST_UNREAD), 0)
+
+    def _unread(self, kind: Hashable) -> int:
+        return self._memory.get((self._scope, kind)) or 0

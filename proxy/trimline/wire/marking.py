@@ -1,0 +1,70 @@
+"""Writes cache marks into a request. No text changes, though a string becomes a list of one part."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from trimline.text import exact_json
+from trimline.wire.body import Body, parse
+from trimline.wire.dialects import Dialect
+from trimline.wire.dialects.parts import RESULT_ROLES, Json, as_parts
+from trimline.wire.marks import LAST, SYSTEM, TOOLS, Mark, Place
+
+
+class Marked(NamedTuple):
+    messages: list[bytes]
+    fields: dict[str, bytes]  # those that changed
+
+
+def with_marks(
+    body: Body, messages: Sequence[bytes], marks: Mapping[Place, Mark], dialect: Dialect, *, on_results: bool
+) -> Marked:
+    """A place where nothing can hold a mark gets none.
+
+    Gateways differ on a result in a message of its own. Most take the mark on its text, and LiteLLM only `on_results`
+    as a whole.
+    """
+    by_holder: dict[int, dict[int, Mark]] = {}
+    for place, mark in marks.items():
+        by_holder.setdefault(place.holder, {})[place.part] = mark
+
+    marked = Marked(list(messages), {})
+    for holder, by_part in by_holder.items():
+        if holder == TOOLS and "tools" in body.fields:
+            tools = _with(parse(body.fields["tools"], 1), by_part, _is_loaded)
+            marked.fields["tools"] = exact_json.encode(tools)
+        elif holder == SYSTEM and (name := dialect.system_field):
+            marked.fields[name] = exact_json.encode(_content_with(parse(body.fields[name], 1), by_part, dialect))
+        elif holder >= 0:
+            message = _message_with(parse(messages[holder], 2), by_part, dialect, on_results)
+            marked.messages[holder] = exact_json.encode(message)
+    return marked
+
+
+def _message_with(message: Json, marks: Mapping[int, Mark], dialect: Dialect, on_results: bool) -> Json:
+    if on_results and message["role"] in RESULT_ROLES:
+        return message | marks[LAST].written()
+    if not message.get("content"):
+        return message
+    return message | {"content": _content_with(message["content"], marks, dialect)}
+
+
+def _content_with(content: Any, marks: Mapping[int, Mark], dialect: Dialect) -> Any:
+    if isinstance(content, str):
+        content = as_parts(content, dialect.text_type) or content
+    return _with(content, marks, dialect.can_hold_mark)
+
+
+def _with(parts: Any, marks: Mapping[int, Mark], can_hold: Callable[[Json], bool]) -> Any:
+    """Each mark goes on its part, or else on the nearest before it that can hold one."""
+    if not (isinstance(parts, list) and parts):
+        return parts
+    for place, mark in marks.items():
+        for part in reversed(parts[: place % len(parts) + 1]):
+            if isinstance(part, dict) and can_hold(part):
+                part.update(mark.written())
+                break
+    return parts
+
+
+def _is_loaded(tool: Json) -> bool:
+    return not tool.get("defer_loading")

@@ -1,0 +1,110 @@
+"""Our marks through the proxy: what it has seen, upstreams that refuse them, and what the ledger counts."""
+
+import json
+
+import pytest
+from aiohttp import web
+
+from tests.support.claude import MODEL, Claude, mark, prose
+from tests.support.messages import assistant, calls, chatter, result, system, user
+from tests.support.servers import CHAT, eventually, with_policy
+from trimline.pricing.models import model_named
+
+RULES = prose("the rules", 3000)
+TEAMS = "admin_key: admin\nteams: {a: {keys: [key-a]}, b: {keys: [key-b]}}\n"
+
+
+def asked(question="Well?", model=MODEL):
+    return {"model": model, "messages": [system(RULES), *chatter(20), user(question)]}
+
+
+def refusing(upstream, words, status=400):
+    async def answer(request, body):
+        is_refused = words.encode() in body
+        return web.json_response({"error": "Bad Request"} if is_refused else {}, status=status if is_refused else 200)
+
+    upstream.handler = answer
+
+
+async def test_a_refused_mark_is_left_out_once_and_then_for_that_team_and_model(serve, upstream):
+    refusing(upstream, "prompt_cache_breakpoint")
+    proxy = await serve(TEAMS + with_policy("keep_last: 2, summarize_beyond: 8"))
+
+    async def calls_for(key, model):
+        upstream.seen.clear()
+        reply = await proxy.chat(asked(model=model), key=key)
+        assert reply.status == 200 and "Summary" in json.dumps(upstream.seen[-1].json)
+        assert ("retried_without_cache_marks" in reply.headers.get("X-Trimline-Reason", "")) == (len(upstream.seen) > 1)
+        return len(upstream.seen)
+
+    order = [("key-a", "gpt-5.6"), ("key-a", "gpt-5.6"), ("key-b", "gpt-5.6"), ("key-a", "gpt-6-sol")]
+    assert [await calls_for(*each) for each in order] == [2, 1, 2, 2]
+
+
+async def test_a_refusal_with_another_cause_teaches_nothing_and_no_failed_request_counts_as_seen(serve, upstream):
+    proxy = await serve()
+
+    async def marks_sent(question):
+        upstream.seen.clear()
+        await proxy.chat(asked(question))
+        return [b"cache_control" in each.body for each in upstream.seen]
+
+    refusing(upstream, "Wrong", 429)
+    assert [await marks_sent(each) for each in ("Wrong", "One", "Wrong")] == [[False], [False], [True]]
+    refusing(upstream, "Wrong", 422)
+    assert [await marks_sent(each) for each in ("Wrong", "Two")] == [[True, False], [True]]
+
+
+async def test_a_result_is_marked_where_its_gateway_takes_that(serve, upstream):
+    proxy = await serve()
+    for model, headers in ((MODEL, {}), ("claude-opus-4-1", {"x-litellm-call-id": "1"})):
+
+        async def answer(request, body, headers=headers):
+            return web.json_response({}, headers=headers)
+
+        upstream.handler = answer
+        await proxy.chat({"model": model, "messages": [user(RULES)]})
+        await proxy.chat({"model": model, "messages": [user(RULES), calls("c"), result("c")]})
+    on_text, on_message = (upstream.seen[n].json["messages"][-1] for n in (1, 3))
+    ours = {"cache_control": {"type": "ephemeral"}}
+    assert on_text == result("c", [{"type": "text", "text": "done", **ours}]) and on_message == result("c") | ours
+
+
+@pytest.mark.parametrize("gateway", [{}, mark()], ids=["direct", "a gateway that marks"])
+async def test_the_ledger_counts_what_only_our_marks_saved(serve, upstream, gateway):
+    direct, behind = Claude(), Claude()
+
+    async def answer(request, body):
+        usage = behind.answer(json.loads(body) | gateway)
+        details = {"cached_tokens": usage.cached, "cache_write_tokens": usage.written}
+        return web.json_response({"usage": {"prompt_tokens": usage.prompt, "prompt_tokens_details": details}})
+
+    upstream.handler = answer
+    proxy, history = await serve("default_policy: lossless"), [system(RULES)]
+    for n in range(12):
+        sent = {"model": MODEL, "messages": [*history, user(prose(f"day {n}", 300))]}
+        direct.answer(sent | gateway)
+        await proxy.chat(sent, CHAT)
+        history = [*sent["messages"], assistant("Noted.")]
+
+    async def total():
+        figures = (await proxy.request("GET", "/trimline/savings")).json["total"]
+        return figures["requests"] == 12 and figures
+
+    saved = (await eventually(total))["saved_usd"] / model_named(MODEL).rates.plain
+    assert saved == pytest.approx(direct.bill - behind.bill, abs=direct.bill / 50)
+    assert (saved > direct.bill / 2) != bool(gateway)
+
+
+async def test_the_long_window_opens_with_its_header_and_an_assumed_price_says_so(serve):
+    proxy = await serve(with_policy("window: auto"))
+    long = {"model": MODEL, "messages": [*[user("word " * 11_000), assistant("Ok.")] * 20, user("So?")]}
+    replies = [await proxy.chat(long, headers={"anthropic-beta": beta}) for beta in ("a", "a,context-1m-2025-08-07")]
+    assert [reply.headers["X-Trimline-Outcome"] for reply in replies] == ["rewritten", "unchanged"]
+    await proxy.chat(asked(model="claude-opus-4-9"))
+
+    async def models():
+        figures = (await proxy.request("GET", "/trimline/savings")).json["models"]
+        return len(figures) == 2 and {name: each["assumed_from"] for name, each in figures.items()}
+
+    assert await eventually(models) == {MODEL: None, "claude-opus-4-9": "claude-opus-4-8"}

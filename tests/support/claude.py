@@ -1,0 +1,97 @@
+"""Claude's prompt cache and its rules for marks, written apart from the product's own, and a worker in front of it."""
+
+import json
+
+from tests.support.messages import new_engine, policy
+from trimline.engine import Route
+from trimline.steps.marks.seen import Seen
+from trimline.text.tokens import ESTIMATE
+from trimline.wire.dialects import MESSAGES
+from trimline.wire.dialects.answers import Usage
+
+MODEL = "claude-sonnet-4-5"
+LIVES = {"5m": (300, 1.25), "1h": (3600, 2)}
+
+
+def mark(ttl="5m"):
+    return {"cache_control": {"type": "ephemeral", "ttl": ttl}}
+
+
+def text(words, **fields):
+    return {"type": "text", "text": words, **fields}
+
+
+def prose(topic, tokens):
+    return " ".join(f"Note {n} on {topic} says little." for n in range(tokens // 9))
+
+
+def blocks_of(body):
+    """In the prompt's order, for Messages and for chat completions. A mark around a block counts as its own."""
+    blocks = [dict(tool) for tool in body.get("tools", ())]
+    for message in [{"content": body.get("system")}, *body["messages"]]:
+        content = message.get("content") or []
+        blocks += [text(content)] if isinstance(content, str) else map(dict, content)
+        blocks += map(dict, message.get("tool_calls", ()))
+        if "cache_control" in message:
+            blocks[-1]["cache_control"] = message["cache_control"]
+    return blocks
+
+
+def lifetimes(body):
+    marked = [each for each in [*blocks_of(body), body] if "cache_control" in each]
+    return [each["cache_control"].get("ttl", "5m") for each in marked]
+
+
+class Claude:
+    def __init__(self):
+        self.bill, self._entries = 0, {}
+
+    def answer(self, body, now=0):
+        lives, blocks = lifetimes(body), blocks_of(body)
+        assert len(lives) <= 4 and lives == sorted(lives), lives
+        assert '"cache_control"' not in json.dumps([block.get("content") for block in blocks])
+        if "cache_control" in body:
+            blocks[-1]["cache_control"] = body["cache_control"]
+        name, total, stops, marks = body["model"], 0, [], []
+        for place, block in enumerate(blocks):
+            setting = block.pop("cache_control", None)
+            words = block.get("text") or json.dumps(block, sort_keys=True)
+            name, total = hash((name, words)), total + ESTIMATE.count(words) + 4
+            stops.append((name, total))
+            if setting and total >= 1024:
+                marks.append((place, *LIVES[setting.get("ttl", "5m")]))
+
+        near = [stop for place, _, _ in marks for stop in stops[max(place - 19, 0) : place + 1]]
+        paid = cached = max([tokens for name, tokens in near if self._entries.get(name, -1) >= now], default=0)
+        self.bill += 0.1 * cached
+        for place, life, write in marks:
+            name, tokens = stops[place]
+            self._entries[name] = now + life
+            self.bill += write * max(tokens - paid, 0)
+            paid = max(paid, tokens)
+        self.bill += total - paid
+        return Usage(total, cached, 1, paid - cached)
+
+
+class Worker:
+    """Sends each request through a policy, and also straight to a provider of its own."""
+
+    def __init__(self, settings="lossless", dialect=MESSAGES, mode="enforce"):
+        self.engine, self.policy, self.dialect, self.mode = new_engine(), policy(settings), dialect, mode
+        self.seen, self.direct, self.behind = Seen(), Claude(), Claude()
+
+    def send(self, messages, now=0, **fields):
+        """The body that was forwarded."""
+        sent, seen = {"model": MODEL, "messages": messages, **fields}, self.seen.at(now)
+        data = json.dumps(sent).encode()
+        body, self.report = self.engine.rewrite(data, self.policy, self.mode, self.dialect, Route(seen), live=True)
+        assert self.report.outcome != "fallback", self.report.reasons
+        self.direct.answer(sent, now)
+        self.usage = self.behind.answer(json.loads(body), now)
+        if self.report.marking.notes:
+            seen.note(self.report.marking.notes)
+        return json.loads(body)
+
+    @property
+    def bill(self):
+        return self.behind.bill / self.direct.bill
