@@ -2,27 +2,18 @@
 
 import asyncio
 import json
-import os
-import subprocess
-import sys
 
-import httpx
 import pytest
 from aiohttp import web
 from langchain.agents import create_agent
 from langchain_openai import ChatOpenAI
 
-from tests.support.servers import completion, eventually, free_port
+from checks.gateway import litellm
+from tests.support.servers import completion, free_port
 from trimline import ConfigError
 from trimline.integrations.langchain import TrimlineMiddleware
 
 HISTORY = [{"role": "assistant" if n % 2 else "user", "content": f"Turn {n}."} for n in range(41)]
-# LiteLLM's own keys need Postgres. This gives the hook the same record of a key.
-AUTH = """
-from litellm.proxy._types import UserAPIKeyAuth
-async def auth(request, api_key):
-    return UserAPIKeyAuth(api_key=api_key, team_alias=api_key.rpartition("sk-")[2])
-"""
 USAGE = {"input_tokens": 1, "output_tokens": 1, "total_tokens": 2}
 REPLIES = {
     "completions": completion(),
@@ -78,27 +69,13 @@ def test_a_wrong_policy_is_refused_when_the_middleware_is_made():
 
 
 async def test_litellm_trims_each_api_by_the_team_of_the_key(provider, tmp_path):
-    (url, seen), port = provider, free_port()
-    routes = {"gpt": "openai/gpt-4o", "claude": "anthropic/claude-sonnet-4-5"}
-    settings = {
-        "model_list": [
-            {"model_name": name, "litellm_params": {"model": model, "api_base": url, "api_key": "unused"}}
-            for name, model in routes.items()
-        ],
-        "litellm_settings": {"callbacks": "trimline.integrations.litellm.hook", "telemetry": False},
-        "general_settings": {"custom_auth": "keys.auth", "master_key": "sk-" + os.urandom(16).hex()},
-    }
-    (tmp_path / "litellm.yaml").write_text(json.dumps(settings))
-    (tmp_path / "keys.py").write_text(AUTH)
-    (tmp_path / "trimline.yaml").write_text(
+    url, seen = provider
+    models = {"gpt": "openai/gpt-4o", "claude": "anthropic/claude-sonnet-4-5"}
+    routes = {name: {"model": model, "api_base": url} for name, model in models.items()}
+    config = (
         "default_policy: watch\npolicies: {short: {keep_last: 3}, watch: {extends: short, mode: shadow}}\n"
         "teams: {support: {policy: short}}"
     )
-    offline = ["MODEL_COST_MAP", "ANTHROPIC_BETA_HEADERS", "BLOG_POSTS", "AUTOROUTER_PRESETS", "POLICY_TEMPLATES"]
-    env = os.environ | {f"LITELLM_LOCAL_{name}": "True" for name in offline} | {"TRIMLINE_CONFIG": "trimline.yaml"}
-    del env["TIKTOKEN_CACHE_DIR"]  # LiteLLM brings its own
-    program = os.path.join(os.path.dirname(sys.executable), "litellm")
-    command = [program, "--config", "litellm.yaml", "--host", "127.0.0.1", "--port", str(port)]
 
     async def forwarded(team, path, field, history, **body):
         headers = {"Authorization": f"Bearer sk-{team}"}
@@ -106,26 +83,13 @@ async def test_litellm_trims_each_api_by_the_team_of_the_key(provider, tmp_path)
         assert reply.status_code == 200, reply.text
         return seen[-1][field]
 
-    async def listens():
-        assert gateway.poll() is None
-        await asyncio.sleep(0.3)
-        try:
-            return (await client.get("/health/liveliness")).is_success
-        except httpx.TransportError:
-            return False
-
-    async with httpx.AsyncClient(base_url=f"http://127.0.0.1:{port}", timeout=60) as client:
-        with subprocess.Popen(command, env=env, cwd=tmp_path) as gateway:
-            try:
-                await eventually(listens, 180)
-                for path, field, body in [
-                    ("chat/completions", "messages", {"model": "gpt"}),
-                    ("responses", "input", {"model": "gpt"}),
-                    ("messages", "messages", {"model": "claude", "max_tokens": 9}),
-                ]:
-                    view = await forwarded("support", path, field, HISTORY, **body)
-                    assert len(view) == 3 and "Turn 40." in json.dumps(view[-1]), path
-                    assert len(await forwarded("other", path, field, HISTORY, **body)) == len(HISTORY), path
-                assert await forwarded("support", "responses", "input", "Only text.", model="gpt") == "Only text."
-            finally:
-                gateway.kill()
+    async with litellm(tmp_path, routes, config) as client:
+        for path, field, body in [
+            ("chat/completions", "messages", {"model": "gpt"}),
+            ("responses", "input", {"model": "gpt"}),
+            ("messages", "messages", {"model": "claude", "max_tokens": 9}),
+        ]:
+            view = await forwarded("support", path, field, HISTORY, **body)
+            assert len(view) == 3 and "Turn 40." in json.dumps(view[-1]), path
+            assert len(await forwarded("other", path, field, HISTORY, **body)) == len(HISTORY), path
+        assert await forwarded("support", "responses", "input", "Only text.", model="gpt") == "Only text."
