@@ -3,7 +3,7 @@
 import json
 
 from tests.support.messages import new_engine, policy
-from trimline.engine import Route
+from trimline.engine import Destination
 from trimline.steps.marks.seen import Seen
 from trimline.text.tokens import ESTIMATE
 from trimline.wire.dialects import MESSAGES
@@ -84,7 +84,9 @@ class Worker:
         """The body that was forwarded."""
         sent, seen = {"model": MODEL, "messages": messages, **fields}, self.seen.at(now)
         data = json.dumps(sent).encode()
-        body, self.report = self.engine.rewrite(data, self.policy, self.mode, self.dialect, Route(seen), live=True)
+        body, self.report = self.engine.rewrite(
+            data, self.policy, self.mode, self.dialect, Destination(seen), live=True
+        )
         assert self.report.outcome != "fallback", self.report.reasons
         self.direct.answer(sent, now)
         self.usage = self.behind.answer(json.loads(body), now)

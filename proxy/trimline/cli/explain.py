@@ -9,7 +9,7 @@ from trimline.cli.inputs import chosen_policies, open_input
 from trimline.cli.look_up import look_up
 from trimline.cli.terminal import Failure, aligned, one_line, say, say_json, width
 from trimline.cli.why import cut_facts, window_facts
-from trimline.engine import Engine, Route
+from trimline.engine import Destination, Engine
 from trimline.engine.report import Change, Report, shown
 from trimline.policy.schema import Policy
 from trimline.replay.reading import BadLine, Transcript, read_conversations
@@ -31,7 +31,9 @@ def run(options: argparse.Namespace) -> int:
     (policy,) = chosen_policies(options.config, [*filter(None, [options.preset])], [*filter(None, [options.team])])
     request, engine = _request(options.request), Engine(load_tokenizers())
     try:
-        report = engine.rewrite(whole_body(request), policy, dialect=request.dialect, route=Route(Seen())).report
+        report = engine.rewrite(
+            whole_body(request), policy, dialect=request.dialect, destination=Destination(Seen())
+        ).report
     except BadRequest as error:
         raise Failure(f"{options.request}: {error}") from None
     if options.json:

@@ -6,7 +6,7 @@ what was done.
 """
 
 from trimline.engine.engine import Engine
-from trimline.engine.request import Route
+from trimline.engine.request import Destination
 from trimline.engine.rewrite import Rewritten
 
-__all__ = ["Engine", "Rewritten", "Route"]
+__all__ = ["Destination", "Engine", "Rewritten"]

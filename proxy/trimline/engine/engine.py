@@ -8,7 +8,7 @@ from collections.abc import Callable
 from trimline.cache import ByteCache
 from trimline.engine.lanes import ONCE_SENT, Clock, Lanes
 from trimline.engine.reading import Worker
-from trimline.engine.request import Request, Route
+from trimline.engine.request import Destination, Request
 from trimline.engine.rewrite import Rewrite, Rewritten
 from trimline.fold.conversations import Conversations
 from trimline.fold.work import TooMuchWork
@@ -18,7 +18,7 @@ from trimline.text.tokens import Tokenizers
 from trimline.wire.body import BadRequest
 from trimline.wire.dialects import CHAT, Dialect
 
-_IN_PROCESS = Route()
+_IN_PROCESS = Destination()
 
 
 class Engine:
@@ -37,13 +37,13 @@ class Engine:
         policy: Policy,
         mode: str = "enforce",
         dialect: Dialect = CHAT,
-        route: Route = _IN_PROCESS,
+        destination: Destination = _IN_PROCESS,
         *,
         live: bool = False,
         deadline: float = math.inf,
     ) -> Rewritten:
         """With no I/O, so the built-in summary stands in for a model's. `Request` says what the arguments mean."""
-        rewrite = Rewrite(Request(data, policy, mode, dialect, route, live, deadline), self._worker)
+        rewrite = Rewrite(Request(data, policy, mode, dialect, destination, live, deadline), self._worker)
         try:
             return rewrite.result(Recap(), math.inf)
         except BadRequest:
@@ -59,13 +59,13 @@ class Engine:
         deadline: float,
         access: Callable[[], Access] | None,
         dialect: Dialect = CHAT,
-        route: Route = _IN_PROCESS,
+        destination: Destination = _IN_PROCESS,
     ) -> Rewritten:
         """The same for a live request, with a model's recap if there is `access` to one.
 
         It never holds the event loop for long. The deadline leaves out waits: for a thread, or for a model.
         """
-        rewrite = Rewrite(Request(data, policy, mode, dialect, route, True, deadline), self._worker)
+        rewrite = Rewrite(Request(data, policy, mode, dialect, destination, True, deadline), self._worker)
         clock, recap = Clock(deadline), Recap()
         may_recap = mode == "enforce" and policy.summary.model
         try:

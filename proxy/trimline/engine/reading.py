@@ -37,7 +37,7 @@ class Reading:
         self.items = body.items[len(self.envelope.opening) :]  # of the history, after its opening
         if self.policy.select.keep_documents and any(field.encode() in body.data for field in MARK_FIELDS):
             self.work.marks_move = marks_every_end(self.items, self.dialect)
-        self.window = window_for(self.policy, self.envelope, request.route)
+        self.window = window_for(self.policy, self.envelope, request.destination)
         self._adds_marks = request.seen is not None
 
     def premises(self, marks: list[Mark]) -> Premises:

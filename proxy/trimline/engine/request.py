@@ -11,8 +11,8 @@ from trimline.steps.marks.seen import Seen
 from trimline.wire.dialects import Dialect
 
 
-class Route(NamedTuple):
-    """What is known of a request's way to its model, beyond its body. Each collection is by model."""
+class Destination(NamedTuple):
+    """What is known of where a request goes, beyond its body. Each collection is by model."""
 
     seen: Seen | None = None  # None inside a program that may add cache marks of its own afterwards
     windows: Mapping[str, int] = {}  # that the upstream's refusals have shown
@@ -26,7 +26,7 @@ class Request(NamedTuple):
     policy: Policy
     mode: str
     dialect: Dialect
-    route: Route
+    destination: Destination
     live: bool  # it is on its way to a model. Otherwise its report is to show, in full, what enforcing does
     deadline: float = math.inf  # seconds after which its caller stops waiting
 
@@ -42,7 +42,7 @@ class Request(NamedTuple):
     @property
     def seen(self) -> Seen | None:
         """None unless marks are to be added for what was seen."""
-        return self.route.seen if self.policy.add_cache_marks and self.mode != "off" else None
+        return self.destination.seen if self.policy.add_cache_marks and self.mode != "off" else None
 
 
 @functools.lru_cache(maxsize=1024)

@@ -139,7 +139,7 @@ class Rewrite:
     def _marked(self, reading: Reading, report: Report) -> Rewritten:
         """The view, or the history as it came, with our cache marks. Raises InvalidRewrite."""
         request, dialect = self._request, self._request.dialect
-        if report.model not in request.route.refusing_marks:
+        if report.model not in request.destination.refusing_marks:
             report.marking = marking_of(report.prompt, request.seen)
         if report.marking.is_foreseen:
             report.reasons.append(ADDED)
@@ -147,7 +147,7 @@ class Rewrite:
             return Rewritten(request.data, report)
 
         report.outcome = "rewritten"
-        on_results = report.model in request.route.marking_results
+        on_results = report.model in request.destination.marking_results
         marked = with_marks(reading.body, report.as_written, report.marking.marks, dialect, on_results=on_results)
         report.marked = marked.messages
         if report.after:

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from trimline.engine.request import Route
+from trimline.engine.request import Destination
 from trimline.policy.kinds import AUTO, OFF
 from trimline.policy.schema import Policy
 from trimline.pricing.makers import LONG_WINDOW, Limits
@@ -24,12 +24,12 @@ class Window(NamedTuple):
         return int(self.tokens * (1 - _MARGIN)) - self.reply
 
 
-def window_for(policy: Policy, envelope: Envelope, route: Route) -> Window | None:
+def window_for(policy: Policy, envelope: Envelope, destination: Destination) -> Window | None:
     """The smaller of the known window and one that a refusal has shown."""
     if policy.window == OFF:
         return None
-    known, limits = _known(policy, envelope, route)
-    learnt = route.windows.get(envelope.model)
+    known, limits = _known(policy, envelope, destination)
+    learnt = destination.windows.get(envelope.model)
     if not (tokens := min(filter(None, (known, learnt)), default=0)):
         return None
     if tokens != known:
@@ -42,11 +42,11 @@ def window_for(policy: Policy, envelope: Envelope, route: Route) -> Window | Non
     return Window(tokens, max(reply, tokens - (limits.most_prompt or tokens)))
 
 
-def _known(policy: Policy, envelope: Envelope, route: Route) -> tuple[int | None, Limits]:
+def _known(policy: Policy, envelope: Envelope, destination: Destination) -> tuple[int | None, Limits]:
     if policy.window != AUTO:
         return int(policy.window.size), Limits()
     model = model_named(envelope.model, policy.models)
-    if route.has_long_window and model.limits.has_long_window:
+    if destination.has_long_window and model.limits.has_long_window:
         return max(model.window or 0, LONG_WINDOW), model.limits
     return model.window, model.limits
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from litellm.integrations.custom_logger import CustomLogger
 
-from trimline.engine import Engine, Route
+from trimline.engine import Destination, Engine
 from trimline.policy.load import load_config
 from trimline.policy.schema import Config, Policy
 from trimline.text.vocabularies import load_tokenizers
@@ -44,17 +44,21 @@ class TrimlineHook(CustomLogger):
             teams = self._config.teams
             team = teams.get(user_api_key_dict.team_id) or teams.get(user_api_key_dict.team_alias)
             request = {name: value for name, value in data.items() if not name.startswith(_NOT_THE_REQUEST)}
-            route = Route(has_long_window=_wants_long_window(data))
-            changes = self._threads.submit(self._changes, request, self._config.policy_of(team), dialect, route)
+            destination = Destination(has_long_window=_wants_long_window(data))
+            changes = self._threads.submit(self._changes, request, self._config.policy_of(team), dialect, destination)
             data.update(await asyncio.wait_for(asyncio.wrap_future(changes), self._config.limits.rewrite_deadline))
         except Exception as error:  # its text may quote the prompt
             _log.warning("Trimline left a request as it came: %s.", type(error).__name__)
         return data
 
-    def _changes(self, request: dict[str, Any], policy: Policy, dialect: Dialect, route: Route) -> dict[str, Any]:
+    def _changes(
+        self, request: dict[str, Any], policy: Policy, dialect: Dialect, destination: Destination
+    ) -> dict[str, Any]:
         sent = json.dumps(request, default=lambda _: None).encode()
         deadline = self._config.limits.rewrite_deadline
-        body, report = self._engine.rewrite(sent, policy, policy.mode, dialect, route, live=True, deadline=deadline)
+        body, report = self._engine.rewrite(
+            sent, policy, policy.mode, dialect, destination, live=True, deadline=deadline
+        )
         level = logging.WARNING if report.outcome == "fallback" else logging.INFO
         figures = report.outcome, policy.name, report.tokens_before, report.tokens_after, report.reasons
         _log.log(level, "Trimline: %s by policy %s, %d to %d tokens, reasons %s.", *figures)

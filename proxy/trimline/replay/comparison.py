@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from trimline.engine import Engine, Route
+from trimline.engine import Destination, Engine
 from trimline.engine.report import Report
 from trimline.policy.kinds import Amount
 from trimline.policy.schema import CachePrices, Policy
@@ -133,8 +133,10 @@ class Comparison:
             self.requests += billed
             self.timed += billed and times[end] is not None
             for tally, lost_here in zip(self._tried, lost, strict=True):
-                route = Route(tally.seen.at(times[end]))
-                report = self._engine.rewrite(body, tally.policy, dialect=transcript.dialect, route=route).report
+                destination = Destination(tally.seen.at(times[end]))
+                report = self._engine.rewrite(
+                    body, tally.policy, dialect=transcript.dialect, destination=destination
+                ).report
                 if billed:
                     self._bill(tally, report, head, times[end])
                 if needed and report.after:
@@ -144,8 +146,11 @@ class Comparison:
 
     def reports(self, transcript: Transcript, policy: Policy, ends: list[int]) -> list[Report]:
         bodies = request_bodies(transcript, self._whole(transcript).before, ends)
-        route = Route(Seen())
-        return [self._engine.rewrite(body, policy, dialect=transcript.dialect, route=route).report for body in bodies]
+        destination = Destination(Seen())
+        return [
+            self._engine.rewrite(body, policy, dialect=transcript.dialect, destination=destination).report
+            for body in bodies
+        ]
 
     def ends(self, transcript: Transcript) -> list[int]:
         return request_ends(self._whole(transcript).before)

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 
 import httpx
 
-from trimline.engine import Rewritten, Route
+from trimline.engine import Destination, Rewritten
 from trimline.engine.lanes import ONCE_SENT
 from trimline.server import overflow
 from trimline.server.exchange import Exchange
@@ -20,7 +20,7 @@ WITHOUT_MARKS = "retried_without_cache_marks"
 _MOST_FOR_LENGTH = 2
 _REFUSALS = (OVERFLOW_STATUS, 422)  # the second is how a strict schema refuses a field
 
-Rewriting = Callable[[Dialect, Route], Awaitable[Rewritten]]
+Rewriting = Callable[[Dialect, Destination], Awaitable[Rewritten]]
 Sending = Callable[[Rewritten], Awaitable[httpx.Response]]
 
 
@@ -38,13 +38,13 @@ class Attempts:
         self._rewrite, self._learnt, self._scope = rewrite, learnt, scope
         self._may_retry, self._may_shrink = may_retry, may_shrink
         self._dialect = dialect.without_beta() if learnt.lacking_beta.of(scope.upstream) else dialect
-        self._route = learnt.route(scope)
+        self._destination = learnt.destination(scope)
         self._guess: overflow.Guess | None = None
         self._retries: list[str] = []  # the reason for each
 
     async def rewritten(self) -> Rewritten:
         """By all that the refusals so far have shown. Raises BadRequest."""
-        body, report = await self._rewrite(self._dialect, self._route)
+        body, report = await self._rewrite(self._dialect, self._destination)
         if WITHOUT_THINKING in self._retries:
             body = await asyncio.to_thread(binding.without_thinking, body, self._dialect)
         return Rewritten(body, report)
@@ -88,7 +88,7 @@ class Attempts:
             return await self._smaller(refused, stated)
         if refused.report.marking.marks:  # upstreams word this refusal in many ways, and some name no cause
             self._retries.append(WITHOUT_MARKS)
-            self._route = self._route._replace(refusing_marks={refused.report.model})
+            self._destination = self._destination._replace(refusing_marks={refused.report.model})
             return await self.rewritten()
         return None
 
@@ -100,7 +100,7 @@ class Attempts:
         reply = await asyncio.to_thread(overflow.reply_limit, body, self._dialect)
         self._guess = overflow.next_window(stated, report.tokens_after, reply, last_try=left == 1)
         if self._guess and left:
-            self._route = self._route._replace(windows={report.model: self._guess.window})
+            self._destination = self._destination._replace(windows={report.model: self._guess.window})
             smaller = await self.rewritten()
             if 0 < smaller.report.tokens_after < report.tokens_after:
                 self._retries.append(overflow.RETRIED)

@@ -7,7 +7,7 @@ from typing import Generic, NamedTuple, TypeVar
 import httpx
 
 from trimline.cache import ByteCache
-from trimline.engine import Route
+from trimline.engine import Destination
 from trimline.engine.report import Report
 from trimline.steps.marks.seen import Seen
 from trimline.wire.dialects.answers import Usage
@@ -57,8 +57,8 @@ class Learnt:
         self._adding_marks: Lessons[bool] = Lessons(clock, float("inf"))  # few requests can show it
         self._seen, self._clock = Seen(), clock
 
-    def route(self, scope: Scope) -> Route:
-        return Route(
+    def destination(self, scope: Scope) -> Destination:
+        return Destination(
             self._seen.at(self._clock(), scope),
             self.windows.of(scope),
             scope.has_long_window,
