@@ -110,3 +110,11 @@ def test_an_upstream_override_takes_the_files_key_to_no_other_host():
 def test_a_policy_that_defeats_caching_is_warned_of_with_its_remedy(settings, remedy):
     (warning,) = policy_warnings(policy(settings))
     assert "defeats prompt caching" in warning and remedy in warning
+
+
+@pytest.mark.parametrize("url", ["redis://host:port/0", "redis://host:99999", "rediss://:secret@host:6379/zero"])
+def test_a_redis_url_needs_numbers_for_its_port_and_database(url):
+    assert load("store: redis://:secret@host:6379/0?ssl=false").store
+    with pytest.raises(ConfigError, match="numbers for PORT") as error:
+        load(f"store: {url}")
+    assert "secret" not in str(error.value)

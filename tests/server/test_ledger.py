@@ -1,4 +1,6 @@
 import asyncio
+import itertools
+import shutil
 import signal
 import time
 
@@ -63,6 +65,33 @@ async def test_a_repeated_write_counts_once_and_old_hours_go(store):
     assert await backend.read(EVER) == {key: {"requests": 2}}
     assert await backend.read(range(NOW - 2, NOW)) == {}
     await backend.close()
+
+
+async def test_a_clock_that_is_a_year_ahead_deletes_nothing_and_time_that_passes_does(tmp_path, monkeypatch):
+    backend, numbers = open_backend(str(tmp_path / "s.db")), itertools.count(1)
+
+    async def hours_after_writing(*hours):
+        for hour in hours:
+            monkeypatch.setattr(time, "time", lambda hour=hour: (NOW + hour) * HOUR)
+            await backend.add(Batch("worker", next(numbers), {Key(NOW + hour, "t", "p", "m", ""): {"requests": 1}}))
+        return sorted(key.hour - NOW for key in await backend.read(range(2 * NOW)))
+
+    assert await hours_after_writing(-2000, -1, 8760, 8761, 0) == [-2000, -1, 0, 8760, 8761]
+    assert await hours_after_writing(200, 300) == [-1, 0, 200, 300, 8760, 8761]
+    await backend.close()
+
+
+async def test_a_deleted_state_folder_is_reported_and_begun_anew(tmp_path):
+    ledger = ledger_at(str(tmp_path / "state" / "s.db"))
+    ledger.observe(answered("before"))
+    await ledger.flush()
+    shutil.rmtree(tmp_path / "state")
+    ledger.observe(answered("after"))
+    await ledger.flush()
+    assert "deleted or replaced" in ledger.health()["error"]
+    assert [key.model for key in await ledger.read(EVER)] == ["after"] and ledger.health()["error"] is None
+    await ledger.close()
+    assert (tmp_path / "state" / "ledger.db").exists()
 
 
 async def test_callers_cannot_grow_the_ledger_with_model_names(store, monkeypatch):

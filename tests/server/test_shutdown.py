@@ -45,3 +45,10 @@ async def test_a_dead_worker_is_replaced_with_a_warning_and_a_stalled_one_is_giv
     await eventually(lambda: f"Worker {dead.pid} ended with status -9" in proxy.stderr.read_text())
     async with aiohttp.request("GET", f"{proxy.url}/readyz") as reply:  # a kept connection may lead to the stalled one
         assert reply.status == 200 and stalled in workers_of(proxy)
+
+
+async def test_workers_stop_when_their_supervisor_is_killed(serve):
+    proxy = await serve("", "--workers", "2")
+    assert len(workers_of(proxy)) == 2
+    proxy.process.kill()
+    await eventually(lambda: refused(proxy), 60)

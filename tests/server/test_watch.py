@@ -94,3 +94,12 @@ def test_nonsense_in_usage_counts_as_nothing():
     reader = UsageReader(CHAT_DIALECT.answers, is_events=True)
     reader.feed(b'{"usage": {"prompt_tokens": -5, "completion_tokens": "3", "prompt_tokens_details": null}}')
     assert reader.usage() == Usage(0, 0, 0)
+
+
+async def test_a_request_too_large_for_a_rotating_recording_is_only_skipped(serve, tmp_path):
+    path = tmp_path / "r.jsonl"
+    proxy = await serve(f"teams: {{a: {{record: {{path: {path}, max_size: 4 kB, rotate: true}}}}}}")
+    for words in ("long " * 900, "short"):
+        await proxy.chat([{"role": "user", "content": words}], headers={"X-Trimline-Team": "a"})
+    await eventually(lambda: path.exists() and "short" in path.read_text() and proxy.log("recording_skipped"))
+    assert not proxy.log("recording_stopped")

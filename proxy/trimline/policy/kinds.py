@@ -199,6 +199,21 @@ def upstream_url(text: str) -> str:
     return parts._replace(path=parts.path.rstrip("/"), fragment="").geturl()
 
 
+def _store(text: str) -> str:
+    expected = ValueError('"redis://HOST:PORT/DB", with numbers for PORT and DB, or the path of a SQLite file')
+    if not re.fullmatch(r"(?:rediss?|unix)://\S+|sqlite:///.+|(?!.*://).+", text):
+        raise expected
+    if text.startswith(("redis://", "rediss://")):
+        try:
+            parts = urlsplit(text)
+            valid = parts.port != 0 and re.fullmatch(r"/?\d*/?", parts.path)
+        except ValueError:
+            raise expected from None
+        if not valid:
+            raise expected
+    return text
+
+
 def _pattern(text: str) -> str:
     try:
         if re.compile(text).match(""):
@@ -227,8 +242,4 @@ TEAM_KEY = _matching(
     'a key without spaces, or "sha256:" and 64 hex digits',
     secret=True,
 )
-STORE = _matching(
-    r"(?:rediss?|unix)://\S+|sqlite:///.+|(?!.*://).+",
-    '"redis://HOST:PORT/DB" or the path of a SQLite file',
-    secret=True,
-)
+STORE = Scalar(_store, {"type": ["string", "number"]}, secret=True)

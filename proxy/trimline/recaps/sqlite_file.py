@@ -11,15 +11,22 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
+_LATELY = 30  # the part of a row's lifetime for which a clock may be wrong
+
 
 class NewerFormat(Exception):
     """A later release wrote this file. It is left as it is."""
+
+
+class FileGone(sqlite3.Error):
+    """What was written to it now would be lost without a word."""
 
 
 class SqliteFile:
     def __init__(self, path: Path, version: int, schema: str) -> None:
         self._path, self._version, self._schema = path, version, schema
         self._connection: sqlite3.Connection | None = None
+        self._opened: os.stat_result | None = None
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="trimline-store")
 
     async def close(self) -> None:
@@ -29,6 +36,8 @@ class SqliteFile:
     async def run(self, operation: Callable[[sqlite3.Connection], T]) -> T:
         def run() -> T:
             try:
+                if self._connection and not self._is_in_place():
+                    raise FileGone("the file was deleted or replaced, and is opened anew")
                 return operation(self._connection or self._connect())
             except Exception:
                 self._disconnect()  # the file may be repaired or replaced before the next try
@@ -41,6 +50,7 @@ class SqliteFile:
         if not self._path.exists():  # closing a descriptor drops the locks that this process holds on the file
             os.close(os.open(self._path, os.O_CREAT | os.O_RDWR, 0o600))
         db = self._connection = sqlite3.connect(self._path, timeout=0.4, isolation_level=None)
+        self._opened = self._path.stat()
         version = db.execute("PRAGMA user_version").fetchone()[0]
         if version > self._version:
             raise NewerFormat
@@ -48,6 +58,9 @@ class SqliteFile:
         if version == 0:
             self._create(db)
         return db
+
+    def _is_in_place(self) -> bool:
+        return bool(self._opened and self._path.exists() and os.path.samestat(self._opened, self._path.stat()))
 
     def _create(self, db: sqlite3.Connection) -> None:
         # Changing the journal mode does not wait for a lock as other statements do, and workers start together.
@@ -65,3 +78,10 @@ class SqliteFile:
         if self._connection:
             self._connection.close()
             self._connection = None
+
+
+def delete_old(db: sqlite3.Connection, table: str, column: str, *, now: float, age: float) -> None:
+    """Counts from the table's own latest time but those of late, so a clock that jumps ahead deletes nothing more."""
+    lately = now - age / _LATELY
+    latest = f"SELECT max({column}) FROM {table} WHERE {column} < ?"
+    db.execute(f"DELETE FROM {table} WHERE {column} < ({latest}) - ?", (lately, age))

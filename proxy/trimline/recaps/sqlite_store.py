@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from trimline.recaps.sqlite_file import SqliteFile
+from trimline.recaps.sqlite_file import SqliteFile, delete_old
 from trimline.recaps.store import FORMAT_VERSION, IDLE_EXPIRY
 
 _SCHEMA = """
@@ -23,7 +23,8 @@ class SqliteBackend:
 
     async def add(self, key: str, entry: bytes) -> bytes:
         def add(db: sqlite3.Connection) -> bytes:
-            db.execute("DELETE FROM summaries WHERE used < ?", (time.time() - self._expiry,))
+            delete_old(db, "summaries", "used", now=time.time(), age=self._expiry)
+            db.execute("DELETE FROM summaries WHERE key = ? AND used < ?", (key, time.time() - self._expiry))
             db.execute("INSERT OR IGNORE INTO summaries VALUES (?, ?, ?)", (key, entry, time.time()))
             return self._read(db, key) or b""
 

@@ -27,6 +27,7 @@ class Exchange:
     trace_id: str = ""
     traceparent: str = ""  # as the caller sent it
     models: Models = ()  # the prices in force
+    provider: str = ""  # whose API was called
     scope: Scope | None = None  # of a request with a history
     status: int = 0  # 0 until the response has begun
     error: str = ""  # the code of the proxy's own error, if there was one

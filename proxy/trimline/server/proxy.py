@@ -147,6 +147,7 @@ class Proxy:
         if not (dialect := client.dialect):
             return await call(await client.body_or_stream(), False, {})
         exchange.policy_version, exchange.models = policy.digest.hex()[:12], policy.models
+        exchange.provider = dialect.provider
         mode = client.lowered(policy.mode)
         sent = plain = await client.body(limits.max_body, claim)
         if client.encoding in READABLE:

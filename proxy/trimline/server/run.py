@@ -7,10 +7,13 @@ import functools
 import gc
 import logging
 import math
+import multiprocessing
 import os
+import signal
 import socket
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -123,12 +126,20 @@ def configured(
 
 def _worker(source: Source, vocabularies: list[str]) -> ASGIApp:
     app = build_app(source, load_tokenizers(vocabularies))
+    if supervisor := multiprocessing.parent_process():
+        threading.Thread(target=_stop_after, args=[supervisor.join], daemon=True).start()
     logging.getLogger("uvicorn.error").addFilter(_is_unexpected)
     # The event loop waits this long for the interpreter, after each system call, while a thread is rewriting.
     sys.setswitchinterval(0.0001)
     gc.freeze()
     gc.set_threshold(10_000, 3, 30)  # rare collections, each over few objects
     return app
+
+
+def _stop_after(wait: Callable[[], None]) -> None:
+    """A worker whose supervisor was killed would hold the port for ever."""
+    wait()
+    os.kill(os.getpid(), signal.SIGTERM)
 
 
 def _is_unexpected(record: logging.LogRecord) -> bool:

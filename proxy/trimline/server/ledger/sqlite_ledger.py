@@ -5,7 +5,7 @@ import sqlite3
 import time
 from pathlib import Path
 
-from trimline.recaps.sqlite_file import SqliteFile
+from trimline.recaps.sqlite_file import SqliteFile, delete_old
 from trimline.server.ledger.rows import FORMAT_VERSION, HOUR, KEPT_HOURS, Batch, Key, Rows, add_to
 
 _SCHEMA = """
@@ -31,11 +31,13 @@ class SqliteLedger:
                     return
                 db.execute("REPLACE INTO writers VALUES (?, ?, ?)", (batch.writer, batch.number, now))
                 for key, figures in batch.rows.items():
+                    if key.hour < now - KEPT_HOURS:
+                        continue
                     stored = db.execute(_ONE_ROW, key).fetchone()
                     total = add_to(json.loads(stored[0]) if stored else {}, figures)
                     db.execute("REPLACE INTO ledger VALUES (?, ?, ?, ?, ?, ?)", (*key, json.dumps(total)))
-                db.execute("DELETE FROM ledger WHERE hour < ?", (now - KEPT_HOURS,))
-                db.execute("DELETE FROM writers WHERE hour < ?", (now - KEPT_HOURS,))
+                for table in ("ledger", "writers"):
+                    delete_old(db, table, "hour", now=now, age=KEPT_HOURS)
 
         await self._file.run(add)
 

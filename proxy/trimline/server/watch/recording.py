@@ -59,15 +59,24 @@ class Recorder:
     def _write(self, batch: list[_Request]) -> None:
         for request in batch:
             path = request.recording.path
-            try:
-                problem = "" if _append(request.recording, _line(request)) else "the file has reached max_size"
-            except OSError as error:
-                problem = error.strerror or "cannot write"
+            event, problem = _recorded(request)
             if problem:
                 self._metrics.dropped.labels("recording").inc()
                 if self._problems.get(path) != problem:
-                    self._log.event("recording_stopped", path=path, cause=problem)
+                    self._log.event(event, path=path, cause=problem)
             self._problems[path] = problem
+
+
+def _recorded(request: _Request) -> tuple[str, str]:
+    """The event to log and its cause, if it could not be."""
+    try:
+        if _append(request.recording, _line(request)):
+            return "", ""
+    except OSError as error:
+        return "recording_stopped", error.strerror or "cannot write"
+    if request.recording.rotate:
+        return "recording_skipped", "a request is larger than half of max_size"
+    return "recording_stopped", "the file has reached max_size"
 
 
 def _line(request: _Request) -> bytes:

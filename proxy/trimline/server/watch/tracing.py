@@ -84,6 +84,7 @@ def _attributes(exchange: Exchange) -> dict[str, str | float]:
     if report := exchange.report:
         found |= {
             "gen_ai.operation.name": "" if exchange.only_counted else "chat",
+            "gen_ai.provider.name": exchange.provider,
             "gen_ai.request.model": report.model[:100].encode("utf-8", "replace").decode(),
             "trimline.outcome": report.outcome,
             "trimline.reasons": ", ".join(report.reasons),
@@ -96,7 +97,8 @@ def _attributes(exchange: Exchange) -> dict[str, str | float]:
             "gen_ai.usage.input_tokens": usage.prompt,
             "gen_ai.usage.output_tokens": usage.completion,
             "gen_ai.usage.cache_read.input_tokens": usage.cached,
-            "gen_ai.usage.cache_creation.input_tokens": usage.written,
+            "gen_ai.usage.cache_write.input_tokens": usage.written,
+            "gen_ai.usage.cache_creation.input_tokens": usage.written,  # its earlier name
         }
     if (money := exchange.money) and not money.unpriced:
         found["trimline.saved_usd"] = float(money.saved_usd)

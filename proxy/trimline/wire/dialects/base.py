@@ -36,6 +36,7 @@ _ROLE = msgspec.json.Decoder(_Role)
 class Dialect(ABC):
     name: str
     answers: Answers
+    provider = "openai"  # whose API it is
 
     route: str  # how its path ends
     counting_route = ""  # what follows that, to count a request's tokens and not answer it

@@ -80,6 +80,7 @@ class MessagesAnswers(Answers):
 class Messages(Dialect):
     name = "messages"
     answers = MessagesAnswers()
+    provider = "anthropic"
     route = "/v1/messages"  # a thread of OpenAI's Assistants has /messages too
     counting_route = "/count_tokens"
     key_header = b"x-api-key"
