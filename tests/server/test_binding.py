@@ -72,4 +72,4 @@ async def test_an_upstream_without_the_beta_is_refused_it_once(serve, upstream, 
 async def test_a_refusal_of_the_callers_own_binding_is_relayed(serve, upstream):
     refusing(upstream, block_binding="block_binding: Extra inputs are not permitted")
     reply = await (await serve(CUT)).chat(asked(block_binding={"prefix_mismatch_behavior": "drop_block"}), MESSAGES)
-    assert (reply.status, len(upstream.seen)) == (400, 1)
+    assert (reply.status, reply.headers["X-Trimline-Reason"]) == (400, "retried_with_original")

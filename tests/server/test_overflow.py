@@ -90,7 +90,48 @@ def reasons(reply):
         ([error(GEMINI, status="INVALID_ARGUMENT")], (4096, 5000)),
         ({"error": GEMINI}, (4096, 5000)),
         (error("max_tokens is too large: 90000. This model supports at most 4096 completion tokens"), None),
-        (error(["prompt is too long"], code={}), None),
+        ({"message": "Input is too long for requested model."}, (0, 0)),
+        ({"error": "This model's maximum prompt length is 4096 but the request contains 5000 tokens."}, (4096, 5000)),
+        (
+            {"message": "Prompt contains 5000 tokens, too large for model with 4096 maximum context length"},
+            (4096, 5000),
+        ),
+        (error("Invalid request: Your request exceeded model token limit: 4096 (requested: 5000)"), (4096, 5000)),
+        ({"error": "The number of tokens to keep from the initial prompt is greater than the context length"}, (0, 0)),
+        (error("The input (5000 tokens) is longer than the model's context length (4096 tokens)."), (4096, 5000)),
+        (error("Range of input length should be [1, 4096]"), (4096, 0)),
+        (error("invalid params, context window exceeds limit (2013)"), (0, 0)),
+        (error("Prompt exceeds max length", code="1261"), (0, 0)),
+        (error("prompt token count of 5000 exceeds the limit of 4096"), (4096, 5000)),
+        (error("Please reduce the length of the messages or completion."), (0, 0)),
+        (error("prompt too long; exceeded max context length by 904 tokens"), (0, 0)),
+        (error("Input length 5000 exceeds the maximum allowed input length of 4096 tokens."), (4096, 5000)),
+        (error("Prompt has 5000 tokens, but the configured context size is 4096 tokens"), (4096, 5000)),
+        (
+            error(
+                "Requested token count exceeds the model's maximum context length of 4096 tokens. You requested a "
+                "total of 5500 tokens: 5000 tokens from the input messages and 500 tokens for the completion."
+            ),
+            (4096, 5000),
+        ),
+        (
+            {"error": "`inputs` tokens + `max_new_tokens` must be <= 4096. Given: 5000 `inputs` tokens"},
+            (4096, 5000),
+        ),
+        (
+            error("Provider returned error", metadata={"raw": "Error code: 400 - gpt-4-0613: " + GEMINI}),
+            (4096, 5000),
+        ),
+        ({"detail": "too many tokens: the limit is 4096"}, (4096, 0)),
+        (error("Request too large on tokens per minute (TPM): Limit 6000, Requested 9000 tokens"), None),
+        (error("A cached prefix needs 1024 tokens, but this prompt has 300 tokens."), None),
+        (error("ThrottlingException: Too many tokens, please wait before trying again."), None),
+        (error("max_tokens: 90000 > 64000, which is the maximum allowed number of output tokens"), None),
+        (error("Invalid 'input[3].name': string too long. Expected a string with maximum length 64."), None),
+        (error("Invalid 'tools': array too long. Expected an array with maximum length 128, but got 300."), None),
+        (error("messages.1.content.0.image: image exceeds 5 MB maximum: 7000000 bytes > 5242880 bytes"), None),
+        ({"detail": [{"msg": "Field required", "input": "The prompt is too long, she said."}]}, None),
+        (error({"prompt is too long": 1}, code={}), None),
         ([], None),
     ],
 )
@@ -122,8 +163,8 @@ async def test_the_next_turn_takes_one_call_and_extends_the_view(serve, upstream
 
 
 def test_the_limit_is_scaled_to_our_count_and_the_reply_is_not():
-    assert next_window(Overflow(32_000, 40_000), 30_000, 0, last_try=False).window == 24_000
-    assert next_window(Overflow(32_000, 40_000), 30_000, 16_000, last_try=False).window == 28_000
+    assert next_window(Overflow(32_000, 40_000), 30_000, 0, last_try=False) == 24_000
+    assert next_window(Overflow(32_000, 40_000), 30_000, 16_000, last_try=False) == 28_000
 
 
 async def test_a_compressed_refusal_is_retried_twice_then_relayed_byte_for_byte(serve, upstream):
@@ -174,6 +215,30 @@ async def test_a_count_far_from_ours_serves_only_its_own_request(serve, upstream
     with_windows(upstream, {"house": 16_000})
     await proxy.chat(chat(200))
     assert upstream.seen[-1].json == chat(200)
+
+
+@pytest.mark.parametrize("model", ["gpt-4o", "house"])
+async def test_one_callers_attachments_do_not_shrink_anothers_text(serve, upstream, model):
+    async def answer(request, body):
+        is_refused = b"file_data" in body
+        return web.json_response(
+            without_numbers(0, 0) if is_refused else completion(), status=400 if is_refused else 200
+        )
+
+    upstream.handler, proxy, attached = answer, await serve(), chat(100, model)
+    attached["messages"][0] = user(
+        [{"type": "file", "file": {"file_data": "JVBERi0="}}, {"type": "text", "text": "See"}]
+    )
+    for _ in range(2):
+        assert (await proxy.chat(attached)).status == 200
+    assert reasons(await proxy.chat(chat(300, model))) == [""] and upstream.seen[-1].json == chat(300, model)
+
+
+async def test_a_window_far_below_the_known_one_takes_two_refusals_and_then_says_so(serve, upstream):
+    with_windows(upstream, {"gpt-4o": 16_000}, without_numbers)
+    proxy = await serve()
+    given = [reasons(await proxy.chat(chat(500 + n, "gpt-4o"))) for n in range(3)]
+    assert given == [[RETRIED], [RETRIED], ["learnt_window"]]
 
 
 async def test_teams_and_deployments_learn_apart(serve, upstream):

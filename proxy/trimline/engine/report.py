@@ -8,6 +8,7 @@ from typing import NamedTuple
 from trimline.engine.reuse import Reuse, reuse_of
 from trimline.engine.window import Window
 from trimline.fold.premises import Premises
+from trimline.pricing.models import model_named
 from trimline.pricing.price import NO_CACHE, Pricing
 from trimline.steps.marks.choose import Marking
 from trimline.steps.marks.prompt import Prompt
@@ -15,6 +16,8 @@ from trimline.steps.summary.fact import Facts, Summary, joined
 from trimline.steps.view import Placed, View
 from trimline.wire.envelope import Envelope
 from trimline.wire.message import Message
+
+LEFT_WHOLE, LEARNT_WINDOW = "left_whole", "learnt_window"
 
 
 class Change(NamedTuple):
@@ -58,6 +61,10 @@ class Report:
     rollout: str = ""  # in or out, where the policy is enforced for only a share of conversations
     warm: bool | None = None  # its earlier turns were remembered. None for one too short to be
     seconds: float = 0.0
+    # For whoever must answer a refusal
+    conversation: str = ""  # stands for its history but the last message
+    is_refused_anyway: bool = False  # that conversation has been, as it came
+    has_attachments: bool = False
 
     @classmethod
     def unread(cls, policy: str, mode: str, reason: str, tokenizer: str, model: str = "") -> "Report":
@@ -72,6 +79,16 @@ class Report:
     @property
     def pricing(self) -> Pricing:
         return self.premises.pricing if self.premises else NO_CACHE
+
+    @property
+    def models_window(self) -> int | None:
+        return model_named(self.model, self.premises.policy.models).window if self.premises else None
+
+    @property
+    def fits_whole(self) -> bool:
+        """As far as any window is known."""
+        most = self.window.prompt if self.window else self.models_window
+        return most is None or self.tokens_before <= most
 
     @property
     def prompt(self) -> Prompt:

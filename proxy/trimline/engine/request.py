@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Container, Mapping
+from collections.abc import Collection, Container, Mapping
 from typing import NamedTuple
 
 from trimline.policy.schema import Policy
@@ -12,13 +12,15 @@ from trimline.wire.dialects import Dialect
 
 
 class Destination(NamedTuple):
-    """What is known of where a request goes, beyond its body. Each collection is by model."""
+    """What is known of where a request goes, beyond its body."""
 
     seen: Seen | None = None  # None inside a program that may add cache marks of its own afterwards
-    windows: Mapping[str, int] = {}  # that the upstream's refusals have shown
+    windows: Mapping[str, int] = {}  # by model, that the upstream's refusals have shown
     has_long_window: bool = False  # the caller asks for it by a header
-    refusing_marks: Container[str] = ()
-    marking_results: Container[str] = ()  # the upstream takes a mark on a result as a whole, and not on its text
+    refusing_marks: Container[str] = ()  # models
+    marking_results: Container[str] = ()  # models that take a mark on a result as a whole, and not on its text
+    left_whole: Collection[str] = ()  # conversations whose rewrite was refused, though their original was not
+    refused_anyway: Collection[str] = ()  # those whose original was refused too
 
 
 class Request(NamedTuple):

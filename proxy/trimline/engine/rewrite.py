@@ -3,14 +3,15 @@
 import contextlib
 import math
 import time
+from collections.abc import Collection
 from typing import NamedTuple
 
 from trimline.engine import pipeline, rollout, short_way
 from trimline.engine.reading import Reading, Worker
-from trimline.engine.report import Report, outcome_of
+from trimline.engine.report import LEARNT_WINDOW, LEFT_WHOLE, Report, outcome_of
 from trimline.engine.request import Request
 from trimline.engine.turn import Turn
-from trimline.fold.entry import marks_of, totals_before
+from trimline.fold.entry import History, marks_of, totals_before
 from trimline.recaps.job import Job, job_for, wants_recap
 from trimline.recaps.writer import Recap
 from trimline.steps.marks.choose import ADDED, marking_of
@@ -46,7 +47,8 @@ class Rewrite:
         reading = self._read(allowance)
         turn, view = self._fold(reading)
         job = None
-        if self._group(reading, view) != "out" and wants_recap(view):
+        is_whole = self._group(reading, view) == "out" or _is_among(view.history, self._request.destination.left_whole)
+        if not is_whole and wants_recap(view):
             job = job_for(view, self._request.dialect.caller(reading.body.fields), reading.work)
         self._keep(turn, allowance)
         return job
@@ -120,8 +122,15 @@ class Rewrite:
         received = totals_before(view.history, len(view.history)).received
         report = reading.report([entry.original for entry in view.history], received, view.premises)
         report.view, report.rollout = view, group
+        self._describe(report, view.history)
+        if mode == "enforce" and _is_among(view.history, self._request.destination.left_whole) and report.fits_whole:
+            report.outcome = "fallback"
+            report.reasons.append(LEFT_WHOLE)
+            return report
         if view.skipped and mode != "off":
             report.reasons.append(view.skipped)
+        if view.cut.cause == "window" and reading.window and reading.window.is_learnt:
+            report.reasons.append(LEARNT_WINDOW)
         try:
             report.after = pipeline.render(view, reading.envelope, reading.work)
         except InvalidRewrite as error:
@@ -135,6 +144,14 @@ class Rewrite:
         if report.after:
             report.tokens_after = reading.envelope.fixed_tokens + sum([message.tokens for _, message in report.after])
         return report
+
+    def _describe(self, report: Report, history: History) -> None:
+        """A client that was refused often sends the same again, but for its last message."""
+        if history:
+            but_the_last = history[:-1] if history[-1].totals.steps else history
+            report.conversation = but_the_last[-1].digest.hex()
+            report.is_refused_anyway = _is_among(history, self._request.destination.refused_anyway)
+            report.has_attachments = history[-1].totals.with_attachments > 0
 
     def _marked(self, reading: Reading, report: Report) -> Rewritten:
         """The view, or the history as it came, with our cache marks. Raises InvalidRewrite."""
@@ -164,6 +181,10 @@ class Rewrite:
         if request.mode != "enforce" or report.rollout == "out":
             return Rewritten(request.data, report)
         return _sent(request.dialect.fallback(request.data), report)
+
+
+def _is_among(history: History, conversations: Collection[str]) -> bool:
+    return bool(conversations) and any(entry.digest.hex() in conversations for entry in history)
 
 
 def _sent(outgoing: Outgoing, report: Report) -> Rewritten:

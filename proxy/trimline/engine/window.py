@@ -18,6 +18,7 @@ _REPLY_STEPS = 64  # the reply is rounded up to this part of the window, since s
 class Window(NamedTuple):
     tokens: int  # of one call, as counted here
     reply: int  # set aside for it
+    is_learnt: bool = False  # from a refusal
 
     @property
     def prompt(self) -> int:
@@ -39,7 +40,7 @@ def window_for(policy: Policy, envelope: Envelope, destination: Destination) -> 
     if limits.reply_gives_way or not envelope.reply_limit:
         reply = min(reply, tokens // _ENOUGH_FOR_A_REPLY)
     reply = rounded_up(reply, max(tokens // _REPLY_STEPS, 1))
-    return Window(tokens, max(reply, tokens - (limits.most_prompt or tokens)))
+    return Window(tokens, max(reply, tokens - (limits.most_prompt or tokens)), is_learnt=tokens != known)
 
 
 def _known(policy: Policy, envelope: Envelope, destination: Destination) -> tuple[int | None, Limits]:

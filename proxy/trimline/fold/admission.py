@@ -60,6 +60,7 @@ def _totals(last: Entry, message: Message, admitted: Admitted, pinned: bool) -> 
         signed=so_far.signed + message.signed,
         added=so_far.added + bool(admitted.added),
         reasons=so_far.reasons + bool(admitted.reason),
+        with_attachments=so_far.with_attachments + bool(message.attachments and message.role != "assistant"),
         tokens=so_far.tokens + (0 if pinned else tokens),
         messages=so_far.messages + (not pinned),
         turns=so_far.turns + (message.role == "user" and last.original.role != "user"),

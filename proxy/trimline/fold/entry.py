@@ -131,6 +131,7 @@ class Totals(msgspec.Struct, frozen=True, gc=False):
     signed: int = 0
     added: int = 0
     reasons: int = 0
+    with_attachments: int = 0
     # The units of a policy's lengths, which leave out pinned messages and all before the floor
     tokens: int = 0
     messages: int = 0

@@ -1,4 +1,4 @@
-"""Sends a request, and sends it again after a refusal that a rewrite can cure. Nothing has gone to the client yet."""
+"""Sends a request, and sends it again after a refusal that may be our doing. Nothing has gone to the client yet."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -7,18 +7,21 @@ import httpx
 
 from trimline.engine import Destination, Rewritten
 from trimline.engine.lanes import ONCE_SENT
+from trimline.engine.report import LEARNT_WINDOW, LEFT_WHOLE, Report
 from trimline.server import overflow
 from trimline.server.exchange import Exchange
 from trimline.server.learnt import Learnt, Scope
 from trimline.server.peek import peek
 from trimline.wire import binding
 from trimline.wire.dialects import Dialect
-from trimline.wire.overflow import OVERFLOW_STATUS, Overflow, overflow_in
+from trimline.wire.overflow import Overflow, overflow_in
+from trimline.wire.refusals import is_over_billing_or_content
 
 WITHOUT_THINKING, WITHOUT_BETA = "retried_without_thinking", "retried_without_beta"
-WITHOUT_MARKS = "retried_without_cache_marks"
+WITHOUT_MARKS, WITH_ORIGINAL = "retried_without_cache_marks", "retried_with_original"
+OUR_FAULT = "rewrite_refused"
 _MOST_FOR_LENGTH = 2
-_REFUSALS = (OVERFLOW_STATUS, 422)  # the second is how a strict schema refuses a field
+_INVALID, _TOO_LARGE = (400, 422), 413  # 422 is how a strict schema refuses. Rate limits speak of tokens too
 
 Rewriting = Callable[[Dialect, Destination], Awaitable[Rewritten]]
 Sending = Callable[[Rewritten], Awaitable[httpx.Response]]
@@ -26,20 +29,13 @@ Sending = Callable[[Rewritten], Awaitable[httpx.Response]]
 
 class Attempts:
     def __init__(
-        self,
-        rewrite: Rewriting,
-        dialect: Dialect,
-        learnt: Learnt,
-        scope: Scope,
-        *,
-        may_retry: bool,
-        may_shrink: bool,
+        self, rewrite: Rewriting, dialect: Dialect, learnt: Learnt, scope: Scope, *, may_retry: bool, may_shrink: bool
     ) -> None:
         self._rewrite, self._learnt, self._scope = rewrite, learnt, scope
         self._may_retry, self._may_shrink = may_retry, may_shrink
         self._dialect = dialect.without_beta() if learnt.lacking_beta.of(scope.upstream) else dialect
         self._destination = learnt.destination(scope)
-        self._guess: overflow.Guess | None = None
+        self._stated = Overflow(0, 0)  # by the latest refusal for length
         self._retries: list[str] = []  # the reason for each
 
     async def rewritten(self) -> Rewritten:
@@ -54,28 +50,44 @@ class Attempts:
             report = exchange.report = result.report
             asyncio.get_running_loop().call_later(ONCE_SENT, report.forget_messages)
             response = await call(result)
-            if response.is_success:
-                self._learn(report.model)
-            if response.is_success and not exchange.only_counted:
-                self._learnt.note_answer(self._scope, report, response)
-            if response.status_code not in _REFUSALS or not self._may_retry or report.rollout == "out":
-                return response
-            if not (cured := await self._cured(result, await peek(response))):
-                return response
+            if not (cured := await self._cured(result, response)):
+                break
             if cured.report is not report:
                 cured.report.seconds += report.seconds
-            cured.report.reasons = list(dict.fromkeys([*cured.report.reasons, *self._retries]))
+            own = [reason for reason in cured.report.reasons if not self._is_told_by_a_retry(reason)]
+            cured.report.reasons = list(dict.fromkeys([*own, *self._retries]))
             result = cured
 
-    def _learn(self, model: str) -> None:
-        if self._guess and self._guess.general:
-            self._learnt.windows.remember(self._scope, model, self._guess.window)
-        if WITHOUT_BETA in self._retries:
-            self._learnt.lacking_beta.remember(self._scope.upstream, "", True)
-        if self._retries[-1:] == [WITHOUT_MARKS]:
-            self._learnt.refusing_marks.remember(self._scope, model, True)
+        if response.is_success:
+            self._learn(report)
+            if not exchange.only_counted:
+                self._learnt.note_answer(self._scope, report, response)
+        elif WITH_ORIGINAL in self._retries and response.status_code in _INVALID:
+            self._learnt.refused_anyway.remember(self._scope, report.conversation, True)
+        return response
 
-    async def _cured(self, refused: Rewritten, refusal: bytes) -> Rewritten | None:
+    def _is_told_by_a_retry(self, reason: str) -> bool:
+        return reason == LEFT_WHOLE or (reason == LEARNT_WINDOW and overflow.RETRIED in self._retries)
+
+    def _learn(self, report: Report) -> None:
+        learnt, scope, model = self._learnt, self._scope, report.model
+        if overflow.RETRIED in self._retries:
+            learnt.note_window(scope, report, self._destination.windows[model], self._stated.limit)
+        if WITHOUT_BETA in self._retries:
+            learnt.lacking_beta.remember(scope.upstream, "", True)
+        if self._retries[-1:] == [WITHOUT_MARKS]:
+            learnt.refusing_marks.remember(scope, model, True)
+        if WITH_ORIGINAL in self._retries:
+            learnt.left_whole.remember(scope, report.conversation, True)
+            report.reasons.append(OUR_FAULT)
+
+    async def _cured(self, refused: Rewritten, response: httpx.Response) -> Rewritten | None:
+        is_invalid = response.status_code in _INVALID
+        if not (is_invalid or response.status_code == _TOO_LARGE):
+            return None
+        if not self._may_retry or refused.report.rollout == "out":
+            return None
+        refusal = await peek(response)
         if binding.refuses_blocks(refusal) and WITHOUT_THINKING not in self._retries:
             self._retries.append(WITHOUT_THINKING)
             body = await asyncio.to_thread(binding.without_thinking, refused.body, self._dialect)
@@ -84,13 +96,25 @@ class Attempts:
             self._retries.append(WITHOUT_BETA)
             self._dialect = self._dialect.without_beta()
             return await self.rewritten()
+        if WITH_ORIGINAL in self._retries:
+            return None
         if stated := overflow_in(refusal):
             return await self._smaller(refused, stated)
-        if refused.report.marking.marks:  # upstreams word this refusal in many ways, and some name no cause
-            self._retries.append(WITHOUT_MARKS)
-            self._destination = self._destination._replace(refusing_marks={refused.report.model})
-            return await self.rewritten()
+        if is_invalid and not (refused.report.is_refused_anyway or is_over_billing_or_content(refusal)):
+            return await self._with_less_of_ours(refused.report)
         return None
+
+    async def _with_less_of_ours(self, refused: Report) -> Rewritten | None:
+        """For a refusal of any wording: first without our cache marks, and then as the request came."""
+        if refused.marking.marks:
+            self._retries.append(WITHOUT_MARKS)
+            self._destination = self._destination._replace(refusing_marks={refused.model})
+        elif refused.outcome == "rewritten" and refused.fits_whole:
+            self._retries.append(WITH_ORIGINAL)
+            self._destination = self._destination._replace(left_whole={refused.conversation})
+        else:
+            return None
+        return await self.rewritten()
 
     async def _smaller(self, refused: Rewritten, stated: Overflow) -> Rewritten | None:
         body, report = refused
@@ -98,9 +122,9 @@ class Attempts:
             return None
         left = _MOST_FOR_LENGTH - self._retries.count(overflow.RETRIED)
         reply = await asyncio.to_thread(overflow.reply_limit, body, self._dialect)
-        self._guess = overflow.next_window(stated, report.tokens_after, reply, last_try=left == 1)
-        if self._guess and left:
-            self._destination = self._destination._replace(windows={report.model: self._guess.window})
+        if left and (window := overflow.next_window(stated, report.tokens_after, reply, last_try=left == 1)):
+            self._stated = stated
+            self._destination = self._destination._replace(windows={report.model: window})
             smaller = await self.rewritten()
             if 0 < smaller.report.tokens_after < report.tokens_after:
                 self._retries.append(overflow.RETRIED)

@@ -9,12 +9,14 @@ import httpx
 from trimline.cache import ByteCache
 from trimline.engine import Destination
 from trimline.engine.report import Report
+from trimline.server.overflow import is_of_the_model
 from trimline.steps.marks.seen import Seen
 from trimline.wire.dialects.answers import Usage
 
 T = TypeVar("T")
 
 _HOUR = 3600.0  # seconds. Use does not renew a lesson, so an upstream that has changed is found
+_LEFT_WHOLE = 600.0
 _MOST_BYTES, _MOST_MODELS = 2**20, 64  # of one kind of lesson, and in one scope
 _MODEL_BYTES = 200
 _FROM_LITELLM = "x-litellm-call-id"
@@ -50,21 +52,35 @@ class Lessons(Generic[T]):
 
 class Learnt:
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
-        self.windows: Lessons[int] = Lessons(clock)
+        self._windows: Lessons[int] = Lessons(clock)
         self.lacking_beta: Lessons[bool] = Lessons(clock)  # by the upstream's URL alone
         self.refusing_marks: Lessons[bool] = Lessons(clock)
+        self.left_whole: Lessons[bool] = Lessons(clock, _LEFT_WHOLE)  # these two by conversation, and not by model
+        self.refused_anyway: Lessons[bool] = Lessons(clock)
+        self._overflowed: Lessons[bool] = Lessons(clock)  # with no attachment
         self._marking_results: Lessons[bool] = Lessons(clock)
         self._adding_marks: Lessons[bool] = Lessons(clock, float("inf"))  # few requests can show it
         self._seen, self._clock = Seen(), clock
 
     def destination(self, scope: Scope) -> Destination:
         return Destination(
-            self._seen.at(self._clock(), scope),
-            self.windows.of(scope),
-            scope.has_long_window,
-            self.refusing_marks.of(scope),
-            self._marking_results.of(scope),
+            seen=self._seen.at(self._clock(), scope),
+            windows=self._windows.of(scope),
+            has_long_window=scope.has_long_window,
+            refusing_marks=self.refusing_marks.of(scope),
+            marking_results=self._marking_results.of(scope),
+            left_whole=self.left_whole.of(scope),
+            refused_anyway=self.refused_anyway.of(scope),
         )
+
+    def note_window(self, scope: Scope, report: Report, window: int, stated: int) -> None:
+        """Of one that a request was made to fit, after a refusal that `stated` a limit or else 0."""
+        is_repeated, has_attachments = report.model in self._overflowed.of(scope), report.has_attachments
+        known = report.models_window
+        if is_of_the_model(window, stated, known, has_attachments=has_attachments, is_repeated=is_repeated):
+            self._windows.remember(scope, report.model, window)
+        if not has_attachments:
+            self._overflowed.remember(scope, report.model, True)
 
     def note_answer(self, scope: Scope, report: Report, response: httpx.Response) -> None:
         """A prompt is in the provider's cache only once its answer has begun."""

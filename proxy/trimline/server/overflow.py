@@ -1,6 +1,4 @@
-"""Recovery from a refusal for length: the window to try next."""
-
-from typing import NamedTuple
+"""Recovery from a refusal for length: the window to try next, and whether it holds for other requests too."""
 
 from trimline.wire.dialects import Dialect
 from trimline.wire.overflow import Overflow
@@ -11,20 +9,18 @@ _LADDER = sorted(thousands * 1000 * 2**power for thousands in (2, 3) for power i
 _STEPS = 32  # a scaled limit is rounded down to this part of the stated one, so that replicas mostly agree
 
 
-class Guess(NamedTuple):
-    window: int  # as counted here, reply included
-    general: bool  # it says something of the model, not just of this request
-
-
 def reply_limit(data: bytes, dialect: Dialect) -> int:
     return dialect.reply_limit(dialect.split(data).fields)
 
 
-def next_window(overflow: Overflow, prompt: int, reply: int, *, last_try: bool) -> Guess | None:
-    """`prompt` is our count of what was refused, and `reply` the limit that the request set, if any."""
+def next_window(overflow: Overflow, prompt: int, reply: int, *, last_try: bool) -> int:
+    """As counted here, reply included, or 0 if none can help.
+
+    `prompt` is our count of what was refused, and `reply` the limit that the request set, if any.
+    """
     limit, size = overflow.limit, prompt + reply
     if limit and reply >= limit:
-        return None
+        return 0
     window = limit
     if limit and overflow.prompt:
         step = max(limit // _STEPS, 1)
@@ -32,5 +28,15 @@ def next_window(overflow: Overflow, prompt: int, reply: int, *, last_try: bool) 
     if not 0 < window < size:
         below = prompt // 2 + reply if last_try else size
         window = max([rung for rung in _LADDER if rung < below], default=0)
-    # Tokenizers seldom differ by half. Attachments do, and they belong to one conversation.
-    return Guess(window, general=2 * window >= limit) if window else None
+    return window
+
+
+def is_of_the_model(window: int, stated: int, known: int | None, *, has_attachments: bool, is_repeated: bool) -> bool:
+    """Whether a window that worked says something of the model, and not just of one request.
+
+    Tokenizers seldom differ by half. Attachments do, and they belong to one conversation.
+    """
+    if limit := stated or known:
+        is_near = 2 * window >= limit
+        return is_near or (is_repeated and not (stated or has_attachments))
+    return not has_attachments

@@ -1,55 +1,42 @@
 """Recognises an upstream's refusal of a request that is too long, and reads the numbers that it states.
 
-Gateways pass one provider's wording on in another's shape, so every wording is looked for in every API.
+Every server has wordings of its own. What they share is that they name the size of the prompt, and call it too much.
 """
 
-import json
 import re
+from itertools import islice
 from typing import NamedTuple
 
-from trimline.wire.dialects.answers import stated_count
+from trimline.wire.refusals import words_of
 
-OVERFLOW_STATUS = 400  # rate limits speak of tokens too
-
-_CODES = ("context_length_exceeded", "exceed_context_size_error")
-
-
-def _any_of(*patterns: str) -> re.Pattern[str]:
-    """# stands for a number. A pattern has one at most."""
-    return re.compile("|".join(patterns).replace("#", r"\b(\d{1,9}(?:,\d{3}){0,2})\b"))
-
-
-_WORDING = _any_of(
-    "maximum context length is",  # OpenAI, vLLM
-    "longer than the maximum model length",  # vLLM
-    "tokens exceed the configured limit",  # OpenAI
-    "exceeds the context window",  # OpenAI's Responses
-    "prompt is too long",  # Anthropic
-    "exceed context limit",  # Anthropic
-    "exceeds the available context size",  # llama.cpp
-    "exceeds the maximum number of tokens allowed",  # Gemini
-    "contextwindowexceedederror",  # LiteLLM
+_SIZE = re.compile(
+    r"context.?(?:length|window|size|limit)|\b(?:prompt|input|model|sequence).(?:length|len\b|tokens?\b|(?:is )?too)"
+    r"|\bprompt exceeds|\btokens?.(?:count|limit)|\d \W?(?:\w+\W? )?tokens\b|too.many.tokens|length of the messages"
 )
-_LIMIT = _any_of(
-    "maximum context length is #",
-    "configured limit of #",
-    "maximum model length of #",
-    "> # maximum",
-    r"context limit: \d+ \+ \d+ > #",
-    r"context size \(#",
-    r"tokens allowed \(?#",
+_TOO_MUCH = re.compile(
+    r"too.(?:long|large|many)|exceed|overflow|(?:longer|larger|greater|more) than|\breduce\b|\d > \d"
+    r"|\b(?:maximum|context) .{0,20}\bis (?:only )?\d|(?:should|must) be (?:<|\[|less|at most)"
 )
-# vLLM's "at least" is missing on purpose: it stops counting just past the limit.
-_PROMPT = _any_of(
-    "resulted in #",
-    "(?:request has|prompt contains) # input tokens",
-    "too long: #",
-    r"prompt \(length #",
-    "context limit: #",
-    r"request \(# tokens",
-    r"token count \(#",
-)
-_TOTAL, _REPLY = _any_of(r"you requested # tokens \("), _any_of("# in the (?:completion|output)")
+_OF_THE_PROMPT = re.compile(r"prompt|input|context|messages")
+_OF_THE_REPLY = re.compile(r"max_\w*tokens|(?:completion|output) tokens")
+_OF_A_RATE = re.compile(r"\brate.?limit|per (?:min|hour|day)|throttl|quota")
+
+_NUMBER = re.compile(r"(?<![\w.:/-])\d{1,9}(?:,\d{3}){0,2}(?![\w/-]|\.\d)")
+_LEAST = 256  # tokens. A smaller number counts something else
+_MOST_NUMBERS = 40
+_NEAR = 60  # characters on either side of a number, which say what it is
+_LEAD = r"(?:\W+(?:is|of|only|model|input|prompt|context|length|size|tokens?|allowed|1))*\W*"
+# What a number is, by the words around it. # stands for it, and the first that fits decides.
+# vLLM's "at least" only says that it stopped counting, and MiniMax puts its error's number after "limit".
+_KINDS = {
+    "bound": r"(?:>|<=) ?#",
+    "other": r"(?:at least|\bby|code:?|status:?) #|# (?:char|byte)|limit \(#\)",
+    "reply": r"(?:\+|max_\w*tokens\W*(?:is too large)?)\W*#|# (?:tokens )?(?:(?:in|for) the )?\W?(?:comp|outp|max_)",
+    "prompt": r"# \+",
+    "limit": rf"(?:max(?:imum)?|limit|context (?:length|size|window)|allowed|should be){_LEAD}#|# max",
+    "total": r"(?:requested(?: about)?|total of)\W*#",
+}
+_LLAMA_FIELD = re.compile(rb'"(n_ctx|n_prompt_tokens)": ?(\d{1,9})\b')
 
 
 class Overflow(NamedTuple):
@@ -60,26 +47,25 @@ class Overflow(NamedTuple):
 
 
 def overflow_in(body: bytes) -> Overflow | None:
-    try:
-        error = json.loads(body)
-    except (ValueError, RecursionError):
+    words = words_of(body)
+    if not (_SIZE.search(words) and _TOO_MUCH.search(words)) or _OF_A_RATE.search(words):
         return None
-    if isinstance(error, list) and error:  # Gemini
-        error = error[0]
-    if isinstance(error, dict):
-        error = error.get("error", error)
-    fields = error if isinstance(error, dict) else {"message": error}
-    message = fields.get("message")
-    text = message.lower() if isinstance(message, str) else ""
-    if not (fields.get("code") in _CODES or fields.get("type") in _CODES or _WORDING.search(text)):
+    if _OF_THE_REPLY.search(words) and not _OF_THE_PROMPT.search(words):
         return None
-    without_reply = max(_number(_TOTAL, text) - _number(_REPLY, text), 0)
-    return Overflow(
-        stated_count(fields, "n_ctx") or _number(_LIMIT, text),
-        stated_count(fields, "n_prompt_tokens") or _number(_PROMPT, text) or without_reply,
-    )
+
+    numbers, fields = _numbers(words.replace("#", " ")), dict(_LLAMA_FIELD.findall(body))
+    limit = numbers.get("bound") or numbers.get("limit", 0)
+    prompt = numbers["total"] - numbers.get("reply", 0) if "total" in numbers else numbers.get("prompt", 0)
+    return Overflow(int(fields.get(b"n_ctx", limit)), max(int(fields.get(b"n_prompt_tokens", prompt)), 0))
 
 
-def _number(pattern: re.Pattern[str], text: str) -> int:
-    match = pattern.search(text)
-    return int(match[match.lastindex or 0].replace(",", "")) if match else 0
+def _numbers(words: str) -> dict[str, int]:
+    """The first of each kind."""
+    numbers: dict[str, int] = {}
+    for match in islice(_NUMBER.finditer(words), _MOST_NUMBERS):
+        ahead, behind = words[max(match.start() - _NEAR, 0) : match.start()], words[match.end() : match.end() + _NEAR]
+        around = f"{ahead}#{behind}"
+        kind = next((kind for kind, pattern in _KINDS.items() if re.search(pattern, around)), "prompt")
+        if (number := int(match[0].replace(",", ""))) >= _LEAST or kind == "reply":
+            numbers.setdefault(kind, number)
+    return numbers

@@ -8,6 +8,7 @@ from typing import Any
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest, multiprocess
 
 from trimline.cache import ByteCache
+from trimline.server.attempts import OUR_FAULT
 from trimline.server.exchange import Exchange
 
 _SECONDS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
@@ -24,6 +25,7 @@ class Metrics:
         self._errors = by_team("errors", "Refusals, upstream failures and hang-ups.", "code")
         self._outcomes = by_team("outcomes", "Requests with a history, by what was done to them.", "outcome")
         self._reasons = by_team("reasons", "Steps that were skipped or failed.", "reason")
+        self._refused = by_team("refused_rewrites", "Rewrites that an upstream refused, though it took the original.")
         self._before = by_team("tokens_before", "Prompt tokens received.", "outcome")
         self._after = by_team("tokens_after", "Prompt tokens forwarded; for shadow, what would have been.", "outcome")
         self._usage = by_team("upstream_tokens", "The upstream's own counts. cached and written are in prompt.", "kind")
@@ -60,6 +62,7 @@ class Metrics:
                 series(self._before, who, report.outcome).inc(report.tokens_before)
                 series(self._after, who, report.outcome).inc(report.tokens_after)
             series(self._seconds, who).observe(report.seconds)
+            series(self._refused, who).inc(OUR_FAULT in report.reasons)
             for reason in report.reasons:
                 series(self._reasons, who, reason).inc()
         for kind, count in exchange.stated_tokens().items():

@@ -1,0 +1,48 @@
+"""Reads an upstream's refusal: its words, wherever its API puts them, and whether any request could have passed."""
+
+import json
+import re
+
+_WORDED = (
+    "error",
+    "errors",
+    "message",
+    "msg",
+    "detail",
+    "metadata",
+    "raw",
+    "code",
+    "type",
+)  # others may quote a prompt
+_DEEPEST = 6
+_OF_THE_ACCOUNT = (
+    r"billing|credit|quota|payment|insufficient.(?:balance|funds)|(?:spend\w*|usage) limit"
+    r"|budget.(?:has been )?exceeded|exceeded.{0,20}budget\b"
+)
+_OF_THE_CONTENT = (
+    r"content.?(?:filter|policy|management|moderation)|(?:usage|safety) (?:polic|system)|policy.violation"
+    r"|invalid_prompt|flagged|moderation|guardrail|inappropriate|prohibited"
+)
+_NOT_OF_ITS_SHAPE = re.compile(f"{_OF_THE_ACCOUNT}|{_OF_THE_CONTENT}")
+
+
+def words_of(refusal: bytes) -> str:
+    """In lower case."""
+    try:
+        return "\n".join(_texts(json.loads(refusal), _DEEPEST)).lower()
+    except (ValueError, RecursionError):
+        return refusal.decode(errors="replace").lower()
+
+
+def is_over_billing_or_content(refusal: bytes) -> bool:
+    return _NOT_OF_ITS_SHAPE.search(words_of(refusal)) is not None
+
+
+def _texts(value: object, depth: int) -> list[str]:
+    if isinstance(value, str):
+        return [] if value.isdigit() else [value]
+    if isinstance(value, dict):
+        value = [value[name] for name in _WORDED if name in value]
+    if not (isinstance(value, list) and depth):
+        return []
+    return [text for item in value for text in _texts(item, depth - 1)]
