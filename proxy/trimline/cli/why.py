@@ -76,6 +76,8 @@ def _last_move(view: View) -> str:
     when = "on this request" if cut.point == len(view.history) else f"on the request of {cut.point:,} messages"
     if cut.cause == "window":
         cause = f"the prompt would not have fitted the {view.premises.most_tokens:,} tokens that the window leaves"
+    elif cut.cause == "reference":
+        cause = "a new message referred to one that it had removed, which came back"
     elif cut.cause == "length":
         cause = f"more than {policy.beyond or _kept(view)} were in view"
     else:

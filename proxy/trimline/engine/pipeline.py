@@ -14,6 +14,7 @@ from trimline.steps.client_text import keep_client_text
 from trimline.steps.cut.account import settle
 from trimline.steps.cut.by_length import move_by_length
 from trimline.steps.cut.by_price import move_by_price
+from trimline.steps.cut.for_links import move_for_links
 from trimline.steps.cut.kept import keep_messages
 from trimline.steps.cut.places import note_start
 from trimline.steps.cut.sizes import view_tokens
@@ -22,6 +23,7 @@ from trimline.steps.dates import date_message
 from trimline.steps.documents.select import select_documents, select_in_system
 from trimline.steps.marks.keep import keep_last_mark
 from trimline.steps.recall.bring_back import add_recall
+from trimline.steps.sources import note_shed_sources
 from trimline.steps.speaker.attribute import attribute
 from trimline.steps.summary.briefs import find_briefs
 from trimline.steps.summary.place import add_summary
@@ -34,7 +36,7 @@ from trimline.steps.tool_results.shorten import shorten_results
 from trimline.steps.view import Placed, View
 from trimline.wire.envelope import Envelope
 from trimline.wire.message import Block, Message
-from trimline.wire.validity import check_marks, check_request, check_view
+from trimline.wire.validity import check_links, check_marks, check_request, check_view
 
 # Once for each message, as it arrives.
 ADMIT: tuple[AdmitStep, ...] = (
@@ -53,6 +55,7 @@ ADMIT: tuple[AdmitStep, ...] = (
 DECIDE: tuple[DecideStep, ...] = (
     move_by_length,
     move_by_price,
+    move_for_links,
     move_to_fit,
     settle,
 )
@@ -63,6 +66,7 @@ RENDER: tuple[Callable[[View, Work], None], ...] = (
     restore_results,
     shorten_results,
     keep_client_text,
+    note_shed_sources,
     add_summary,
     add_recall,
     strip_stale_thinking,
@@ -147,6 +151,8 @@ def _check(view: View, envelope: Envelope, work: Work) -> None:
         head = [message for index, message in kept.items() if index < cut.at]
         tail = ((kept[index], history[index].order) for index in range(cut.at, len(history)))
         check_view(head, tail, last.order, pinned=premises.policy.pin_system, alternates=premises.alternates)
+        if removed := view.removed_links():
+            check_links([message.links for index, message in kept.items() if index >= cut.floor], removed)
     if (asked := last.last_user) >= 0 and kept.get(asked) is not history[asked].original:
         view.conversation.derive_from(asked + 1, _check_request, work, kept.get(asked))
     if forwarded := [mark for message in kept.values() for mark in message.marks]:

@@ -51,6 +51,7 @@ def premises_for(
         adds_marks=adds,
         mark=field if may_mark else "",
         mark_is_sure=field == CACHE_BREAKPOINT and not any(mark.field == field for mark in in_history),
+        holds_documents=not (window and window.spares_no_document),
         stale_thinking=envelope.stale_thinking,
         alternates=dialect.alternates,
         system_follows_user=dialect.system_follows_user,

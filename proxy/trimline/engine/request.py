@@ -16,6 +16,7 @@ class Destination(NamedTuple):
 
     seen: Seen | None = None  # None inside a program that may add cache marks of its own afterwards
     windows: Mapping[str, int] = {}  # by model, that the upstream's refusals have shown
+    spares_no_document: bool = False  # in the last try after such refusals
     has_long_window: bool = False  # the caller asks for it by a header
     refusing_marks: Container[str] = ()  # models
     marking_results: Container[str] = ()  # models that take a mark on a result as a whole, and not on its text

@@ -148,7 +148,7 @@ class Rewrite:
     def _describe(self, report: Report, history: History) -> None:
         """A client that was refused often sends the same again, but for its last message."""
         if history:
-            but_the_last = history[:-1] if history[-1].totals.steps else history
+            but_the_last = history[:-1] if totals_before(history, len(history) - 1).steps else history
             report.conversation = but_the_last[-1].digest.hex()
             report.is_refused_anyway = _is_among(history, self._request.destination.refused_anyway)
             report.has_attachments = history[-1].totals.with_attachments > 0

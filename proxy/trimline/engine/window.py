@@ -19,6 +19,7 @@ class Window(NamedTuple):
     tokens: int  # of one call, as counted here
     reply: int  # set aside for it
     is_learnt: bool = False  # from a refusal
+    spares_no_document: bool = False  # they may be far larger than we count them
 
     @property
     def prompt(self) -> int:
@@ -40,7 +41,8 @@ def window_for(policy: Policy, envelope: Envelope, destination: Destination) -> 
     if limits.reply_gives_way or not envelope.reply_limit:
         reply = min(reply, tokens // _ENOUGH_FOR_A_REPLY)
     reply = rounded_up(reply, max(tokens // _REPLY_STEPS, 1))
-    return Window(tokens, max(reply, tokens - (limits.most_prompt or tokens)), is_learnt=tokens != known)
+    reply = max(reply, tokens - (limits.most_prompt or tokens))
+    return Window(tokens, reply, tokens != known, destination.spares_no_document)
 
 
 def _known(policy: Policy, envelope: Envelope, destination: Destination) -> tuple[int | None, Limits]:

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from trimline.fold.entry import Admitted, Entry, History, Totals
 from trimline.fold.work import Work
+from trimline.wire.links import NO_LINKS
 from trimline.wire.message import SYSTEM_ROLES, Message
 from trimline.wire.validity import follow
 
@@ -25,9 +26,11 @@ def next_entry(history: History, message: Message, steps: Sequence[AdmitStep], w
 
     pinned = message.role in SYSTEM_ROLES and (work.policy.pin_system or message.persists)
     totals = _totals(last, message, admitted, pinned)
-    floor, loaders = last.floor, _loaders(last, message, index, pinned)
+    floor, linked = last.floor, last.linked
+    if (message.persists or message.links is not NO_LINKS) and not pinned:
+        linked = (*linked, index)
     if message.compacts or (message.results and floor == index):  # the results of its calls stay with it
-        floor, loaders = index + 1, ()
+        floor, linked = index + 1, ()
         totals = replace(totals, tokens=0, messages=0, turns=0)
 
     packed = admitted.packed()
@@ -42,7 +45,7 @@ def next_entry(history: History, message: Message, steps: Sequence[AdmitStep], w
         last_start=index if admitted.may_start else last.last_start,
         last_marked=index if message.marks else last.last_marked,
         floor=floor,
-        loaders=loaders,
+        linked=linked,
         pointers=last.pointers + admitted.pointers,
         digest=hashlib.sha256(last.digest + message.digest + admitted.date.encode()).digest(),
     )
@@ -66,13 +69,3 @@ def _totals(last: Entry, message: Message, admitted: Admitted, pinned: bool) -> 
         turns=so_far.turns + (message.role == "user" and last.original.role != "user"),
         steps=so_far.steps + (message.role == "assistant" and last.original.role != "assistant"),
     )
-
-
-def _loaders(last: Entry, message: Message, index: int, pinned: bool) -> tuple[int, ...]:
-    """A call and its results stay together, so all of them count if any one loads tools."""
-    loads = message.persists and not pinned
-    answers_a_loader = message.results and index - 1 in last.loaders
-    if not (loads or answers_a_loader):
-        return last.loaders
-    first = last.last_call if message.results else index
-    return tuple(dict.fromkeys((*last.loaders, *range(first, index + 1))))

@@ -153,7 +153,7 @@ class Entry(msgspec.Struct, frozen=True, gc=False):
     last_start: int = -1  # where a kept part may start
     last_marked: int = -1  # with a cache mark
     floor: int = 0  # the index after the latest compaction
-    loaders: tuple[int, ...] = ()  # the messages since the floor that loaded tools, with the rest of their steps
+    linked: tuple[int, ...] = ()  # the messages since the floor that have links or load tools
     pointers: tuple[Pointer, ...] = ()  # of all messages so far
     digest: bytes = b""  # of all that was said so far
 

@@ -22,6 +22,7 @@ class Premises(msgspec.Struct, frozen=True):
     adds_marks: bool  # for what is likely to be read again, and not only for the summary
     mark: str  # the field of the cache marks that may be added, if any
     mark_is_sure: bool  # the client's own marks cannot crowd out the summary's
+    holds_documents: bool  # false for a request that was refused for its length, which they may be the cause of
     stale_thinking: Stale
     alternates: bool  # user and assistant must take turns
     system_follows_user: bool  # so a pinned message cannot open the view

@@ -22,9 +22,9 @@ class Section(NamedTuple):
 class Cut(msgspec.Struct, frozen=True, gc=False):
     at: int = 0  # messages from this index on stay
     point: int = 0  # the request of this many messages moved it there
-    cause: str = ""  # length, price or window
+    cause: str = ""  # length, price, reference or window
     request: tuple[int, ...] = ()  # inside a tool loop, the messages that began it, which stay
-    loaders: tuple[int, ...] = ()  # steps that loaded tools, which stay
+    held: tuple[int, ...] = ()  # other messages that stay, such as those which kept ones refer to
     floor: int = 0  # messages before this index stay, since a compaction stands for them
     opens: bool = False  # a new user message must hold the summary
     removed: int = 0  # messages
@@ -33,6 +33,12 @@ class Cut(msgspec.Struct, frozen=True, gc=False):
     added_tokens: int = 0  # the most that the summary and the notices take
     longest_result: int = 0  # tokens, to which the results before `point` are shortened; 0 if they are not
     shortened_tokens: int = 0  # the least that this saves
+    shed: int = 0  # documents and sources before this index are not held, since they did not fit the window
+
+    @property
+    def staying(self) -> list[int]:
+        """The messages behind the cut that stay, in order. Pinned ones do too."""
+        return sorted((*self.request, *self.held))
 
     @property
     def first(self) -> int:
@@ -73,8 +79,9 @@ class Point(msgspec.Struct, frozen=True):
 
     @property
     def is_within_a_reply(self) -> bool:
-        """Some clients store one reply as several messages, with no request between them."""
-        return self.history[-1].original.role == "assistant"
+        """No request is made between the several messages of one reply, nor while a call waits for its result."""
+        last = self.history[-1]
+        return last.original.role == "assistant" or bool(last.order.waiting)
 
 
 DecideStep = Callable[[Standing, Point], Standing]

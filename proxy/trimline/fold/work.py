@@ -124,5 +124,8 @@ class Work:
         raw = self._dialect.with_mark(message.raw, source.raw)
         return message if raw is message.raw else replace(message, raw=raw, marks=(*message.marks, source.marks[-1]))
 
+    def without_citations(self, message: Message) -> Message:
+        return self.read(self._dialect.without_citations(message.raw))
+
     def without_thinking(self, message: Message) -> Message:
         return self.read(self._dialect.without_thinking(message.raw))

@@ -122,12 +122,15 @@ class Attempts:
             return None
         left = _MOST_FOR_LENGTH - self._retries.count(overflow.RETRIED)
         reply = await asyncio.to_thread(overflow.reply_limit, body, self._dialect)
-        if left and (window := overflow.next_window(stated, report.tokens_after, reply, last_try=left == 1)):
+        window = overflow.next_window(stated, report.tokens_after, reply, last_try=left == 1)
+        if left and (window := window or self._destination.windows.get(report.model, 0)):
             self._stated = stated
-            self._destination = self._destination._replace(windows={report.model: window})
-            smaller = await self.rewritten()
-            if 0 < smaller.report.tokens_after < report.tokens_after:
-                self._retries.append(overflow.RETRIED)
-                return smaller
+            windows = {report.model: window}
+            for at_any_price in (False, True) if left > 1 else (True,):
+                self._destination = self._destination._replace(windows=windows, spares_no_document=at_any_price)
+                smaller = await self.rewritten()
+                if 0 < smaller.report.tokens_after < report.tokens_after:
+                    self._retries.append(overflow.RETRIED)
+                    return smaller
         report.reasons.append(overflow.REFUSED)
         return None

@@ -6,6 +6,7 @@ even from the request that is kept word for word.
 """
 
 import re
+from collections.abc import Container
 
 from trimline.fold.entry import Added, History
 from trimline.fold.work import Work
@@ -31,7 +32,7 @@ def keep_client_text(view: View, work: Work) -> None:
             view.add(index, "stale client text")
 
     is_current = not history[max(latest.values(), default=0)].totals.steps  # any later note may have changed it
-    lasting = _lasting(history, cut.floor, cut.at, cut.request)
+    lasting = _lasting(history, cut.floor, cut.at, cut.staying)
     if texts := tuple(added.text for _, added in lasting if is_current or _instructs(added)):
         view.add(cut.first, "client text", view.conversation.derive(_fenced, work, texts))
 
@@ -42,19 +43,19 @@ def stays_in_view(added: Added, history: History) -> bool:
     return is_opening and _instructs(added)
 
 
-def lasting_tokens(history: History, floor: int, at: int, request: tuple[int, ...]) -> int:
+def lasting_tokens(history: History, floor: int, at: int, staying: Container[int]) -> int:
     """The most that the client's text can add to the view of such a cut."""
-    indexes = {index for index, _ in _lasting(history, floor, at, request)}
+    indexes = {index for index, _ in _lasting(history, floor, at, staying)}
     return sum([history[index].original.tokens + notices.CLIENT_TOKENS for index in indexes])
 
 
-def _lasting(history: History, floor: int, at: int, request: tuple[int, ...]) -> list[tuple[int, Added]]:
+def _lasting(history: History, floor: int, at: int, staying: Container[int]) -> list[tuple[int, Added]]:
     """The instructions and the environment that came before the model first spoke, each with its message's index."""
     found = []
     for index in range(floor, min(at, _FIRST_MESSAGES)):
         if history[index].totals.steps:
             break
-        if index not in request:
+        if index not in staying:
             blocks = history[index].admitted.added
             found += [(index, added) for added in blocks if _instructs(added) or "env" in added.tag.lower()]
     return found

@@ -18,6 +18,7 @@ CLIENT_CLOSE = "</client_text>"
 STALE = "[An earlier block of the client's state, omitted]"
 CLIENT_TOKENS = 30
 EARLIER_RESULT_TOKENS = 40
+DOCUMENTS_GONE_TOKENS = 20
 GAP = "[…]"
 DOCUMENTS = "[… marks passages omitted from this view by a word search; they may still be relevant]"
 
@@ -59,6 +60,10 @@ def counted(count: int, unit: str) -> str:
 
 def cut(messages: int) -> str:
     return f"{CUT} ({messages} in all)"
+
+
+def documents_gone(count: int) -> str:
+    return f"[No longer in view, for lack of room: {counted(count, 'documents')} that the user attached]"
 
 
 def omitted(count: int, unit: str) -> str:

@@ -11,6 +11,7 @@ import msgspec
 
 from trimline.fold.entry import Admitted
 from trimline.fold.work import Work
+from trimline.steps import notices
 from trimline.text.conditions import Strength, judge
 from trimline.text.cues import Cue, cues_in
 from trimline.text.shapes import is_code, is_log, unbroken_spans
@@ -41,9 +42,11 @@ class Remark(msgspec.Struct, frozen=True, gc=False):
 
 
 def spoken(admitted: Admitted) -> str:
-    words, attached = admitted.own_words, admitted.message.attachments
-    if admitted.asks and attached:
-        words += (f"({attached} attached, no longer shown)",)
+    words, message = admitted.own_words, admitted.message
+    if admitted.asks and (documents := message.links.documents):
+        words += (f"({notices.counted(documents, 'documents')} attached)",)
+    if admitted.asks and (others := message.attachments - message.links.documents):
+        words += (f"({others} attached, no longer shown)",)
     return "\n".join(words).strip()
 
 

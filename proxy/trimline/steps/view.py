@@ -8,6 +8,7 @@ from trimline.fold.entry import History
 from trimline.fold.premises import Premises
 from trimline.fold.standing import Cut, Point, Standing
 from trimline.steps.summary.fact import Facts, Summary
+from trimline.wire.links import Links
 from trimline.wire.message import Block, Message
 
 Placed = tuple[int | None, Message]  # with its index in the original; None for a summary in a message of its own
@@ -46,6 +47,9 @@ class View:
     def standing_at(self, point: int) -> Standing:
         """What was decided for the request of that many messages: this one, or one that the model answered."""
         return self.standing if point == len(self.history) else self.conversation.standings[point]
+
+    def removed_links(self) -> list[Links]:
+        return [self.history[index].original.links for index in self.history[-1].linked if index not in self.kept]
 
     def add(self, index: int, rule: str, *blocks: Block) -> None:
         self.blocks.setdefault(index, []).extend(blocks)

@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 
 import msgspec
 
+from trimline.wire.links import NO_LINKS, Links
 from trimline.wire.marks import Mark
 
 SYSTEM_ROLES = ("system", "developer")
@@ -20,6 +21,7 @@ class Call(msgspec.Struct, frozen=True, gc=False):
     id: str | None
     name: str
     arguments: str
+    may_wait: bool = False  # other messages may come between it and its result
 
 
 class Result(msgspec.Struct, frozen=True, gc=False):
@@ -47,6 +49,8 @@ class Contents(msgspec.Struct, frozen=True):
     calls: Sequence[Call] = ()
     results: Sequence[Result] = ()
     others: Sequence[object] = ()  # the JSON of attachments and reasoning, which take tokens too
+    in_words: Sequence[str] = ()  # for each result, what stands for it if it has no text
+    links: Links = NO_LINKS
     marks: tuple[Mark, ...] = ()
     sent: str = ""
     signed: bool = False
@@ -67,6 +71,7 @@ class Message(msgspec.Struct, frozen=True, gc=False):
     attachments: int = 0
     calls: tuple[Call, ...] = ()
     results: tuple[Result, ...] = ()
+    links: Links = NO_LINKS
     marks: tuple[Mark, ...] = ()
     sent: str = ""  # a timestamp that the app put beside it
     signed: bool = False  # it holds thinking that is bound to everything before it
@@ -86,6 +91,10 @@ class Message(msgspec.Struct, frozen=True, gc=False):
     @property
     def text(self) -> str:
         return "\n".join(self.texts)
+
+    def in_words(self, result: int) -> str:
+        """What stands for that one of its results, if it has no text. Empty if it holds nothing at all."""
+        return "".join(self.parser.parse(self.raw).in_words[result : result + 1]) if self.parser else ""
 
     def packed(self) -> "Message":
         """For keeping: it holds its words once, as bytes."""
@@ -121,6 +130,7 @@ def described(raw: bytes, contents: Contents, other_tokens: int, count: Count, p
         attachments=contents.attachments,
         calls=tuple(contents.calls),
         results=tuple(contents.results),
+        links=contents.links,
         marks=contents.marks,
         sent=contents.sent,
         signed=contents.signed,

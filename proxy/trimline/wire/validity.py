@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 import msgspec
 
 from trimline.wire.dialects.base import Dialect
+from trimline.wire.links import Links
 from trimline.wire.marks import CACHE_CONTROL, MOST_MARKS, Mark
 from trimline.wire.message import SYSTEM_ROLES, Call, Message
 
@@ -22,7 +23,9 @@ class InvalidRewrite(Exception):
 class Order(msgspec.Struct, frozen=True, gc=False):
     """All that the rules need to know of the messages so far."""
 
-    calls: tuple[Call, ...] = ()  # of the latest call message. Ids repeat within real conversations
+    calls: tuple[
+        Call, ...
+    ] = ()  # of the latest call message, and any still waiting. Ids repeat within real conversations
     waiting: int = 0  # a bit for each of those calls that has no result yet
     speaker: str = ""  # strict templates check alternation with calls and results left out
     last_role: str = ""  # system messages aside
@@ -32,7 +35,7 @@ class Order(msgspec.Struct, frozen=True, gc=False):
 
     @property
     def paired(self) -> bool:
-        """Whether every call is followed directly by exactly its results."""
+        """Whether every call has exactly its results, and directly unless it may wait."""
         return not self.waiting and _UNPAIRED not in self.faults
 
 
@@ -44,11 +47,14 @@ def follow(order: Order, message: Message) -> tuple[Order, tuple[Call, ...]]:
         faults |= {"first_message_not_user"}
 
     answered, waiting = _answered(order, message)
-    if len(answered) < len(message.results) or (waiting and not message.results):
+    may_wait = bool(waiting) and calls[-1].may_wait
+    if len(answered) < len(message.results) or (waiting and not (message.results or may_wait)):
         faults |= {_UNPAIRED}
 
     if message.calls:
-        calls, waiting = message.calls, (1 << len(message.calls)) - 1
+        earlier = [call for place, call in enumerate(calls) if waiting >> place & 1] if may_wait else []
+        calls = (*earlier, *message.calls) if earlier else message.calls
+        waiting = (1 << len(calls)) - 1
     elif role in ("user", "assistant"):
         if role == speaker:
             faults |= {f"{role}_twice"}
@@ -116,6 +122,14 @@ def check_request(forwarded: Message | None, own_words: Sequence[str]) -> None:
     text = forwarded.text
     if not all(words in text for words in own_words):
         raise InvalidRewrite("request_lost")
+
+
+def check_links(kept: Iterable[Links], removed: Sequence[Links]) -> None:
+    ids = {name for links in removed for name in (*links.defines, *links.refers)}
+    sources = {name for links in removed for name in links.offers}
+    for links in kept:
+        if not (ids.isdisjoint(links.defines) and ids.isdisjoint(links.refers) and sources.isdisjoint(links.cites)):
+            raise InvalidRewrite("reference_lost")
 
 
 def check_marks(received: Sequence[Mark], forwarded: Sequence[Mark]) -> None:

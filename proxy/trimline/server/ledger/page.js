@@ -22,6 +22,7 @@ const REASONS = {
   rewrite_refused: "Our rewrite was refused, and the original was not",
   left_whole: "Sent whole for a while, since a rewrite of it was refused",
   learnt_window: "Cut to fit a window that a refusal had shown",
+  documents_dropped: "Attached documents no longer fitted the window",
   request_over_window: "The request alone did not fit the window",
   over_window: "Even the smallest view did not fit the window",
   results_shortened: "Tool results were shortened to fit the window",

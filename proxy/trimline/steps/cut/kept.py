@@ -15,7 +15,7 @@ def _kept(view: View) -> list[int]:
     """Pinned messages from before the cut come first, or as early as the API allows."""
     history, cut = view.history, view.cut
     pinned = [index for index in range(cut.floor, cut.at) if history[index].pinned]
-    rest = [*sorted((*cut.request, *cut.loaders)), *range(cut.at, len(history))]
+    rest = [*cut.staying, *range(cut.at, len(history))]
     if cut.opens:
         rest.insert(0, OPENER)
     place = 0

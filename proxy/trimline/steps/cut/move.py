@@ -3,9 +3,10 @@
 from trimline.fold.entry import totals_before
 from trimline.fold.standing import Cut, Point
 from trimline.steps.client_text import lasting_tokens
+from trimline.steps.cut.held import held_behind
 from trimline.steps.cut.places import request_before
 from trimline.steps.cut.sizes import tokens_at
-from trimline.steps.notices import CUT_TOKENS
+from trimline.steps.notices import CUT_TOKENS, DOCUMENTS_GONE_TOKENS
 from trimline.steps.summary.sections import sections_after
 from trimline.wire.message import MESSAGE_OVERHEAD
 
@@ -13,9 +14,10 @@ from trimline.wire.message import MESSAGE_OVERHEAD
 def moved(cut: Cut, at: int, cause: str, point: Point) -> Cut:
     """The cut after a move to `at`."""
     history, summarizes = point.history, point.premises.policy.summarizes
-    floor, loaders = history[-1].floor, history[at - 1].loaders
-    request = tuple(index for index in request_before(history, at) if index >= floor and index not in loaders)
-    staying = (*request, *loaders)
+    floor, shed = history[-1].floor, cut.shed if point.premises.holds_documents else at
+    request = tuple(index for index in request_before(history, at) if index >= floor)
+    held = held_behind(history, at, request, shed)
+    staying = (*request, *held)
 
     before = totals_before(history, at)
     removed = before.messages - len(staying)
@@ -24,10 +26,14 @@ def moved(cut: Cut, at: int, cause: str, point: Point) -> Cut:
     if at <= floor or removed <= 0 or saves_nothing:
         return Cut(at, len(history), cause)
 
-    sections = sections_after(cut, at, request, point) if summarizes else ()
+    sections = sections_after(cut, at, request, held, point) if summarizes else ()
     opens = history[min((*staying, at))].original.role != "user"
     added = sum([max(section.allowance, CUT_TOKENS) for section in sections]) or CUT_TOKENS
-    added += lasting_tokens(history, floor, at, request)
+    added += lasting_tokens(history, floor, at, staying)
+    if shed:
+        added += DOCUMENTS_GONE_TOKENS
     if opens:
         added += MESSAGE_OVERHEAD
-    return Cut(at, len(history), cause, request, loaders, floor, opens, removed, removed_tokens, sections, added)
+    return Cut(
+        at, len(history), cause, request, held, floor, opens, removed, removed_tokens, sections, added, shed=shed
+    )

@@ -48,4 +48,4 @@ def _pinned(cut: Cut, end: int, point: Point) -> Segment:
     premises, tokens = point.premises, pinned_tokens(point, end)
     recap = cut.point if premises.policy.summary.model else None
     is_marked = premises.fixed_marked and tokens == premises.opening
-    return Segment(("pinned", tokens, cut.loaders, recap), 0 if premises.system_follows_user else tokens, is_marked)
+    return Segment(("pinned", tokens, cut.held, recap), 0 if premises.system_follows_user else tokens, is_marked)

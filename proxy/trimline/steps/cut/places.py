@@ -13,6 +13,8 @@ _LONGEST_REQUEST = 4  # user messages in a row that count as one request
 
 
 def note_start(admitted: Admitted, history: History, work: Work) -> Admitted:
+    if history and history[-1].order.waiting:
+        return admitted
     if admitted.asks or _continues_a_loop(admitted, history):
         return replace(admitted, may_start=True)
     return admitted

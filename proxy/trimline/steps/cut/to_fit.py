@@ -1,13 +1,14 @@
 """`window`: moves the cut when the view would not fit, whatever `keep_last` and the bill say.
 
-If the last step alone is too large, its results are shortened, the same way until the cut next moves.
+Documents behind the cut go only if that is not enough. If the last step alone is too large, its results are shortened,
+the same way until the cut next moves.
 """
 
 from bisect import bisect_left
 
 from msgspec.structs import replace
 
-from trimline.fold.entry import History
+from trimline.fold.entry import History, growth
 from trimline.fold.standing import Cut, Point, Standing
 from trimline.steps.cut.move import moved
 from trimline.steps.cut.places import latest_start, request_before
@@ -30,12 +31,12 @@ def move_to_fit(standing: Standing, point: Point) -> Standing:
     if needed > most or point.history[-1].last_start < 0:
         return standing
 
-    before = point.before.cut
-    at = _first_start_within(needed + _AFTER_A_MOVE * (most - needed), cut.at, point)
-    cut = moved(before, at, "window", point) if at > before.at else replace(before, point=len(point.history))
-    cut = replace(cut, cause="window", longest_result=0, shortened_tokens=0)
+    before = _with_fewer_documents(point.before.cut, needed, most, point)
+    needed += tokens_at(point.history, _smallest(before, point).held)
+    at = _first_start_within(needed + _AFTER_A_MOVE * (most - needed), before, cut.at, point)
+    cut = moved(before, max(at, before.at), "window", point)
     if (tokens := view_tokens(cut, point)) > most:
-        excess = tokens - int(needed + _AFTER_SHORTENING * (most - needed))
+        excess = tokens - int(min(needed + _AFTER_SHORTENING * (most - needed), most))
         cut = _with_shorter_results(cut, excess, point.history)
     return Standing(cut, account)
 
@@ -49,13 +50,32 @@ def never_cut(point: Point) -> int:
     return tokens
 
 
-def _first_start_within(tokens: float, after: int, point: Point) -> int:
+def _smallest(before: Cut, point: Point) -> Cut:
+    return moved(before, point.history[-1].last_start, "window", point)
+
+
+def _with_fewer_documents(before: Cut, needed: int, most: int, point: Point) -> Cut:
+    """The oldest go first, and only once the view would not fit however much else was cut or shortened."""
+    history, held = point.history, _smallest(before, point).held
+    results = growth(history, history[-1].last_start, len(history), "results")
+
+    def tokens_without(shed: int) -> int:
+        return view_tokens(_smallest(replace(before, shed=shed), point), point) - max(results - SHORTEST_RESULT, 0)
+
+    if not held or tokens_without(before.shed) <= most:
+        return before
+    room = needed + _AFTER_SHORTENING * (most - needed)
+    last = bisect_left(held[:-1], True, key=lambda index: tokens_without(index + 1) <= room)
+    return replace(before, shed=max(held[last] + 1, before.shed))
+
+
+def _first_start_within(tokens: float, before: Cut, after: int, point: Point) -> int:
     """The first place for a cut beyond `after` that leaves a view of at most `tokens`, or else the last place."""
     history = point.history
 
     def fits(index: int) -> bool:
         start = history[index].last_start
-        return start > after and view_tokens(moved(point.before.cut, start, "window", point), point) <= tokens
+        return start > after and view_tokens(moved(before, start, "window", point), point) <= tokens
 
     last = history[-1].last_start
     first = min(max(latest_start(history, point.premises.policy), after + 1, 1), last)

@@ -86,11 +86,11 @@ def _recall(history: History, work: Work, situation: _Situation) -> Excerpts:
     index, cut = index_of(earlier, work), situation.cut
     shown = set(situation.recalled)
     whole = {earlier[message].original.digest for message in _quoted_whole(situation, work)}  # and so their repeats
-    removed = range(cut.floor, cut.at if cut.removed else 0)
+    removed, staying = range(cut.floor, cut.at if cut.removed else 0), set(cut.staying)
 
     def is_hidden(place: int) -> bool:
         passage, message = index.passages[place], index.messages[place]
-        is_cut = message in removed and message not in cut.request and earlier[message].original.digest not in whole
+        is_cut = message in removed and message not in staying and earlier[message].original.digest not in whole
         return (passage.pasted or is_cut) and not (shown and index.text_of(place) in shown)
 
     budget = _budget(earlier, situation, work)

@@ -157,7 +157,11 @@ def _tier_of(step: Step) -> Tier:
 
 def _read_steps(admitted: Admitted, work: Work) -> tuple[Step, ...]:
     work.spend(min(len(admitted.message.raw), _LONGEST_RESULT))
-    return tuple([_step(call, split_notes(text)[0], failed, work) for call, text, failed in results_in(admitted)])
+    steps = []
+    for number, (call, text, failed) in enumerate(results_in(admitted)):
+        said = split_notes(text)[0]
+        steps.append(_step(call, said if said.strip() else admitted.message.in_words(number), failed, work))
+    return tuple(steps)
 
 
 def _step(call: Call, text: str, failed: bool, work: Work) -> Step:

@@ -18,17 +18,23 @@ _OF_THE_WINDOW = 4  # the summary takes at most this part of what the window lea
 Span = tuple[int, int]
 
 
-def sections_after(cut: Cut, at: int, request: tuple[int, ...], point: Point) -> tuple[Section, ...]:
-    """The earlier sections and a new one, or else, once the summary is full, fewer that cover it all again."""
+def sections_after(
+    cut: Cut, at: int, request: tuple[int, ...], held: tuple[int, ...], point: Point
+) -> tuple[Section, ...]:
+    """The earlier sections and a new one, or else, once the summary is full, fewer that cover it all again.
+
+    The `held` messages stay behind the cut, so they earn the summary no room.
+    """
     history, settings = point.history, point.premises.policy.summary
-    floor, most = history[-1].floor, _most_tokens(at, request, point)
+    floor, most = history[-1].floor, _most_tokens(at, (*request, *held), point)
     if not point.premises.policy.summary_is_a_log:
-        replaced = growth(history, floor, at, "tokens") - tokens_at(history, request)
+        replaced = growth(history, floor, at, "tokens") - tokens_at(history, (*request, *held))
         return (Section(floor, at, max(min(most, replaced - _framing(history, floor, at, len(request))), 0)),)
 
     asked = [index for index in request if history[index].original.role == "user"]
     spans = [(floor, asked[0]), (asked[-1] + 1, at)] if asked else [(floor, at)]
-    log = _Log(history, [span for span in spans if growth(history, *span, "messages")], most, bool(settings.carry))
+    spans = [span for span in spans if growth(history, *span, "messages")]
+    log = _Log(history, spans, held, most, bool(settings.carry))
     overlaps = any(section.start <= index < section.end for section in cut.sections for index in asked)
     if not cut.sections or overlaps or log.words_fit_only_now(cut.sections):
         return log.written_anew(most)
@@ -53,7 +59,8 @@ def words_will_fit_later(cut: Cut, point: Point) -> bool:
 class _Log:
     """A summary of these spans, in at most `most` tokens. If it `carries` a team's patterns, their size is unknown."""
 
-    def __init__(self, history: History, spans: list[Span], most: int, carries: bool) -> None:
+    def __init__(self, history: History, spans: list[Span], held: tuple[int, ...], most: int, carries: bool) -> None:
+        self._held = held
         self._history, self._spans, self._most, self._carries = history, spans, most, carries
         self._worth = sum([_worth(history, *span) for span in spans], Worth())
         self._share = int(SHARE * sum(map(self._tokens, spans)))
@@ -120,7 +127,8 @@ class _Log:
         return self._tokens((start, end)) < _TINY
 
     def _tokens(self, span: Span) -> int:
-        return growth(self._history, *span, "tokens")
+        held = [index for index in self._held if index in range(*span)]
+        return growth(self._history, *span, "tokens") - tokens_at(self._history, held)
 
 
 def _worth(history: History, start: int, end: int) -> Worth:
@@ -132,12 +140,14 @@ def _framing(history: History, start: int, end: int, staying: int = 0) -> int:
     return MESSAGE_OVERHEAD * ((growth(history, start, end, "messages") - staying) // 2 + 1)
 
 
-def _most_tokens(at: int, request: tuple[int, ...], point: Point) -> int:
+def _most_tokens(at: int, staying: tuple[int, ...], point: Point) -> int:
     premises = point.premises
     most = premises.policy.summary.max_tokens
     if premises.most_tokens is None:
         return most
-    taken = premises.fixed + pinned_tokens(point, at) + tokens_at(point.history, request)
+    if point.history[at].original.links.documents:
+        staying += (at,)
+    taken = premises.fixed + pinned_tokens(point, at) + tokens_at(point.history, staying)
     return min(most, max(premises.most_tokens - taken, 0) // _OF_THE_WINDOW)
 
 

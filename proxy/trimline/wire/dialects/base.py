@@ -234,6 +234,9 @@ class Dialect(ABC):
         mark = marked_places(parse(b"[%b]" % source, 1))[-1]
         return exact_json.encode(message | {field: [*content[:-1], content[-1] | mark]})
 
+    def without_citations(self, raw: bytes) -> bytes:
+        return raw
+
     def can_hold_mark(self, part: Json) -> bool:
         return bool(part["text"].strip()) if parts.is_text(part) else True
 

@@ -16,12 +16,15 @@ from trimline.wire.dialects.parts import (
     as_objects,
     as_text,
     divided,
+    documents_among,
+    in_words,
     is_signed,
     is_text,
     spaced,
     tokens_in,
 )
 from trimline.wire.envelope import Stale
+from trimline.wire.links import NO_LINKS, links_of
 from trimline.wire.marks import CACHE_BREAKPOINT, CACHE_CONTROL, mark_fields, marks_in
 from trimline.wire.message import Block, Call, Contents, Result
 
@@ -108,6 +111,8 @@ class Chat(Dialect):
             calls=calls,
             results=results,
             others=[*others, *_reasoning(fields)],
+            in_words=[in_words(others)] if results else (),
+            links=links_of(documents=documents_among(others)) if others and role == "user" else NO_LINKS,
             marks=marks_in(fields),
             sent=as_text(fields.get("timestamp") or fields.get("created_at")),
             signed=role == "assistant" and _has_signed_block(fields),

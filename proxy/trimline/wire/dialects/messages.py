@@ -10,8 +10,10 @@ from trimline.text import exact_json
 from trimline.wire.body import BadRequest, Body, Item, Outgoing, UnknownShape, parse, skim
 from trimline.wire.dialects.answers import Answers, Reply, Usage, deltas_of, named_events, stated_count
 from trimline.wire.dialects.base import Dialect, Fields, field_value, is_set
-from trimline.wire.dialects.parts import ROLES, Json, as_objects, as_text, divided, is_text, types_in
+from trimline.wire.dialects.messages_links import links_in
+from trimline.wire.dialects.parts import ROLES, Json, as_objects, as_text, divided, in_words, is_text, types_in
 from trimline.wire.envelope import Stale
+from trimline.wire.links import NO_LINKS
 from trimline.wire.marks import CACHE_CONTROL, marks_in
 from trimline.wire.message import Call, Contents, Result
 
@@ -119,6 +121,8 @@ class Messages(Dialect):
             calls=blocks.calls,
             results=blocks.results,
             others=blocks.others,
+            in_words=blocks.in_words,
+            links=links_in(fields["content"]) if len(types) > thinking or blocks.may_refer else NO_LINKS,
             marks=marks_in(fields),
             signed=thinking > 0,
             persists=any(kind in _TOOL_LOADERS for kind in types) or "output_config" in fields,
@@ -138,6 +142,12 @@ class Messages(Dialect):
         fields = parse(raw, 2)
         content = [block for block in fields["content"] if block.get("type") not in THINKING_TYPES]
         return exact_json.encode(fields | {"content": content}) if content else raw
+
+    def without_citations(self, raw: bytes) -> bytes:
+        fields = parse(raw, 2)
+        for block in filter(is_text, fields["content"]):
+            block.pop("citations", None)
+        return exact_json.encode(fields)
 
     def outgoing(self, body: Body, messages: Sequence[bytes], fields: Fields) -> Outgoing:
         if self.stale_thinking(body.fields, "") != "drop":
@@ -171,7 +181,8 @@ class _Blocks:
         self.calls: list[Call] = []
         self.results: list[Result] = []
         self.others: list[Json] = []  # those inside results too
-        self.compacts = False
+        self.in_words: list[str] = []
+        self.compacts = self.may_refer = False
         if isinstance(content, str):
             self.texts.append(content)
         else:
@@ -180,6 +191,7 @@ class _Blocks:
 
     def _add(self, block: Json) -> None:
         kind = block.get("type")
+        self.may_refer |= "citations" in block or "caller" in block
         if is_text(block):
             self.texts.append(block["text"])
         elif kind == "tool_use":
@@ -190,6 +202,7 @@ class _Blocks:
             self.results.append(Result(as_text(block.get("tool_use_id")), start, start + len(texts), failed))
             self.texts += texts
             self.others += others
+            self.in_words.append(in_words(others))
         else:
             self.others.append(block)
             self.compacts |= kind == "compaction" and bool(block.get("content"))

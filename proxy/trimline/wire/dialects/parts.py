@@ -15,6 +15,9 @@ ROLES = {role: role for role in (*SYSTEM_ROLES, *RESULT_ROLES, "user", "assistan
 
 _TEXT_TYPES = ("text", "input_text", "output_text")
 _ATTACHMENT_TOKENS, _LOW_DETAIL_TOKENS = 765, 85  # a 1024-pixel square on gpt-4o
+_DOCUMENT_TYPES = ("document", "container_upload", "file", "input_file")
+_LONGEST_TYPE, _MOST_TYPES = 40, 3
+_SEALED = 5  # characters of a token, once its text is encrypted and written in base64
 _MEDIA = frozenset(("image", "audio", "video", "file", "screenshot"))
 _UNREAD_FIELDS = frozenset(("type", "id", "signature", "data", "format", "status", *MARK_FIELDS))
 
@@ -47,6 +50,21 @@ def objects_among(value: object) -> list[Json]:
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
+def inner(holder: Json, field: str) -> Json:
+    value = holder.get(field)
+    return value if isinstance(value, dict) else {}
+
+
+def documents_among(parts: Sequence[Json]) -> int:
+    return sum([part.get("type") in _DOCUMENT_TYPES for part in parts])
+
+
+def in_words(parts: Sequence[Json]) -> str:
+    """Stands for a result that has these parts and no text."""
+    kinds = dict.fromkeys([as_text(part.get("type"))[:_LONGEST_TYPE] or "data" for part in parts])
+    return f"(not text: {', '.join(list(kinds)[:_MOST_TYPES])}; out of view)" if parts else ""
+
+
 def divided(content: object) -> tuple[list[str], list[Json]]:
     """Its texts, and its other parts."""
     if isinstance(content, str):
@@ -56,7 +74,10 @@ def divided(content: object) -> tuple[list[str], list[Json]]:
 
 
 def tokens_in(value: object, count: Count) -> int:
-    """Of a part that is not plain text: an allowance for media, else its words. Signatures have no weight."""
+    """Of a part that is not plain text: an allowance for media, else its words.
+
+    Signatures have no weight. What a server's tool gave does, although it is encrypted.
+    """
     if isinstance(value, str):
         return count(value)
     if isinstance(value, list):
@@ -70,7 +91,8 @@ def tokens_in(value: object, count: Count) -> int:
     read = [item for key, item in value.items() if key not in _UNREAD_FIELDS and "encrypted" not in key]
     if kind == "text":  # a document's source, whose data is plain text
         read.append(value.get("data"))
-    return tokens_in(read, count)
+    sealed = [item for key, item in value.items() if "encrypted" in key] if kind.endswith("_result") else []
+    return tokens_in(read, count) + sum([len(as_text(item)) // _SEALED for item in sealed])
 
 
 def _is_media(kind: str) -> bool:

@@ -1,0 +1,16 @@
+"""A new message may refer to one that the cut has removed, as in a history that began without the proxy."""
+
+from trimline.fold.standing import Point, Standing
+from trimline.steps.cut.held import held_behind
+from trimline.steps.cut.move import moved
+
+
+def move_for_links(standing: Standing, point: Point) -> Standing:
+    """That one comes back, at the price of a move."""
+    history, cut = point.history, standing.cut
+    linked = history[-1].linked
+    if not (cut.removed and linked and linked[-1] >= cut.point):
+        return standing
+    if set(held_behind(history, cut.at, cut.request, cut.shed)) <= set(cut.held):
+        return standing
+    return standing._replace(cut=moved(cut, cut.at, "reference", point))

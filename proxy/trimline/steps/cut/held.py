@@ -1,0 +1,82 @@
+"""The messages behind a cut that stay, since they cannot be had again or since what stays needs them."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from trimline.fold.entry import Entry, History
+
+
+def held_behind(history: History, at: int, request: tuple[int, ...], shed: int) -> tuple[int, ...]:
+    """Besides the `request`. Documents and sources before `shed` are let go."""
+    linked = history[-1].linked
+    if not linked or linked[0] >= at:
+        return ()
+    roots = [index for index in linked if index >= at or index in request or _lasts(history[index], index >= shed)]
+    staying = _with_what_they_need([*roots, *_unanswered(history)], history, at, request, shed)
+    behind = sorted(staying.difference(request).intersection(range(history[-1].floor, at)))
+    return tuple([index for index in behind if not history[index].pinned])
+
+
+def _with_what_they_need(
+    waiting: list[int], history: History, at: int, request: tuple[int, ...], shed: int
+) -> set[int]:
+    by_id: dict[str, list[int]] = defaultdict(list)
+    by_source: dict[str, list[int]] = defaultdict(list)
+    for index in history[-1].linked:
+        links = history[index].original.links
+        for name in (*links.defines, *links.refers):
+            by_id[name].append(index)
+        for name in links.offers if index >= shed else ():
+            by_source[name].append(index)
+
+    staying: set[int] = set()
+    while waiting:
+        if (index := waiting.pop()) in staying:
+            continue
+        staying.add(index)
+        links = history[index].original.links
+        for name in (*links.defines, *links.refers):
+            waiting += by_id.pop(name, ())
+        for name in links.cites:
+            waiting += by_source.pop(name, ())
+        if index < at:
+            waiting += _step_of(history, index)
+            waiting += _answer_to(history, index, at, request)
+    return staying
+
+
+def _unanswered(history: History) -> list[int]:
+    """Those that define what no message has referred to yet. A later one will."""
+    links = {index: history[index].original.links for index in history[-1].linked}
+    referred = {name for each in links.values() for name in each.refers}
+    return [index for index, each in links.items() if not referred.issuperset(each.defines)]
+
+
+def _lasts(entry: Entry, fits: bool) -> bool:
+    """A step that loaded tools always does."""
+    message = entry.original
+    return message.persists or (fits and (message.links.is_numbered or message.links.documents > 0))
+
+
+def _step_of(history: History, index: int) -> range:
+    """Calls and their results stay together, with any message between them."""
+    start = end = index
+    while start and history[start - 1].order.waiting:
+        start -= 1
+    while history[end].order.waiting and end + 1 < len(history):
+        end += 1
+    return range(start, end + 1)
+
+
+def _answer_to(history: History, index: int, at: int, request: tuple[int, ...]) -> Iterator[int]:
+    """The first in words, or the question would look open. Strict templates need it too, since they alternate."""
+    turn = history[index].totals.turns
+    if history[index].original.role != "user" or (request and history[request[0]].totals.turns == turn):
+        return
+    for later in range(index + 1, at):
+        message = history[later].original
+        if history[later].totals.turns != turn:
+            return
+        if message.role == "assistant" and not message.calls:
+            yield later
+            return

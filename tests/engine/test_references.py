@@ -1,0 +1,123 @@
+"""A cut never removes what a kept item refers to."""
+
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.support.linked import ChatWriter, MessagesWriter, ResponsesWriter, attached, dangling, text
+from tests.support.messages import assistant, chatter, new_engine, policy, user
+from trimline.steps.cut import move
+from trimline.wire.dialects import CHAT, MESSAGES, RESPONSES
+
+WRITERS = {CHAT: ChatWriter, MESSAGES: MessagesWriter, RESPONSES: ResponsesWriter}
+POLICIES = [
+    "keep_last: 1 step",
+    "keep_last: 2, summarize_beyond: 8",
+    "extends: agent, keep_last: 2 steps",
+    "extends: chat, keep_last: 200 tokens, window: 3000 tokens",
+]
+
+
+def forwarded(history, dialect, settings, engine=None):
+    sent = json.dumps({"model": "gpt-4o", dialect.history_field: history}).encode()
+    body, report = (engine or new_engine()).rewrite(sent, policy(settings), "enforce", dialect)
+    return json.loads(body)[dialect.history_field], report
+
+
+@pytest.mark.parametrize("dialect", WRITERS, ids=lambda dialect: dialect.name)
+@settings(max_examples=8)
+@given(st.integers(0, 10_000), st.sampled_from(POLICIES))
+def test_nothing_dangles_and_there_are_still_cuts(dialect, seed, chosen):
+    writer, engine, cuts = WRITERS[dialect](seed, 20), new_engine(), 0
+    for end in writer.ends:
+        sent = writer.items[:end]
+        got, report = forwarded(sent, dialect, chosen, engine)
+        assert report.outcome != "fallback" and "invalid_history" not in report.reasons, report.reasons
+        assert dangling(got) == ([], dangling(sent)[1])
+        if "window" not in chosen:
+            assert attached(got) == attached(sent)
+            assert all(item in sent for item in got if item.get("role") == "assistant")
+        cuts += len(got) < len(sent)
+    assert cuts or "agent" in chosen  # which may find that none would pay
+    assert got == forwarded(sent, dialect, chosen)[0]
+
+
+@pytest.mark.parametrize("dialect", [MESSAGES, RESPONSES], ids=lambda dialect: dialect.name)
+def test_a_view_that_lost_a_reference_is_not_sent(dialect, monkeypatch):
+    monkeypatch.setattr(move, "held_behind", lambda *_: ())
+    writer, reasons = WRITERS[dialect](1, 20), set()
+    for end in writer.ends:
+        got, report = forwarded(writer.items[:end], dialect, "keep_last: 1 step")
+        assert not dangling(got)[0]
+        reasons.update(report.reasons)
+    assert reasons == {"check_failed:reference_lost"}
+
+
+def document(title, tokens):
+    source = {"type": "text", "media_type": "text/plain", "data": "word " * tokens}
+    return {"type": "document", "title": title, "source": source, "citations": {"enabled": True}}
+
+
+def test_documents_stay_while_they_fit_and_the_oldest_goes_first_with_a_notice():
+    cited = text("It says so.", citations=[{"type": "char_location", "document_index": 1, "cited_text": "word"}])
+    history = [user([document("lease", 3000), text("Read this.")]), assistant("Read."), *chatter(60)]
+    history += [user([document("deed", 3000), text("And this.")]), assistant("Read too."), *chatter(60, 60)]
+    history += [user("Where?"), assistant([cited]), user("Thanks.")]
+
+    got, report = forwarded(history, MESSAGES, "window: 8500 tokens")
+    view = json.dumps(got)
+    assert "lease" in view and "deed" in view and got[-2] == history[-2] and len(got) < 60
+    assert "no longer" not in view.lower() and report.reasons == []
+
+    got, report = forwarded(history, MESSAGES, "window: 6000 tokens")
+    view = json.dumps(got)
+    assert "lease" not in view and "deed" in view and got[-2] == assistant([text("It says so.")])
+    assert "for lack of room: 1 document that" in view and report.reasons == ["documents_dropped"]
+
+
+def test_a_servers_results_are_counted_and_signatures_are_not():
+    def tokens(*content):
+        return forwarded([user("Hi"), assistant(list(content)), user("So?")], MESSAGES, "default")[1].tokens_before
+
+    found = [{"type": "web_search_result", "url": "u", "title": "t", "encrypted_content": "Eq" * 2500}] * 10
+    assert 8000 < tokens({"type": "web_search_tool_result", "tool_use_id": "s", "content": found}) < 12_000
+    assert tokens({"type": "thinking", "thinking": "", "signature": "Eq" * 2500}) < 50
+
+
+def ran(stdout="", stderr="", **outcome):
+    return {"output": [{"stdout": stdout, "stderr": stderr, "outcome": outcome}]}
+
+
+@pytest.mark.parametrize(
+    ("kind", "fields", "line"),
+    [
+        ("shell", ran(stderr="make: no rule", type="exit", exit_code=1), "FAILED: make: no rule"),
+        ("shell", ran(type="exit", exit_code=2), "FAILED: exit 2"),
+        ("shell", ran("built in 3s", type="exit", exit_code=0), "-> built in 3s"),
+        ("shell", ran("compiling", type="timeout"), "UNFINISHED: timed out / compiling"),
+        ("shell", ran(type="exit", exit_code=0), "-> no output"),
+        ("computer", {"output": {"type": "computer_screenshot"}}, "-> (not text: computer_screenshot; out of view)"),
+        ("function", {"output": [{"type": "input_image"}]}, "-> (not text: input_image; out of view)"),
+        ("future", {"verdict": "declined"}, "declined"),
+        ("function", {"output": ""}, "-> no output"),
+    ],
+)
+def test_only_a_result_that_holds_nothing_is_called_empty(kind, fields, line):
+    call = {"type": f"{kind}_call", "call_id": "c", "action": {"commands": ["make"]}}
+    history = [user("Build it."), call, {"type": f"{kind}_call_output", "call_id": "c", **fields}]
+    history += [assistant("Hm. " * 900), user("And now?")]
+    summary = forwarded(history, RESPONSES, "keep_last: 1, summarize_beyond: 2")[1].summary.text
+    assert line in summary and ("no output" in summary) == ("no output" in line)
+
+
+@pytest.mark.parametrize("dialect", [CHAT, MESSAGES], ids=lambda dialect: dialect.name)
+def test_a_picture_from_a_tool_is_not_called_empty(dialect):
+    call = {"id": "c", "type": "function", "function": {"name": "snap", "arguments": "{}"}}
+    step = [assistant(None, tool_calls=[call]), {"role": "tool", "tool_call_id": "c", "content": [{"type": "image"}]}]
+    if dialect is MESSAGES:
+        result = {"type": "tool_result", "tool_use_id": "c", "content": [{"type": "image"}]}
+        step = [assistant([{"type": "tool_use", "id": "c", "name": "snap", "input": {}}]), user([result])]
+    history = [user("Look."), *step, assistant("Hm. " * 900), user("And now?")]
+    assert "(not text: image" in forwarded(history, dialect, "keep_last: 1, summarize_beyond: 2")[1].summary.text
