@@ -63,6 +63,15 @@ def test_a_rewrite_with_its_marks_out_of_order_is_not_sent(monkeypatch):
     assert (lifetimes, report.reasons) == (["5m", "5m"], ["check_failed:cache_marks_out_of_order"])
 
 
+def test_a_request_that_gets_no_mark_of_ours_is_priced_by_the_clients():
+    worker, system = claude.Worker(), [claude.text(claude.prose("the rules", 2000), **claude.mark("1h"))]
+    writes = []
+    for sent in ([user("One?")], [user("One?"), {"role": "assistant", "content": "Yes."}, user("Two?")]):
+        worker.send(sent, system=system)
+        writes.append(worker.report.pricing.write)
+    assert writes == [2, 1.25]
+
+
 def test_no_breakpoint_goes_into_a_messages_body():
     body, report = new_engine().rewrite(json.dumps(request() | {"model": "gpt-5.6"}).encode(), CUT, "enforce", MESSAGES)
     assert report.summary and b"prompt_cache_breakpoint" not in body

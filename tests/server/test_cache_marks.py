@@ -1,5 +1,6 @@
 """Our marks through the proxy: what it has seen, upstreams that refuse them, and what the ledger counts."""
 
+import asyncio
 import json
 
 import pytest
@@ -70,14 +71,66 @@ async def test_a_result_is_marked_where_its_gateway_takes_that(serve, upstream):
     assert on_text == result("c", [{"type": "text", "text": "done", **ours}]) and on_message == result("c") | ours
 
 
+async def test_a_passing_refusal_does_not_turn_off_marks_that_were_being_taken(serve, upstream):
+    proxy = await serve()
+    for question in ("One", "Two"):
+        await proxy.chat(asked(question))
+    refusing(upstream, "cache_control")
+    assert "retried_without_cache_marks" in (await proxy.chat(asked("Three"))).headers["X-Trimline-Reason"]
+    refusing(upstream, "nothing of the kind")
+    assert (await proxy.chat(asked("Four"))).headers["X-Trimline-Reason"] == "cache_marks_added"
+
+
+def stating(usage):
+    details = {"cached_tokens": usage.cached, "cache_write_tokens": usage.written}
+    return web.json_response({"usage": {"prompt_tokens": usage.prompt, "prompt_tokens_details": details}})
+
+
+async def test_marks_stop_where_what_was_written_is_never_found(serve, upstream):
+    async def answer(request, body):
+        return stating(Claude().answer(json.loads(body)))
+
+    upstream.handler, proxy = answer, await serve()
+    for n in range(12):
+        await proxy.chat(asked(f"Question {n}?"))
+        await eventually(proxy.idle)
+    assert [b"cache_control" in seen.body for seen in upstream.seen] == [False] + [True] * 5 + [False] * 6
+
+
+async def test_of_requests_sent_side_by_side_only_one_pays_to_write(serve, upstream):
+    proxy, answered = await serve(), asyncio.Event()
+    await proxy.chat(asked("First"))
+
+    async def held(request, body):
+        await answered.wait()
+        return web.json_response({})
+
+    upstream.handler, burst = held, []
+    for n in range(1, 5):
+        burst.append(asyncio.create_task(proxy.chat(asked(f"Question {n}?"))))
+        await eventually(lambda n=n: upstream.active == n)
+    answered.set()
+    await asyncio.gather(*burst)
+    await proxy.chat(asked("Later"))
+    assert [b"cache_control" in seen.body for seen in upstream.seen] == [False, True, False, False, False, True]
+
+
+async def test_with_no_usage_stated_nothing_is_claimed_for_marks(serve, upstream):
+    refusing(upstream, "nothing of the kind")
+    proxy = await serve("default_policy: lossless")
+    for n in range(4):
+        await proxy.chat(asked(f"Question {n}?"))
+    await eventually(proxy.idle)
+    assert await proxy.metric("reasons_total", reason="cache_marks_added") == 3
+    assert await proxy.metric("answered_total", basis="estimated") == 4 and not await proxy.metric("gained_usd_total")
+
+
 @pytest.mark.parametrize("gateway", [{}, mark()], ids=["direct", "a gateway that marks"])
 async def test_the_ledger_counts_what_only_our_marks_saved(serve, upstream, gateway):
     direct, behind = Claude(), Claude()
 
     async def answer(request, body):
-        usage = behind.answer(json.loads(body) | gateway)
-        details = {"cached_tokens": usage.cached, "cache_write_tokens": usage.written}
-        return web.json_response({"usage": {"prompt_tokens": usage.prompt, "prompt_tokens_details": details}})
+        return stating(behind.answer(json.loads(body) | gateway))
 
     upstream.handler = answer
     proxy, history = await serve("default_policy: lossless"), [system(RULES)]

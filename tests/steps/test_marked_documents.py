@@ -25,6 +25,11 @@ LAYOUTS = {
         assistant("Ok."),
         user(asked),
     ],
+    "ahead of a marked reply": lambda asked: [
+        user(f"{documents()}\n\nWhich is the best oak?"),
+        assistant([text("Read.", **mark())]),
+        user(asked),
+    ],
     "in the system prompt": lambda asked: [system([text(TAGGED, **mark())]), user(asked)],
     "ahead of a marked system message": lambda asked: [
         system(TAGGED),

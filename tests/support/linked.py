@@ -1,7 +1,6 @@
 """Histories with every kind of reference, and a check for dangling ones that is written apart from the product's."""
 
 import itertools
-import json
 import random
 
 from tests.support.apis import blocks
@@ -210,4 +209,5 @@ def dangling(history):
 
 
 def attached(history):
-    return [each for item in history for each in blocks(item.get("content") or []) if "attached id" in json.dumps(each)]
+    parts = [part for item in history for part in blocks(item.get("content") or [])]
+    return [part for part in parts if part["type"] in ("document", "file", "input_file")]

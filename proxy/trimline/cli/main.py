@@ -39,7 +39,7 @@ def build_parser() -> argparse.ArgumentParser:
         return add
 
     add = command("serve", "Run the proxy.")
-    add("--preset", metavar="NAME", help="the default policy: default, chat, agent, rag, tight, or one from the file")
+    add("--preset", metavar="NAME", help="the default policy: default, lossless, chat, agent, rag, tight or the file's")
     add("--upstream", metavar="URL", help="a base URL as an OpenAI client takes it (default: the file's, else echo)")
     add("--host", default="127.0.0.1", help="default: %(default)s")
     add("--port", type=_number(int, 0, 65535), default=8080, metavar="N", help="default: %(default)s")

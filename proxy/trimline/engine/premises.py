@@ -33,15 +33,16 @@ def premises_for(
     else:
         may_mark = by_marks and bool(marks or adds)
 
-    ours_is_last = adds and not (in_history or envelope.end_marks)
-    last = Mark(field) if ours_is_last else _last_mark(model, envelope, marks)
     is_uncached = envelope.marks_only and not marks and not model.is_claude
+    pricing = NO_CACHE if is_uncached else _pricing(model.pricing, _last_mark(model, envelope, marks))
+    ours_is_last = adds and not (in_history or envelope.end_marks)
 
     fixed, system = envelope.fixed_tokens, envelope.opening[-1] if envelope.opening else envelope.system
     writer = model_named(policy.summary.model, policy.models).rates if policy.summary.model else None
     return Premises(
         policy=policy,
-        pricing=NO_CACHE if is_uncached else _pricing(model.pricing, last),
+        pricing=_pricing(model.pricing, Mark(field)) if ours_is_last else pricing,
+        pricing_unmarked=pricing,
         recap_rates=_recap_rates(writer, model.rates),
         fixed=fixed if fixed < _ROUNDED_FROM else rounded_up(fixed, _ROUNDED_TO),
         fixed_marked=any(mark.field == field for mark in system.marks),

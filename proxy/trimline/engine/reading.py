@@ -11,10 +11,10 @@ from trimline.engine.window import window_for
 from trimline.fold.conversations import Conversations
 from trimline.fold.premises import Premises
 from trimline.fold.work import Work
-from trimline.steps.documents.marked import marks_every_end
+from trimline.steps.documents.marked import marked_in
 from trimline.text.tokens import Tokenizers
 from trimline.wire.body import Body
-from trimline.wire.marks import MARK_FIELDS, Mark
+from trimline.wire.marks import Mark
 from trimline.wire.message import Message
 
 
@@ -35,8 +35,8 @@ class Reading:
         self.work = Work(self.policy, self.dialect, worker.tokenizers.for_model(model), worker.cache, allowance)
         self.envelope = self.dialect.envelope(body, model, self.work, pins_system=self.policy.pin_system)
         self.items = body.items[len(self.envelope.opening) :]  # of the history, after its opening
-        if self.policy.select.keep_documents and any(field.encode() in body.data for field in MARK_FIELDS):
-            self.work.marks_move = marks_every_end(self.items, self.dialect)
+        if self.policy.select.keep_documents:
+            self.work.marked = marked_in(body, self.dialect)
         self.window = window_for(self.policy, self.envelope, request.destination)
         self._adds_marks = request.seen is not None
 

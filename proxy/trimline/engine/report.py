@@ -78,7 +78,9 @@ class Report:
 
     @property
     def pricing(self) -> Pricing:
-        return self.premises.pricing if self.premises else NO_CACHE
+        if not self.premises:
+            return NO_CACHE
+        return self.premises.pricing if self.marking.is_foreseen else self.premises.pricing_unmarked
 
     @property
     def models_window(self) -> int | None:

@@ -15,7 +15,7 @@ class Turn:
             reading.policy.digest,
             reading.dialect.name,
             reading.work.counter.name,
-            reading.work.marks_move,
+            reading.work.marked,
             stand_ins,
         )
         self._anchors = Anchors(scope, reading.items)

@@ -13,6 +13,7 @@ class Premises(msgspec.Struct, frozen=True):
 
     policy: Policy
     pricing: Pricing
+    pricing_unmarked: Pricing  # of a request to which we add no mark, under the client's last one
     recap_rates: Rates  # in this model's ordinary prompt tokens
     fixed: int  # tokens outside the list of messages, such as those of the tools
     fixed_marked: bool  # the client has a cache mark of its own at the system prompt's end

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
@@ -28,6 +28,13 @@ class TooMuchWork(Exception):
     """The allowance is spent. The caller can start again on a thread."""
 
 
+class Marked(NamedTuple):
+    """How the client marks its history for the cache. Only a policy that selects documents reads this."""
+
+    every_end: bool = False  # of a request, and so that mark moves on
+    before: int = 0  # or else, this many messages stand before one with a mark
+
+
 class Work:
     """For one request. All that it offers is the same on every turn of a conversation."""
 
@@ -36,7 +43,7 @@ class Work:
     ) -> None:
         self.policy, self.counter = policy, counter
         self.allowance = allowance  # of effort, which is measured in bytes of text to be read
-        self.marks_move = False  # the client marks the end of every request
+        self.marked = Marked()
         self._dialect, self._cache = dialect, cache
         self._phrases: dict[str, int] = {}
 
@@ -101,7 +108,7 @@ class Work:
 
     def marked_texts(self, message: Message) -> int:
         """How many of its texts the client wants cached as they are."""
-        moves = self.marks_move and message.role not in SYSTEM_ROLES
+        moves = self.marked.every_end and message.role not in SYSTEM_ROLES
         return self._dialect.marked_texts(message.raw, to_its_end=not moves) if message.marks else 0
 
     def new_message(self, role: str, text: str) -> Message:

@@ -15,7 +15,7 @@ from trimline.server.peek import peek
 from trimline.wire import binding
 from trimline.wire.dialects import Dialect
 from trimline.wire.overflow import Overflow, overflow_in
-from trimline.wire.refusals import is_over_billing_or_content
+from trimline.wire.refusals import is_over_billing_or_content, words_of
 
 WITHOUT_THINKING, WITHOUT_BETA = "retried_without_thinking", "retried_without_beta"
 WITHOUT_MARKS, WITH_ORIGINAL = "retried_without_cache_marks", "retried_with_original"
@@ -36,6 +36,7 @@ class Attempts:
         self._dialect = dialect.without_beta() if learnt.lacking_beta.of(scope.upstream) else dialect
         self._destination = learnt.destination(scope)
         self._stated = Overflow(0, 0)  # by the latest refusal for length
+        self._refusal = ""  # the words of the latest that had no known cure
         self._retries: list[str] = []  # the reason for each
 
     async def rewritten(self) -> Rewritten:
@@ -49,7 +50,8 @@ class Attempts:
         while True:
             report = exchange.report = result.report
             asyncio.get_running_loop().call_later(ONCE_SENT, report.forget_messages)
-            response = await call(result)
+            with self._learnt.sending(self._scope, report):
+                response = await call(result)
             if not (cured := await self._cured(result, response)):
                 break
             if cured.report is not report:
@@ -76,7 +78,7 @@ class Attempts:
         if WITHOUT_BETA in self._retries:
             learnt.lacking_beta.remember(scope.upstream, "", True)
         if self._retries[-1:] == [WITHOUT_MARKS]:
-            learnt.refusing_marks.remember(scope, model, True)
+            learnt.note_refused_marks(scope, model, self._refusal)
         if WITH_ORIGINAL in self._retries:
             learnt.left_whole.remember(scope, report.conversation, True)
             report.reasons.append(OUR_FAULT)
@@ -101,6 +103,7 @@ class Attempts:
         if stated := overflow_in(refusal):
             return await self._smaller(refused, stated)
         if is_invalid and not (refused.report.is_refused_anyway or is_over_billing_or_content(refusal)):
+            self._refusal = words_of(refusal)
             return await self._with_less_of_ours(refused.report)
         return None
 

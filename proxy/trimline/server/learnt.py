@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Hashable
+from contextlib import AbstractContextManager
 from typing import Generic, NamedTuple, TypeVar
 
 import httpx
@@ -54,7 +55,8 @@ class Learnt:
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._windows: Lessons[int] = Lessons(clock)
         self.lacking_beta: Lessons[bool] = Lessons(clock)  # by the upstream's URL alone
-        self.refusing_marks: Lessons[bool] = Lessons(clock)
+        self._refusing_marks: Lessons[bool] = Lessons(clock)
+        self._taking_marks: Lessons[bool] = Lessons(clock)
         self.left_whole: Lessons[bool] = Lessons(clock, _LEFT_WHOLE)  # these two by conversation, and not by model
         self.refused_anyway: Lessons[bool] = Lessons(clock)
         self._overflowed: Lessons[bool] = Lessons(clock)  # with no attachment
@@ -67,7 +69,7 @@ class Learnt:
             seen=self._seen.at(self._clock(), scope),
             windows=self._windows.of(scope),
             has_long_window=scope.has_long_window,
-            refusing_marks=self.refusing_marks.of(scope),
+            refusing_marks=self._refusing_marks.of(scope),
             marking_results=self._marking_results.of(scope),
             left_whole=self.left_whole.of(scope),
             refused_anyway=self.refused_anyway.of(scope),
@@ -82,18 +84,40 @@ class Learnt:
         if not has_attachments:
             self._overflowed.remember(scope, report.model, True)
 
+    def sending(self, scope: Scope, report: Report) -> AbstractContextManager[None]:
+        notes = report.marking.notes
+        return self._seen.at(None, scope).writing(notes.writes if notes and report.outcome == "rewritten" else ())
+
+    def note_refused_marks(self, scope: Scope, model: str, refusal: str) -> None:
+        """One that does not name them, from an upstream that has been taking them, had some passing cause."""
+        if "cache" in refusal or model not in self._taking_marks.of(scope):
+            self._refusing_marks.remember(scope, model, True)
+
     def note_answer(self, scope: Scope, report: Report, response: httpx.Response) -> None:
         """A prompt is in the provider's cache only once its answer has begun."""
+        if report.marking.marks and report.outcome == "rewritten":
+            self._taking_marks.remember(scope, report.model, True)
         if notes := report.marking.notes:
             self._seen.at(self._clock(), scope).note(notes)
             if _FROM_LITELLM in response.headers:
                 self._marking_results.remember(scope, report.model, True)
 
-    def adds_marks(self, scope: Scope, report: Report, usage: Usage | None) -> bool:
-        """Whether the upstream puts cache marks of its own on requests. The usage of one that had none shows that."""
-        if report.reuse.untrimmed_reach is None:
-            return False
+    def note_usage(self, scope: Scope, report: Report, usage: Usage) -> None:
+        if not (report.premises and report.premises.needs_marks):
+            return
         reach = report.reuse.untrimmed_reach if report.outcome == "shadow" else report.reuse.trimmed_reach
-        if usage and not reach and usage.prompt >= report.pricing.minimum:
-            self._adding_marks.remember(scope, report.model, bool(usage.cached or usage.written))
-        return self._adding_marks.of(scope).get(report.model, False)
+        used_the_cache = bool(usage.cached or usage.written)
+        if not reach and usage.prompt >= report.pricing.minimum:
+            self._adding_marks.remember(scope, report.model, used_the_cache)
+        notes, expected = report.marking.notes, report.marking.found or 0
+        if notes and notes.expected and used_the_cache and report.outcome == "rewritten":
+            self._seen.at(self._clock(), scope).note_outcome(notes.expected, was_found=2 * usage.cached > expected)
+
+    def may_add_marks(self, scope: Scope, report: Report, usage: Usage | None) -> bool:
+        """Whether the upstream puts cache marks of its own on requests. The usage of one that had none shows that.
+
+        Where no usage is stated it cannot be ruled out, so nothing is claimed for ours.
+        """
+        if not (report.premises and report.premises.needs_marks):
+            return False
+        return self._adding_marks.of(scope).get(report.model, report.premises.adds_marks and not usage)

@@ -27,7 +27,7 @@ from trimline.server.reload import LiveConfig
 from trimline.server.transports import Transports
 from trimline.server.watch.log import Log
 from trimline.server.watch.metrics import Metrics
-from trimline.server.watch.money import money_of
+from trimline.server.watch.money import Money, money_of
 from trimline.server.watch.recording import Recorder
 from trimline.wire.addresses import deployment_in
 from trimline.wire.body import BadRequest
@@ -91,10 +91,16 @@ class Proxy:
         exchange.usage = exchange.tap.usage() if exchange.tap else None
         if exchange.report and not exchange.only_counted and (200 <= exchange.status < 300 or exchange.summary_calls):
             answered = exchange.report if 200 <= exchange.status < 300 else Report("", model=exchange.report.model)
-            marked_later = bool(exchange.scope and self._learnt.adds_marks(exchange.scope, answered, exchange.usage))
-            exchange.money = money_of(answered, exchange.usage, exchange.summary_calls, exchange.models, marked_later)
+            exchange.money = self._money(exchange, answered)
         for observe in self._observers:
             observe(exchange)
+
+    def _money(self, exchange: Exchange, report: Report) -> Money:
+        scope, usage = exchange.scope, exchange.usage
+        if scope and usage:
+            self._learnt.note_usage(scope, report, usage)
+        marked_later = bool(scope and self._learnt.may_add_marks(scope, report, usage))
+        return money_of(report, usage, exchange.summary_calls, exchange.models, marked_later)
 
     def _count(self, change: int) -> None:
         self._in_flight += change

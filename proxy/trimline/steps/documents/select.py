@@ -31,6 +31,8 @@ def select_documents(admitted: Admitted, history: History, work: Work) -> Admitt
         return admitted
     if admitted.calls or message.tokens <= SHORTEST or not admitted.own_words:
         return admitted
+    if len(history) < work.marked.before:
+        return replace(admitted, reason=marked.REASON)
     selected, own_words = _select(admitted, open_question(history), select.keep_documents, work)
     if not selected.texts or (edited := work.with_texts(message, selected.texts)).tokens >= message.tokens:
         return replace(admitted, reason=selected.reason) if selected.reason else admitted
@@ -116,11 +118,10 @@ def select_in_system(view: View, work: Work) -> None:
     questions = latest_questions(history)
     if not questions or WANTS_ALL.search(questions[0]):
         return
-    system = {index: message for index, message in view.kept.items() if message.role in SYSTEM_ROLES}
-    for index, message in system.items():
-        if message.tokens <= SHORTEST:
+    for index, message in view.kept.items():
+        if message.role not in SYSTEM_ROLES or message.tokens <= SHORTEST:
             continue
-        if any(later.marks for place, later in system.items() if index < place < view.conversation.opening):
+        if index < work.marked.before:
             view.explain(marked.REASON)
             continue
         if history[-1].totals.signed:

@@ -36,12 +36,11 @@ def marking_of(prompt: Prompt, seen: Seen | None) -> Marking:
     marks = {place: _like_the_next(place, own) for place in places}
     _check(own, marks)
 
-    sightings = {stop.prefix: Sighting(stop.run, stop.place in marks, stop.view) for stop in (*head.stops, *end.stops)}
     return Marking(
         marks,
         is_foreseen=any(place not in summary for place in places),
-        found=max(head.found, end.found) if end.stops else None,
-        notes=Notes(sightings, {head.kind: head.unread, end.kind: end.unread}) if sightings else None,
+        found=max(head.found, end.found) if end.kind else None,
+        notes=_notes(head, end, marks) if head.stops or end.stops else None,
     )
 
 
@@ -55,6 +54,16 @@ def _forecasts(prompt: Prompt, seen: Seen | None, holders: list[int]) -> tuple[l
     if not holders or holders[0] >= len(likely.opening_of(prompt.forwarded)):
         head = likely.of_the_head(prompt, seen, is_free=bool(holders or end.places))
     return head, end
+
+
+def _notes(head: likely.Forecast, end: likely.Forecast, marks: Mapping[Place, Mark]) -> Notes:
+    stops = (*head.stops, *end.stops)
+    return Notes(
+        sightings={stop.prefix: Sighting(stop.run, stop.place in marks, stop.view) for stop in stops},
+        unread={head.kind: head.unread, end.kind: end.unread},
+        expected=next((each.kind for each in (end, head) if each.found and marks), None),
+        writes=tuple([stop.prefix for stop in stops if stop.place in marks and not stop.is_cached]),
+    )
 
 
 def _sections(view: View) -> list[Place]:

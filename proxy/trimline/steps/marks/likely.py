@@ -27,6 +27,7 @@ class Stop(NamedTuple):
     prefix: int  # its hash
     run: int = 0  # as in a `Sighting`
     view: tuple[int, int] = (0, 0)
+    is_cached: bool = False  # an earlier request has marked it, or a prefix that it extends
 
 
 class Forecast(NamedTuple):
@@ -42,11 +43,16 @@ NOTHING = Forecast([], 0, [])
 
 def of_the_head(prompt: Prompt, seen: Seen, *, is_free: bool) -> Forecast:
     """The longest part that has been seen. It `is_free` to mark where a later mark has it written anyway."""
-    kind, stops, found = _kind("head", prompt), [], 0
+    kind, found = _kind("head", prompt), 0
+    stops: list[Stop] = []
+    if seen.keeps_missing(kind):
+        return NOTHING
     for stop in _head(prompt)[-_MOST_STOPS:]:
+        if seen.is_being_written(stop.prefix):
+            return Forecast([each.place for each in stops if each.is_cached][-1:], found, [], kind)
         if _is_long_enough(stop.place, prompt):
             earlier = seen.sighting(stop.prefix, prompt.premises.pricing.lifetime)
-            stops.append(stop._replace(run=earlier.run + 1) if earlier else stop)
+            stops.append(stop._replace(run=earlier.run + 1, is_cached=earlier.is_marked) if earlier else stop)
             if earlier and earlier.is_marked:
                 found = tokens_up_to(stop.place, prompt.envelope, prompt.forwarded)
 
@@ -62,6 +68,8 @@ def of_the_end(prompt: Prompt, seen: Seen) -> Forecast:
     if not (length := end_of(forwarded)):
         return NOTHING
     end, prefixes = Place(length - 1), _prefixes(prompt)
+    if seen.keeps_missing(kind) or seen.is_being_written(prefixes[-1]):
+        return Forecast([], 0, [], kind)
     sightings = (seen.sighting(each, prompt.premises.pricing.lifetime) for each in prefixes[: -_LOOKED_BACK - 1 : -1])
     earlier = next(filter(None, sightings), None)
     is_likely = bool(earlier) and _is_long_enough(end, prompt) and _will_grow(prompt)
@@ -78,7 +86,8 @@ def of_the_end(prompt: Prompt, seen: Seen) -> Forecast:
         if not places or _blocks(forwarded[earlier.view[0] : length]) > _FAR:
             places.append(earlier_end)
     unread = change_in_unread(is_first_write=run == 1, reads_a_first_write=earlier.run == 1)
-    return Forecast(places, found, [Stop(end, prefixes[-1], run, _view(forwarded, length))], kind, unread)
+    stop = Stop(end, prefixes[-1], run, _view(forwarded, length), is_cached=earlier.is_marked)
+    return Forecast(places, found, [stop], kind, unread)
 
 
 def end_of(messages: Sequence[Message]) -> int:

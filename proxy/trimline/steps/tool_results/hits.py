@@ -36,7 +36,7 @@ def select_hits(admitted: Admitted, history: History, work: Work) -> Admitted:
     amount = select.keep_documents
     if not (amount and select.applies_to("tool") and admitted.calls and admitted.message.tokens > SHORTEST):
         return admitted
-    if admitted.message.marks and not work.marks_move:
+    if len(history) < work.marked.before or (admitted.message.marks and not work.marked.every_end):
         return replace(admitted, reason=marked.REASON)
     request = "".join(latest_questions(history)[:1])
     if WANTS_ALL.search(request):
