@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from aiohttp import web
 
+from tests.support.linked import dangling
 from tests.support.servers import open_stream
 
 BINDING_BETA = "thinking-binding-controls-2026-08-01"
@@ -55,15 +56,19 @@ class Accepted(NamedTuple):
 class Provider:
     """`call(number)` gives the name and arguments of the call that reads that file. A turn ends after `steps` calls."""
 
-    def __init__(self, call, steps):
-        self.call, self.steps = call, steps
+    def __init__(self, call, steps, root=""):
+        self.call, self.steps, self.root = call, steps, root
         self.accepted, self.refused = [], []
         self._turns = []  # the items of each Responses answer
 
     async def __call__(self, request, body):
-        api = {"/v1/messages": self._messages, "/v1/responses": self._responses}.get(request.path)
+        api = {"/v1/messages": self._messages, "/v1/responses": self._responses}.get(
+            request.path.removeprefix(self.root)
+        )
         if request.method != "POST" or not api:
             return web.json_response({"error": {"type": "not_found_error", "message": "Not found"}}, status=404)
+        if b'"tools":[]' in body.replace(b" ", b"") or b'tools"' not in body:  # a client's side call, as for a title
+            return web.json_response({"error": {"type": "not_found_error", "message": "Not scripted"}}, status=404)
         number = len(self.accepted) + 1
         call = self.call(number) if number % (self.steps + 1) else None
         try:
@@ -79,6 +84,7 @@ class Provider:
 
     def _messages(self, body, headers, number, call):
         check_order(body["messages"])
+        check_references(body["messages"])
         check_marks(body)
         self.accepted.append(Accepted(body, body["messages"], check_thinking(body, headers)))
         usage = {"input_tokens": len(json.dumps(body)) // 4, "output_tokens": 1}
@@ -103,6 +109,7 @@ class Provider:
     def _responses(self, body, headers, number, call):
         items = body["input"]
         check_pairs(items, self._turns)
+        check_references(items)
         tools = [item for item in items if item.get("type") == "additional_tools"]
         require(body.get("tools") or tools, "No tool is defined.")
 
@@ -115,7 +122,7 @@ class Provider:
         if call:
             kind, delta = "function_call_arguments", json.dumps(call[1])
             item = {"type": "function_call", "id": f"fc_{number}", "call_id": f"call_{number}", "name": call[0]}
-            opened, item = item | {"arguments": ""}, item | {"arguments": delta}
+            opened, item = item | {"arguments": ""}, item | {"arguments": delta, "status": "completed"}
         else:
             kind, delta = "output_text", DONE
             opened = {"type": "message", "id": f"msg_{number}", "role": "assistant", "content": []}
@@ -192,8 +199,13 @@ def check_pairs(items, turns):
         if reasoning in places or following in places:
             paired = reasoning in places and places.get(following) == places[reasoning] + 1
             require(paired, f"Items {reasoning} and {following} must be provided together.")
-    calls, outputs = (
-        [item["call_id"] for item in items if item.get("type") == kind]
-        for kind in ("function_call", "function_call_output")
-    )
-    require(calls == outputs, "Each function call needs its output, and each output its call.")
+
+
+def check_references(history):
+    """By id, and not by place. Only a server's tool or a program may still be running."""
+    faults, unanswered = dangling(history)
+    require(not faults, f"These refer to nothing in the request: {faults}")
+    calls = [
+        each for item in history for each in (item, *blocks(item)) if each.get("type") in ("function_call", "tool_use")
+    ]
+    require(unanswered.isdisjoint(each.get("call_id") or each["id"] for each in calls), "A call has no output.")

@@ -3,6 +3,8 @@ import os
 import signal
 import sys
 
+import pytest
+
 CLIENT = """
 import sys, openai
 history = [{"role": role, "content": f"About sight {n}."} for n in range(200) for role in ("assistant", "user")]
@@ -16,10 +18,10 @@ sys.exit(3)
 LOOPBACK = {"OPENAI_BASE_URL": "http://127.0.0.1:9/v1", "ANTHROPIC_BASE_URL": "http://127.0.0.1:9"}
 
 
-def start(*arguments, **env):
+def start(*arguments, pass_fds=(), **env):
     pipes = {"stdin": asyncio.subprocess.DEVNULL, "stdout": asyncio.subprocess.PIPE, "stderr": asyncio.subprocess.PIPE}
     command = [sys.executable, "-m", "trimline", "run", *arguments]
-    return asyncio.create_subprocess_exec(*command, env=os.environ | LOOPBACK | env, **pipes)
+    return asyncio.create_subprocess_exec(*command, env=os.environ | LOOPBACK | env, pass_fds=pass_fds, **pipes)
 
 
 async def test_each_api_goes_where_it_pointed_and_the_saving_and_status_come_back(upstream):
@@ -29,6 +31,37 @@ async def test_each_api_goes_where_it_pointed_and_the_saving_and_status_come_bac
     assert (process.returncode, out) == (3, b"done\n") and err.startswith(b"Trimline: 2 requests") and b"saved $" in err
     assert [seen.target for seen in upstream.seen] == ["/v1/one/chat/completions", "/two/v1/messages"]
     assert len(upstream.seen[0].json["messages"]) < 200
+
+
+POST = """
+import os, sys, urllib.request
+body = b'{"model": "claude-opus-5-5", "messages": [{"role": "user", "content": "Hi"}]}'
+for path in sys.argv[1:]:
+    urllib.request.urlopen(os.environ["ANTHROPIC_BASE_URL"] + path, body)
+"""
+
+
+@pytest.mark.parametrize(
+    ("base", "paths", "reached", "words"),
+    [
+        ("", ["/messages"], ["/v1/messages"], "no history was long enough for the policy default to cut. --preset"),
+        ("/own", ["/messages"], ["/own/messages"], "1 requests"),
+        ("", ["/model/m/converse"], ["/model/m/converse"], "went to /model/m/converse, which is relayed unread"),
+        ("", [], [], "no request came through. If the command called a model"),
+    ],
+)
+async def test_the_last_line_says_why_nothing_was_trimmed(upstream, base, paths, reached, words):
+    url = upstream.url.replace("/v1", base)
+    process = await start("--", sys.executable, "-c", POST, *paths, ANTHROPIC_BASE_URL=url)
+    assert words in (await process.communicate())[1].decode()
+    assert [seen.target for seen in upstream.seen] == reached
+
+
+async def test_the_command_keeps_the_descriptors_that_it_inherits(tmp_path):
+    with (tmp_path / "out").open("w") as file:
+        script = f"import os; os.write({file.fileno()}, b'written')"
+        await (await start("--", sys.executable, "-c", script, pass_fds=[file.fileno()])).communicate()
+    assert (tmp_path / "out").read_text() == "written"
 
 
 async def test_a_signal_reaches_the_command():

@@ -5,6 +5,8 @@ import random
 
 from tests.support.apis import blocks
 
+HOLDERS = ("content", "tool_calls", "citations", "caller")
+
 
 def words(chance, count=60):
     return " ".join(chance.choices(["harbour", "ledger", "rain", "invoice", "cedar", "north", "parcel"], k=count))
@@ -175,7 +177,7 @@ def _everything_in(value):
     if isinstance(value, dict):
         yield value
     if isinstance(value, dict | list):
-        for each in value.values() if isinstance(value, dict) else value:
+        for each in map(value.get, HOLDERS) if isinstance(value, dict) else value:
             yield from _everything_in(each)
 
 
@@ -190,7 +192,7 @@ def dangling(history):
         elif kind in ("function_call", "program") and "call_id" in each:
             defined[each["call_id"]] = kind
         elif kind in sources:
-            sources[kind].append(each.get("url") or each["title"])
+            sources[kind].append(each.get("url") or each.get("title"))
         else:
             ids = [
                 each[key] for key in ("tool_use_id", "tool_call_id", "call_id", "approval_request_id") if key in each
@@ -201,9 +203,8 @@ def dangling(history):
         if kind == "web_location" and each["url"] not in sources["web_search_result"]:
             faults.append(each)
         for source in ("document", "search_result"):
-            if (index := each.get(f"{source}_index")) is not None and sources[source][index : index + 1] != [
-                each["title"]
-            ]:
+            index, title = each.get(f"{source}_index"), each.get("document_title") or each.get("title")
+            if index is not None and sources[source][index : index + 1] != [title]:
                 faults.append(each)
     return faults, defined.keys() - answered
 

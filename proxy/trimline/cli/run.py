@@ -6,53 +6,25 @@ import contextlib
 import os
 import signal
 import socket
+import tempfile
 from collections.abc import Iterator
+from pathlib import Path
 
 import uvicorn
 from starlette.types import ASGIApp
 
+from trimline.cli import clients
+from trimline.cli.clients.launch import Launch
+from trimline.cli.tally import Tally
 from trimline.cli.terminal import Failure, complain
 from trimline.policy.kinds import upstream_url
 from trimline.server import run as server
 from trimline.server.app import build_app
-from trimline.server.exchange import Exchange
 from trimline.server.reload import Source
 from trimline.text.vocabularies import available_vocabularies, load_tokenizers
-from trimline.wire.addresses import PROVIDERS
 
 _PASSED_ON = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
 _NOT_FOUND, _NOT_RUN = 127, 126  # as a shell has them
-
-
-class _Tally:
-    def __init__(self) -> None:
-        self.requests = self.before = self.after = self.estimated = self.unpriced = 0
-        self.cost = self.saved = self.would_save = 0.0
-
-    def add(self, exchange: Exchange) -> None:
-        if (money := exchange.money) and (report := exchange.report):
-            self.requests += 1
-            self.before += report.tokens_before
-            self.after += report.tokens_after if report.outcome == "rewritten" else report.tokens_before
-            self.estimated += money.estimated
-            self.unpriced += money.unpriced
-            self.cost += money.prompt_usd
-            self.saved += money.saved_usd
-            self.would_save += money.would_save_usd
-
-    def __str__(self) -> str:
-        if not self.requests:
-            return "Trimline: no request came through."
-        words = [f"Trimline: {self.requests:,} requests, {self.after:,} of {self.before:,} prompt tokens sent."]
-        if self.unpriced < self.requests:
-            words.append(
-                f"Prompts cost ${self.cost:,.4f}; {'saved' if self.saved >= 0 else 'lost'} ${abs(self.saved):,.4f}."
-            )
-        if self.would_save:
-            words.append(f"Enforcing would {'save' if self.would_save > 0 else 'lose'} ${abs(self.would_save):,.4f}.")
-        words += [f"{self.estimated:,} stated no usage, and are estimated."] if self.estimated else []
-        words += [f"{self.unpriced:,} have no known price."] if self.unpriced else []
-        return " ".join(words)
 
 
 class _Server(uvicorn.Server):
@@ -65,44 +37,40 @@ class _Server(uvicorn.Server):
 def run(options: argparse.Namespace) -> int:
     if not (command := options.program[1:] if options.program[:1] == ["--"] else options.program):
         raise Failure("Name the command to run, as in: trimline run -- python agent.py")
-    routes = []
-    for name, variable, url, _ in PROVIDERS:
-        try:
-            routes.append((name, upstream_url(options.upstream or os.environ.get(variable) or url)))
-        except ValueError as error:
-            raise Failure(f"{'--upstream' if options.upstream else variable}: expected {error}") from None
+    try:
+        upstream = options.upstream and upstream_url(options.upstream)
+    except ValueError as error:
+        raise Failure(f"--upstream: expected {error}") from None
     try:
         log = os.open(options.log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
     except OSError as error:
         raise Failure(f"{options.log}: cannot write the log: {error.strerror}") from None
-    source, tally = Source(options.config, options.preset, routes=tuple(routes)), _Tally()
-    app = build_app(source, load_tokenizers(available_vocabularies()), log_to=log, observers=[tally.add])
-    status = asyncio.run(_beside(app, server.listen("127.0.0.1", 0), command))
-    complain(str(tally))
+    with server.listen("127.0.0.1", 0) as listener, tempfile.TemporaryDirectory(prefix="trimline-") as folder:
+        launch, tally = Launch(command, dict(os.environ), listener.getsockname()[1], Path(folder), upstream), Tally()
+        clients.route(launch)
+        source = Source(options.config, options.preset, routes=tuple(launch.routes.items()))
+        app = build_app(source, load_tokenizers(available_vocabularies()), log_to=log, observers=[tally.add])
+        status = asyncio.run(_beside(app, listener, launch))
+    if status not in (_NOT_FOUND, _NOT_RUN) or tally.requests:
+        complain(tally.line(launch.unrouted))
     return status
 
 
-async def _beside(app: ASGIApp, listener: socket.socket, command: list[str]) -> int:
+async def _beside(app: ASGIApp, listener: socket.socket, launch: Launch) -> int:
     proxy = _Server(server.configured(lambda: app, workers=1, grace=1, log_level="critical"))
     serving = asyncio.create_task(proxy.serve([listener]))
     try:
-        child = await asyncio.create_subprocess_exec(*command, env=_environment(listener.getsockname()[1]))
+        child = await asyncio.create_subprocess_exec(*launch.command, env=launch.env, close_fds=False)
         for number in [getattr(signal, name) for name in _PASSED_ON] if os.name == "posix" else ():
             asyncio.get_running_loop().add_signal_handler(number, _pass_on, child, number)
         status = await child.wait()
         return status if status >= 0 else 128 - status
     except OSError as error:
-        complain(f"{command[0]}: cannot run it: {error.strerror}")
+        complain(f"{launch.command[0]}: cannot run it: {error.strerror}")
         return _NOT_FOUND if isinstance(error, FileNotFoundError) else _NOT_RUN
     finally:
         proxy.should_exit = True
         await serving
-
-
-def _environment(port: int) -> dict[str, str]:
-    urls = {each.variable: f"http://127.0.0.1:{port}/t/{each.name}{each.ending}" for each in PROVIDERS}
-    exempt = ",".join(filter(None, [os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), "127.0.0.1"]))
-    return {**os.environ, **urls, "NO_PROXY": exempt, "no_proxy": exempt}
 
 
 def _pass_on(child: asyncio.subprocess.Process, number: int) -> None:

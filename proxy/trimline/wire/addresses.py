@@ -31,22 +31,31 @@ class Provider(NamedTuple):
     variable: str  # from which its clients take their base URL
     url: str
     ending: str  # of a base URL, as its clients want it
+    preferred: tuple[str, ...] = ()  # variables that some clients read before that one
+    fallback: str = ""  # one that some read only if that one is not set
 
 
-PROVIDERS = (
-    Provider("openai", "OPENAI_BASE_URL", "https://api.openai.com/v1", "/v1"),
-    Provider("anthropic", "ANTHROPIC_BASE_URL", "https://api.anthropic.com", ""),
+# LangChain reads OPENAI_API_BASE first, and LiteLLM second.
+OPENAI = Provider(
+    "openai", "OPENAI_BASE_URL", "https://api.openai.com/v1", "/v1", ("OPENAI_API_BASE",), "OPENAI_API_BASE"
 )
+ANTHROPIC = Provider(
+    "anthropic", "ANTHROPIC_BASE_URL", "https://api.anthropic.com", "", ("ANTHROPIC_API_BASE", "ANTHROPIC_API_URL")
+)
+PROVIDERS = (OPENAI, ANTHROPIC)
+CHATGPT_URL = "https://chatgpt.com/backend-api/codex"  # Codex's, for a login with a subscription
 
 
 def path_below(base: str, path: str) -> str:
     """The upstream's path for one asked of the proxy. `/v1` stands for the path of the `base` URL.
 
     Azure's and Gemini's clients spell out the vendor's own root instead. Anthropic's take a base URL without a
-    version, so a route that has its own keeps it below such a URL.
+    version, so a route that has its own keeps it below such a URL, and gets it below a bare host.
     """
     if base and path.startswith(f"{base}/"):
         return path
+    if not base and f"/v1{path}".startswith(_versioned_routes()):
+        return f"/v1{path}"
     if not _VERSION.search(base) and path.startswith(_versioned_routes()):
         return base + path
     if path.startswith("/v1/"):
@@ -64,7 +73,7 @@ def is_stateless(method: str, path: str) -> bool:
         return False
     root = route.path.removesuffix(route.dialect.route)
     if route.dialect.route in _versioned_routes():
-        return not root
+        return not root or f"/v1{root}" == route.dialect.route
     return re.fullmatch(_API_ROOT, root) is not None
 
 

@@ -22,11 +22,14 @@ class Route(NamedTuple):
 
 
 def route_at(path: str) -> Route | None:
-    """By the path's ending, since vendors and gateways put roots of their own before it."""
+    """By the path's ending, since vendors and gateways put roots of their own before it.
+
+    Some clients take the version for a part of their base URL, and so send a route without it.
+    """
     path = path.rstrip("/")
     for dialect in DIALECTS.values():
         for ending in ("", dialect.counting_route, dialect.compacting_route):
-            if path.endswith(dialect.route + ending):
+            if path.endswith(dialect.route + ending) or f"/v1{path}" == dialect.route + ending:
                 return Route(dialect, path.removesuffix(ending), bool(ending) and ending == dialect.counting_route)
     return None
 
