@@ -77,6 +77,15 @@ def test_documents_stay_while_they_fit_and_the_oldest_goes_first_with_a_notice()
     assert "for lack of room: 1 document that" in view and report.reasons == ["documents_dropped"]
 
 
+@pytest.mark.parametrize(("citations", "stays"), [({"citations": {"enabled": True}}, True), ({}, False)])
+def test_a_source_from_a_tool_stays_if_a_later_answer_could_cite_by_number(citations, stays):
+    found = {"type": "search_result", "title": "The deed", "source": "kb", "content": [text("Rain.")], **citations}
+    call = assistant([{"type": "tool_use", "id": "c", "name": "look", "input": {}}])
+    history = [user("Look."), call, user([{"type": "tool_result", "tool_use_id": "c", "content": [found]}])]
+    got, _ = forwarded([*history, assistant("Found."), *chatter(5), user("So?")], MESSAGES, "keep_last: 1")
+    assert (history[-1] in got, len(got) < 6) == (stays, True)
+
+
 def test_a_servers_results_are_counted_and_signatures_are_not():
     def tokens(*content):
         return forwarded([user("Hi"), assistant(list(content)), user("So?")], MESSAGES, "default")[1].tokens_before

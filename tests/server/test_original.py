@@ -7,7 +7,8 @@ from aiohttp import web
 
 from tests.support.messages import assistant, chatter, user
 from tests.support.servers import eventually, with_policy
-from trimline.server.learnt import Learnt, Scope
+from trimline.server.learnt import Learnt
+from trimline.server.lessons import Scope
 
 CUT = with_policy("keep_last: 3")
 UNKNOWN = {"error": {"message": "messages.0: this is not allowed here"}}

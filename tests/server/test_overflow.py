@@ -6,7 +6,7 @@ from aiohttp import web
 
 from tests.support.messages import chatter, system, user
 from tests.support.servers import CHAT, completion, event, eventually, open_stream, with_policy
-from trimline.server.learnt import Lessons, Scope
+from trimline.server.lessons import Lessons, Scope
 from trimline.server.overflow import next_window
 from trimline.wire.overflow import Overflow, overflow_in
 

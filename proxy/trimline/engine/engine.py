@@ -9,7 +9,8 @@ from trimline.cache import ByteCache
 from trimline.engine.lanes import ONCE_SENT, Clock, Lanes
 from trimline.engine.reading import Worker
 from trimline.engine.request import Destination, Request
-from trimline.engine.rewrite import Rewrite, Rewritten
+from trimline.engine.rewrite import Rewrite
+from trimline.engine.sending import Rewritten
 from trimline.fold.conversations import Conversations
 from trimline.fold.work import TooMuchWork
 from trimline.policy.schema import Limits, Policy

@@ -1,34 +1,27 @@
-"""One request's way through the engine: read it, fold its new messages, render the view, mark it for the cache."""
+"""One request's way through the engine: read it, fold its new messages, render the view, keep the conversation."""
 
 import contextlib
 import math
 import time
 from collections.abc import Collection
-from typing import NamedTuple
 
 from trimline.engine import pipeline, rollout, short_way
 from trimline.engine.reading import Reading, Worker
 from trimline.engine.report import LEARNT_WINDOW, LEFT_WHOLE, Report, outcome_of
 from trimline.engine.request import Request
+from trimline.engine.sending import Rewritten, as_it_came, marked
 from trimline.engine.turn import Turn
 from trimline.fold.entry import History, marks_of, totals_before
 from trimline.recaps.job import Job, job_for, wants_recap
 from trimline.recaps.writer import Recap
-from trimline.steps.marks.choose import ADDED, marking_of
 from trimline.steps.view import View
-from trimline.wire.body import Body, Outgoing, UnknownShape
-from trimline.wire.marking import with_marks
+from trimline.wire.body import Body, UnknownShape
 from trimline.wire.validity import InvalidRewrite
 
 # These send the history as it came, although earlier requests of its conversation may have been cut.
 _UNCUT_THIS_TIME = ("invalid_history", "request_over_window")
 _DEAR = 0.5  # of the deadline. A conversation that took so long might miss it if it were folded again
 _LONG = 8192  # bytes of history, from which it matters whether a conversation was remembered
-
-
-class Rewritten(NamedTuple):
-    body: bytes  # the very object that came in, if nothing changed
-    report: Report
 
 
 class Rewrite:
@@ -56,7 +49,7 @@ class Rewrite:
     def result(self, recap: Recap, allowance: float) -> Rewritten:
         request, reading = self._request, self._read(allowance)
         if request.live and (report := short_way.report_for(reading, request.mode)):
-            return self._marked(reading, report)
+            return marked(request, reading.body, report)
 
         turn, view = self._fold(reading)
         report = self._render(reading, view, recap)
@@ -66,8 +59,8 @@ class Rewrite:
         self._keep(turn, allowance)
 
         if report.outcome == "fallback" or view.skipped in _UNCUT_THIS_TIME:
-            return self._as_it_came(report)
-        return Rewritten(request.data, report) if view.skipped else self._marked(reading, report)
+            return as_it_came(request, report)
+        return Rewritten(request.data, report) if view.skipped else marked(request, reading.body, report)
 
     def failed(self, error: Exception) -> Rewritten:
         """The original goes. Only the error's kind is reported, since its text may quote the prompt."""
@@ -76,7 +69,7 @@ class Rewrite:
             model = request.dialect.model(self._body.fields) if self._body else ""
             report = Report.unread(request.policy.name, request.mode, error.reason, tokenizer, model)
             return Rewritten(request.data, report)
-        return self._as_it_came(Report(request.policy.name, "fallback", [_reason_of(error)], tokenizer))
+        return as_it_came(request, Report(request.policy.name, "fallback", [_reason_of(error)], tokenizer))
 
     @property
     def has_folded(self) -> bool:
@@ -153,45 +146,14 @@ class Rewrite:
             report.is_refused_anyway = _is_among(history, self._request.destination.refused_anyway)
             report.has_attachments = history[-1].totals.with_attachments > 0
 
-    def _marked(self, reading: Reading, report: Report) -> Rewritten:
-        """The view, or the history as it came, with our cache marks. Raises InvalidRewrite."""
-        request, dialect = self._request, self._request.dialect
-        if report.model not in request.destination.refusing_marks:
-            report.marking = marking_of(report.prompt, request.seen)
-        if report.marking.is_foreseen:
-            report.reasons.append(ADDED)
-        if request.mode != "enforce" or report.rollout == "out" or not (report.after or report.marking.marks):
-            return Rewritten(request.data, report)
-
-        report.outcome = "rewritten"
-        on_results = report.model in request.destination.marking_results
-        marked = with_marks(reading.body, report.as_written, report.marking.marks, dialect, on_results=on_results)
-        report.marked = marked.messages
-        if report.after:
-            return _sent(dialect.outgoing(reading.body, *marked), report)
-        return Rewritten(dialect.written(reading.body, *marked), report)
-
     def _keep(self, turn: Turn, allowance: float) -> None:
         turn.keep(is_dear=time.perf_counter() - self._began > _DEAR * self._request.deadline)
         if allowance == math.inf:  # otherwise this is the event loop, and `afterwards` does it
             turn.charge()
 
-    def _as_it_came(self, report: Report) -> Rewritten:
-        request = self._request
-        if request.mode != "enforce" or report.rollout == "out":
-            return Rewritten(request.data, report)
-        return _sent(request.dialect.fallback(request.data), report)
-
 
 def _is_among(history: History, conversations: Collection[str]) -> bool:
     return bool(conversations) and any(entry.digest.hex() in conversations for entry in history)
-
-
-def _sent(outgoing: Outgoing, report: Report) -> Rewritten:
-    if outgoing.headers:
-        report.headers = outgoing.headers
-        report.reasons.append("drop_stale_thinking")
-    return Rewritten(outgoing.body, report)
 
 
 def _reason_of(error: Exception) -> str:

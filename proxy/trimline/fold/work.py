@@ -11,6 +11,7 @@ from trimline.fold.entry import Admitted
 from trimline.fold.footprint import Footprint
 from trimline.policy.schema import Policy
 from trimline.text.tokens import TokenCounter, slices
+from trimline.wire import marking
 from trimline.wire.dialects import Dialect
 from trimline.wire.message import SYSTEM_ROLES, Block, Count, Message
 from trimline.wire.validity import check_edit
@@ -109,7 +110,7 @@ class Work:
     def marked_texts(self, message: Message) -> int:
         """How many of its texts the client wants cached as they are."""
         moves = self.marked.every_end and message.role not in SYSTEM_ROLES
-        return self._dialect.marked_texts(message.raw, to_its_end=not moves) if message.marks else 0
+        return marking.marked_texts(message.raw, self._dialect, to_its_end=not moves) if message.marks else 0
 
     def new_message(self, role: str, text: str) -> Message:
         return self.read(self._dialect.new_message(role, text))

@@ -10,7 +10,8 @@ from trimline.engine.lanes import ONCE_SENT
 from trimline.engine.report import LEARNT_WINDOW, LEFT_WHOLE, Report
 from trimline.server import overflow
 from trimline.server.exchange import Exchange
-from trimline.server.learnt import Learnt, Scope
+from trimline.server.learnt import Learnt
+from trimline.server.lessons import Scope
 from trimline.server.peek import peek
 from trimline.wire import binding
 from trimline.wire.dialects import Dialect
@@ -50,7 +51,7 @@ class Attempts:
         while True:
             report = exchange.report = result.report
             asyncio.get_running_loop().call_later(ONCE_SENT, report.forget_messages)
-            with self._learnt.sending(self._scope, report):
+            with self._learnt.marks.sending(self._scope, report):
                 response = await call(result)
             if not (cured := await self._cured(result, response)):
                 break
@@ -63,7 +64,7 @@ class Attempts:
         if response.is_success:
             self._learn(report)
             if not exchange.only_counted:
-                self._learnt.note_answer(self._scope, report, response)
+                self._learnt.marks.note_answer(self._scope, report, response)
         elif WITH_ORIGINAL in self._retries and response.status_code in _INVALID:
             self._learnt.refused_anyway.remember(self._scope, report.conversation, True)
         return response
@@ -78,7 +79,7 @@ class Attempts:
         if WITHOUT_BETA in self._retries:
             learnt.lacking_beta.remember(scope.upstream, "", True)
         if self._retries[-1:] == [WITHOUT_MARKS]:
-            learnt.note_refused_marks(scope, model, self._refusal)
+            learnt.marks.note_refusal(scope, model, self._refusal)
         if WITH_ORIGINAL in self._retries:
             learnt.left_whole.remember(scope, report.conversation, True)
             report.reasons.append(OUR_FAULT)

@@ -8,7 +8,7 @@ from urllib.parse import quote
 from trimline.engine.report import Report
 from trimline.policy.schema import Models
 from trimline.server.client import Headers
-from trimline.server.learnt import Scope
+from trimline.server.lessons import Scope
 from trimline.server.tap import Tap
 from trimline.server.watch.money import Money
 from trimline.wire.dialects.answers import Usage

@@ -14,13 +14,14 @@ from trimline.engine.report import Report
 from trimline.policy.kinds import OFF
 from trimline.policy.schema import Config, Upstream
 from trimline.policy.teams import Caller, Refusal
-from trimline.server import learnt, outgoing
+from trimline.server import lessons, outgoing
 from trimline.server.attempts import Attempts
 from trimline.server.bodies import BodiesInFlight, Claim
 from trimline.server.client import Client, keys_in
 from trimline.server.encodings import READABLE
 from trimline.server.errors import error_response
 from trimline.server.exchange import Exchange
+from trimline.server.learnt import Learnt
 from trimline.server.recap_access import recap_access
 from trimline.server.relay import relay
 from trimline.server.reload import LiveConfig
@@ -50,7 +51,7 @@ class Proxy:
         self._observers = (metrics.observe, log.request, *observers)
         self._transports = Transports()
         self._recorder = Recorder(log, metrics)
-        self._learnt = learnt.Learnt()
+        self._learnt = Learnt()
         self._bodies = BodiesInFlight()
         self._in_flight = 0
 
@@ -98,8 +99,8 @@ class Proxy:
     def _money(self, exchange: Exchange, report: Report) -> Money:
         scope, usage = exchange.scope, exchange.usage
         if scope and usage:
-            self._learnt.note_usage(scope, report, usage)
-        marked_later = bool(scope and self._learnt.may_add_marks(scope, report, usage))
+            self._learnt.marks.note_usage(scope, report, usage)
+        marked_later = bool(scope and self._learnt.marks.may_be_added(scope, report, usage))
         return money_of(report, usage, exchange.summary_calls, exchange.models, marked_later)
 
     def _count(self, change: int) -> None:
@@ -168,7 +169,7 @@ class Proxy:
         )
         configured = [(name.encode(), value.encode()) for name, value in upstream.headers.items()]
         is_long = asks_for_long_window([*client.headers, *configured])
-        scope = learnt.Scope(exchange.team, upstream.url, deployment_in(client.path), is_long)
+        scope = lessons.Scope(exchange.team, upstream.url, deployment_in(client.path), is_long)
         exchange.scope = scope
         attempts = Attempts(
             rewrite, dialect, self._learnt, scope, may_retry=mode == "enforce", may_shrink=policy.window != OFF

@@ -1,13 +1,13 @@
-"""Writes cache marks into a request. No text changes, though a string becomes a list of one part."""
+"""Finds cache marks among a message's parts, and writes ours. No text changes, though a string becomes one part."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from trimline.text import exact_json
-from trimline.wire.body import Body, parse
+from trimline.wire.body import Body, items_of, parse
 from trimline.wire.dialects import Dialect
-from trimline.wire.dialects.parts import RESULT_ROLES, Json, as_parts
-from trimline.wire.marks import LAST, SYSTEM, TOOLS, Mark, Place
+from trimline.wire.dialects.parts import RESULT_ROLES, Json, as_parts, is_text, objects_among
+from trimline.wire.marks import LAST, SYSTEM, TOOLS, Mark, Place, mark_fields, marked_places
 
 
 class Marked(NamedTuple):
@@ -38,6 +38,22 @@ def with_marks(
             message = _message_with(parse(messages[holder], 2), by_part, dialect, on_results)
             marked.messages[holder] = exact_json.encode(message)
     return marked
+
+
+def marked_texts(raw: bytes, dialect: Dialect, *, to_its_end: bool = True) -> int:
+    """How many of a message's texts lie within its last cache mark, or else its last one short of its end."""
+    message = items_of(raw)[-1]
+    content = as_parts(message.get(dialect.text_field(message)), dialect.text_type)
+    if to_its_end and ends_marked(raw, dialect):
+        return len(dialect.parse(raw).texts)
+    ends = [end for end, part in enumerate(content[:-1], 1) if marked_places(part)]
+    return sum(map(is_text, content[: max(ends, default=0)]))
+
+
+def ends_marked(raw: bytes, dialect: Dialect) -> bool:
+    message = items_of(raw)[-1]
+    last = objects_among(message.get(dialect.text_field(message)))[-1:]
+    return bool(mark_fields(message) or marked_places(last))
 
 
 def _message_with(message: Json, marks: Mapping[int, Mark], dialect: Dialect, on_results: bool) -> Json:

@@ -10,6 +10,7 @@ from trimline.fold.work import Marked
 from trimline.text.documents import Piece, Role
 from trimline.wire.body import Body, joined
 from trimline.wire.dialects import Dialect
+from trimline.wire.marking import ends_marked
 from trimline.wire.marks import MARK_FIELDS
 
 REASON = "marked_for_cache"
@@ -22,7 +23,7 @@ def marked_in(body: Body, dialect: Dialect) -> Marked:
     for index, group in reversed(list(enumerate(dialect.group(body.items)))):
         raw = joined(group)
         contents = dialect.parse(raw)
-        if contents.marks and is_latest and dialect.ends_marked(raw):
+        if contents.marks and is_latest and ends_marked(raw, dialect):
             return Marked(every_end=True)
         if contents.marks:
             return Marked(before=index)

@@ -10,12 +10,12 @@ import msgspec
 from msgspec.structs import replace
 
 from trimline.text import exact_json
-from trimline.wire.body import Body, Item, Outgoing, UnknownShape, items_of, parse, skim, split, without_history
+from trimline.wire.body import Body, Item, Outgoing, UnknownShape, parse, skim, split, without_history
 from trimline.wire.dialects import parts
 from trimline.wire.dialects.answers import Answers
 from trimline.wire.dialects.parts import Json, as_text, tokens_in
 from trimline.wire.envelope import Envelope, Extent, Measurer, Stale
-from trimline.wire.marks import CACHE_BREAKPOINT, CACHE_CONTROL, mark_fields, mark_of, marked_places, marks_in
+from trimline.wire.marks import CACHE_BREAKPOINT, CACHE_CONTROL, mark_of, marked_places, marks_in
 from trimline.wire.message import SYSTEM_ROLES, Block, Contents, Count, Message, described
 
 Fields = Mapping[str, bytes]  # of a body, all but its history
@@ -178,20 +178,6 @@ class Dialect(ABC):
     @abstractmethod
     def parse(self, raw: bytes) -> Contents:
         """Raises BadRequest or UnknownShape."""
-
-    def marked_texts(self, raw: bytes, *, to_its_end: bool = True) -> int:
-        """How many of a message's texts lie within its last cache mark, or else its last one short of its end."""
-        message = items_of(raw)[-1]
-        content = parts.as_parts(message.get(self.text_field(message)), self.text_type)
-        if to_its_end and self.ends_marked(raw):
-            return len(self.parse(raw).texts)
-        ends = [end for end, part in enumerate(content[:-1], 1) if marked_places(part)]
-        return sum(map(parts.is_text, content[: max(ends, default=0)]))
-
-    def ends_marked(self, raw: bytes) -> bool:
-        message = items_of(raw)[-1]
-        last = parts.objects_among(message.get(self.text_field(message)))[-1:]
-        return bool(mark_fields(message) or marked_places(last))
 
     def is_from_model(self, item: Json) -> bool:
         return item.get("role") == "assistant"

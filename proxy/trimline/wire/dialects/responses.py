@@ -8,7 +8,6 @@ from typing import Any
 
 import msgspec
 
-from trimline.text import exact_json
 from trimline.wire.body import Item, UnknownShape, parse, skim
 from trimline.wire.dialects.answers import Answers, Reply, Usage, deltas_of, named_events, stated_count
 from trimline.wire.dialects.base import Dialect
@@ -17,22 +16,17 @@ from trimline.wire.dialects.parts import (
     Json,
     as_text,
     divided,
-    documents_among,
-    in_words,
-    inner,
     objects_among,
     types_in,
 )
-from trimline.wire.links import Links, links_of
+from trimline.wire.dialects.responses_items import call_in, links_in, result_in, result_in_words
 from trimline.wire.marks import marks_in
-from trimline.wire.message import SYSTEM_ROLES, Call, Contents, Result
+from trimline.wire.message import SYSTEM_ROLES, Contents
 
 _OWN_TYPES = ("input_text", "output_text", "input_image", "input_file")  # of parts that no other API has
 _SETTINGS = ("additional_tools", "configuration_update", "compaction_trigger")  # they hold from their place on
 _COMPACTIONS = ("compaction", "compaction_summary", "context_compaction")
 _TOOL_LOADERS = ("tool_search_output", "mcp_list_tools")
-_BOOKKEEPING = ("type", "id", "call_id", "caller", "approval_request_id", "status", "execution")
-_ARGUMENTS = ("arguments", "input", "action", "actions", "operation", "code")
 
 
 class ResponsesAnswers(Answers):
@@ -141,7 +135,7 @@ class Responses(Dialect):
                 own, rest = divided(item.get(self.text_field(item)))
                 texts += own
                 attached += rest
-            elif role == "assistant" and (call := _call(item)):
+            elif role == "assistant" and (call := call_in(item)):
                 calls.append(call)
             else:
                 others.append(item)
@@ -151,10 +145,10 @@ class Responses(Dialect):
             texts,
             attachments=len(attached),
             calls=calls,
-            results=[_result(items[0], len(texts))] if role == "tool" else [],
+            results=[result_in(items[0], len(texts))] if role == "tool" else [],
             others=[*attached, *others],
-            in_words=[_in_words(items[0])] if role == "tool" else (),
-            links=_links(items, others if role == "assistant" else [], attached if role == "user" else []),
+            in_words=[result_in_words(items[0])] if role == "tool" else (),
+            links=links_in(items, others if role == "assistant" else [], attached if role == "user" else []),
             marks=marks_in(items),
             signed="reasoning" in types,
             persists=any(kind in _TOOL_LOADERS or kind in _SETTINGS for kind in types),
@@ -223,49 +217,3 @@ def _holds_text(item: Json, role: str) -> bool:
     if role == "tool" and isinstance(item.get("output"), str | list):
         return True
     return role == "user" or as_text(item.get("type")) in ("", "message")
-
-
-def _call(item: Json) -> Call | None:
-    """None for a tool that the provider ran itself, whose result is in the same item or turn."""
-    kind = as_text(item.get("type"))
-    key = item.get("id") if kind == "mcp_approval_request" else item.get("call_id")
-    if not key or item.get("execution") == "server" or not kind.endswith(("_call", "_request")):
-        return None
-    arguments = next((item[field] for field in _ARGUMENTS if field in item), "")
-    name = as_text(item.get("name")) or kind.removesuffix("_call")
-    return Call(as_text(key), name, as_text(arguments), may_wait=True)
-
-
-def _links(items: list[Json], by_the_provider: list[Json], attached: list[Json]) -> Links:
-    """Of a program and the calls that it makes, an MCP call and its approval, and a server's tool and its output."""
-    defines = [item.get("id") for item in items if item.get("type") == "mcp_approval_request"]
-    refers = [item.get("approval_request_id") or inner(item, "caller").get("caller_id") for item in items]
-    for item in by_the_provider:
-        (refers if as_text(item.get("type")).endswith("_output") else defines).append(item.get("call_id"))
-    return links_of(defines, refers, documents=documents_among(attached))
-
-
-def _in_words(item: Json) -> str:
-    """For a result with no text."""
-    output = item.get("output")
-    parts = [output] if isinstance(output, dict) else objects_among(output)
-    if item.get("type") == "shell_call_output" and any("stdout" in part or "stderr" in part for part in parts):
-        return _shell_output(parts)
-    if parts or "output" in item:
-        return in_words(parts)
-    said = {key: value for key, value in item.items() if key not in _BOOKKEEPING}
-    return exact_json.dumps(said) if said else ""
-
-
-def _shell_output(commands: list[Json]) -> str:
-    """As a terminal would show it, after the first exit code that tells of a failure."""
-    outcomes = [inner(command, "outcome") for command in commands]
-    lines = [f"exit code {as_text(each['exit_code'])}" for each in outcomes if each.get("exit_code")][:1]
-    lines += ["timed out" for each in outcomes if each.get("type") == "timeout"][:1]
-    lines += [as_text(command.get(stream)) for command in commands for stream in ("stdout", "stderr")]
-    return "\n".join(filter(None, lines))
-
-
-def _result(item: Json, texts: int) -> Result:
-    answers = item.get("call_id") or item.get("approval_request_id") or item.get("id")
-    return Result(as_text(answers), 0, texts, item.get("status") == "failed")

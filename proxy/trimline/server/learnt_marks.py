@@ -1,0 +1,63 @@
+"""What answers and refusals have shown this worker of cache marks: where they are taken, found, or added by others."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+
+import httpx
+
+from trimline.engine.report import Report
+from trimline.server.lessons import Lessons, Scope
+from trimline.steps.marks.seen import Seen
+from trimline.wire.dialects.answers import Usage
+
+_FROM_LITELLM = "x-litellm-call-id"
+
+
+class LearntMarks:
+    def __init__(self, clock: Callable[[], float]) -> None:
+        self.refusing: Lessons[bool] = Lessons(clock)
+        self.on_results: Lessons[bool] = Lessons(clock)
+        self._taking: Lessons[bool] = Lessons(clock)
+        self._adding: Lessons[bool] = Lessons(clock, float("inf"))  # few requests can show it
+        self._seen, self._clock = Seen(), clock
+
+    def seen(self, scope: Scope) -> Seen:
+        return self._seen.at(self._clock(), scope)
+
+    def sending(self, scope: Scope, report: Report) -> AbstractContextManager[None]:
+        notes = report.marking.notes
+        return self.seen(scope).writing(notes.writes if notes and report.outcome == "rewritten" else ())
+
+    def note_refusal(self, scope: Scope, model: str, refusal: str) -> None:
+        """One that does not name them, from an upstream that has been taking them, had some passing cause."""
+        if "cache" in refusal or model not in self._taking.of(scope):
+            self.refusing.remember(scope, model, True)
+
+    def note_answer(self, scope: Scope, report: Report, response: httpx.Response) -> None:
+        """A prompt is in the provider's cache only once its answer has begun."""
+        if report.marking.marks and report.outcome == "rewritten":
+            self._taking.remember(scope, report.model, True)
+        if notes := report.marking.notes:
+            self.seen(scope).note(notes)
+            if _FROM_LITELLM in response.headers:
+                self.on_results.remember(scope, report.model, True)
+
+    def note_usage(self, scope: Scope, report: Report, usage: Usage) -> None:
+        if not (report.premises and report.premises.needs_marks):
+            return
+        reach = report.reuse.untrimmed_reach if report.outcome == "shadow" else report.reuse.trimmed_reach
+        used_the_cache = bool(usage.cached or usage.written)
+        if not reach and usage.prompt >= report.pricing.minimum:
+            self._adding.remember(scope, report.model, used_the_cache)
+        notes, expected = report.marking.notes, report.marking.found or 0
+        if notes and notes.expected and used_the_cache and report.outcome == "rewritten":
+            self.seen(scope).note_outcome(notes.expected, was_found=2 * usage.cached > expected)
+
+    def may_be_added(self, scope: Scope, report: Report, usage: Usage | None) -> bool:
+        """Whether the upstream puts cache marks of its own on requests. The usage of one that had none shows that.
+
+        Where no usage is stated it cannot be ruled out, so nothing is claimed for ours.
+        """
+        if not (report.premises and report.premises.needs_marks):
+            return False
+        return self._adding.of(scope).get(report.model, report.premises.adds_marks and not usage)

@@ -1,0 +1,41 @@
+"""What a worker remembers of an upstream for a while, within a bound."""
+
+import time
+from collections.abc import Callable, Hashable
+from typing import Generic, NamedTuple, TypeVar
+
+from trimline.cache import ByteCache
+
+T = TypeVar("T")
+
+_HOUR = 3600.0  # seconds. Use does not renew a lesson, so an upstream that has changed is found
+_MOST_BYTES, _MOST_MODELS = 2**20, 64  # of one kind of lesson, and in one scope
+_MODEL_BYTES = 200
+
+
+class Scope(NamedTuple):
+    team: str
+    upstream: str
+    deployment: str  # Azure names the model in the path
+    has_long_window: bool = False  # the caller asks for it by a header
+
+
+class Lessons(Generic[T]):
+    """Of one kind, each for a scope and a model."""
+
+    def __init__(self, clock: Callable[[], float] = time.monotonic, lifetime: float = _HOUR) -> None:
+        self._clock, self._lifetime = clock, lifetime
+        self._scopes = ByteCache(_MOST_BYTES)
+
+    def of(self, scope: Hashable) -> dict[str, T]:
+        """By model."""
+        return {model: lesson for model, (lesson, _) in self._current(scope).items()}
+
+    def remember(self, scope: Hashable, model: str, lesson: T) -> None:
+        others = [item for item in self._current(scope).items() if item[0] != model]
+        models = dict([*others, (model, (lesson, self._clock() + self._lifetime))][-_MOST_MODELS:])
+        self._scopes.put(scope, models, len(str(scope)) + sum(len(name) + _MODEL_BYTES for name in models))
+
+    def _current(self, scope: Hashable) -> dict[str, tuple[T, float]]:
+        now = self._clock()
+        return {model: entry for model, entry in (self._scopes.get(scope) or {}).items() if entry[1] > now}
