@@ -85,7 +85,7 @@ async def test_codex(upstream, project, where):
         home / "config.toml",
         CODEX + {"openai_base_url": f'openai_base_url = "{url}"', "a provider": own}.get(where, ""),
     )
-    write(home / "work.config.toml", own)
+    write(home / "work.config.toml", own.replace('"own"', '"a.b"').replace(".own", '."a.b"'))
     ours = ["--upstream", url] if where == "--upstream" else []
     theirs = {"a profile": ["-p", "work"], "-c": ["-c", f"openai_base_url={url}", "-c", "hide_agent_reasoning=true"]}
     command = [need("codex"), "exec", "--skip-git-repo-check", *theirs.get(where, []), TASKS[0]]

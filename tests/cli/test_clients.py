@@ -46,6 +46,8 @@ def test_each_variable_keeps_its_own_upstream(launched):
         ({"OPENAI_API_BASE": OWN}, False),
         ({"files": {".env": f"OPENAI_BASE_URL={OWN}"}}, False),
         ({"files": {".env": f"A=1\r\nexport OPENAI_API_BASE = '{OWN}'"}}, False),
+        ({"files": {"../.env.local": f"OPENAI_BASE_URL={OWN}"}}, False),
+        ({"files": {".env.example": f"OPENAI_BASE_URL={OWN}"}}, True),
         ({"files": {".env": f"# OPENAI_BASE_URL={OWN}"}}, True),
         ({"OPENAI_API_BASE": OWN, "upstream": OTHER}, True),
     ],
@@ -95,6 +97,7 @@ USER, PROJECT = {"~/.claude/settings.json": settings(OWN)}, {".claude/settings.j
     ("arguments", "files", "url"),
     [
         ([], USER, OWN),
+        ([], {"~/.claude.json": settings(OWN)}, OWN),
         (["-p"], USER | PROJECT, OTHER),
         (["-p", "--setting-sources", "user"], USER | PROJECT, OWN),
         (["--settings", json.dumps(settings(OTHER, model="m"))], USER, OTHER),

@@ -44,7 +44,7 @@ for path in sys.argv[1:]:
 @pytest.mark.parametrize(
     ("base", "paths", "reached", "words"),
     [
-        ("", ["/messages"], ["/v1/messages"], "no history was long enough for the policy default to cut. --preset"),
+        ("", ["/messages"], ["/v1/messages"], "Nothing was trimmed: the policy default found no cut that paid"),
         ("/own", ["/messages"], ["/own/messages"], "1 requests"),
         ("", ["/model/m/converse"], ["/model/m/converse"], "went to /model/m/converse, which is relayed unread"),
         ("", [], [], "no request came through. If the command called a model"),

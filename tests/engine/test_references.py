@@ -86,6 +86,57 @@ def test_a_source_from_a_tool_stays_if_a_later_answer_could_cite_by_number(citat
     assert (history[-1] in got, len(got) < 6) == (stays, True)
 
 
+def test_the_window_holds_when_every_turn_has_a_document():
+    history = []
+    for n in range(8):
+        history += [user([document(f"deed {n}", 1500), text("Read this.")])]
+        got, report = forwarded(history, MESSAGES, "window: 8000 tokens")
+        assert report.tokens_after <= report.window.prompt and json.dumps(got).count("deed") >= min(n + 1, 3)
+        history += [assistant("Read.")]
+
+
+def test_sources_from_tools_give_way_to_the_users_words():
+    history = []
+    for n in range(30):
+        result = {"type": "tool_result", "tool_use_id": "c", "content": [document(f"deed {n}", 500)]}
+        call = assistant([{"type": "tool_use", "id": "c", "name": "look", "input": {}}])
+        history += [user(f"What of plot {n}?"), call, user([result]), assistant("Sold.")]
+    view = json.dumps(forwarded([*history, user("So?")], MESSAGES, "window: 8000 tokens")[0])
+    assert all(f"What of plot {n}?" in view for n in range(30))
+
+
+def served(kind, name, content, **fields):
+    use = {"type": f"{'mcp' if kind == 'mcp' else 'server'}_tool_use", "id": "s", "name": name, "input": {"order": 7}}
+    return [assistant([use, {"type": f"{kind}_tool_result", "tool_use_id": "s", "content": content, **fields}])]
+
+
+APPROVED = [
+    {"type": "mcp_approval_request", "id": "a", "name": "refund", "arguments": '{"order": 7}'},
+    {"type": "mcp_approval_response", "approval_request_id": "a", "approve": True},
+]
+REFUND = {"type": "mcp_call", "approval_request_id": "a", "name": "refund", "arguments": '{"order": 7}'}
+
+
+@pytest.mark.parametrize(
+    ("dialect", "turn", "line"),
+    [
+        (MESSAGES, served("mcp", "refund", [text("card declined")], is_error=True), "refund(order=7) FAILED: card"),
+        (MESSAGES, served("mcp", "refund", "refunded in full"), "refund(order=7) -> refunded in full"),
+        (MESSAGES, served("bash_code_execution", "bash", {"stderr": "no disk", "return_code": 1}), "FAILED: no disk"),
+        (MESSAGES, served("web_search", "web_search", {"error_code": "unavailable"}), "FAILED: unavailable"),
+        (MESSAGES, served("web_search", "web_search", [{"type": "web_search_result"}]), "(not text: web_search"),
+        (RESPONSES, [*APPROVED, REFUND | {"error": "card declined"}], "refund(order=7) FAILED: card declined"),
+        (RESPONSES, [*APPROVED, REFUND | {"output": "refunded in full"}], "refund(order=7) -> refunded in full"),
+        (RESPONSES, [APPROVED[0], APPROVED[1] | {"approve": False}], "refund(order=7) FAILED: user declined"),
+        (RESPONSES, [{"type": "web_search_call", "action": {"query": "rain"}, "status": "completed"}], "query=rain"),
+    ],
+)
+def test_a_call_that_the_provider_made_has_its_line(dialect, turn, line):
+    history = [user("Refund it."), *turn, assistant("Hm. " * 900), user("And now?")]
+    summary = forwarded(history, dialect, "keep_last: 1, summarize_beyond: 2")[1].summary.text
+    assert line in summary.partition("<tool_data>")[2].partition("</tool_data>")[0]
+
+
 def test_a_servers_results_are_counted_and_signatures_are_not():
     def tokens(*content):
         return forwarded([user("Hi"), assistant(list(content)), user("So?")], MESSAGES, "default")[1].tokens_before
@@ -107,8 +158,8 @@ def ran(stdout="", stderr="", **outcome):
         ("shell", ran("built in 3s", type="exit", exit_code=0), "-> built in 3s"),
         ("shell", ran("compiling", type="timeout"), "UNFINISHED: timed out / compiling"),
         ("shell", ran(type="exit", exit_code=0), "-> no output"),
-        ("computer", {"output": {"type": "computer_screenshot"}}, "-> (not text: computer_screenshot; out of view)"),
-        ("function", {"output": [{"type": "input_image"}]}, "-> (not text: input_image; out of view)"),
+        ("computer", {"output": {"type": "computer_screenshot"}}, "-> (not text: computer_screenshot)"),
+        ("function", {"output": [{"type": "input_image"}]}, "-> (not text: input_image)"),
         ("future", {"verdict": "declined"}, "declined"),
         ("function", {"output": ""}, "-> no output"),
     ],

@@ -122,7 +122,10 @@ async def test_a_lent_key_goes_in_each_apis_header_and_opens_nothing_stored(serv
         assert (await proxy.request(method, path, headers=both)).status == 403
 
 
-@pytest.mark.parametrize(("base", "root"), [("", "/v1"), ("/v1", "/v1"), ("/anthropic", "/anthropic/v1")])
+@pytest.mark.parametrize(
+    ("base", "root"),
+    [("", "/v1"), ("/v1", "/v1"), ("/anthropic", "/anthropic/v1"), ("/v1/gw/claude", "/v1/gw/claude/v1")],
+)
 def test_messages_keep_one_version_in_their_path(base, root):
     assert target(f"http://127.0.0.1{base}", f"{MESSAGES}/count_tokens", b"").path == f"{root}/messages/count_tokens"
 

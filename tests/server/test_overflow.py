@@ -125,6 +125,9 @@ def reasons(reply):
         ({"detail": "too many tokens: the limit is 4096"}, (4096, 0)),
         (error("Request too large on tokens per minute (TPM): Limit 6000, Requested 9000 tokens"), None),
         (error("A cached prefix needs 1024 tokens, but this prompt has 300 tokens."), None),
+        (error("Total tokens of image and text exceed max message tokens"), (0, 0)),
+        (error("max_tokens must be at least 1, got -5808"), (0, 0)),
+        (error("Prompt tokens limit exceeded: 14000 > 8192. To increase, upgrade to a paid account"), None),
         (error("ThrottlingException: Too many tokens, please wait before trying again."), None),
         (error("max_tokens: 90000 > 64000, which is the maximum allowed number of output tokens"), None),
         (error("Invalid 'input[3].name': string too long. Expected a string with maximum length 64."), None),
@@ -229,9 +232,23 @@ async def test_one_callers_attachments_do_not_shrink_anothers_text(serve, upstre
     attached["messages"][0] = user(
         [{"type": "file", "file": {"file_data": "JVBERi0="}}, {"type": "text", "text": "See"}]
     )
-    for _ in range(2):
-        assert (await proxy.chat(attached)).status == 200
+    first, again = [await proxy.chat(attached) for _ in range(2)]
+    assert (first.status, again.status) == (200, 200)
+    assert RETRIED in reasons(first) and RETRIED not in reasons(again) and "learnt_window" in reasons(again)
     assert reasons(await proxy.chat(chat(300, model))) == [""] and upstream.seen[-1].json == chat(300, model)
+
+
+async def test_nor_do_they_when_the_request_is_near_the_real_window(serve, upstream):
+    async def answer(request, body):
+        count = len(body) // 4 + 5000 * (b"image_url" in body)
+        return web.json_response(with_numbers(16_000, count), status=400) if count > 16_000 else web.json_response({})
+
+    upstream.handler, proxy, plain = answer, await serve(), chat(350)
+    attached = plain | {
+        "messages": [*plain["messages"][2:-1], user([{"type": "image_url", "image_url": {"url": "u"}}])]
+    }
+    assert RETRIED in reasons(await proxy.chat(attached))
+    assert reasons(await proxy.chat(plain)) == [""]
 
 
 async def test_a_window_far_below_the_known_one_takes_two_refusals_and_then_says_so(serve, upstream):

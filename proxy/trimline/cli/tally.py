@@ -26,7 +26,7 @@ class Tally:
         money, report = exchange.money, exchange.report
         if not (money and report):
             if report and exchange.status >= 400:
-                self._failure = f"status {exchange.status} {exchange.error}".strip()
+                self._failure = _failure_of(exchange.status, [*filter(None, [exchange.error]), *report.reasons])
             elif not report and exchange.method == "POST":
                 self._unread = exchange.path[:100]
             return
@@ -62,7 +62,7 @@ class Tally:
 
     def _why_none(self, unrouted: Sequence[str]) -> str:
         if self._failure:
-            return f"no request was answered; the last had {self._failure}. Check the key and the upstream's URL."
+            return f"no request was answered; the last had {self._failure}."
         if self._unread:
             return (
                 f"nothing was trimmed, since requests went to {self._unread}, which is relayed unread. "
@@ -70,7 +70,7 @@ class Tally:
             )
         advice = (
             "If the command called a model, it took its URL from elsewhere: "
-            "have it use OPENAI_BASE_URL or ANTHROPIC_BASE_URL, or point it at trimline serve."
+            "run claude, codex or opencode directly and not through a shell, or point it at trimline serve."
         )
         return " ".join(["no request came through.", *(unrouted or [advice])])
 
@@ -81,5 +81,13 @@ class Tally:
             return _REMEDIES.get(reason) or f"the reason was {reason}. {_HOW_TO_LOOK}"
         if self._policy == "lossless":
             return "the policy lossless removes no text. Pass --preset agent or --preset chat for one that does"
-        sooner = "Run longer" if self._policy in ("agent", "chat") else "--preset agent or --preset chat cuts sooner"
-        return f"at {self.longest:,} tokens, no history was long enough for the policy {self._policy} to cut. {sooner}"
+        why = f"the policy {self._policy} found no cut that paid in histories of up to {self.longest:,} tokens"
+        if self._policy in ("agent", "chat"):
+            return f"{why}. It cuts in longer runs, but never attached documents"
+        return f"{why}. --preset agent or --preset chat cuts sooner"
+
+
+def _failure_of(status: int, causes: list[str]) -> str:
+    advice = _HOW_TO_LOOK if status == 400 else "Check the key and the upstream's URL"
+    remedy = next((_REMEDIES[cause] for cause in causes if cause in _REMEDIES), None)
+    return f"status {status}: {remedy}" if remedy else f"{' '.join(['status', str(status), *causes])}. {advice}"

@@ -9,6 +9,7 @@ from trimline.engine.report import Report
 from trimline.engine.request import Request
 from trimline.engine.window import window_for
 from trimline.fold.conversations import Conversations
+from trimline.fold.entry import History
 from trimline.fold.premises import Premises
 from trimline.fold.work import Work
 from trimline.steps.documents.marked import marked_in
@@ -38,7 +39,14 @@ class Reading:
         if self.policy.select.keep_documents:
             self.work.marked = marked_in(body, self.dialect)
         self.window = window_for(self.policy, self.envelope, request.destination)
+        self._destination = request.destination
         self._adds_marks = request.seen is not None
+
+    def recognise(self, history: History) -> None:
+        """A refusal may have shown this conversation a window of its own."""
+        conversations = (entry.digest.hex() for entry in reversed(history))
+        if (own := self._destination.with_own_window(self.envelope.model, conversations)) is not self._destination:
+            self.window = window_for(self.policy, self.envelope, own)
 
     def premises(self, marks: list[Mark]) -> Premises:
         """`marks` are those of the messages after the opening."""

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Collection, Container, Mapping
+from collections.abc import Collection, Container, Iterable, Mapping
 from typing import NamedTuple
 
 from trimline.policy.schema import Policy
@@ -17,11 +17,19 @@ class Destination(NamedTuple):
     seen: Seen | None = None  # None inside a program that may add cache marks of its own afterwards
     windows: Mapping[str, int] = {}  # by model, that the upstream's refusals have shown
     spares_no_document: bool = False  # in the last try after such refusals
+    own_windows: Mapping[str, tuple[int, bool]] = {}  # those two, for conversations with attachments
     has_long_window: bool = False  # the caller asks for it by a header
     refusing_marks: Container[str] = ()  # models
     marking_results: Container[str] = ()  # models that take a mark on a result as a whole, and not on its text
     left_whole: Collection[str] = ()  # conversations whose rewrite was refused, though their original was not
     refused_anyway: Collection[str] = ()  # those whose original was refused too
+
+    def with_own_window(self, model: str, conversations: Iterable[str]) -> "Destination":
+        """For a history that holds those, latest first."""
+        if not (self.own_windows and (own := next(filter(None, map(self.own_windows.get, conversations)), None))):
+            return self
+        window = min(own[0], self.windows.get(model, own[0]))
+        return self._replace(windows={model: window}, spares_no_document=own[1] or self.spares_no_document)
 
 
 class Request(NamedTuple):

@@ -99,6 +99,7 @@ class Rewrite:
         if self._view is None:
             self._turn.admit()
             conversation = self._turn.conversation
+            reading.recognise(conversation.history)
             premises = reading.premises(marks_of(conversation.history))
             self._view = pipeline.open_view(conversation, reading.envelope, premises)
         return self._turn, self._view

@@ -105,6 +105,11 @@ class Admitted(msgspec.Struct, frozen=True, gc=False):
         return self.message.role == "user" or bool(self.message.results)
 
     @property
+    def steps(self) -> int:
+        """The calls whose outcomes it holds."""
+        return len(self.calls) + self.message.served
+
+    @property
     def speaker(self) -> str:
         """Of `own_words`."""
         if self.message.results:

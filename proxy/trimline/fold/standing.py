@@ -7,6 +7,7 @@ import msgspec
 
 from trimline.fold.entry import History
 from trimline.fold.premises import Premises
+from trimline.wire.message import Message
 
 OPENER = -1  # stands for the index of a user message that the history does not have
 
@@ -17,6 +18,16 @@ class Section(NamedTuple):
     start: int  # it stands for `history[start:end]`
     end: int
     allowance: int  # tokens
+
+
+class Shed(NamedTuple):
+    """Before these indexes, they are no longer held behind the cut: the window has no room for them."""
+
+    documents: int = 0  # that the user attached
+    sources: int = 0  # that tools gave
+
+    def spares(self, index: int, message: Message) -> bool:
+        return index >= (self.documents if message.links.documents else self.sources)
 
 
 class Cut(msgspec.Struct, frozen=True, gc=False):
@@ -33,7 +44,7 @@ class Cut(msgspec.Struct, frozen=True, gc=False):
     added_tokens: int = 0  # the most that the summary and the notices take
     longest_result: int = 0  # tokens, to which the results before `point` are shortened; 0 if they are not
     shortened_tokens: int = 0  # the least that this saves
-    shed: int = 0  # documents and sources before this index are not held, since they did not fit the window
+    shed: Shed = Shed()
 
     @property
     def staying(self) -> list[int]:

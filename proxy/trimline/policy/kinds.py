@@ -201,7 +201,7 @@ def upstream_url(text: str) -> str:
 
 def _store(text: str) -> str:
     expected = ValueError('"redis://HOST:PORT/DB", with numbers for PORT and DB, or the path of a SQLite file')
-    if not re.fullmatch(r"(?:rediss?|unix)://\S+|sqlite:///.+|(?!.*://).+", text):
+    if not re.fullmatch(r"(?:rediss?|unix)://\S+|sqlite:///.+|(?!.*://|rediss?:).+", text):
         raise expected
     if text.startswith(("redis://", "rediss://")):
         try:

@@ -75,7 +75,7 @@ class Attempts:
     def _learn(self, report: Report) -> None:
         learnt, scope, model = self._learnt, self._scope, report.model
         if overflow.RETRIED in self._retries:
-            learnt.note_window(scope, report, self._destination.windows[model], self._stated.limit)
+            learnt.note_window(scope, report, self._destination, self._stated.limit)
         if WITHOUT_BETA in self._retries:
             learnt.lacking_beta.remember(scope.upstream, "", True)
         if self._retries[-1:] == [WITHOUT_MARKS]:

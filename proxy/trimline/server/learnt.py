@@ -16,8 +16,9 @@ class Learnt:
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._windows: Lessons[int] = Lessons(clock)
         self.lacking_beta: Lessons[bool] = Lessons(clock)  # by the upstream's URL alone
-        self.left_whole: Lessons[bool] = Lessons(clock, _LEFT_WHOLE)  # these two by conversation, and not by model
+        self.left_whole: Lessons[bool] = Lessons(clock, _LEFT_WHOLE)  # these three by conversation, and not by model
         self.refused_anyway: Lessons[bool] = Lessons(clock)
+        self._own_windows: Lessons[tuple[int, bool]] = Lessons(clock)
         self._overflowed: Lessons[bool] = Lessons(clock)  # with no attachment
         self.marks = LearntMarks(clock)
 
@@ -25,6 +26,7 @@ class Learnt:
         return Destination(
             seen=self.marks.seen(scope),
             windows=self._windows.of(scope),
+            own_windows=self._own_windows.of(scope),
             has_long_window=scope.has_long_window,
             refusing_marks=self.marks.refusing.of(scope),
             marking_results=self.marks.on_results.of(scope),
@@ -32,11 +34,13 @@ class Learnt:
             refused_anyway=self.refused_anyway.of(scope),
         )
 
-    def note_window(self, scope: Scope, report: Report, window: int, stated: int) -> None:
-        """Of one that a request was made to fit, after a refusal that `stated` a limit or else 0."""
-        is_repeated, has_attachments = report.model in self._overflowed.of(scope), report.has_attachments
-        known = report.models_window
-        if is_of_the_model(window, stated, known, has_attachments=has_attachments, is_repeated=is_repeated):
+    def note_window(self, scope: Scope, report: Report, tried: Destination, stated: int) -> None:
+        """Of the one that a request was `tried` with, after a refusal that `stated` a limit or else 0."""
+        window = tried.windows[report.model]
+        if report.has_attachments:  # whose size we cannot count, so that window holds for no other conversation
+            self._own_windows.remember(scope, report.conversation, (window, tried.spares_no_document))
+            return
+        is_repeated = report.model in self._overflowed.of(scope)
+        if is_of_the_model(window, stated, report.models_window, is_repeated=is_repeated):
             self._windows.remember(scope, report.model, window)
-        if not has_attachments:
-            self._overflowed.remember(scope, report.model, True)
+        self._overflowed.remember(scope, report.model, True)

@@ -31,12 +31,6 @@ def next_window(overflow: Overflow, prompt: int, reply: int, *, last_try: bool) 
     return window
 
 
-def is_of_the_model(window: int, stated: int, known: int | None, *, has_attachments: bool, is_repeated: bool) -> bool:
-    """Whether a window that worked says something of the model, and not just of one request.
-
-    Tokenizers seldom differ by half. Attachments do, and they belong to one conversation.
-    """
-    if limit := stated or known:
-        is_near = 2 * window >= limit
-        return is_near or (is_repeated and not (stated or has_attachments))
-    return not has_attachments
+def is_of_the_model(window: int, stated: int, known: int | None, *, is_repeated: bool) -> bool:
+    """Whether a window that worked for plain text says something of the model. Tokenizers seldom differ by half."""
+    return 2 * window >= (stated or known or 0) or (is_repeated and not stated)

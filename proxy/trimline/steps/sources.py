@@ -1,4 +1,4 @@
-"""Where documents and other sources did not fit the window, the view says so and cites none of them."""
+"""Where documents and other sources did not fit the window, the view cites none of them. Of the user's it says so."""
 
 from trimline.fold.work import Work
 from trimline.steps import notices
@@ -8,7 +8,7 @@ from trimline.wire.message import Block, Message
 
 def note_shed_sources(view: View, work: Work) -> None:
     """Sources are cited by their numbers, so once one has gone no citation of that kind is right."""
-    if not view.cut.shed:
+    if not any(view.cut.shed):
         return
     gone = view.removed_links()
     if documents := sum([links.documents for links in gone]):

@@ -18,6 +18,7 @@ _VENDOR_ROOTS = ("/openai/", "/v1beta/")
 _API_ROOT = r"(?:/v1|/openai(?:/v1|/deployments/[\w.-]+)?|/v1beta(?:/openai)?)?"
 _BASE_ENDING = re.compile(_API_ROOT + "$")
 _VERSION = re.compile(r"/v\d")
+_ENDS_IN_A_VERSION = re.compile(r"/v\d[^/]*(?:/openai)?$")
 _DEPLOYMENT = re.compile(r"(?<=/openai/deployments/)[^/]+")  # Azure names the model in the path
 _OTHER_STATELESS = re.compile(rf"POST {_API_ROOT}/embeddings/?|GET {_API_ROOT}{MODELS_ROUTE}(?:/[\w.:@/-]*)?")
 # Azure's own AI services. Other hosts under azure.com are customers' machines, which take a bearer token.
@@ -49,14 +50,14 @@ CHATGPT_URL = "https://chatgpt.com/backend-api/codex"  # Codex's, for a login wi
 def path_below(base: str, path: str) -> str:
     """The upstream's path for one asked of the proxy. `/v1` stands for the path of the `base` URL.
 
-    Azure's and Gemini's clients spell out the vendor's own root instead. Anthropic's take a base URL without a
+    Azure's and Gemini's clients spell out the vendor's own root instead. Anthropic's take a base URL that ends in no
     version, so a route that has its own keeps it below such a URL, and gets it below a bare host.
     """
     if base and path.startswith(f"{base}/"):
         return path
     if not base and f"/v1{path}".startswith(_versioned_routes()):
         return f"/v1{path}"
-    if not _VERSION.search(base) and path.startswith(_versioned_routes()):
+    if not _ENDS_IN_A_VERSION.search(base) and path.startswith(_versioned_routes()):
         return base + path
     if path.startswith("/v1/"):
         return base + path.removeprefix("/v1")

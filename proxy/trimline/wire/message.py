@@ -31,6 +31,14 @@ class Result(msgspec.Struct, frozen=True, gc=False):
     failed: bool = False
 
 
+class Served(NamedTuple):
+    """A call that the provider made itself, and what it gave."""
+
+    call: Call
+    text: str
+    failed: bool = False
+
+
 class Block(NamedTuple):
     """Text that Trimline adds to a user message."""
 
@@ -50,6 +58,7 @@ class Contents(msgspec.Struct, frozen=True):
     results: Sequence[Result] = ()
     others: Sequence[object] = ()  # the JSON of attachments and reasoning, which take tokens too
     in_words: Sequence[str] = ()  # for each result, what stands for it if it has no text
+    served: Sequence[Served] = ()
     links: Links = NO_LINKS
     marks: tuple[Mark, ...] = ()
     sent: str = ""
@@ -71,6 +80,7 @@ class Message(msgspec.Struct, frozen=True, gc=False):
     attachments: int = 0
     calls: tuple[Call, ...] = ()
     results: tuple[Result, ...] = ()
+    served: int = 0  # calls that the provider made itself
     links: Links = NO_LINKS
     marks: tuple[Mark, ...] = ()
     sent: str = ""  # a timestamp that the app put beside it
@@ -95,6 +105,9 @@ class Message(msgspec.Struct, frozen=True, gc=False):
     def in_words(self, result: int) -> str:
         """What stands for that one of its results, if it has no text. Empty if it holds nothing at all."""
         return "".join(self.parser.parse(self.raw).in_words[result : result + 1]) if self.parser else ""
+
+    def served_calls(self) -> Sequence[Served]:
+        return self.parser.parse(self.raw).served if self.parser and self.served else ()
 
     def packed(self) -> "Message":
         """For keeping: it holds its words once, as bytes."""
@@ -130,6 +143,7 @@ def described(raw: bytes, contents: Contents, other_tokens: int, count: Count, p
         attachments=contents.attachments,
         calls=tuple(contents.calls),
         results=tuple(contents.results),
+        served=len(contents.served),
         links=contents.links,
         marks=contents.marks,
         sent=contents.sent,

@@ -7,11 +7,12 @@ import re
 from itertools import islice
 from typing import NamedTuple
 
-from trimline.wire.refusals import words_of
+from trimline.wire.refusals import is_over_billing_or_content, words_of
 
 _SIZE = re.compile(
     r"context.?(?:length|window|size|limit)|\b(?:prompt|input|model|sequence).(?:length|len\b|tokens?\b|(?:is )?too)"
     r"|\bprompt exceeds|\btokens?.(?:count|limit)|\d \W?(?:\w+\W? )?tokens\b|too.many.tokens|length of the messages"
+    r"|total tokens"
 )
 _TOO_MUCH = re.compile(
     r"too.(?:long|large|many)|exceed|overflow|(?:longer|larger|greater|more) than|\breduce\b|\d > \d"
@@ -19,7 +20,8 @@ _TOO_MUCH = re.compile(
 )
 _OF_THE_PROMPT = re.compile(r"prompt|input|context|messages")
 _OF_THE_REPLY = re.compile(r"max_\w*tokens|(?:completion|output) tokens")
-_OF_A_RATE = re.compile(r"\brate.?limit|per (?:min|hour|day)|throttl|quota")
+_NO_ROOM_FOR_A_REPLY = re.compile(r"max_\w*tokens.{0,40}got -\d")  # what the prompt left of the window
+_OF_A_RATE = re.compile(r"\brate.?limit|per (?:min|hour|day)|throttl")
 
 _NUMBER = re.compile(r"(?<![\w.:/-])\d{1,9}(?:,\d{3}){0,2}(?![\w/-]|\.\d)")
 _LEAST = 256  # tokens. A smaller number counts something else
@@ -48,6 +50,10 @@ class Overflow(NamedTuple):
 
 def overflow_in(body: bytes) -> Overflow | None:
     words = words_of(body)
+    if _NO_ROOM_FOR_A_REPLY.search(words):
+        return Overflow(0, 0)
+    if is_over_billing_or_content(body):
+        return None
     if not (_SIZE.search(words) and _TOO_MUCH.search(words)) or _OF_A_RATE.search(words):
         return None
     if _OF_THE_REPLY.search(words) and not _OF_THE_PROMPT.search(words):

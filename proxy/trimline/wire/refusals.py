@@ -17,10 +17,10 @@ _WORDED = (
 _DEEPEST = 6
 _OF_THE_ACCOUNT = (
     r"billing|credit|quota|payment|insufficient.(?:balance|funds)|(?:spend\w*|usage) limit"
-    r"|budget.(?:has been )?exceeded|exceeded.{0,20}budget\b"
+    r"|budget.(?:has been )?exceeded|exceeded.{0,20}budget\b|paid (?:account|plan)|out of .{0,20}usage"
 )
 _OF_THE_CONTENT = (
-    r"content.?(?:filter|policy|management|moderation)|(?:usage|safety) (?:polic|system)|policy.violation"
+    r"content.?(?:filter|policy|management|moderation|.{0,10}risk)|(?:usage|safety) (?:polic|system)|policy.violation"
     r"|invalid_prompt|flagged|moderation|guardrail|inappropriate|prohibited"
 )
 _NOT_OF_ITS_SHAPE = re.compile(f"{_OF_THE_ACCOUNT}|{_OF_THE_CONTENT}")

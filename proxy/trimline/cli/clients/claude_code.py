@@ -16,7 +16,7 @@ def route(launch: Launch, start: int) -> None:
     """Its arguments begin at `start`."""
     given = launch.options(start, "--settings")[-1:]
     own = {} if not given else json_in(given[0][1] if given[0][1].lstrip().startswith("{") else Path(given[0][1]))
-    layers = {**_files(launch, start), "--settings": own}  # from the weakest
+    layers = {"global": _state(launch), **_files(launch, start), "--settings": own}  # from the weakest
     if any(
         env.get(cloud) for env in (launch.env, *(inner(each, "env") for each in layers.values())) for cloud in _CLOUDS
     ):
@@ -47,6 +47,10 @@ def _files(launch: Launch, start: int) -> dict[str, dict[str, Any]]:
     return {name: json_in(path) for name, path in paths.items() if not chosen or name in chosen[0]}
 
 
+def _state(launch: Launch) -> dict[str, Any]:
+    return json_in(Path(launch.env.get("CLAUDE_CONFIG_DIR") or Path.home(), ".claude.json"))
+
+
 def _url_in(settings: dict[str, Any]) -> object:
     return inner(settings, "env").get(_VARIABLE)
 
@@ -55,5 +59,5 @@ def _trusts_this_folder(launch: Launch, start: int) -> bool:
     """Until then it sends no key to a URL that the folder names, and neither may we. It does not ask when it prints."""
     if {"-p", "--print"}.intersection(launch.command[start:]):
         return True
-    projects = inner(json_in(Path(launch.env.get("CLAUDE_CONFIG_DIR") or Path.home(), ".claude.json")), "projects")
+    projects = inner(_state(launch), "projects")
     return any(inner(projects, str(each)).get("hasTrustDialogAccepted") for each in (Path.cwd(), *Path.cwd().parents))

@@ -37,7 +37,8 @@ def route(launch: Launch, start: int) -> None:
         launch.unrouted.append(f"Where Codex's provider {provider} is could not be told: set {key} in its config.toml.")
     elif address := launch.through_if_valid(OPENAI.name, url, f"Codex's {key}"):
         place = overrides[-1][0].stop if overrides else start  # those after a subcommand replace those before it
-        launch.command[place:place] = ["-c", f'{key}="{address}"']
+        as_a_table = f'model_providers={{"{provider}"={{base_url="{address}"}}}}'  # a key is split at every dot
+        launch.command[place:place] = ["-c", as_a_table if "." in provider else f'{key}="{address}"']
 
 
 def _url_of_the_login(launch: Launch, home: Path, settings: dict[str, Any]) -> str | None:

@@ -1,6 +1,7 @@
 """The variables from which SDKs take a base URL. Each that is set gets a route of its own."""
 
 import contextlib
+import os
 import re
 from pathlib import Path
 
@@ -8,6 +9,8 @@ from trimline.cli.clients.launch import Launch
 from trimline.cli.terminal import Failure
 from trimline.wire.addresses import PROVIDERS, Provider
 from trimline.wire.dialects import MESSAGES
+
+_NEVER_LOADED = (".example", ".sample", ".template", ".dist")
 
 
 def route(launch: Launch) -> None:
@@ -37,8 +40,15 @@ def _would_be_overruled(launch: Launch, provider: Provider) -> str:
     if launch.env.get(provider.fallback):
         return provider.fallback
     names = "|".join(filter(None, (provider.variable, provider.fallback)))
-    with contextlib.suppress(OSError):
-        settings = Path(".env").read_text("utf-8-sig", "replace")
-        if re.search(rf"(?m)^\s*(?:export +)?(?:{names}) *= *\S", settings):
-            return "the URL in .env"
+    setting = re.compile(rf"(?m)^\s*(?:export +)?(?:{names}) *= *\S")
+    for path in _env_files():
+        with contextlib.suppress(OSError):
+            if setting.search(path.read_text("utf-8-sig", "replace")):
+                return f"the URL in {path}"
     return ""
+
+
+def _env_files() -> list[Path]:
+    """Those that an app may load, as a rule without replacing what is already set."""
+    found = [path for folder in (Path.cwd(), *Path.cwd().parents) for path in folder.glob(".env*")]
+    return [path for path in found if path.suffix not in _NEVER_LOADED and os.path.isfile(path)]

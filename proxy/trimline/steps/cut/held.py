@@ -3,22 +3,23 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from trimline.fold.entry import Entry, History
+from trimline.fold.entry import History
+from trimline.fold.standing import Shed
 
 
-def held_behind(history: History, at: int, request: tuple[int, ...], shed: int) -> tuple[int, ...]:
-    """Besides the `request`. Documents and sources before `shed` are let go."""
+def held_behind(history: History, at: int, request: tuple[int, ...], shed: Shed) -> tuple[int, ...]:
+    """Besides the `request`."""
     linked = history[-1].linked
     if not linked or linked[0] >= at:
         return ()
-    roots = [index for index in linked if index >= at or index in request or _lasts(history[index], index >= shed)]
+    roots = [index for index in linked if index >= at or index in request or _lasts(index, history, shed)]
     staying = _with_what_they_need([*roots, *_unanswered(history)], history, at, request, shed)
     behind = sorted(staying.difference(request).intersection(range(history[-1].floor, at)))
     return tuple([index for index in behind if not history[index].pinned])
 
 
 def _with_what_they_need(
-    waiting: list[int], history: History, at: int, request: tuple[int, ...], shed: int
+    waiting: list[int], history: History, at: int, request: tuple[int, ...], shed: Shed
 ) -> set[int]:
     by_id: dict[str, list[int]] = defaultdict(list)
     by_source: dict[str, list[int]] = defaultdict(list)
@@ -26,7 +27,7 @@ def _with_what_they_need(
         links = history[index].original.links
         for name in (*links.defines, *links.refers):
             by_id[name].append(index)
-        for name in links.offers if index >= shed else ():
+        for name in links.offers if shed.spares(index, history[index].original) else ():
             by_source[name].append(index)
 
     staying: set[int] = set()
@@ -52,10 +53,11 @@ def _unanswered(history: History) -> list[int]:
     return [index for index, each in links.items() if not referred.issuperset(each.defines)]
 
 
-def _lasts(entry: Entry, fits: bool) -> bool:
+def _lasts(index: int, history: History, shed: Shed) -> bool:
     """A step that loaded tools always does."""
-    message = entry.original
-    return message.persists or (fits and (message.links.is_numbered or message.links.documents > 0))
+    message = history[index].original
+    is_wanted = message.links.is_numbered or message.links.documents > 0
+    return message.persists or (is_wanted and shed.spares(index, message))
 
 
 def _step_of(history: History, index: int) -> range:

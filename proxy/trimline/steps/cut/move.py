@@ -1,7 +1,7 @@
 """What a move makes of the cut: which messages go and stay, and the most that stands in for those that go."""
 
 from trimline.fold.entry import totals_before
-from trimline.fold.standing import Cut, Point
+from trimline.fold.standing import Cut, Point, Shed
 from trimline.steps.client_text import lasting_tokens
 from trimline.steps.cut.held import held_behind
 from trimline.steps.cut.places import request_before
@@ -14,7 +14,7 @@ from trimline.wire.message import MESSAGE_OVERHEAD
 def moved(cut: Cut, at: int, cause: str, point: Point) -> Cut:
     """The cut after a move to `at`."""
     history, summarizes = point.history, point.premises.policy.summarizes
-    floor, shed = history[-1].floor, cut.shed if point.premises.holds_documents else at
+    floor, shed = history[-1].floor, cut.shed if point.premises.holds_documents else Shed(at, at)
     request = tuple(index for index in request_before(history, at) if index >= floor)
     held = held_behind(history, at, request, shed)
     staying = (*request, *held)
@@ -30,7 +30,7 @@ def moved(cut: Cut, at: int, cause: str, point: Point) -> Cut:
     opens = history[min((*staying, at))].original.role != "user"
     added = sum([max(section.allowance, CUT_TOKENS) for section in sections]) or CUT_TOKENS
     added += lasting_tokens(history, floor, at, staying)
-    if shed:
+    if shed.documents:
         added += DOCUMENTS_GONE_TOKENS
     if opens:
         added += MESSAGE_OVERHEAD

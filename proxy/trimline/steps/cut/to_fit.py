@@ -1,6 +1,6 @@
 """`window`: moves the cut when the view would not fit, whatever `keep_last` and the bill say.
 
-Documents behind the cut go only if that is not enough. If the last step alone is too large, its results are shortened,
+What is held behind the cut may have to be shed. If the last step alone is too large, its results are shortened,
 the same way until the cut next moves.
 """
 
@@ -8,10 +8,11 @@ from bisect import bisect_left
 
 from msgspec.structs import replace
 
-from trimline.fold.entry import History, growth
+from trimline.fold.entry import History
 from trimline.fold.standing import Cut, Point, Standing
 from trimline.steps.cut.move import moved
 from trimline.steps.cut.places import latest_start, request_before
+from trimline.steps.cut.shedding import held_at_most, shed_to_fit
 from trimline.steps.cut.sizes import dangling, pinned_tokens, tokens_at, view_tokens
 from trimline.steps.tool_results.shorten import SHORTEST_RESULT
 from trimline.wire.message import MESSAGE_OVERHEAD
@@ -31,8 +32,9 @@ def move_to_fit(standing: Standing, point: Point) -> Standing:
     if needed > most or point.history[-1].last_start < 0:
         return standing
 
-    before = _with_fewer_documents(point.before.cut, needed, most, point)
-    needed += tokens_at(point.history, _smallest(before, point).held)
+    shed = shed_to_fit(point.before.cut, most, needed + _AFTER_SHORTENING * (most - needed), point)
+    before = replace(point.before.cut, shed=shed)
+    needed += tokens_at(point.history, held_at_most(shed, point.history))
     at = _first_start_within(needed + _AFTER_A_MOVE * (most - needed), before, cut.at, point)
     cut = moved(before, max(at, before.at), "window", point)
     if (tokens := view_tokens(cut, point)) > most:
@@ -48,25 +50,6 @@ def never_cut(point: Point) -> int:
     if (start := history[-1].last_start) >= 0:
         tokens += tokens_at(history, request_before(history, start) or (start,))
     return tokens
-
-
-def _smallest(before: Cut, point: Point) -> Cut:
-    return moved(before, point.history[-1].last_start, "window", point)
-
-
-def _with_fewer_documents(before: Cut, needed: int, most: int, point: Point) -> Cut:
-    """The oldest go first, and only once the view would not fit however much else was cut or shortened."""
-    history, held = point.history, _smallest(before, point).held
-    results = growth(history, history[-1].last_start, len(history), "results")
-
-    def tokens_without(shed: int) -> int:
-        return view_tokens(_smallest(replace(before, shed=shed), point), point) - max(results - SHORTEST_RESULT, 0)
-
-    if not held or tokens_without(before.shed) <= most:
-        return before
-    room = needed + _AFTER_SHORTENING * (most - needed)
-    last = bisect_left(held[:-1], True, key=lambda index: tokens_without(index + 1) <= room)
-    return replace(before, shed=max(held[last] + 1, before.shed))
 
 
 def _first_start_within(tokens: float, before: Cut, after: int, point: Point) -> int:

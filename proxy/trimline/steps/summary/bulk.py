@@ -53,7 +53,7 @@ class Step(msgspec.Struct, frozen=True, gc=False):
 
 
 def steps_of(admitted: Admitted, work: Work) -> tuple[Step, ...]:
-    return work.note(_read_steps, admitted) if admitted.calls else ()
+    return work.note(_read_steps, admitted) if admitted.steps else ()
 
 
 def bulk_facts(history: History, indexes: Sequence[int], work: Work) -> list[Fact]:
@@ -157,7 +157,7 @@ def _tier_of(step: Step) -> Tier:
 
 def _read_steps(admitted: Admitted, work: Work) -> tuple[Step, ...]:
     work.spend(min(len(admitted.message.raw), _LONGEST_RESULT))
-    steps = []
+    steps = [_step(*served, work) for served in admitted.message.served_calls()]
     for number, (call, text, failed) in enumerate(results_in(admitted)):
         said = split_notes(text)[0]
         steps.append(_step(call, said if said.strip() else admitted.message.in_words(number), failed, work))

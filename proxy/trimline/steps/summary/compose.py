@@ -34,7 +34,7 @@ def compose(
     page = Page(history, indexes or span, allowance, follows_request, holds_request, work.policy.summary.placement)
 
     room = allowance - work.count(page.heading) - notices.CLOSING_TOKENS
-    if any(history[index].admitted.calls for index in indexes):
+    if any(history[index].admitted.steps for index in indexes):
         room -= work.count(notices.TOOL_DATA_OPEN + notices.TOOL_DATA_CLOSE)
     facts = _facts(page, recap, "\n".join(earlier), room, work) if indexes else []
     return _within_allowance(page, facts, pick(facts, room), work)

@@ -25,7 +25,8 @@ def weigh_message(admitted: Admitted, history: History, work: Work) -> Admitted:
     if WHOLE < limit < message.tokens:
         answer += _FOR_AN_OFFER
     calls = _FOR_A_CALL * max(len(message.calls), 1) if admitted.calling else 0
-    return replace(admitted, worth=Worth(answers=answer, bulk=min(message.tokens, calls)))
+    calls += (_FOR_A_CALL + _FOR_TEXT) * message.served
+    return replace(admitted, worth=Worth(answers=answer, bulk=min(message.tokens + _FENCE * message.served, calls)))
 
 
 def _of_a_user_message(admitted: Admitted, history: History, work: Work) -> Worth:

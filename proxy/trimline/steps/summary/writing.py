@@ -77,7 +77,7 @@ def _gap(page: Page, previous: int, following: int, covered: set[int]) -> str:
     """A call has no line but that of its result, and a client's state has none, so neither makes a gap."""
     between = page.indexes[bisect_left(page.indexes, previous + 1) : bisect_left(page.indexes, following)]
     skipped = [page.history[index].admitted for index in between if index not in covered]
-    if steps := sum([bool(admitted.calls) for admitted in skipped]):
+    if steps := sum([bool(admitted.steps) for admitted in skipped]):
         return f"… {notices.counted(steps, 'steps')}"
     return "…" if any(not admitted.calling and admitted.words != () for admitted in skipped) else ""
 

@@ -12,6 +12,7 @@ from trimline.wire.dialects.answers import Answers, Reply, Usage, deltas_of, nam
 from trimline.wire.dialects.base import Dialect, Fields, field_value, is_set
 from trimline.wire.dialects.messages_links import links_in
 from trimline.wire.dialects.parts import ROLES, Json, as_objects, as_text, divided, in_words, is_text, types_in
+from trimline.wire.dialects.served import served_in_blocks
 from trimline.wire.envelope import Stale
 from trimline.wire.links import NO_LINKS
 from trimline.wire.marks import CACHE_CONTROL, marks_in
@@ -122,6 +123,7 @@ class Messages(Dialect):
             results=blocks.results,
             others=blocks.others,
             in_words=blocks.in_words,
+            served=served_in_blocks(blocks.others) if role == "assistant" and len(types) > thinking else (),
             links=links_in(fields["content"]) if len(types) > thinking or blocks.may_refer else NO_LINKS,
             marks=marks_in(fields),
             signed=thinking > 0,

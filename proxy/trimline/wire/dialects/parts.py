@@ -62,7 +62,7 @@ def documents_among(parts: Sequence[Json]) -> int:
 def in_words(parts: Sequence[Json]) -> str:
     """Stands for a result that has these parts and no text."""
     kinds = dict.fromkeys([as_text(part.get("type"))[:_LONGEST_TYPE] or "data" for part in parts])
-    return f"(not text: {', '.join(list(kinds)[:_MOST_TYPES])}; out of view)" if parts else ""
+    return f"(not text: {', '.join(list(kinds)[:_MOST_TYPES])})" if parts else ""
 
 
 def divided(content: object) -> tuple[list[str], list[Json]]:

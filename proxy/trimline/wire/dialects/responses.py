@@ -20,6 +20,7 @@ from trimline.wire.dialects.parts import (
     types_in,
 )
 from trimline.wire.dialects.responses_items import call_in, links_in, result_in, result_in_words
+from trimline.wire.dialects.served import served_in_items
 from trimline.wire.marks import marks_in
 from trimline.wire.message import SYSTEM_ROLES, Contents
 
@@ -148,6 +149,7 @@ class Responses(Dialect):
             results=[result_in(items[0], len(texts))] if role == "tool" else [],
             others=[*attached, *others],
             in_words=[result_in_words(items[0])] if role == "tool" else (),
+            served=served_in_items(others) if role == "assistant" else (),
             links=links_in(items, others if role == "assistant" else [], attached if role == "user" else []),
             marks=marks_in(items),
             signed="reasoning" in types,

@@ -2,10 +2,11 @@
 
 from trimline.text import exact_json
 from trimline.wire.dialects.parts import Json, as_text, documents_among, in_words, inner, objects_among
+from trimline.wire.dialects.served import terminal_output
 from trimline.wire.links import Links, links_of
 from trimline.wire.message import Call, Result
 
-_BOOKKEEPING = ("type", "id", "call_id", "caller", "approval_request_id", "status", "execution")
+_BOOKKEEPING = ("type", "id", "call_id", "caller", "status", "execution")
 _ARGUMENTS = ("arguments", "input", "action", "actions", "operation", "code")
 
 
@@ -31,6 +32,9 @@ def links_in(items: list[Json], by_the_provider: list[Json], attached: list[Json
 
 def result_in_words(item: Json) -> str:
     """For a result with no text."""
+    if item.get("type") == "mcp_approval_response":
+        verdict = "approval given; not the call's result" if item.get("approve") else "user declined"
+        return ": ".join(filter(None, (verdict, as_text(item.get("reason")))))
     output = item.get("output")
     parts = [output] if isinstance(output, dict) else objects_among(output)
     if item.get("type") == "shell_call_output" and any("stdout" in part or "stderr" in part for part in parts):
@@ -42,12 +46,10 @@ def result_in_words(item: Json) -> str:
 
 
 def _shell_output(commands: list[Json]) -> str:
-    """As a terminal would show it, after the first exit code that tells of a failure."""
     outcomes = [inner(command, "outcome") for command in commands]
-    lines = [f"exit code {as_text(each['exit_code'])}" for each in outcomes if each.get("exit_code")][:1]
-    lines += ["timed out" for each in outcomes if each.get("type") == "timeout"][:1]
-    lines += [as_text(command.get(stream)) for command in commands for stream in ("stdout", "stderr")]
-    return "\n".join(filter(None, lines))
+    code = next(filter(None, [each.get("exit_code") for each in outcomes]), 0)
+    timed_out = ["timed out" for each in outcomes if each.get("type") == "timeout"][:1]
+    return terminal_output(code, *timed_out, *(each.get(name) for each in commands for name in ("stdout", "stderr")))
 
 
 def result_in(item: Json, texts: int) -> Result:
