@@ -8,7 +8,7 @@ import uvicorn
 from httpx_aiohttp import AiohttpTransport
 from starlette.applications import Starlette
 from starlette.responses import Response
-from starlette.routing import Destination
+from starlette.routing import Route
 
 if __name__ == "__main__":
     pool = AiohttpTransport(limits=httpx.Limits(max_connections=None))
@@ -20,7 +20,7 @@ if __name__ == "__main__":
         return Response(await (await pool.handle_async_request(outgoing)).aread())
 
     uvicorn.run(
-        Starlette(routes=[Destination("/v1/{route:path}", forward, methods=["POST"])]),
+        Starlette(routes=[Route("/v1/{route:path}", forward, methods=["POST"])]),
         port=int(sys.argv[1]),
         log_level="error",
         timeout_keep_alive=600,  # or it closes the connections that wait while another proxy is measured
