@@ -17,7 +17,7 @@ class Rewritten(NamedTuple):
 def marked(request: Request, body: Body, report: Report) -> Rewritten:
     """The view, or the history as it came, with our cache marks. Raises InvalidRewrite."""
     dialect, destination = request.dialect, request.destination
-    if report.model not in destination.refusing_marks:
+    if report.premises and report.premises.mark and report.model not in destination.refusing_marks:
         report.marking = marking_of(report.prompt, request.seen)
     if report.marking.is_foreseen:
         report.reasons.append(ADDED)

@@ -33,6 +33,10 @@ class Model(NamedTuple):
         """It caches nothing unless the request has a cache mark."""
         return self.is_claude and self.pricing.cache == "marks"
 
+    def has_dearer_write(self, used: Pricing) -> bool:
+        """Whether a request that `used` those prices had marks that last longer than usual."""
+        return used.lifetime > self.pricing.lifetime and used.write > self.pricing.write
+
     @property
     def source_in_words(self) -> str:
         if self.source == "assumed":

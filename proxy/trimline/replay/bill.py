@@ -77,6 +77,6 @@ def _reach(segments: list[Segment]) -> int:
 
 def _pricing(model: Model, report: Report) -> Pricing:
     """The report's prices are rounded, but only it knows how long the request's marks last."""
-    if report.pricing.write > model.pricing.rounded().write:
+    if model.has_dearer_write(report.pricing):
         return model.pricing._replace(write=report.pricing.write, lifetime=report.pricing.lifetime)
     return model.pricing

@@ -29,6 +29,8 @@ class Lessons(Generic[T]):
 
     def of(self, scope: Hashable) -> dict[str, T]:
         """By model."""
+        if not self._scopes.size:  # as on nearly every request
+            return {}
         return {model: lesson for model, (lesson, _) in self._current(scope).items()}
 
     def remember(self, scope: Hashable, model: str, lesson: T) -> None:

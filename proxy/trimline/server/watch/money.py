@@ -69,7 +69,7 @@ def money_of(
 def _rates(report: Report, models: Models) -> Rates | None:
     """The model's, with the dearer write of marks that last longer than usual."""
     model = model_named(report.model, models)
-    if model.rates and report.pricing.write > model.pricing.rounded().write:
+    if model.rates and model.has_dearer_write(report.pricing):
         return model.rates._replace(write=model.rates.plain * report.pricing.write)
     return model.rates
 

@@ -21,13 +21,14 @@ class Marking(NamedTuple):
 
 
 def marking_of(prompt: Prompt, seen: Seen | None) -> Marking:
-    """With no memory of what was `seen`, only the summary is marked. Raises InvalidRewrite."""
+    """For a prompt whose premises allow marks. With no memory of what was `seen`, only the summary gets one.
+
+    Raises InvalidRewrite.
+    """
     premises = prompt.premises
     sections = _sections(prompt.view) if prompt.view else []
     if premises.mark == CACHE_BREAKPOINT:  # that cache looks only at the marks of the request in hand
         return Marking(dict.fromkeys(sections, Mark(CACHE_BREAKPOINT)))
-    if not premises.mark:
-        return Marking()
 
     own = [each for each in clients_marks(prompt.envelope, prompt.forwarded) if each[1].field == CACHE_CONTROL]
     head, end = _forecasts(prompt, seen, [holder for holder, _ in own])
