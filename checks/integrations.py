@@ -6,6 +6,7 @@ import json
 import pytest
 from aiohttp import web
 from langchain.agents import create_agent
+from langchain_core.tools import StructuredTool
 from langchain_openai import ChatOpenAI
 
 from checks.gateway import litellm
@@ -61,6 +62,17 @@ async def test_the_model_sees_a_view_and_the_agent_keeps_everything(provider, wa
     sent = seen[-1]["messages"]
     assert len(state["messages"]) == 18 and len(sent) < 12
     assert sent[0]["content"] == "Be brief." and sent[-1]["content"] == "8" and "Never skip" in json.dumps(sent)
+
+
+@pytest.mark.parametrize(("words", "is_cut"), [(10, False), (1500, True)])
+async def test_the_middleware_counts_tool_definitions(provider, words, is_cut, monkeypatch):
+    monkeypatch.setenv("LANGSMITH_TRACING", "false")
+    url, seen = provider
+    model = ChatOpenAI(model="gpt-4o", base_url=url, api_key="unused")
+    tool = StructuredTool.from_function(count, description="word " * words)
+    agent = create_agent(model, [tool], middleware=[TrimlineMiddleware({"window": "2200 tokens"})])
+    await agent.ainvoke({"messages": HISTORY})
+    assert (len(seen[0]["messages"]) < len(HISTORY)) == is_cut
 
 
 def test_a_wrong_policy_is_refused_when_the_middleware_is_made():
