@@ -97,7 +97,7 @@ def _not_now(view: View) -> str:
     if view.skipped or "signed_thinking" in view.reasons:
         return f"Nothing is cut from this request: {view.skipped or 'signed_thinking'}."
     if not policy.priced:
-        limits = [policy.beyond] if policy.beyond else policy.always_kept
+        limits = policy.limits
         lengths = [f"{growth(view.history, view.cut.at, len(view.history), unit):,} {unit}" for _, unit, _ in limits]
         cause = (
             f"{' and '.join(lengths)} are in view. It moves once that is over {' and '.join(map(str, limits))}, "

@@ -104,11 +104,11 @@ def _override(configured: Upstream, url: str) -> Upstream:
     return Upstream(url=url, timeouts=configured.timeouts, ca_file=configured.ca_file)
 
 
-def _merge(base: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
+def overlaid(base: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
     merged = dict(base)
     for key, value in own.items():
         both_maps = isinstance(value, dict) and isinstance(base.get(key), dict)
-        merged[key] = _merge(base[key], value) if both_maps else value
+        merged[key] = overlaid(base[key], value) if both_maps else value
     return merged
 
 
@@ -125,9 +125,9 @@ def _resolve_policies(declared: Fields, problems: list[Problem]) -> dict[str, di
         resolved[name] = _stack(base, layers)
         fixed: dict[str, Any] = _built_in().get(f"{preset}/fixed") or {}
         if AUTO not in map(resolved[name].get, _CUTS):
-            resolved[name] = _stack(_merge(base, fixed), layers)
+            resolved[name] = _stack(overlaid(base, fixed), layers)
         elif fixed and (resolved[name].get("summary") or {}).get("model"):  # a recap is paid for by the token
-            resolved[name] = _stack(_merge(base, {"summary": fixed["summary"]}), layers)
+            resolved[name] = _stack(overlaid(base, {"summary": fixed["summary"]}), layers)
         _check_policy(layers[-1], resolved[name], problems)
     return resolved
 
@@ -157,7 +157,7 @@ def _stack(base: dict[str, Any], layers: list[Fields]) -> dict[str, Any]:
         cleared: dict[str, Any] = {other: None for key, other in _CUTS.items() if own.get(key)}
         if (own.get("summary") or {}).get("cache_mark") is False:  # whoever turned that off wants no marks
             cleared["add_cache_marks"] = None
-        base = _merge(base | cleared, own)
+        base = overlaid(base | cleared, own)
     return base
 
 

@@ -147,6 +147,11 @@ class Policy(_Digested):
         return tuple(each for each in self.kept if not each.most) or (_ONE_MESSAGE,)
 
     @cached_property
+    def limits(self) -> tuple[Amount, ...]:
+        """A cut by length moves once the view is over all of these."""
+        return (self.beyond,) if self.beyond else self.always_kept
+
+    @cached_property
     def kept(self) -> tuple[Amount, ...]:
         """`keep_last`, or what stands in for it."""
         if self.keep_last or not self.beyond:

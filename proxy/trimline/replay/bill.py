@@ -32,7 +32,8 @@ class Bill:
     def add(self, report: Report, head: int, counter: TokenCounter, time: float | None) -> None:
         model = model_named(report.model, self._policy.models)
         segments = list(segments_of(report, head, counter))
-        keeps_end = bool(report.prompt.envelope.end_marks) or not report.prompt.premises.needs_marks
+        prompt = report.prompt
+        keeps_end = bool(prompt.envelope.end_marks) or not prompt.premises.needs_marks
         reach = None if keeps_end else _reach(segments)
         pricing = NO_CACHE if reach == 0 else as_assumed(_pricing(model, report), self._prices)
         found = self._sent.send(segments, pricing, keeps_end=keeps_end, time=time)

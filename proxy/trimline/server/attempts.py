@@ -103,8 +103,9 @@ class Attempts:
             return None
         if stated := overflow_in(refusal):
             return await self._smaller(refused, stated)
-        if is_invalid and not (refused.report.is_refused_anyway or is_over_billing_or_content(refusal)):
-            self._refusal = words_of(refusal)
+        words = words_of(refusal)
+        if is_invalid and not (refused.report.is_refused_anyway or is_over_billing_or_content(words)):
+            self._refusal = words
             return await self._with_less_of_ours(refused.report)
         return None
 

@@ -1,7 +1,7 @@
 """Finds cache marks among a message's parts, and writes ours. No text changes, though a string becomes one part."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from trimline.text import exact_json
 from trimline.wire.body import Body, items_of, parse
@@ -10,15 +10,10 @@ from trimline.wire.dialects.parts import RESULT_ROLES, Json, as_parts, is_text, 
 from trimline.wire.marks import LAST, SYSTEM, TOOLS, Mark, Place, mark_fields, marked_places
 
 
-class Marked(NamedTuple):
-    messages: list[bytes]
-    fields: dict[str, bytes]  # those that changed
-
-
 def with_marks(
     body: Body, messages: Sequence[bytes], marks: Mapping[Place, Mark], dialect: Dialect, *, on_results: bool
-) -> Marked:
-    """A place where nothing can hold a mark gets none.
+) -> tuple[list[bytes], dict[str, bytes]]:
+    """The messages, and the body's fields that changed. A place where nothing can hold a mark gets none.
 
     Gateways differ on a result in a message of its own. Most take the mark on its text, and LiteLLM only `on_results`
     as a whole.
@@ -27,17 +22,18 @@ def with_marks(
     for place, mark in marks.items():
         by_holder.setdefault(place.holder, {})[place.part] = mark
 
-    marked = Marked(list(messages), {})
+    marked = list(messages)
+    fields: dict[str, bytes] = {}
     for holder, by_part in by_holder.items():
         if holder == TOOLS and "tools" in body.fields:
             tools = _with(parse(body.fields["tools"], 1), by_part, _is_loaded)
-            marked.fields["tools"] = exact_json.encode(tools)
+            fields["tools"] = exact_json.encode(tools)
         elif holder == SYSTEM and (name := dialect.system_field):
-            marked.fields[name] = exact_json.encode(_content_with(parse(body.fields[name], 1), by_part, dialect))
+            fields[name] = exact_json.encode(_content_with(parse(body.fields[name], 1), by_part, dialect))
         elif holder >= 0:
             message = _message_with(parse(messages[holder], 2), by_part, dialect, on_results)
-            marked.messages[holder] = exact_json.encode(message)
-    return marked
+            marked[holder] = exact_json.encode(message)
+    return marked, fields
 
 
 def marked_texts(raw: bytes, dialect: Dialect, *, to_its_end: bool = True) -> int:

@@ -52,7 +52,7 @@ def overflow_in(body: bytes) -> Overflow | None:
     words = words_of(body)
     if _NO_ROOM_FOR_A_REPLY.search(words):
         return Overflow(0, 0)
-    if is_over_billing_or_content(body):
+    if is_over_billing_or_content(words):
         return None
     if not (_SIZE.search(words) and _TOO_MUCH.search(words)) or _OF_A_RATE.search(words):
         return None

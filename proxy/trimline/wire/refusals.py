@@ -3,17 +3,8 @@
 import json
 import re
 
-_WORDED = (
-    "error",
-    "errors",
-    "message",
-    "msg",
-    "detail",
-    "metadata",
-    "raw",
-    "code",
-    "type",
-)  # others may quote a prompt
+# Other fields may quote a prompt.
+_WORDED = ("error", "errors", "message", "msg", "detail", "metadata", "raw", "code", "type")
 _DEEPEST = 6
 _OF_THE_ACCOUNT = (
     r"billing|credit|quota|payment|insufficient.(?:balance|funds)|(?:spend\w*|usage) limit"
@@ -34,8 +25,8 @@ def words_of(refusal: bytes) -> str:
         return refusal.decode(errors="replace").lower()
 
 
-def is_over_billing_or_content(refusal: bytes) -> bool:
-    return _NOT_OF_ITS_SHAPE.search(words_of(refusal)) is not None
+def is_over_billing_or_content(words: str) -> bool:
+    return _NOT_OF_ITS_SHAPE.search(words) is not None
 
 
 def _texts(value: object, depth: int) -> list[str]:

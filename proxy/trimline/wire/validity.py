@@ -23,9 +23,8 @@ class InvalidRewrite(Exception):
 class Order(msgspec.Struct, frozen=True, gc=False):
     """All that the rules need to know of the messages so far."""
 
-    calls: tuple[
-        Call, ...
-    ] = ()  # of the latest call message, and any still waiting. Ids repeat within real conversations
+    # Those of the latest call message, and any still waiting. Ids repeat within real conversations.
+    calls: tuple[Call, ...] = ()
     waiting: int = 0  # a bit for each of those calls that has no result yet
     speaker: str = ""  # strict templates check alternation with calls and results left out
     last_role: str = ""  # system messages aside

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from trimline.cli.clients.launch import Launch, json_in
+from trimline.policy.load import overlaid
 from trimline.wire.addresses import CHATGPT_URL, OPENAI
 from trimline.wire.dialects.parts import inner
 
@@ -22,16 +23,15 @@ def route(launch: Launch, start: int) -> None:
         *map(_file, (_FOR_EVERYONE, home / "config.toml", *profiles)),
         *(_override(each) for _, each in overrides),
     ]
-    settings = functools.reduce(_merged, layers)
+    settings = functools.reduce(overlaid, layers)
 
     provider = "oss" if "--oss" in launch.command[start:] else str(settings.get("model_provider", "openai"))
     if provider == "openai":
-        key, url = "openai_base_url", settings.get("openai_base_url") or _url_of_the_login(launch, home, settings)
+        key = "openai_base_url"
+        url = settings.get(key) or _url_of_the_login(launch, home, settings)
     else:
-        key, url = (
-            f"model_providers.{provider}.base_url",
-            inner(inner(settings, "model_providers"), provider).get("base_url"),
-        )
+        key = f"model_providers.{provider}.base_url"
+        url = inner(inner(settings, "model_providers"), provider).get("base_url")
 
     if not (url or (launch.upstream and provider == "openai")):
         launch.unrouted.append(f"Where Codex's provider {provider} is could not be told: set {key} in its config.toml.")
@@ -66,9 +66,3 @@ def _override(setting: str) -> dict[str, Any]:
     for name in reversed(key.strip().split(".")):
         value = {name: value}
     return dict(value)
-
-
-def _merged(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
-    return base | {
-        key: _merged(inner(base, key), each) if isinstance(each, dict) else each for key, each in over.items()
-    }

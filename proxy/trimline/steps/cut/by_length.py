@@ -10,8 +10,7 @@ def move_by_length(standing: Standing, point: Point) -> Standing:
     history, policy, cut = point.history, point.premises.policy, standing.cut
     if policy.priced or not policy.kept:
         return standing
-    limits = (policy.beyond,) if policy.beyond else policy.always_kept
-    if any(growth(history, cut.at, len(history), limit.unit) <= limit.size for limit in limits):
+    if any(growth(history, cut.at, len(history), limit.unit) <= limit.size for limit in policy.limits):
         return standing
     at = latest_start(history, policy)
     if at <= cut.at or not totals_before(history, at).messages:

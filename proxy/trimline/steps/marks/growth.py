@@ -27,9 +27,8 @@ def _will_pass_its_limit(view: View, previous: int) -> bool:
     history, policy, cut = view.history, view.premises.policy, view.cut
     if policy.priced or not policy.kept:
         return False
-    limits = (policy.beyond,) if policy.beyond else policy.always_kept
-    rooms = [limit.size - growth(history, cut.at, len(history), limit.unit) for limit in limits]
+    rooms = [limit.size - growth(history, cut.at, len(history), limit.unit) for limit in policy.limits]
     if max(rooms) < 0 and not view.point.has_moved(cut):  # `keep_last` holds the cut, as through a long turn
         return False
-    steps = [growth(history, previous, len(history), limit.unit) for limit in limits]
+    steps = [growth(history, previous, len(history), limit.unit) for limit in policy.limits]
     return all(step > room for step, room in zip(steps, rooms, strict=True))

@@ -11,14 +11,7 @@ import msgspec
 from trimline.wire.body import Item, UnknownShape, parse, skim
 from trimline.wire.dialects.answers import Answers, Reply, Usage, deltas_of, named_events, stated_count
 from trimline.wire.dialects.base import Dialect
-from trimline.wire.dialects.parts import (
-    ROLES,
-    Json,
-    as_text,
-    divided,
-    objects_among,
-    types_in,
-)
+from trimline.wire.dialects.parts import ROLES, Json, as_text, divided, objects_among, types_in
 from trimline.wire.dialects.responses_items import call_in, links_in, result_in, result_in_words
 from trimline.wire.dialects.served import served_in_items
 from trimline.wire.marks import marks_in
