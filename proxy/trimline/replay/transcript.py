@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from trimline.wire.dialects import CHAT, Dialect
+from trimline.wire.dialects.answers import Usage
 
 
 class Transcript(NamedTuple):
@@ -16,6 +17,7 @@ class Transcript(NamedTuple):
     # From an agent's history: the assistant turns to bill, by their number among such turns, each with its time
     answers: dict[int, float | None] | None = None
     doubtful: bool = False  # nothing but its ending says that it is a single request
+    usage: Usage | None = None  # that the provider stated for a single request, as it stands here
 
 
 class BadLine(NamedTuple):
