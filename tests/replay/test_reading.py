@@ -17,8 +17,8 @@ TEXT = "\n".join(LINES)
 def read(request, monkeypatch):
     monkeypatch.setattr(scanning, "_BLOCK", request.param)
 
-    def read(data):
-        found = reading.read_conversations(io.BufferedReader(io.BytesIO(data)), "f")
+    def read(data, name="f"):
+        found = reading.read_conversations(io.BufferedReader(io.BytesIO(data)), name)
         return [item.source if isinstance(item, reading.BadLine) else item.messages for item in found]
 
     return read
@@ -72,3 +72,22 @@ def test_a_gzip_file_that_is_cut_short_gives_what_it_holds_and_says_so(read):
 def test_an_array_on_one_line_that_is_cut_short_gives_its_earlier_elements(read):
     *conversations, last = read(gzip.compress(json.dumps(ROWS * 200).encode())[:-6])
     assert conversations[:500] == (CONVERSATIONS * 200)[:500] and last == "f:1"
+
+
+@pytest.mark.parametrize(
+    ("name", "between", "header"),
+    [
+        ("f.csv", ",", ["id", "messages"]),
+        ("f.csv", ", ", ["id", "messages"]),
+        ("f.csv", ";", ["cost, in cents", "messages"]),
+        ("f.csv", "; ", ['"id"', '"messages"']),
+        ("f.csv", "\t", ["id", "messages"]),
+        ("f.TSV", "\t", ["id", "messages"]),
+        ("f.csv", ",", ["messages"]),
+        ("f.csv", ",", ['"messages"']),
+    ],
+)
+def test_a_table_reads_the_same_whatever_parts_its_cells(read, name, between, header):
+    cells = ['"{}"'.format(json.dumps(messages).replace('"', '""')) for messages in CONVERSATIONS]
+    rows = [header, *(["7", cell][-len(header) :] for cell in cells)]
+    assert read("\r\n".join(map(between.join, rows)).encode(), name) == CONVERSATIONS

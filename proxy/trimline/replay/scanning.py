@@ -1,8 +1,9 @@
-"""Takes values one after another from JSON Lines, a JSON array or CSV, gzipped or not."""
+"""Takes values one after another from JSON Lines, a JSON array, CSV or TSV, gzipped or not."""
 
 import csv
 import gzip
 import io
+import itertools
 import json
 import re
 import zlib
@@ -16,6 +17,8 @@ _BLOCK = 2**13  # a longer line is read in pieces: an array may be one line, and
 _BETWEEN = re.compile(r"[\s,\[\ufeff\x1a\x1e]*")
 LIST_END = object()
 _LONGEST_CELL = 2**31 - 1
+_DELIMITERS = "\t;,"  # a column's name is likelier to hold a later one than an earlier one
+_SNIFFED = 1000  # characters of the header: the sniffer's time grows with their square
 
 
 class Unreadable(NamedTuple):
@@ -25,7 +28,7 @@ class Unreadable(NamedTuple):
 def values_in(file: io.BufferedReader, name: str) -> Iterator[tuple[int, Any]]:
     """Each with its line. The elements of an outer list come one by one, and then `LIST_END`."""
     damage: list[Exception] = []
-    is_csv = name.lower().removesuffix(".gz").endswith(".csv")
+    is_csv = name.lower().removesuffix(".gz").endswith((".csv", ".tsv"))
     blocks = _blocks(file, damage, -1 if is_csv else _BLOCK)
     line = 1
     for line, value in _rows(blocks) if is_csv else _Scanner(blocks).values():
@@ -36,12 +39,21 @@ def values_in(file: io.BufferedReader, name: str) -> Iterator[tuple[int, Any]]:
 
 def _rows(lines: Iterator[str]) -> Iterator[tuple[int, Any]]:
     csv.field_size_limit(_LONGEST_CELL)
-    rows = csv.DictReader(lines, strict=True)
+    header = next(lines, "")
+    lines = itertools.chain([header], lines)
+    rows = csv.DictReader(lines, delimiter=_delimiter(header), skipinitialspace=True, strict=True)
     try:
         for row in rows:
             yield rows.line_num, {key: cell for key, cell in row.items() if key and cell}
     except csv.Error as error:
         yield rows.line_num + 1, Unreadable(f"not valid CSV: {error}")
+
+
+def _delimiter(header: str) -> str:
+    sniffer = csv.Sniffer()
+    sniffer.preferred = list(_DELIMITERS)
+    sample = header[:_SNIFFED].strip()
+    return sniffer.sniff(f"{sample},", _DELIMITERS).delimiter  # a lone column has no delimiter of its own
 
 
 def _blocks(file: io.BufferedReader, damage: list[Exception], size: int) -> Iterator[str]:
