@@ -1,3 +1,4 @@
+import gzip
 import json
 
 import pytest
@@ -29,6 +30,21 @@ async def test_a_request_is_found_by_its_id_as_the_model_saw_it(serve, upstream,
     assert main(["explain", str(path), "--id", replies[0].headers["X-Trimline-Request-Id"]]) == 0
     assert "  | user: 예산은 30만원 이하" in capsys.readouterr().out
     assert main(["explain", str(path), "--id", "nothing"]) == 2
+
+
+def test_a_folder_is_searched_at_any_depth_and_past_a_damaged_file(tmp_path, capsys):
+    def line(id):
+        return json.dumps({"id": id, "messages": [user(f"I am {id}.")]}).encode() + b"\n"
+
+    (tmp_path / "pod" / "old").mkdir(parents=True)
+    (tmp_path / "a.jsonl").write_bytes(line("first"))
+    (tmp_path / "b.jsonl.gz").write_bytes(b"not gzip")
+    (tmp_path / "pod" / "old" / "r.jsonl.1.gz").write_bytes(gzip.compress(line("second")))
+    assert main(["explain", str(tmp_path), "--id", "second"]) == 0
+    shown = capsys.readouterr()
+    assert "I am second." in shown.out and "b.jsonl.gz: the rest of the file cannot be read" in shown.err
+    assert main(["explain", str(tmp_path), "--id", "third"]) == 2
+    assert 'in any file of this folder has the id "third"' in capsys.readouterr().err
 
 
 def test_a_rotating_recording_keeps_the_latest_lines_within_its_size(tmp_path):
