@@ -89,5 +89,5 @@ def test_an_array_on_one_line_that_is_cut_short_gives_its_earlier_elements(read)
 )
 def test_a_table_reads_the_same_whatever_parts_its_cells(read, name, between, header):
     cells = ['"{}"'.format(json.dumps(messages).replace('"', '""')) for messages in CONVERSATIONS]
-    rows = [header, *(["7", cell][-len(header) :] for cell in cells)]
+    rows = [header, *(["7", cell][-len(header) :] for cell in cells), [" "] * len(header)]
     assert read("\r\n".join(map(between.join, rows)).encode(), name) == CONVERSATIONS

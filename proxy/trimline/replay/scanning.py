@@ -44,7 +44,8 @@ def _rows(lines: Iterator[str]) -> Iterator[tuple[int, Any]]:
     rows = csv.DictReader(lines, delimiter=_delimiter(header), skipinitialspace=True, strict=True)
     try:
         for row in rows:
-            yield rows.line_num, {key: cell for key, cell in row.items() if key and cell}
+            if cells := {key: cell for key, cell in row.items() if key and cell}:
+                yield rows.line_num, cells
     except csv.Error as error:
         yield rows.line_num + 1, Unreadable(f"not valid CSV: {error}")
 
