@@ -2,123 +2,117 @@
 
 A request is an object that holds a list of messages, at any depth, even as JSON inside a string. Its model, time and
 team are the nearest on the way down. A list may hold many requests; an object holds one, however often it repeats it.
+In a trace only the model calls count, and each is found even if it holds no messages, so that this can be said.
 """
 
-import contextlib
-import re
-from datetime import UTC, datetime
+from collections import defaultdict
 from typing import Any, NamedTuple
 
-from trimline.replay.spellings import is_message
-from trimline.text import exact_json
-from trimline.wire.dialects import CHAT, history_fields, route_at
+from trimline.replay.facts import facts_in, route_of, seconds
+from trimline.replay.members import decoded, decoded_object, is_reply, looks_like_json
+from trimline.replay.spans import Span, is_list_of_spans, is_model_call, opened, span_of
+from trimline.replay.spellings.messages import is_message
+from trimline.wire.dialects import CHAT, history_fields
+from trimline.wire.dialects.parts import Json, objects_among
 
-_REPLY = re.compile(r"(?:^|[._])(?:response|outputs?|completion|choices)(?:$|\.|_?body|_?messages)", re.IGNORECASE)
-_JSON = re.compile(r'\s*(?:[\[{]|"[\[{])')
-_NAMES = {  # in lower case, with letters only
-    "model": ("model", "providedmodelname", "requestmodel", "genairequestmodel", "lsmodelname"),
-    "time": ("time", "timestamp", "starttime", "starteddatetime", "starttimeunixnano", "requestcreatedat", "createdat"),
-    "team": ("team", "teamalias", "userapikeyteamalias", "teamid"),
-    "url": ("url",),
-}
-# What a trace keeps beside the messages, and the field of a request that each stands for.
-_BESIDE = {"gen_ai.system_instructions": "system", "gen_ai.tool.definitions": "tools", "tools": "tools"}
-# A trace repeats a call's messages in the steps around it, so only records of these kinds count, and no _STEPS.
-_CALLS = {"run_type": ("llm",), "gen_ai.operation.name": ("chat", "generate_content", "text_completion")}
-_STEPS = ("SPAN", "EVENT", "AGENT", "CHAIN", "TOOL", "RETRIEVER", "EVALUATOR", "EMBEDDING", "GUARDRAIL")
-_COUNT = re.compile(r"[0-9]{9,20}(\.[0-9]+)?")
-_YEAR_5000 = 1e11  # in seconds. A greater count must be of a smaller unit
+__all__ = ["LoggedCall", "requests_in", "seconds"]
+
+_INPUTS = ("input", "inputs", "input.value")  # what a span was given. Its other copies may be cut short
+_PROMPTS = ("input", "input.value", "contents", "prompt", "prompts", "gen_ai.prompt", "llm.prompts")
 
 
 class LoggedCall(NamedTuple):
-    request: dict[str, Any]  # with its history in one of the `history_fields`
-    about: dict[str, Any]  # those known of "api", "model", "time", "team", "url", and "reply" if one was logged
+    history: list[Any] | str  # empty if a model call was logged without it
+    records: tuple[Json, ...]  # the object that holds the history, then those around it that hold no other
+    about: Json  # those known of "api", "model", "time", "team", "url", and "reply" if one was logged
+    field: str | None = None  # that has the history, if the first of `records` is an API's body
+    span: Span | None = None  # if a trace says that it is a model call
 
 
 def requests_in(record: Any) -> list[LoggedCall]:
     if not isinstance(record, dict):
         return []
-    return _search(record, {"api": record.get("api")}) or _stated(record)
+    return _each_once(_search(record, {"api": record.get("api")})) or _stated(record)
 
 
-def _stated(record: dict[str, Any]) -> list[LoggedCall]:
+def _stated(record: Json) -> list[LoggedCall]:
     """A body whose history does not look like one: a plain `input`, or messages whose fault is to be named."""
     request = _body(record)
-    if not isinstance(request, dict) or not _is_call(record) or not _states_history(request):
+    if not isinstance(request, dict) or is_model_call(opened(record)) is False or not _states_history(request):
         return []
-    about = {"api": record.get("api")} | _about(record) | _about(request)
-    return [LoggedCall(request, about)]
+    about = {"api": record.get("api")} | facts_in(record) | facts_in(request)
+    field = history_fields(request)[0]
+    return [LoggedCall(request[field], (request, record), about, field)]
 
 
-def _body(record: dict[str, Any]) -> Any:
+def _body(record: Json) -> Any:
     """A line of a batch file has it under "body" or "params"."""
     if CHAT.history_field in record:
         return record
     return record.get("body", record.get("params", record))
 
 
-def _states_history(request: dict[str, Any]) -> bool:
+def _states_history(request: Json) -> bool:
     fields = history_fields(request)
     if not fields or not (history := request[fields[0]]):
         return False
     if isinstance(history, str):
-        return CHAT.history_field not in request and not _JSON.match(history)
+        return CHAT.history_field not in request and not looks_like_json(history)
     return isinstance(history, list)
 
 
-def _search(value: Any, about: dict[str, Any]) -> list[LoggedCall]:
+def _search(value: Any, about: Json) -> list[LoggedCall]:
     """`about` is what the objects around `value` said."""
     if isinstance(value, list):
         return [found for each in value for found in _search(each, about)]
     if not isinstance(value, dict):
         return []
-    record = _with_attributes(value)
-    if not _is_call(record):
+    record = opened(value)
+    about = about | facts_in(record)
+    if (route := route_of(about)) and route.counts:
         return []
-    about = about | _about(record)
-    if _only_counts_tokens(about):
-        return []
-    if request := _as_request(record):
-        return [LoggedCall(request, about)]
-    return _search_members(record, about)
+    for spans in filter(is_list_of_spans, record.values()):
+        if found := _search(spans, about):
+            return found
+    is_call = is_model_call(record)
+    if is_call is None:
+        return _as_body(record, about) or _search_members(record, about)
+    return _search_call(record, about) if is_call else []
 
 
-def _only_counts_tokens(about: dict[str, Any]) -> bool:
-    route = route_at(str(about.get("url")).partition("?")[0])
-    return bool(route and route.counts)
-
-
-def _as_request(record: dict[str, Any]) -> dict[str, Any] | None:
+def _as_body(record: Json, about: Json) -> list[LoggedCall]:
     """The record itself, if it has a history where an API's body does."""
     for name in history_fields(record):
-        if history := _history(record.get(name)):
-            return record | {name: history}
-    return None
-
-
-def _search_members(record: dict[str, Any], about: dict[str, Any]) -> list[LoggedCall]:
-    """A history under any other name, or else the first member that holds requests. Replies are passed over."""
-    members = {name: _decoded(each) for name, each in record.items() if not _REPLY.search(name) and name != "forwarded"}
-    for member in members.values():
-        if history := _history(member):
-            return [LoggedCall(_request_around(history, members), about)]
-    for member in members.values():
-        if found := _search(member, about):
-            return found
+        if history := _history(record[name]):
+            return [LoggedCall(history, (record,), about, name)]
     return []
 
 
-def _request_around(history: list[Any], members: dict[str, Any]) -> dict[str, Any]:
-    request = {field: members[name] for name, field in _BESIDE.items() if members.get(name)}
-    system = request.pop("system", None)
-    if isinstance(system, list):
-        history = [{"role": "system", "parts": system}, *history]
-    return request | {"messages": history}
+def _search_call(record: Json, about: Json) -> list[LoggedCall]:
+    found = [call for call in _search_members(record, about) if call.history] or [_lone_prompt(record, about)]
+    return [call._replace(span=call.span or span_of(record)) for call in found]
 
 
-def _is_call(record: dict[str, Any]) -> bool:
-    kinds_fit = all(record.get(name, kinds[0]) in kinds for name, kinds in _CALLS.items())
-    return kinds_fit and record.get("type") not in _STEPS
+def _search_members(record: Json, about: Json) -> list[LoggedCall]:
+    """Its input, a history under any other name, or the first member that holds requests. Replies are passed over."""
+    members = {name: decoded(each) for name, each in record.items() if not is_reply(name) and name != "forwarded"}
+    inputs = [members.pop(name) for name in _INPUTS if name in members]
+    for group in (inputs, members.values()):
+        for member in group:
+            if history := _history(member):
+                return [LoggedCall(history, (record,), about)]
+        for member in group:
+            if found := _search(member, about):
+                return _within(record, found)
+    return []
+
+
+def _within(record: Json, found: list[LoggedCall]) -> list[LoggedCall]:
+    """What an object says of tools or usage is about a request inside it only if that is its only one."""
+    call, *others = found
+    if others or call.span:
+        return found
+    return [call._replace(records=(*call.records, record))]
 
 
 def _history(value: Any) -> list[Any]:
@@ -130,67 +124,40 @@ def _history(value: Any) -> list[Any]:
     return value if any(map(is_message, value)) else []
 
 
-def _decoded(value: Any) -> Any:
-    with contextlib.suppress(ValueError):
-        while isinstance(value, str) and _JSON.match(value):
-            value = exact_json.loads(value)
-    return value
+def _lone_prompt(record: Json, about: Json) -> LoggedCall:
+    """A model call with no list of messages may have one message, or a text."""
+    inputs = [decoded_object(record.get(name)) for name in _INPUTS]
+    for holder in (*inputs, record):
+        for name in _PROMPTS:
+            if history := _prompt(decoded(holder.get(name))):
+                return LoggedCall(history, (holder, record), about)
+    return LoggedCall([], (record,), about)
 
 
-def _with_attributes(record: dict[str, Any]) -> dict[str, Any]:
-    """OpenTelemetry writes an object as a list of keys and typed values."""
-    attributes = {}
-    for pair in _objects_in(record.get("attributes")):
-        if isinstance(pair.get("value"), dict):
-            attributes[str(pair.get("key"))] = pair["value"].get("stringValue")
-    return record | attributes
+def _prompt(value: Any) -> list[Any] | str:
+    if isinstance(value, list) and len(value) == 1 and isinstance(value[0], str):
+        value = value[0]
+    if isinstance(value, str):
+        return "" if looks_like_json(value) else value  # JSON that could not be decoded was cut short
+    if is_message(value):
+        return [value]
+    return objects_among(value)
 
 
-def _objects_in(value: Any) -> list[dict[str, Any]]:
-    if not isinstance(value, list):
-        return []
-    return [each for each in value if isinstance(each, dict)]
+def _each_once(calls: list[LoggedCall]) -> list[LoggedCall]:
+    """A model call directly inside another is the same one, logged twice. The inner is kept unless it says less."""
+    children = defaultdict(list)
+    for call in calls:
+        if call.span and call.span.parent not in ("", call.span.id):
+            children[call.span.parent].append(call)
+    repeats = set()
+    for call in calls:
+        if call.span and (inner := children.get(call.span.id)):
+            says_more = len(inner) == 1 and _detail(call) > _detail(inner[0])
+            repeats.add(id(inner[0] if says_more else call))
+    return [call for call in calls if id(call) not in repeats]
 
 
-def _about(record: dict[str, Any]) -> dict[str, Any]:
-    about: dict[str, Any] = {}
-    if any(value and _REPLY.search(name) for name, value in record.items()):
-        about["reply"] = True
-    stated = _by_plain_name(record)
-    for fact, names in _NAMES.items():
-        for name in names:
-            value = stated.get(name)
-            if fact == "time":
-                value = seconds(value)
-            if value and isinstance(value, str | float):
-                about[fact] = value
-                break
-    return about
-
-
-def _by_plain_name(record: dict[str, Any]) -> dict[str, Any]:
-    """Its members and those of its metadata, named as in `_NAMES`. Its own win."""
-    inner = _objects_in([record.get("extra"), record.get("metadata")])
-    innermost = _objects_in([each.get("metadata") for each in inner])
-    stated = {}
-    for part in (*inner, *innermost, record):
-        for name, value in part.items():
-            stated[re.sub("[^a-z]", "", name.lower())] = value
-    return stated
-
-
-def seconds(stated: Any) -> float | None:
-    """From ISO 8601, or a count of seconds or of any thousandth part of them."""
-    if not isinstance(stated, str | exact_json.Number):
-        return None
-    text = str(stated).strip('"')
-    if _COUNT.fullmatch(text):
-        count = float(text)
-        while count > _YEAR_5000:
-            count /= 1000
-        return count
-    try:
-        moment = datetime.fromisoformat(text)
-    except ValueError:
-        return None
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+def _detail(call: LoggedCall) -> tuple[bool, bool]:
+    """Messages say more than a text, and a text more than nothing."""
+    return bool(call.history), isinstance(call.history, list)

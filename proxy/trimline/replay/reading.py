@@ -5,21 +5,29 @@ whole conversation, and any other is one request. No record is judged by its nei
 """
 
 import io
+import json
 from collections.abc import Iterator
 from typing import Any
 
 from trimline.replay.agent_history import AgentHistory
+from trimline.replay.facts import route_of
 from trimline.replay.finding import LoggedCall, requests_in
+from trimline.replay.request_fields import LoggedFields
 from trimline.replay.scanning import LIST_END, Unreadable, values_in
-from trimline.replay.spellings import plain_messages
+from trimline.replay.spans import is_model_call, opened
+from trimline.replay.spellings.messages import messages_in_text, plain_messages
+from trimline.replay.spellings.tools import is_definition
+from trimline.replay.stated_usage import usage_in
 from trimline.replay.transcript import BadLine, Transcript
 from trimline.wire.body import SINGLE_REQUEST, UnknownShape
-from trimline.wire.dialects import DIALECTS, Dialect, dialect_of, history_fields, route_at
+from trimline.wire.dialects import CHAT, DIALECTS, MESSAGES, RESPONSES, Dialect, dialect_of
+from trimline.wire.dialects.parts import Json, objects_among
+from trimline.wire.message import SYSTEM_ROLES
 
 __all__ = ["BadLine", "Transcript", "read_conversations"]
 
-_NOT_SENT = ("api", "forwarded", SINGLE_REQUEST)
 _REDACTED = "redacted-by-litellm"
+_LONGEST_ID = 64  # characters shown
 
 
 def read_conversations(
@@ -46,47 +54,102 @@ def _record(source: str, value: Any) -> list[Transcript | BadLine]:
     if isinstance(value, Unreadable):
         return [BadLine(source, value.cause)]
     try:
-        found = [_conversation(source, each, value) for each in requests_in(value)]
+        return [_item(source, each, value) for each in requests_in(value)] or [BadLine(source, _why_none(value))]
     except RecursionError:
         return [BadLine(source, "it nests too deep")]
+
+
+def _why_none(record: Any) -> str:
+    if isinstance(record, dict) and is_model_call(opened(record)) is False:
+        return "it is a step of a trace, and no model call"
+    return 'expected a model call with a list of "messages", or an "input", at any depth'
+
+
+class _Fault(Exception):
+    """Why a logged call cannot be read."""
+
+
+def _item(source: str, call: LoggedCall, record: Json) -> Transcript | BadLine:
+    try:
+        return _conversation(source, call, record)
     except UnknownShape:
-        return [BadLine(source, "a message's parts or calls are not a list of objects")]
-    return found or [BadLine(source, 'expected a model call with a list of "messages", or an "input", at any depth')]
+        cause = "a message's parts or calls are not a list of objects"
+    except _Fault as fault:
+        cause = str(fault)
+    if call.span and call.span.id:  # a line may hold a whole trace
+        cause = f"model call {json.dumps(call.span.id[:_LONGEST_ID])}: {cause}"
+    return BadLine(source, cause)
 
 
-def _conversation(source: str, call: LoggedCall, record: Any) -> Transcript | BadLine:
-    request, about = call
-    if (api := about.get("api")) is not None and str(api) not in DIALECTS:
-        return BadLine(source, f'"api" is none of {", ".join(DIALECTS)}')
-    field = history_fields(request)[0]
-    messages = request[field]
-    messages = plain_messages([{"role": "user", "content": messages}] if isinstance(messages, str) else messages)
-    dialect = _dialect(about, request | {field: messages})
+def _conversation(source: str, call: LoggedCall, record: Json) -> Transcript:
+    history = _as_list(call)
+    messages = plain_messages([each for each in history if not is_definition(each)])
+    if not messages:
+        raise _Fault("no messages or prompt can be found in what was logged of its input")
+    logged = LoggedFields(call)
+    dialect = _dialect(call, logged, messages)
     for index, message in enumerate(messages):
         if fault := _fault_in(message, dialect):
-            return BadLine(source, f"{field}[{index}] {fault}")
+            raise _Fault(f"{call.field or CHAT.history_field}[{index}] {fault}")
 
-    fields = {name: each for name, each in request.items() if each and name not in (field, *_NOT_SENT)}
-    if "model" in about:
-        fields["model"] = about["model"]
-    single, doubtful = request.get(SINGLE_REQUEST), False
-    if not isinstance(single, bool):
-        awaits_answer = not dialect.is_from_model(messages[-1])
-        is_bare = isinstance(record, dict) and field in record and about.keys().isdisjoint(("reply", "time", "url"))
-        single, doubtful = awaits_answer or "reply" in about, awaits_answer and is_bare
-    return Transcript(source, fields, messages, single, dialect, about.get("time"), about.get("team"), None, doubtful)
+    fields = logged.for_api(dialect, [each["content"] for each in history if is_definition(each)])
+    if "model" in call.about:
+        fields["model"] = call.about["model"]
+    if not dialect.system_field:
+        messages = _with_system_prompt(messages, logged.system_prompt(dialect))
+    single, doubtful = _is_single(call, record, dialect.is_from_model(messages[-1]))
+    usage = usage_in(call.records) if single else None
+    time, team = call.about.get("time"), call.about.get("team")
+    return Transcript(source, fields, messages, single, dialect, time, team, doubtful=doubtful, usage=usage)
 
 
-def _dialect(about: dict[str, Any], request: dict[str, Any]) -> Dialect:
-    if api := about.get("api"):
+def _as_list(call: LoggedCall) -> list[Any]:
+    if isinstance(call.history, list):
+        return call.history
+    if call.field:
+        return [{"role": "user", "content": call.history}]
+    return messages_in_text(call.history)
+
+
+def _with_system_prompt(messages: list[Json], text: str) -> list[Json]:
+    """Some tracers log it both in the history and beside it."""
+    if not text or messages[0]["role"] in SYSTEM_ROLES:
+        return messages
+    return [{"role": "system", "content": text}, *messages]
+
+
+def _is_single(call: LoggedCall, record: Json, is_answered: bool) -> tuple[bool, bool]:
+    """Whether it is one request, and whether nothing but its ending says so."""
+    stated = call.records[0].get(SINGLE_REQUEST)
+    if isinstance(stated, bool):
+        return stated, False
+    if call.span or "reply" in call.about:
+        return True, False
+    is_bare = (call.field or CHAT.history_field) in record and call.about.keys().isdisjoint(("time", "url"))
+    return not is_answered, is_bare and not is_answered
+
+
+def _dialect(call: LoggedCall, logged: LoggedFields, messages: list[Any]) -> Dialect:
+    if (api := call.about.get("api")) is not None:
+        if str(api) not in DIALECTS:
+            raise _Fault(f'"api" is none of {", ".join(DIALECTS)}')
         return DIALECTS[api]
-    route = route_at(str(about.get("url")).partition("?")[0])
-    return route.dialect if route else dialect_of(request)
+    if route := route_of(call.about):
+        return route.dialect
+    if any(each.get("tool_calls") or each.get("role") == "tool" for each in objects_among(messages)):
+        return CHAT
+    body = call.records[0] if call.field else {}
+    dialect = dialect_of(body | {call.field or CHAT.history_field: messages})
+    if dialect is not CHAT:
+        return dialect
+    if any("input_schema" in tool for tool in objects_among(body.get("tools"))):
+        return MESSAGES
+    return RESPONSES if call.span and logged.has_instructions() else CHAT
 
 
 def _fault_in(message: Any, dialect: Dialect) -> str:
     if isinstance(message, dict) and message.get("content") == _REDACTED:
         return "was redacted by the logger"
-    if isinstance(message, dict) and "parts" in message and "content" not in message:
+    if isinstance(message, dict) and "content" not in message and ("parts" in message or "contents" in message):
         return 'has "parts" other than text, tool calls and their results'
     return dialect.fault_in(message)
