@@ -1,14 +1,18 @@
 import asyncio
 import itertools
+import json
 import shutil
 import signal
 import time
 
 import pytest
+from aiohttp import web
 
+from tests.support.billing import Provider, questions
 from tests.support.messages import chatter, user
-from tests.support.servers import HELLO, eventually
+from tests.support.servers import HELLO, completion, eventually, open_stream, with_policy
 from trimline.engine.report import Report
+from trimline.policy.load import load_config
 from trimline.server.exchange import Exchange
 from trimline.server.ledger import ledger as module
 from trimline.server.ledger.ledger import MOST_MODELS, Ledger, open_backend
@@ -48,7 +52,7 @@ async def test_workers_add_up_and_a_loss_stays_negative(store):
         worker.observe(answered(rollout="out", prompt_usd=1, would_save_usd=0.5))
     await asyncio.gather(*(worker.close() for worker in workers))
     reader, hours = ledger_at(store), hours_since("24h", time.time())
-    shown = savings(await reader.read(hours), hours)
+    shown = savings(await reader.read(hours), hours, load_config(None))
     await reader.close()
     expected = {"requests": 6, "prompt_usd": 9, "saved_usd": -0.75, "would_save_usd": 1.5, "estimated": 3}
     assert expected.items() <= shown["teams"]["한국"].items()
@@ -123,7 +127,7 @@ def test_gains_and_losses_are_counted_apart():
 
 
 async def test_the_figures_survive_a_restart_and_match_the_metrics(serve, tmp_path):
-    proxy = await serve("upstream: echo\ndefault_policy: p\npolicies: {p: {keep_last: 1}}")
+    proxy = await serve(with_policy("keep_last: 1"))
     assert (await figures(proxy))["teams"] == {} and not (tmp_path / "state").exists()
     await proxy.chat([*chatter(30), user("Hi")])
     cost = await eventually(lambda: proxy.metric("prompt_usd_total"))
@@ -132,6 +136,59 @@ async def test_the_figures_survive_a_restart_and_match_the_metrics(serve, tmp_pa
     team = (await figures(await serve()))["teams"]["(no team)"]
     assert team["requests"] == 1 and team["saved_usd"] > 0 and team["prompt_usd"] == pytest.approx(cost, abs=1e-8)
     assert not (tmp_path / "state" / "trimline" / "summaries.db").exists()
+
+
+async def test_dollars_from_echo_are_marked_as_made_up_and_never_add_to_real_ones(serve):
+    echo, real = await serve("upstream: echo"), await serve()
+    await echo.chat(HELLO)
+    shown = await figures(echo)
+    assert shown["made_up"] and shown["total"]["prompt_usd"] > 0
+    assert [await echo.metric("prompt_usd_total"), await echo.metric("answered_total", basis="made_up")] == [0, 1]
+    await real.chat(HELLO)
+    shown = await figures(real)
+    assert (shown["made_up"], shown["made_up_requests"], shown["total"]["requests"]) == (False, 1, 1)
+    assert shown["total"]["prompt_usd"] == pytest.approx(await real.metric("prompt_usd_total"))
+
+
+@pytest.mark.parametrize("status", [429, 200])
+async def test_a_refused_request_is_not_an_answered_one_though_its_summary_was_paid_for(serve, upstream, status):
+    async def refuse(request, body):
+        if b"gpt-4o-mini" in body:
+            return web.json_response(completion("They spoke of sights."))
+        if status != 200:
+            return web.json_response({"error": {"message": "Slow down."}}, status=status)
+        response = await open_stream(request)
+        await response.write(b'data: {"error": {"message": "Overloaded."}}\n\n')
+        return response
+
+    upstream.handler = refuse
+    proxy = await serve(with_policy("keep_last: 1, summarize_beyond: 4, summary: {model: gpt-4o-mini}"))
+    await proxy.chat([*chatter(30), user("Hi")])
+    await eventually(proxy.log)
+    total = (await figures(proxy))["total"]
+    assert (total["requests"], total["estimated"], total["prompt_usd"], total["outcomes"]) == (0, 0, 0, {})
+    assert total["saved_usd"] == -total["summary_usd"] < 0 == await proxy.metric("answered_total")
+
+
+async def test_two_processes_with_one_ledger_give_a_range_where_one_alone_gives_none(serve, upstream):
+    provider = Provider("gpt-5")
+
+    async def answer(request, body):
+        usage = provider.answer(json.loads(body)["messages"])
+        stated = {"prompt_tokens": usage.prompt, "prompt_tokens_details": {"cached_tokens": usage.cached}}
+        return web.json_response(completion() | {"usage": stated})
+
+    upstream.handler = answer
+    workers = [await serve("default_policy: rag") for _ in range(2)]
+    direct, ranges = Provider("gpt-5"), []
+    for number, (_, messages) in enumerate(questions(8)):
+        direct.answer(messages)
+        await workers[number // 4].chat({"model": "gpt-5", "messages": messages})
+        if number % 4 == 3:
+            least, most = (await figures(workers[number // 4]))["total"]["saved_range_usd"]
+            ranges.append([each / direct.dollars for each in (least, direct.dollars - provider.dollars, most)])
+    alone, (least, truth, most) = ranges
+    assert alone == pytest.approx([alone[1]] * 3, abs=0.02) and least < truth < most - 0.1
 
 
 async def test_a_broken_store_fails_no_request_is_logged_once_and_loses_nothing(serve, tmp_path):

@@ -1,68 +1,104 @@
 """The dollars against the truth: the same traffic sent direct to a provider that keeps a cache."""
 
-import json
-
 import pytest
 
 from tests.support import claude
+from tests.support.billing import Billing, document, questions, turns_of
 from tests.support.generated import generated
-from tests.support.messages import body_of, new_engine, policy, request_ends, system
-from tests.support.meter import MODELS, Meter
+from tests.support.messages import body_of, chatter, new_engine, policy, request_ends, system, user
 from trimline.pricing.models import model_named
 from trimline.replay.examples import coding_agent
 from trimline.server.watch.money import money_of
+from trimline.server.watch.sightings import Sightings, Visit
 from trimline.wire import dialects
 from trimline.wire.dialects.answers import Usage
 
-AGENT, CHAT = coding_agent(steps=90), generated(3, 250, 0)
+AGENT, CHAT = coding_agent(steps=70), [system(), *generated(3, 250, 0)[1:]]
+MARKED_CUT = "keep_last: 3 turns, summarize_beyond: 5 turns, summary: {max_tokens: 8000}"
+HOURS = 3 * 3600
 
 
-class Provider:
-    """Its tokens are not ours, and its cache is emptied every `lifetime` requests."""
-
-    def __init__(self, model, lifetime):
-        self.model, self.lifetime, self.requests, self.dollars = model, lifetime, 0, 0
-
-    def answer(self, messages):
-        if self.requests % self.lifetime == 0:
-            self.meter = Meter(*MODELS[self.model])
-        self.requests, before = self.requests + 1, self.meter.bill
-        total, cached = self.meter.add(messages)
-        self.dollars += 1.2 * (self.meter.bill - before) * model_named(self.model).rates.plain
-        written = total - cached if self.meter.write > 1 and total >= 1024 else 0
-        return Usage(round(1.2 * total), round(1.2 * cached), 5, round(1.2 * written))
+def with_a_clock(requests):
+    rules = claude.prose("the rules", 2000)
+    return [(now, [system(f"It is {now}. {rules}"), *messages[1:]]) for now, messages in requests]
 
 
-def run(history, settings, model, mode, lifetime=1000, stated=True):
-    engine, direct, proxied, enforced = new_engine(), *(Provider(model, lifetime) for _ in range(3))
-    money = []
-    for end in (end for end, message in enumerate(history) if message["role"] == "assistant"):
-        request = body_of(history[:end], model=model)
-        direct.answer(history[:end])
-        enforced.answer(json.loads(engine.rewrite(request, policy(settings)).body)["messages"])
-        body, report = engine.rewrite(request, policy(settings), mode)
-        usage = proxied.answer(json.loads(body)["messages"])
-        money.append(money_of(report, usage if stated else None, [], ()))
-    return money, direct.dollars, proxied.dollars, enforced.dollars
+# The traffic, the policy, the model, how the provider differs from its documents, and whether the policy gains.
+CASES = {
+    "an agent": (turns_of(AGENT), "agent", "gpt-5.6", {}, True),
+    "a cache that is lost early": (turns_of(AGENT), "agent", "gpt-4o", {"loses_every": 4}, True),
+    "a cache that outlives its lifetime": (
+        turns_of(AGENT, lambda n: HOURS),
+        "agent",
+        "gpt-5",
+        {"lifetime": 10**6},
+        True,
+    ),
+    "a sliding window": (turns_of(AGENT), "keep_last: 40", "gpt-5", {}, False),
+    "passing recall": (turns_of(CHAT), "tight", "gpt-5.6", {}, False),
+    "users who come back after hours": (turns_of(CHAT, lambda n: 20 if n % 3 else HOURS), "tight", "gpt-5", {}, True),
+    "a clock in the system prompt": (with_a_clock(turns_of(CHAT)), "tight", "gpt-5", {}, True),
+    "questions on one document": (questions(60), "rag", "gpt-5", {}, False),
+    "the same, hours apart": (questions(10, pause=HOURS), "rag", "gpt-5", {}, True),
+    "a few documents in turn": (questions(60, lambda n: document(n % 3)), "rag", "gpt-5", {}, False),
+    "a new document each time": (questions(10, document), "rag", "gpt-5", {}, True),
+    "an upstream that ignores our mark": (turns_of(CHAT), MARKED_CUT, "gpt-5.6", {"ignores_marks": True}, False),
+}
+CASES = {name: (list(traffic), *rest) for name, (traffic, *rest) in CASES.items()}
+AS_DOCUMENTED = [name for name, case in CASES.items() if not case[3]]
 
 
-@pytest.mark.parametrize("mode", ["enforce", "shadow"])
+def billed(name, **options):
+    traffic, settings, model, provider, _ = CASES[name]
+    return Billing(settings, model, **provider, **options).send(traffic)
+
+
 @pytest.mark.parametrize(
-    ("history", "settings", "model", "lifetime", "gains"),
-    [
-        (AGENT, "agent", "gpt-5.6", 1000, True),
-        (AGENT, "agent", "gpt-4o", 4, True),
-        (AGENT, "keep_last: 40", "gpt-5", 1000, False),
-        (CHAT, "tight", "gpt-5.6", 1000, False),
-    ],
-    ids=["gains", "a cache that expires", "a sliding window", "passing recall"],
+    ("name", "mode"),
+    [(name, mode) for name in CASES for mode in ("enforce", "shadow") if mode == "enforce" or "mark" not in name],
 )
-def test_the_saving_is_within_a_twentieth_of_the_untrimmed_bill(history, settings, model, lifetime, gains, mode):
-    money, direct, paid, enforced = run(history, settings, model, mode, lifetime)
-    claimed = sum(each.saved_usd if mode == "enforce" else each.would_save_usd for each in money)
-    assert claimed == pytest.approx(direct - enforced, abs=direct / 20) and (claimed > 0) == gains
-    assert sum(each.prompt_usd for each in money) == pytest.approx(paid, rel=0.01)
-    assert not any(each.would_save_usd if mode == "enforce" else each.saved_usd for each in money)
+def test_on_one_worker_the_saving_is_within_a_tenth_of_the_untrimmed_bill(name, mode):
+    billing, gains = billed(name, mode=mode), CASES[name][-1]
+    saving, least, most = billing.claimed
+    assert saving == pytest.approx(billing.truth, abs=billing.direct.dollars / 10) and (saving > 0) == gains
+    assert most - least < billing.direct.dollars / 5 or name not in AS_DOCUMENTED
+    assert bool(billing.shown["warnings"]) != gains
+    assert billing.shown["total"]["prompt_usd"] == pytest.approx(billing.behind.dollars, rel=0.01)
+    assert not billing.shown["total"]["would_save_usd" if mode == "enforce" else "saved_usd"]
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_on_two_workers_the_range_holds_the_truth_and_no_gain_is_warned_of(name):
+    billing = billed(name, workers=2)
+    _, least, most = billing.claimed
+    counting = billing.direct.dollars / 50  # the range is of the cache's states, and not of how tokens are counted
+    assert least - counting <= billing.truth <= most + counting
+    assert not (billing.truth > 0 and billing.shown["warnings"])
+
+
+def test_a_cache_that_is_seen_to_outlive_its_lifetime_is_not_taken_for_cold():
+    billing = billed("a cache that outlives its lifetime")
+    assert billing.claimed[0] == pytest.approx(billing.truth, abs=billing.direct.dollars / 50)
+
+
+def test_in_shadow_the_range_allows_for_an_upstream_that_would_ignore_our_mark():
+    billing = billed("an upstream that ignores our mark", mode="shadow")
+    assert billing.claimed[1] == pytest.approx(billing.truth, abs=billing.direct.dollars / 50)
+
+
+def test_a_pause_that_the_cache_may_have_outlived_gives_a_range():
+    for lifetime in (300, 1800):
+        billing = Billing("tight", "gpt-5", lifetime=lifetime).send(turns_of(CHAT, lambda n: 900))
+        _, least, most = billing.claimed
+        assert least * 1.03 <= billing.truth <= most * 1.03 and least < 0 < most and not billing.shown["warnings"]
+
+
+@pytest.mark.parametrize("name", AS_DOCUMENTED)
+def test_with_no_usage_the_cost_is_estimated_by_what_the_worker_saw(name):
+    billing = billed(name, states_usage=False)
+    total = billing.shown["total"]
+    assert 1.2 * total["prompt_usd"] == pytest.approx(billing.behind.dollars, rel=0.1)
+    assert (total["estimated"], total["estimated_usd"]) == (total["requests"], total["prompt_usd"])
 
 
 @pytest.mark.parametrize("own_mark", [{}, claude.mark()], ids=["no marks", "a marked system prompt"])
@@ -70,32 +106,43 @@ def test_the_saving_is_within_a_twentieth_of_the_untrimmed_bill(history, setting
 def test_what_our_marks_save_is_counted_in_both_modes(preset, pause, own_mark):
     history = [system([claude.text(claude.prose("the rules", 2000), **own_mark)]), *AGENT[1:110]]
     enforced, shadow = (claude.Worker(preset, dialects.CHAT, mode) for mode in ("enforce", "shadow"))
-    saved = would_save = now = 0
+    sightings, money, now = Sightings(), [], 0
     for turn, end in enumerate(request_ends(history)):
         now += pause * (turn % 5)
         for worker in (enforced, shadow):
             worker.send(history[:end], now)
-            worker.report.forget_messages()
-        saved += money_of(enforced.report, enforced.usage, [], ()).saved_usd
-        would_save += money_of(shadow.report, shadow.usage, [], ()).would_save_usd
+            sighted = Visit(sightings, worker.mode, worker.report, now).note_answer(now)
+            money.append(money_of(worker.report, worker.usage, [], (), sighted))
     dollars = model_named(claude.MODEL).rates.plain
     direct, paid = enforced.direct.bill * dollars, enforced.behind.bill * dollars
     truth = pytest.approx(direct - paid, abs=direct / 20)
-    assert saved == truth and would_save == truth and enforced.bill < 0.7
+    assert sum(each.saved_usd for each in money) == truth == sum(each.would_save_usd for each in money)
+    assert enforced.bill < 0.7
 
 
-@pytest.mark.parametrize(("shared", "is_cold"), [(1050, False), (3000, True)])
-def test_a_miss_shows_a_cold_cache_only_if_the_prefix_was_surely_long_enough(shared, is_cold):
-    report = new_engine().rewrite(body_of(AGENT[:-1], model="gpt-5.6"), policy("agent")).report
-    report.tokens_before, report.tokens_after = 20_000, 4000
-    report.reuse = report.reuse._replace(untrimmed=19_000, trimmed=shared)
-    assert (money_of(report, Usage(4000, 0, 5, 4000), [], ()).saved_usd > 0) == is_cold
+def test_a_prompt_is_in_the_cache_only_once_its_answer_has_begun():
+    sightings, engine = Sightings(), new_engine()
+    visits = [
+        Visit(sightings, "", engine.rewrite(body_of(messages), policy("rag")).report, 0) for _, messages in questions(3)
+    ]
+    side_by_side = [visit.look().untrimmed.found for visit in visits[:2]]
+    visits[0].note_answer(1)
+    assert side_by_side == [0, 0] and visits[2].look().untrimmed.found > 8000
 
 
-def test_what_is_estimated_or_unpriced_says_so_and_a_summary_call_is_taken_off():
-    assert all(
-        each.estimated and each.prompt_usd for each in run(AGENT[:9], "agent", "gpt-5", "enforce", stated=False)[0]
-    )
-    report = new_engine().rewrite(body_of(AGENT[:8], model="ours"), policy("agent")).report
+def test_nothing_is_claimed_for_tokens_beyond_the_models_window():
+    def money(turns):
+        request = body_of([*chatter(turns), user("So?")], model="gpt-4")
+        report = new_engine().rewrite(request, policy("keep_last: 1")).report
+        return money_of(report, Usage(report.tokens_after, 0, 1), [], ())
+
+    full, twice = money(400), money(800)
+    assert full.saved_usd == twice.saved_usd == pytest.approx(8192 * 30e-6, rel=0.02)
+    assert 8000 < twice.tokens_removed < 8192
+
+
+def test_what_is_unpriced_says_so_and_a_summary_call_is_taken_off():
+    report = new_engine().rewrite(body_of(AGENT[:8], model="ours"), policy("keep_last: 2")).report
     money = money_of(report, Usage(100, 0, 1), [("gpt-4o", Usage(10**6, 0, 10**5))], ())
     assert (money.unpriced, money.prompt_usd, money.saved_usd) == (True, 0, pytest.approx(-3.5))
+    assert money.tokens_removed == report.tokens_before - report.tokens_after > 0

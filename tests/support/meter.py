@@ -36,21 +36,25 @@ def as_read(messages):
 
 
 class Meter:
-    def __init__(self, cache, read=0.1, write=1.25):
-        self.cache, self.read, self.write, self.bill, self._held = cache, read, write, 0, set()
+    def __init__(self, cache, read=0.1, write=1.25, lifetime=300):
+        self.cache, self.read, self.write, self.lifetime = cache, read, write, lifetime
+        self.bill, self._held = 0, {}  # when each prefix expires
 
-    def add(self, messages):
+    def add(self, messages, now=0):
         """Returns the request's tokens: all, and read from the cache."""
         name, total, cached, written = 0, 3, 0, []
         for text, tokens, marked, is_looked_at in pieces(messages):
             lines = text.splitlines(keepends=True) if self.cache == "prefix" else [text]
             for line in lines:
                 name, total = hash((name, line)), total + tokens * len(line) / len(text)
-                cached = total if name in self._held and (is_looked_at or self.cache == "prefix") else cached
+                cached = (
+                    total if self._held.get(name, -1) >= now and (is_looked_at or self.cache == "prefix") else cached
+                )
                 written += [name] if (marked or self.cache == "prefix") and total >= 1024 else []
         if self.cache == "none" or total < 1024:
             self.bill += total
             return total, 0
-        self._held.update([*(written if self.cache == "prefix" else written[-3:]), name])
+        kept = [*(written if self.cache == "prefix" else written[-3:]), name]
+        self._held.update(dict.fromkeys(kept, now + self.lifetime))
         self.bill += self.read * cached + self.write * (total - cached)
         return total, cached

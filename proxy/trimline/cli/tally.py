@@ -18,21 +18,25 @@ class Tally:
     def __init__(self) -> None:
         self.requests = self.before = self.after = self.longest = self.estimated = self.unpriced = 0
         self.cost = self.saved = self.would_save = 0.0
+        self._is_made_up = False
         self._policy = self._unread = self._failure = ""
         self._outcomes: Counter[str] = Counter()
         self._reasons: Counter[str] = Counter()
 
     def add(self, exchange: Exchange) -> None:
         money, report = exchange.money, exchange.report
-        if not (money and report):
+        if not (money and report and money.is_answered):
+            self.saved += money.saved_usd if money else 0
             if report and exchange.status >= 400:
                 self._failure = _failure_of(exchange.status, [*filter(None, [exchange.error]), *report.reasons])
             elif not report and exchange.method == "POST":
                 self._unread = exchange.path[:100]
             return
         self.requests += 1
-        self.before += report.tokens_before
-        self.after += report.tokens_after if report.outcome == "rewritten" else report.tokens_before
+        sent = report.tokens_after if report.outcome == "rewritten" else report.tokens_before
+        self.before += sent + (money.tokens_removed if report.outcome == "rewritten" else 0)
+        self.after += sent
+        self._is_made_up |= exchange.is_made_up
         self.longest = max(self.longest, report.tokens_before)
         self.estimated += money.estimated
         self.unpriced += money.unpriced
@@ -52,6 +56,8 @@ class Tally:
             words.append(
                 f"Prompts cost ${self.cost:,.4f}; {'saved' if self.saved >= 0 else 'lost'} ${abs(self.saved):,.4f}."
             )
+        if self._is_made_up:
+            words.append("The upstream is echo, so the dollars are made up.")
         if self.would_save:
             words.append(f"Enforcing would {'save' if self.would_save > 0 else 'lose'} ${abs(self.would_save):,.4f}.")
         words += [f"{self.estimated:,} stated no usage, and are estimated."] if self.estimated else []

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from trimline.fold.premises import recall_stays
+from trimline.fold.standing import Section
 from trimline.pricing.price import NO_CACHE, Pricing
 from trimline.pricing.prompt_cache import Segment, found, tokens_of
 from trimline.steps.cut.moving_price import price_of_recap
@@ -32,6 +33,9 @@ class Reuse(NamedTuple):
     untrimmed_reach: int | None = None
     trimmed_reach: int | None = None
     by_our_marks: int | None = None  # found in place of `trimmed`, where the client does not mark its end
+    unaided: int = 0  # of `trimmed`, if the provider ignores the marks that we add
+    shared: int = 0  # with which both versions begin
+    has_moved: bool = False
 
     @property
     def trimmed_as_marked(self) -> int:
@@ -41,18 +45,29 @@ class Reuse(NamedTuple):
 
     @property
     def with_ends_marked(self) -> "Reuse":
-        return Reuse(self.pricing, self.untrimmed, self.trimmed, self.recap)
+        return self._replace(untrimmed_reach=None, trimmed_reach=None, by_our_marks=None)
 
 
 def reuse_of(prompt: Prompt, after: Sequence[Placed], marking: Marking) -> Reuse:
-    reuse = _with_ends_marked(prompt, after)
+    reuse = _with_ends_marked(prompt, after)._replace(shared=_shared(prompt))
     if not prompt.premises.needs_marks:
         return reuse
+    reach = reach_of(prompt.envelope, prompt.received)
     return reuse._replace(
-        untrimmed_reach=reach_of(prompt.envelope, prompt.received),
+        unaided=min(reuse.unaided, reach),
+        untrimmed_reach=reach,
         trimmed_reach=reach_of(prompt.envelope, prompt.forwarded, marking.marks),
         by_our_marks=marking.found,
     )
+
+
+def _shared(prompt: Prompt) -> int:
+    tokens = prompt.envelope.fixed_tokens
+    for received, forwarded in zip(prompt.received, prompt.forwarded, strict=False):
+        if received.digest != forwarded.digest:
+            break
+        tokens += received.tokens
+    return tokens
 
 
 def _with_ends_marked(prompt: Prompt, after: Sequence[Placed]) -> Reuse:
@@ -63,22 +78,26 @@ def _with_ends_marked(prompt: Prompt, after: Sequence[Placed]) -> Reuse:
         return Reuse(pricing)
     untrimmed = fixed + sum([message.tokens for message in before[:point]])
     if not (view and after):
-        return Reuse(pricing, untrimmed, untrimmed)
+        return Reuse(pricing, untrimmed, untrimmed, unaided=untrimmed)
 
     cut, earlier = view.cut, view.standing_at(point).cut
     changed = _changed_since(point, view)
     has_moved = view.point.has_moved(cut) and bool(cut.removed or cut.longest_result)
     if not (has_moved or changed):
-        extended = [message.tokens for index, message in after if index is None or index < point]
-        return Reuse(pricing, untrimmed, fixed + sum(extended))
+        extended = fixed + sum([message.tokens for index, message in after if index is None or index < point])
+        return Reuse(pricing, untrimmed, extended, unaided=extended)
 
     if has_moved:
         previous, current = (_in_real_sizes(each, fixed, view) for each in outlines(earlier, cut, view.point))
     else:
         previous = current = _up_to(point, fixed, view)
     previous = [replace(each, content=None) if each.content in changed else each for each in previous]
-    trimmed = tokens_of(current[: found(previous, current, pricing, keeps_end=not has_moved)])
-    return Reuse(pricing, untrimmed, trimmed, price_of_recap(earlier, cut, view.premises) if has_moved else 0)
+    unmarked = [replace(each, marked=False) if isinstance(each.content, Section) else each for each in previous]
+    trimmed, unaided = (
+        tokens_of(current[: found(each, current, pricing, keeps_end=not has_moved)]) for each in (previous, unmarked)
+    )
+    recap = price_of_recap(earlier, cut, view.premises) if has_moved else 0
+    return Reuse(pricing, untrimmed, trimmed, recap, unaided=unaided, has_moved=has_moved)
 
 
 def _changed_since(point: int, view: View) -> set[int]:

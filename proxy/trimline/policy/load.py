@@ -101,7 +101,7 @@ def _override(configured: Upstream, url: str) -> Upstream:
     if urlsplit(url)[:2] == urlsplit(configured.url)[:2]:
         return dataclasses.replace(configured, url=url)
     # The file's key and headers were meant for the file's host.
-    return Upstream(url=url, timeouts=configured.timeouts, ca_file=configured.ca_file)
+    return Upstream(url=url, timeouts=configured.timeouts, ca_file=configured.ca_file, ask_usage=configured.ask_usage)
 
 
 def overlaid(base: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:

@@ -172,6 +172,9 @@ class Upstream:
     headers: dict[str, str] = setting(MapOf(kinds.HEADER_VALUE), "Headers added to each request.")
     timeouts: Timeouts = setting(Group(Timeouts), "Time limits of the upstream call.", Timeouts())
     ca_file: str | None = setting(kinds.TEXT, "A PEM file with the certificate authorities to trust.")
+    ask_usage: bool = setting(
+        kinds.FLAG, "Ask chat streams for their usage, and hide it from callers who did not ask.", False
+    )
 
     @cached_property
     def lends_credential(self) -> bool:

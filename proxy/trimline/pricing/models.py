@@ -33,9 +33,14 @@ class Model(NamedTuple):
         """It caches nothing unless the request has a cache mark."""
         return self.is_claude and self.pricing.cache == "marks"
 
-    def has_dearer_write(self, used: Pricing) -> bool:
-        """Whether a request that `used` those prices had marks that last longer than usual."""
-        return used.lifetime > self.pricing.lifetime and used.write > self.pricing.write
+    def pricing_under(self, used: Pricing) -> Pricing:
+        """The prices that a request `used` are rounded, but only they tell of marks that last longer than usual."""
+        if used.lifetime > self.pricing.lifetime and used.write > self.pricing.write:
+            return self.pricing._replace(write=used.write, lifetime=used.lifetime)
+        return self.pricing
+
+    def rates_under(self, used: Pricing) -> Rates | None:
+        return self.rates and self.rates._replace(write=self.rates.plain * self.pricing_under(used).write)
 
     @property
     def source_in_words(self) -> str:

@@ -4,14 +4,18 @@ A prompt is a list of segments. A cache keeps some prefixes of each prompt that 
 one with which a later prompt begins.
 """
 
-from collections.abc import Hashable, Sequence
-from itertools import accumulate
+import math
+from collections.abc import Hashable, Iterable, Sequence
+from itertools import accumulate, islice
+from typing import NamedTuple
 
 import msgspec
 
+from trimline.pricing.long_texts import LongText, LongTexts, is_long
 from trimline.pricing.price import Pricing
 
 _REMEMBERED = 300_000  # prefixes in each of two generations
+_NEW_TEXTS = 4  # of a prompt, inside which a later one may part from it
 
 
 class Segment(msgspec.Struct, frozen=True, gc=False):
@@ -20,10 +24,26 @@ class Segment(msgspec.Struct, frozen=True, gc=False):
     content: Hashable  # stands for its text
     tokens: int
     marked: bool = False
+    text: bytes = b""  # for a cache that can stop anywhere inside it
+    marked_start: "Segment | None" = None  # up to a mark that stands short of its end
+
+
+class Lookup(NamedTuple):
+    """Of one prompt."""
+
+    found: int = 0  # tokens
+    lingering: int = 0  # those that a cache would find which outlives its stated lifetime
+    prefixes: Sequence[int] = ()  # that it leaves in the cache
+    texts: Sequence[LongText] = ()
 
 
 def tokens_of(segments: Sequence[Segment]) -> int:
     return sum([segment.tokens for segment in segments])
+
+
+def chained(start: Hashable, contents: Iterable[Hashable]) -> list[int]:
+    """A hash for each prefix, from the empty one on."""
+    return list(accumulate(contents, lambda prefix, content: hash((prefix, content)), initial=hash(start)))
 
 
 def found(previous: Sequence[Segment], current: Sequence[Segment], pricing: Pricing, *, keeps_end: bool) -> int:
@@ -37,30 +57,65 @@ def found(previous: Sequence[Segment], current: Sequence[Segment], pricing: Pric
 
 
 class PromptCache:
-    """The same over many prompts. A prefix lasts the cache's lifetime from its last use, or for ever if untimed."""
+    """The same over many prompts. A prefix lasts the cache's lifetime from its last use, or for ever if untimed.
 
-    def __init__(self) -> None:
+    One that is older than that is `lingering`, for as long as this has `patience`. No text is held.
+    """
+
+    def __init__(self, most: int = _REMEMBERED, patience: float = math.inf) -> None:
+        self._most, self._patience = most, patience
         self._recent: dict[int, float | None] = {}  # the last use of each prefix
         self._older: dict[int, float | None] = {}
+        self._texts = LongTexts()
 
-    def send(self, prompt: Sequence[Segment], pricing: Pricing, *, keeps_end: bool, time: float | None = None) -> int:
-        """How many of its leading segments are found."""
+    def send(self, prompt: Sequence[Segment], pricing: Pricing, *, keeps_end: bool, time: float | None) -> Lookup:
+        lookup = self.look_up(prompt, pricing, keeps_end=keeps_end, time=time)
+        self.keep(lookup, time)
+        return lookup
+
+    def look_up(self, prompt: Sequence[Segment], pricing: Pricing, *, keeps_end: bool, time: float | None) -> Lookup:
         if pricing.cache == "none":
-            return 0
-        prefixes = list(accumulate([each.content for each in prompt], lambda a, b: hash((a, b)), initial=0))
-        length = next((n for n in range(len(prompt), 0, -1) if self._holds(prefixes[n], pricing, time)), 0)
-        if len(self._recent) > _REMEMBERED:
-            self._older, self._recent = self._recent, {}
-        for used in (length, *_kept(prompt, pricing, keeps_end)):
-            self._recent[prefixes[used]] = time
-        return length
+            return Lookup()
+        prefixes = chained(None, [each.content for each in prompt])
+        length = self._longest(prefixes, time, pricing.lifetime)
+        kept = [prefixes[each] for each in (length, *_kept(prompt, pricing, keeps_end))]
+        kept += [_of_start(prefixes[n], each.marked_start) for n, each in enumerate(prompt) if each.marked_start]
+        new = (n for n in range(length, len(prompt)) if pricing.cache == "prefix" and is_long(prompt[n].text))
+        texts = {n: LongText.of(prompt[n].text, *prefixes[n : n + 2]) for n in islice(new, _NEW_TEXTS)}
 
-    def _holds(self, prefix: int, pricing: Pricing, time: float | None) -> bool:
+        def tokens_found(lifetime: float) -> int:
+            whole = self._longest(prefixes, time, lifetime)
+            inside = 0
+            if text := texts.get(whole):
+                share = self._texts.share_found(text, lambda prefix: self._holds(prefix, time, lifetime))
+                inside = int(share * prompt[whole].tokens)
+            if whole < len(prompt) and (start := prompt[whole].marked_start):
+                inside = start.tokens if self._holds(_of_start(prefixes[whole], start), time, lifetime) else inside
+            return tokens_of(prompt[:whole]) + inside
+
+        fresh = tokens_found(pricing.lifetime)
+        return Lookup(fresh, max(fresh, tokens_found(self._patience)), kept, list(texts.values()))
+
+    def keep(self, lookup: Lookup, time: float | None) -> None:
+        if len(self._recent) > self._most:
+            self._older, self._recent = self._recent, {}
+        self._recent.update(dict.fromkeys(lookup.prefixes, time))
+        for text in lookup.texts:
+            self._texts.add(text)
+
+    def _longest(self, prefixes: Sequence[int], time: float | None, lifetime: float) -> int:
+        return next((n for n in range(len(prefixes) - 1, 0, -1) if self._holds(prefixes[n], time, lifetime)), 0)
+
+    def _holds(self, prefix: int, time: float | None, lifetime: float) -> bool:
         generation = self._recent if prefix in self._recent else self._older
         if prefix not in generation:
             return False
         # Conversations that overlapped are replayed one after the other, so the last use may be the later one.
-        return time is None or (used := generation[prefix]) is None or abs(time - used) <= pricing.lifetime
+        return time is None or (used := generation[prefix]) is None or abs(time - used) <= lifetime
+
+
+def _of_start(before: int, start: Segment) -> int:
+    return hash((before, start.content))
 
 
 def _kept(prompt: Sequence[Segment], pricing: Pricing, keeps_end: bool) -> Sequence[int]:

@@ -7,7 +7,7 @@ root is a conversation, and an answer is billed on only one of the paths through
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from trimline.replay.finding import seconds
+from trimline.replay.facts import seconds
 from trimline.replay.transcript import Transcript
 from trimline.text import exact_json
 from trimline.wire.dialects import MESSAGES, RESPONSES, Dialect

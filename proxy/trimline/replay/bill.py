@@ -35,11 +35,11 @@ class Bill:
         prompt = report.prompt
         keeps_end = bool(prompt.envelope.end_marks) or not prompt.premises.needs_marks
         reach = None if keeps_end else _reach(segments)
-        pricing = NO_CACHE if reach == 0 else as_assumed(_pricing(model, report), self._prices)
-        found = self._sent.send(segments, pricing, keeps_end=keeps_end, time=time)
+        pricing = NO_CACHE if reach == 0 else as_assumed(model.pricing_under(report.pricing), self._prices)
+        found = self._sent.send(segments, pricing, keeps_end=keeps_end, time=time).found
         calls = self._price_of_summary_calls(report, model, counter)
         tokens = report.tokens_after + recap_room(report)
-        self._warm[report.model] += calls + pricing.price(tokens, tokens_of(segments[:found]), reach)
+        self._warm[report.model] += calls + pricing.price(tokens, found, reach)
         self._cold[report.model] += calls + tokens
         self._is_priced &= model.rates is not None
         self.assumed[report.model, pricing] = model
@@ -60,7 +60,7 @@ class Bill:
             return 0
         kept = {source for source, _ in report.after}
         removed = [m for index, m in enumerate(report.before) if index not in kept and m.role not in SYSTEM_ROLES]
-        done = self._summarized.send([Segment(m.digest, m.tokens) for m in removed], _STORE, keeps_end=True)
+        done = self._summarized.send([Segment(m.digest, 1) for m in removed], _STORE, keeps_end=True, time=None).found
         read = written = 0
         for number, batch in enumerate(batches_of(removed[done:], settings, counter)[1] if removed[done:] else ()):
             read += counter.count(prompt_for(settings, summary.text if done or number else "", batch))
@@ -74,10 +74,3 @@ class Bill:
 def _reach(segments: list[Segment]) -> int:
     """The tokens up to the last mark."""
     return tokens_of(segments[: max([end for end, each in enumerate(segments, 1) if each.marked], default=0)])
-
-
-def _pricing(model: Model, report: Report) -> Pricing:
-    """The report's prices are rounded, but only it knows how long the request's marks last."""
-    if model.has_dearer_write(report.pricing):
-        return model.pricing._replace(write=report.pricing.write, lifetime=report.pricing.lifetime)
-    return model.pricing

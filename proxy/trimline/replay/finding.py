@@ -8,14 +8,12 @@ In a trace only the model calls count, and each is found even if it holds no mes
 from collections import defaultdict
 from typing import Any, NamedTuple
 
-from trimline.replay.facts import facts_in, route_of, seconds
+from trimline.replay.facts import facts_in, route_of
 from trimline.replay.members import decoded, decoded_object, is_reply, looks_like_json
 from trimline.replay.spans import Span, is_list_of_spans, is_model_call, opened, span_of
 from trimline.replay.spellings.messages import is_message
 from trimline.wire.dialects import CHAT, history_fields
 from trimline.wire.dialects.parts import Json, objects_among
-
-__all__ = ["LoggedCall", "requests_in", "seconds"]
 
 _INPUTS = ("input", "inputs", "input.value")  # what a span was given. Its other copies may be cut short
 _PROMPTS = ("input", "input.value", "contents", "prompt", "prompts", "gen_ai.prompt", "llm.prompts")

@@ -22,6 +22,7 @@ from trimline.server.errors import error_response
 from trimline.server.ledger.ledger import Ledger
 from trimline.server.ledger.page import page_response
 from trimline.server.ledger.savings import hours_since, savings
+from trimline.server.ledger.setup import setup_of
 from trimline.server.proxy import Observer, Proxy
 from trimline.server.reload import LiveConfig, Source
 from trimline.server.watch.log import STDOUT, Log
@@ -62,11 +63,12 @@ def build_app(
         return Response(await asyncio.to_thread(metrics.render), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     async def show_savings(request: Request) -> Response:
-        live.current[1].require_admin(keys_in(request.scope["headers"]), "/trimline/savings")
+        config, directory = live.current
+        directory.require_admin(keys_in(request.scope["headers"]), "/trimline/savings")
         hours = hours_since(request.query_params.get("since", "7d"), time.time())
-        models = tuple(live.current[0].models.values())
-        figures = await asyncio.to_thread(savings, await ledger.read(hours), hours, models)
-        return JSONResponse(figures | {"store": ledger.health()}, headers={"Cache-Control": "no-store"})
+        figures = await asyncio.to_thread(savings, await ledger.read(hours), hours, config)
+        figures |= {"store": ledger.health(), "setup": setup_of(config)}
+        return JSONResponse(figures, headers={"Cache-Control": "no-store"})
 
     async def refuse(request: Request, refusal: Exception) -> Response:
         assert isinstance(refusal, Refusal)

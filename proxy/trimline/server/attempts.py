@@ -1,6 +1,7 @@
 """Sends a request, and sends it again after a refusal that may be our doing. Nothing has gone to the client yet."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable
 
 import httpx
@@ -13,16 +14,17 @@ from trimline.server.exchange import Exchange
 from trimline.server.learnt import Learnt
 from trimline.server.lessons import Scope
 from trimline.server.peek import peek
+from trimline.server.watch.sightings import Visit
 from trimline.wire import binding
 from trimline.wire.dialects import Dialect
 from trimline.wire.overflow import Overflow, overflow_in
-from trimline.wire.refusals import is_over_billing_or_content, words_of
+from trimline.wire.refusals import INVALID, is_over_billing_or_content, words_of
 
 WITHOUT_THINKING, WITHOUT_BETA = "retried_without_thinking", "retried_without_beta"
 WITHOUT_MARKS, WITH_ORIGINAL = "retried_without_cache_marks", "retried_with_original"
 OUR_FAULT = "rewrite_refused"
 _MOST_FOR_LENGTH = 2
-_INVALID, _TOO_LARGE = (400, 422), 413  # 422 is how a strict schema refuses. Rate limits speak of tokens too
+_TOO_LARGE = 413  # no other status is read for a length, since rate limits speak of tokens too
 
 Rewriting = Callable[[Dialect, Destination], Awaitable[Rewritten]]
 Sending = Callable[[Rewritten], Awaitable[httpx.Response]]
@@ -50,7 +52,8 @@ class Attempts:
     async def answer(self, result: Rewritten, call: Sending, exchange: Exchange) -> httpx.Response:
         while True:
             report = exchange.report = result.report
-            asyncio.get_running_loop().call_later(ONCE_SENT, report.forget_messages)
+            visit = Visit(self._learnt.sightings, self._scope, report, time.time())
+            asyncio.get_running_loop().call_later(ONCE_SENT, _once_sent, visit, report)
             with self._learnt.marks.sending(self._scope, report):
                 response = await call(result)
             if not (cured := await self._cured(result, response)):
@@ -65,7 +68,8 @@ class Attempts:
             self._learn(report)
             if not exchange.only_counted:
                 self._learnt.marks.note_answer(self._scope, report, response)
-        elif WITH_ORIGINAL in self._retries and response.status_code in _INVALID:
+                exchange.sighted = visit.note_answer(time.time())
+        elif WITH_ORIGINAL in self._retries and response.status_code in INVALID:
             self._learnt.refused_anyway.remember(self._scope, report.conversation, True)
         return response
 
@@ -85,7 +89,7 @@ class Attempts:
             report.reasons.append(OUR_FAULT)
 
     async def _cured(self, refused: Rewritten, response: httpx.Response) -> Rewritten | None:
-        is_invalid = response.status_code in _INVALID
+        is_invalid = response.status_code in INVALID
         if not (is_invalid or response.status_code == _TOO_LARGE):
             return None
         if not self._may_retry or refused.report.rollout == "out":
@@ -139,3 +143,8 @@ class Attempts:
                     return smaller
         report.reasons.append(overflow.REFUSED)
         return None
+
+
+def _once_sent(visit: Visit, report: Report) -> None:
+    visit.look()
+    report.forget_messages()

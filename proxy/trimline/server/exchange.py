@@ -11,6 +11,7 @@ from trimline.server.client import Headers
 from trimline.server.lessons import Scope
 from trimline.server.tap import Tap
 from trimline.server.watch.money import Money
+from trimline.server.watch.sightings import Sighted
 from trimline.wire.dialects.answers import Usage
 
 
@@ -36,8 +37,15 @@ class Exchange:
     tap: Tap | None = None  # on the answer
     usage: Usage | None = None  # from that, once the request has ended
     summary_calls: list[tuple[str, Usage]] = field(default_factory=list)  # each with its model
-    money: Money | None = None  # once a model has answered
+    sighted: Sighted = field(default_factory=Sighted)  # before it, by this worker
+    money: Money | None = None  # once a model has answered, or a summary has been paid for
+    is_made_up: bool = False  # the echo upstream answered
     upstream_id: str = ""
+
+    @property
+    def is_answered(self) -> bool:
+        """Some upstreams send a refusal with the status 200, above all in a stream."""
+        return 200 <= self.status < 300 and not (self.tap and self.tap.has_error and not self.usage)
 
     def stated_tokens(self) -> dict[str, int]:
         """The upstream's own counts, by kind. Only some providers state writes to their cache."""

@@ -8,6 +8,7 @@ from trimline.engine.report import Report
 from trimline.server.learnt_marks import LearntMarks
 from trimline.server.lessons import Lessons, Scope
 from trimline.server.overflow import is_of_the_model
+from trimline.server.watch.sightings import Sightings
 
 _LEFT_WHOLE = 600.0  # seconds
 
@@ -20,7 +21,9 @@ class Learnt:
         self.refused_anyway: Lessons[bool] = Lessons(clock)
         self._own_windows: Lessons[tuple[int, bool]] = Lessons(clock)
         self._overflowed: Lessons[bool] = Lessons(clock)  # with no attachment
+        self.refusing_usage: Lessons[bool] = Lessons(clock)
         self.marks = LearntMarks(clock)
+        self.sightings = Sightings()
 
     def destination(self, scope: Scope) -> Destination:
         return Destination(

@@ -15,6 +15,7 @@ from trimline.policy.kinds import OFF
 from trimline.policy.schema import Config, Upstream
 from trimline.policy.teams import Caller, Refusal
 from trimline.server import lessons, outgoing
+from trimline.server.asking_usage import call_asking_usage
 from trimline.server.attempts import Attempts
 from trimline.server.bodies import BodiesInFlight, Claim
 from trimline.server.client import Client, keys_in
@@ -28,10 +29,11 @@ from trimline.server.reload import LiveConfig
 from trimline.server.transports import Transports
 from trimline.server.watch.log import Log
 from trimline.server.watch.metrics import Metrics
-from trimline.server.watch.money import Money, money_of
+from trimline.server.watch.money import Money, money_of, money_of_refusal
 from trimline.server.watch.recording import Recorder
 from trimline.wire.addresses import deployment_in
 from trimline.wire.body import BadRequest
+from trimline.wire.dialects import CHAT
 from trimline.wire.dialects.messages import asks_for_long_window
 
 _HUNG_UP = 499  # nginx's status for it; logged, never sent
@@ -89,19 +91,23 @@ class Proxy:
 
     def _after(self, exchange: Exchange) -> None:
         self._count(-1)
-        exchange.usage = exchange.tap.usage() if exchange.tap else None
-        if exchange.report and not exchange.only_counted and (200 <= exchange.status < 300 or exchange.summary_calls):
-            answered = exchange.report if 200 <= exchange.status < 300 else Report("", model=exchange.report.model)
-            exchange.money = self._money(exchange, answered)
+        if exchange.tap:
+            exchange.usage = exchange.tap.usage() or exchange.usage
+        if exchange.report and not exchange.only_counted:
+            exchange.money = self._money(exchange, exchange.report)
+        self._recorder.finish(exchange)
         for observe in self._observers:
             observe(exchange)
 
-    def _money(self, exchange: Exchange, report: Report) -> Money:
-        scope, usage = exchange.scope, exchange.usage
+    def _money(self, exchange: Exchange, report: Report) -> Money | None:
+        scope, usage, recaps = exchange.scope, exchange.usage, exchange.summary_calls
+        if not exchange.is_answered:
+            return money_of_refusal(recaps, exchange.models) if recaps else None
         if scope and usage:
             self._learnt.marks.note_usage(scope, report, usage)
+            self._learnt.sightings.note_usage(scope, report, exchange.sighted, usage)
         marked_later = bool(scope and self._learnt.marks.may_be_added(scope, report, usage))
-        return money_of(report, usage, exchange.summary_calls, exchange.models, marked_later)
+        return money_of(report, usage, recaps, exchange.models, exchange.sighted, marked_later=marked_later)
 
     def _count(self, change: int) -> None:
         self._in_flight += change
@@ -154,7 +160,7 @@ class Proxy:
         if not (dialect := client.dialect):
             return await call(await client.body_or_stream(), False, {})
         exchange.policy_version, exchange.models = policy.digest.hex()[:12], policy.models
-        exchange.provider = dialect.provider
+        exchange.provider, exchange.is_made_up = dialect.provider, upstream.url == "echo"
         mode = client.lowered(policy.mode)
         sent = plain = await client.body(limits.max_body, claim)
         if client.encoding in READABLE:
@@ -182,16 +188,21 @@ class Proxy:
         recording = caller.team.record if caller.team and has_history and not exchange.only_counted else None
         forwarded = plain
 
+        def post(headers: Mapping[bytes, bytes], body: bytes) -> Awaitable[httpx.Response]:
+            return call(sent if body is plain else body, body is not plain, headers)
+
         def send(result: Rewritten) -> Awaitable[httpx.Response]:
             nonlocal forwarded
-            forwarded = result.body
-            return call(sent if forwarded is plain else forwarded, forwarded is not plain, result.report.headers)
+            forwarded, posting = result.body, functools.partial(post, result.report.headers)
+            if upstream.ask_usage and dialect is CHAT:
+                return call_asking_usage(forwarded, posting, exchange, self._learnt.refusing_usage)
+            return posting(forwarded)
 
         try:
             return await attempts.answer(first, send, exchange)
         finally:
             if recording:
-                self._recorder.add(recording, exchange, dialect, plain, forwarded)
+                self._recorder.begin(recording, exchange, dialect, plain, forwarded)
 
 
 async def _close(response: httpx.Response) -> None:

@@ -36,7 +36,9 @@ class Source:
         config = parse_config(data, str(self.path), preset=self.preset, upstream=self.upstream)
         if not self.routes:
             return config
-        teams = {name: Team(name, upstream=Upstream(url)) for name, url in self.routes}
+        teams = {
+            name: Team(name, upstream=Upstream(url, ask_usage=config.upstream.ask_usage)) for name, url in self.routes
+        }
         return replace(config, teams=teams, upstream=Upstream())
 
     def keep(self, data: bytes) -> None:

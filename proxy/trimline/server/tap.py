@@ -1,5 +1,6 @@
 """Reads the upstream's usage from a copy of its answer, as that passes."""
 
+import re
 import zlib
 
 from trimline.server.encodings import ANY_ZLIB_HEADER, ZLIB_ENCODINGS
@@ -8,6 +9,7 @@ from trimline.wire.usage import UsageReader
 
 _MOST_INFLATED = 8 * 2**20  # bytes from one chunk
 _MOST_UNREAD = 4096  # bytes. So a short answer is read only once the client has it
+_ERROR = re.compile(rb'"error" ?: ?\{')  # inside a JSON string these quotes would be escaped
 
 
 class Tap:
@@ -16,6 +18,7 @@ class Tap:
         self._inflater = zlib.decompressobj(ANY_ZLIB_HEADER) if encoding in ZLIB_ENCODINGS else None
         self._is_readable = not encoding or self._inflater is not None
         self._unread = b""
+        self.has_error = False  # in what has been read, which is all of it once its usage has been asked for
 
     def feed(self, chunk: bytes) -> None:
         self._unread += chunk
@@ -36,3 +39,4 @@ class Tap:
                 self._is_readable = False
         if self._is_readable:
             self._reader.feed(chunk)
+            self.has_error |= _ERROR.search(chunk) is not None

@@ -3,6 +3,8 @@
 import json
 import re
 
+INVALID = (400, 422)  # the statuses of a request that is refused for its shape. 422 is a strict schema's
+
 # Other fields may quote a prompt.
 _WORDED = ("error", "errors", "message", "msg", "detail", "metadata", "raw", "code", "type")
 _DEEPEST = 6

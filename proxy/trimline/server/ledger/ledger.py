@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator, Callable
 
 from trimline.recaps.store import locate
 from trimline.server.exchange import Exchange
+from trimline.server.ledger.figures import figures_of
 from trimline.server.ledger.rows import HOUR, Batch, Key, LedgerBackend, Rows, add_to
 from trimline.server.ledger.sqlite_ledger import SqliteLedger
 from trimline.server.watch.log import Log
@@ -18,6 +19,7 @@ MOST_MODELS = 30  # names that one worker keeps for a team in an hour, since cal
 MOST_WAITING = 10_000  # rows
 OTHER_MODELS = "(other)"
 _LONGEST_NAME = 100
+_WORKER_NAME = 8  # characters
 _PAUSE = 1.0
 _TIMEOUT = 3.0
 
@@ -52,8 +54,8 @@ class Ledger:
             self._dropped += 1
             self._metrics.dropped.labels("ledger").inc()
             return
-        counts = ["requests", f"outcome:{report.outcome}", *(f"reason:{reason}" for reason in report.reasons)]
-        add_to(self._waiting.setdefault(key, {}), money._asdict() | dict.fromkeys(counts, 1))
+        figures = figures_of(money, report, self._batch.writer[:_WORKER_NAME], is_made_up=exchange.is_made_up)
+        add_to(self._waiting.setdefault(key, {}), figures)
         if not self._flusher or self._flusher.done():
             self._flusher = asyncio.create_task(self._flush_while_needed())
 

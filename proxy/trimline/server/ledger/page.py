@@ -7,6 +7,8 @@ from importlib.resources import files
 
 from starlette.responses import HTMLResponse, Response
 
+_SCRIPTS = ("words", "elements", "amounts", "chart", "sections", "first_request", "page")  # each uses those before it
+
 
 def page_response() -> Response:
     html, policy = _page()
@@ -15,14 +17,17 @@ def page_response() -> Response:
 
 @functools.cache
 def _page() -> tuple[str, str]:
-    html, style, script = (
-        files("trimline.server.ledger").joinpath(f"page.{kind}").read_text("utf-8") for kind in ("html", "css", "js")
-    )
+    html, style = _asset("page.html"), _asset("page.css")
+    script = "\n".join([_asset(f"{name}.js") for name in _SCRIPTS])
     policy = (
         f"default-src 'none'; style-src {_digest(style)}; script-src {_digest(script)}; connect-src 'self'; "
         "img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
     )
     return html.replace("<style>", f"<style>{style}").replace("<script>", f"<script>{script}"), policy
+
+
+def _asset(name: str) -> str:
+    return files("trimline.server.ledger").joinpath("assets", name).read_text("utf-8")
 
 
 def _digest(text: str) -> str:

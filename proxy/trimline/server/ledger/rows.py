@@ -1,11 +1,13 @@
 """What the ledger holds, and what a store of it does. Every figure is a sum, so rows add up in any order."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime
 from typing import NamedTuple, Protocol
 
 FORMAT_VERSION = 1
 HOUR = 3600
 KEPT_HOURS = 90 * 24
+NO_TEAM = "(no team)"  # as its callers are shown
 
 
 class Key(NamedTuple):
@@ -16,7 +18,7 @@ class Key(NamedTuple):
     rollout: str
 
 
-Figures = dict[str, float]  # the fields of Money, `requests`, `outcome:NAME` and `reason:NAME`
+Figures = dict[str, float]  # a reader passes over the names that it does not know, and takes a missing one as 0
 Rows = dict[Key, Figures]
 
 
@@ -42,3 +44,14 @@ def add_to(total: Figures, figures: Mapping[str, float]) -> Figures:
         if amount:
             total[name] = total.get(name, 0) + amount
     return total
+
+
+def total_of(parts: Iterable[Figures]) -> Figures:
+    total: Figures = {}
+    for figures in parts:
+        add_to(total, figures)
+    return total
+
+
+def time_of(hour: int) -> str:
+    return datetime.fromtimestamp(hour * HOUR, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

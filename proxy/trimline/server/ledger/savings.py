@@ -3,19 +3,22 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable
-from datetime import UTC, datetime
 from typing import Any, TypeVar
 
-from trimline.policy.schema import Models
+from trimline.policy.schema import Config
 from trimline.policy.teams import Refusal
 from trimline.pricing.models import model_named
-from trimline.server.ledger.rows import HOUR, KEPT_HOURS, Figures, Key, Rows, add_to
+from trimline.server.ledger.figures import MADE_UP, SAVED, WORKER, WOULD_SAVE, family
+from trimline.server.ledger.losses import warnings
+from trimline.server.ledger.rows import HOUR, KEPT_HOURS, NO_TEAM, Figures, Key, Rows, add_to, time_of, total_of
 
 T = TypeVar("T")
 
-NO_TEAM = "(no team)"
-_DOLLARS = ("prompt_usd", "saved_usd", "would_save_usd", "summary_usd")
-_COUNTS = ("requests", "prompt_tokens", "cached_tokens", "estimated", "unpriced")
+_DOLLARS = ("prompt_usd", "saved_usd", "would_save_usd", "summary_usd", "estimated_usd")
+_COUNTS = (
+    *("requests", "prompt_tokens", "cached_tokens", "estimated", "unpriced"),
+    *("saved_tokens", "would_save_tokens", "saved_unpriced_tokens", "would_save_unpriced_tokens"),
+)
 _MOST_POINTS = 50
 _STEPS = (1, 6, 24)  # hours
 
@@ -31,7 +34,11 @@ def hours_since(since: str, now: float) -> range:
     return range(hour - length, hour + 1)
 
 
-def savings(rows: Rows, hours: range, models: Models = ()) -> dict[str, Any]:
+def savings(stored: Rows, hours: range, config: Config) -> dict[str, Any]:
+    """Made-up figures are shown only for a period that has no real ones."""
+    real, made_up = _real_and_made_up(stored)
+    rows = _with_doubts_settled(real or made_up)
+
     def by(group: Callable[[Key], T]) -> dict[T, Figures]:
         sums: dict[T, Figures] = defaultdict(dict)
         for key, figures in rows.items():
@@ -43,9 +50,13 @@ def savings(rows: Rows, hours: range, models: Models = ()) -> dict[str, Any]:
         policies[team or NO_TEAM, policy][rollout] = figures
     step = next((step for step in _STEPS if len(hours) <= step * _MOST_POINTS), _STEPS[-1])
     points = by(lambda key: key.hour // step)
+    models = tuple(config.models.values())
     return {
-        "from": _time(hours[0]),
+        "from": time_of(hours[0]),
+        "made_up": bool(made_up and not real),
+        "made_up_requests": int(total_of(made_up.values()).get("requests", 0)),
         "total": _shown(*points.values()),
+        "warnings": warnings(rows, config),
         "teams": {team or NO_TEAM: _shown(figures) for team, figures in sorted(by(lambda key: key.team).items())},
         "models": {
             model: _shown(figures) | {"assumed_from": model_named(model, models).like or None}
@@ -59,27 +70,50 @@ def savings(rows: Rows, hours: range, models: Models = ()) -> dict[str, Any]:
         ],
         "step_hours": step,
         "series": [
-            {"time": _time(point * step)} | _shown(points[point])
+            {"time": time_of(point * step)} | _shown(points[point])
             for point in range(hours[0] // step, hours[-1] // step + 1)
         ],
     }
 
 
+def _real_and_made_up(rows: Rows) -> tuple[Rows, Rows]:
+    real: Rows = {}
+    made_up: Rows = {}
+    for key, figures in rows.items():
+        if own := {name: amount for name, amount in figures.items() if not name.startswith(MADE_UP)}:
+            real[key] = own
+        if others := family(figures, MADE_UP):
+            made_up[key] = others
+    return real, made_up
+
+
+def _with_doubts_settled(rows: Rows) -> Rows:
+    """A worker cannot know that it serves a team alone, but the ledger can: by that hour and the one before."""
+    workers: dict[tuple[str, int], set[str]] = defaultdict(set)
+    for key, figures in rows.items():
+        for hour in (key.hour, key.hour + 1):
+            workers[key.team, hour].update(family(figures, WORKER))
+    for key, figures in rows.items():
+        if len(workers[key.team, key.hour]) > 1:
+            doubts = {f"{name}_less": figures.get(f"{name}_less_among_workers", 0) for name in (SAVED, WOULD_SAVE)}
+            add_to(figures, doubts)
+    return rows
+
+
 def _shown(*parts: Figures) -> dict[str, Any]:
-    total: Figures = {}
-    for figures in parts:
-        add_to(total, figures)
+    total = total_of(parts)
 
     def counts(prefix: str) -> dict[str, int]:
-        return {name.removeprefix(prefix): int(count) for name, count in total.items() if name.startswith(prefix)}
+        return {name: int(count) for name, count in family(total, prefix).items()}
+
+    def bounds(saving: str) -> list[float]:
+        dollars, less, more = (total.get(f"{saving}_{name}", 0.0) for name in ("usd", "less", "more"))
+        return [round(dollars - less, 8), round(dollars + more, 8)]
 
     return {
         **{name: int(total.get(name, 0)) for name in _COUNTS},
         **{name: round(total.get(name, 0.0), 8) for name in _DOLLARS},
+        **{f"{saving}_range_usd": bounds(saving) for saving in (SAVED, WOULD_SAVE)},
         "outcomes": counts("outcome:"),
         "reasons": counts("reason:"),
     }
-
-
-def _time(hour: int) -> str:
-    return datetime.fromtimestamp(hour * HOUR, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -8,8 +8,10 @@ from typing import Any
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest, multiprocess
 
 from trimline.cache import ByteCache
+from trimline.engine.report import Report
 from trimline.server.attempts import OUR_FAULT
 from trimline.server.exchange import Exchange
+from trimline.server.watch.money import Doubt, Money
 
 _SECONDS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
 
@@ -34,6 +36,7 @@ class Metrics:
         self._summary_cost = by_team("summary_usd", "What summary calls cost.", "rollout")
         self._gained = by_team("gained_usd", "Savings of the requests that cost less than untrimmed.", "mode")
         self._lost = by_team("lost_usd", "Losses of the requests that cost more than untrimmed.", "mode")
+        self._doubt = by_team("doubt_usd", "By how much savings may be less or more than counted.", "mode", "side")
         self._answered = by_team("answered", "Requests in the ledger, by how their cost is known.", "rollout", "basis")
         self._seconds = Histogram(
             "trimline_rewrite_seconds", "Time to rewrite.", ("team", "policy"), buckets=_SECONDS, registry=registry
@@ -68,20 +71,29 @@ class Metrics:
         for kind, count in exchange.stated_tokens().items():
             series(self._usage, who, kind).inc(count)
         if (money := exchange.money) and report:
-            basis = "unpriced" if money.unpriced else "estimated" if money.estimated else "stated"
-            series(self._answered, who, report.rollout, basis).inc()
-            # A counter cannot fall. Both always exist, since PromQL's difference with a missing series is empty.
-            for counter, label, dollars in (
-                (self._cost, report.rollout, money.prompt_usd),
-                (self._summary_cost, report.rollout, money.summary_usd),
-                (self._gained, "enforce", money.saved_usd),
-                (self._lost, "enforce", -money.saved_usd),
-                (self._gained, "shadow", money.would_save_usd),
-                (self._lost, "shadow", -money.would_save_usd),
-            ):
-                each = series(counter, who, label)
-                if dollars > 0:
-                    each.inc(dollars)
+            if money.is_answered:
+                series(self._answered, who, report.rollout, _basis(exchange, money)).inc()
+            if not exchange.is_made_up:
+                self._observe_dollars(who, money, report)
+
+    def _observe_dollars(self, who: tuple[str, str], money: Money, report: Report) -> None:
+        """A counter cannot fall. All always exist, since PromQL's difference with a missing series is empty."""
+        amounts: list[tuple[Counter, tuple[str, ...], float]] = [
+            (self._cost, (report.rollout,), money.prompt_usd),
+            (self._summary_cost, (report.rollout,), money.summary_usd),
+        ]
+        for mode, saving in (("enforce", money.saved_usd), ("shadow", money.would_save_usd)):
+            doubt = money.doubt if (mode == "shadow") == (report.outcome == "shadow") else Doubt()
+            amounts += [
+                (self._gained, (mode,), saving),
+                (self._lost, (mode,), -saving),
+                (self._doubt, (mode, "less"), doubt.less + doubt.less_among_workers),
+                (self._doubt, (mode, "more"), doubt.more),
+            ]
+        for counter, labels, dollars in amounts:
+            series = self._series(counter, who, *labels)
+            if dollars > 0:
+                series.inc(dollars)
 
     def observe_cache(self, cache: ByteCache, exchange: Exchange) -> None:
         if exchange.report and exchange.report.warm is not None:
@@ -103,6 +115,14 @@ class Metrics:
         registry = CollectorRegistry()
         multiprocess.MultiProcessCollector(registry, folder)  # type: ignore[no-untyped-call]
         return generate_latest(registry)
+
+
+def _basis(exchange: Exchange, money: Money) -> str:
+    if exchange.is_made_up:
+        return "made_up"
+    if money.unpriced:
+        return "unpriced"
+    return "estimated" if money.estimated else "stated"
 
 
 def _series(metric: Counter | Histogram, who: tuple[str, ...], *labels: object) -> Any:

@@ -4,10 +4,24 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from trimline.engine.report import Report
+from trimline.policy.kinds import AUTO
 from trimline.policy.schema import Models
-from trimline.pricing.models import model_named
-from trimline.pricing.price import Pricing, Rates
+from trimline.pricing.models import Model, model_named
+from trimline.pricing.otherwise import Otherwise, State, Version
+from trimline.pricing.price import Rates
+from trimline.server.watch.cache_states import Found, states_of
+from trimline.server.watch.sightings import Sighted
 from trimline.wire.dialects.answers import Usage
+
+_UNSEEN = Sighted()
+
+
+class Doubt(NamedTuple):
+    """The dollars by which a saving may be off, since the state of the provider's cache is not known."""
+
+    less: float = 0
+    more: float = 0
+    less_among_workers: float = 0  # beyond `less`, unless this worker is the only one
 
 
 class Money(NamedTuple):
@@ -17,84 +31,126 @@ class Money(NamedTuple):
     summary_usd: float = 0
     prompt_tokens: int = 0
     cached_tokens: int = 0
-    estimated: bool = False  # the answer stated no usage, so the counts are ours and the cache is taken as warm
+    estimated: bool = False  # the answer stated no usage, so the counts are ours
     unpriced: bool = False  # its model, or the one that summarized, has no known price
+    tokens_removed: int = 0  # as we count them. In shadow mode, that enforcing would have removed
+    doubt: Doubt = Doubt()
+    is_answered: bool = True  # otherwise only its summary calls cost anything
 
 
-class _Prompt(NamedTuple):
-    tokens: int
-    found: int  # by a warm cache
-    reach: int | None  # of a cache that needs marks, up to the last one
-
-    def scaled(self, scale: float) -> "_Prompt":
-        return _Prompt(round(scale * self.tokens), round(scale * self.found), self.reach and round(scale * self.reach))
-
-
-_WARM = 0.8  # of what a warm cache would have found
-_NEAR = 1.25  # times the shortest cached prefix: our count of one may be off by that much
-_NEARLY_ALL = 0.98  # of a prompt: caches keep whole blocks
+def money_of_refusal(recaps: Sequence[tuple[str, Usage]], models: Models) -> Money:
+    summary, _ = _cost_of(recaps, models)
+    return Money(saved_usd=-summary, summary_usd=summary, is_answered=False)
 
 
 def money_of(
-    report: Report, usage: Usage | None, recaps: Sequence[tuple[str, Usage]], models: Models, marked_later: bool = False
+    report: Report,
+    usage: Usage | None,
+    recaps: Sequence[tuple[str, Usage]],
+    models: Models,
+    sighted: Sighted = _UNSEEN,
+    *,
+    marked_later: bool = False,
 ) -> Money:
-    """The prompt that was sent is priced by the upstream's own usage, and the other one with the cache as warm.
+    """A request that is `marked_later`, by a gateway, would have been cached without our marks too."""
+    model, stated = model_named(report.model, models), usage if usage and usage.prompt else None
+    versions = _Versions(report, model, stated, sighted, marked_later)
+    usage = stated or versions.estimated_usage()
+    summary, are_calls_priced = _cost_of(recaps, models)
+    money = Money(
+        saved_usd=-summary,
+        summary_usd=summary,
+        prompt_tokens=usage.prompt,
+        cached_tokens=usage.cached,
+        estimated=not stated,
+        unpriced=not (model.rates and are_calls_priced),
+        tokens_removed=versions.tokens_removed,
+    )
+    if not (rates := model.rates_under(report.pricing)):
+        return money
 
-    A request that is `marked_later`, by a gateway, would have been cached without our marks too.
-    """
-    reuse, is_shadow = report.reuse, report.outcome == "shadow"
-    if marked_later:
-        reuse = reuse.with_ends_marked
-    untrimmed = _Prompt(report.tokens_before, reuse.untrimmed, reuse.untrimmed_reach)
-    trimmed = _Prompt(report.tokens_after, reuse.trimmed_as_marked, reuse.trimmed_reach)
-    sent, other = (untrimmed, trimmed) if is_shadow else (trimmed, untrimmed)
-    stated = usage if usage and usage.prompt else None
-    usage = stated or reuse.pricing.usage(*sent)
+    saving, doubt = versions.saving(rates)
+    money = money._replace(prompt_usd=rates.of_prompt(usage), doubt=doubt)
+    if report.outcome == "shadow":
+        return money._replace(would_save_usd=saving - report.reuse.recap * rates.plain)
+    return money._replace(saved_usd=saving - summary)
 
+
+def _cost_of(recaps: Sequence[tuple[str, Usage]], models: Models) -> tuple[float, bool]:
+    """With whether all of them have a price."""
     calls = [(model_named(name, models).rates, call) for name, call in recaps]
-    summary = sum([rates.of_call(call) for rates, call in calls if rates])
-    cost = saved = would_save = 0.0
-    if rates := _rates(report, models):
-        cost = rates.of_prompt(usage)
-        is_changed = report.marking.marks or (report.tokens_before, reuse.untrimmed) != (trimmed.tokens, reuse.trimmed)
-        difference = rates.of_prompt(_otherwise(usage, sent, other, reuse.pricing)) - cost if is_changed else 0
-        if is_shadow:
-            would_save = -difference - reuse.recap * rates.plain
-        else:
-            saved = difference
-    unpriced = rates is None or not all(rates for rates, _ in calls)
-    return Money(cost, saved - summary, would_save, summary, usage.prompt, usage.cached, not stated, unpriced)
+    return sum([rates.of_call(call) for rates, call in calls if rates]), all(rates for rates, _ in calls)
 
 
-def _rates(report: Report, models: Models) -> Rates | None:
-    """The model's, with the dearer write of marks that last longer than usual."""
-    model = model_named(report.model, models)
-    if model.rates and model.has_dearer_write(report.pricing):
-        return model.rates._replace(write=model.rates.plain * report.pricing.write)
-    return model.rates
+class _Versions:
+    """A request as it came and as the policy makes it. One of the two was sent."""
+
+    def __init__(self, report: Report, model: Model, stated: Usage | None, sighted: Sighted, marked_later: bool):
+        reuse = report.reuse.with_ends_marked if marked_later else report.reuse
+        self._stated, self._pricing, self._shared = stated, reuse.pricing, reuse.shared
+        self._is_shadow = report.outcome == "shadow"
+        self._beyond_window = 0 if self._is_shadow else _beyond_window(report, model, stated)
+        self._untrimmed = Version(report.tokens_before - self._beyond_window, reuse.untrimmed_reach)
+        self._trimmed = Version(report.tokens_after, reuse.trimmed_reach)
+        self._differ = bool(report.marking.marks) or reuse.shared < report.tokens_before
+        whole = Found(report.tokens_before, report.tokens_after, min(report.tokens_after, reuse.unaided))
+        self._states = states_of(reuse, sighted, whole, marked_later=marked_later)
+
+    @property
+    def tokens_removed(self) -> int:
+        return self._untrimmed.tokens - self._trimmed.tokens
+
+    def estimated_usage(self) -> Usage:
+        untrimmed, trimmed = self._usages_in(self._states.likely[0])
+        return untrimmed if self._is_shadow else trimmed
+
+    def saving(self, rates: Rates) -> tuple[float, Doubt]:
+        if not self._differ:
+            return 0, Doubt()
+        here, elsewhere = (
+            [rates.of_prompt(untrimmed) - rates.of_prompt(trimmed) for untrimmed, trimmed in pairs]
+            for pairs in self._possible_usages()
+        )
+        saving, least = here[0], min(here)
+        return saving, Doubt(saving - least, max(here) - saving, least - min([least, *elsewhere]))
+
+    def _possible_usages(self) -> tuple[list[tuple[Usage, Usage]], list[tuple[Usage, Usage]]]:
+        """Untrimmed and trimmed: by what this worker knows, and if another has seen the same opening."""
+        likely, unlikely, elsewhere = self._states
+        if not (stated := self._stated):
+            return list(map(self._usages_in, likely)), list(map(self._usages_in, elsewhere))
+
+        def paired(others: list[Usage]) -> list[tuple[Usage, Usage]]:
+            return [(stated, other) if self._is_shadow else (other, stated) for other in others]
+
+        sent, other = (self._untrimmed, self._trimmed) if self._is_shadow else (self._trimmed, self._untrimmed)
+        otherwise = Otherwise(stated, sent, other, self._shared, self._pricing)
+        here = otherwise.usages(list(map(self._as_state, likely)), list(map(self._as_state, unlikely)))
+        there = [usage for found in elsewhere for usage in otherwise.usages_if(self._as_state(found))]
+        return paired(here), paired(there)
+
+    def _usages_in(self, found: Found) -> tuple[Usage, Usage]:
+        untrimmed = self._pricing.usage(self._untrimmed.tokens, self._within_window(found), self._untrimmed.reach)
+        return untrimmed, self._pricing.usage(self._trimmed.tokens, found.trimmed, self._trimmed.reach)
+
+    def _as_state(self, found: Found) -> State:
+        if self._is_shadow:
+            return State(found.untrimmed, found.trimmed, found.untrimmed)
+        return State(found.trimmed, self._within_window(found), found.unaided)
+
+    def _within_window(self, found: Found) -> int:
+        """What is beyond the window is taken from the old turns, which stand after what both versions share."""
+        return max(found.untrimmed - self._beyond_window, min(found.untrimmed, self._shared))
 
 
-def _otherwise(usage: Usage, sent: _Prompt, other: _Prompt, pricing: Pricing) -> Usage:
-    """The usage that the other prompt would have had."""
-    scale = usage.prompt / max(sent.tokens, 1)  # from our counts to the provider's
-    sent, other = sent.scaled(scale), other.scaled(scale)
-    expected, warm = pricing.usage(*sent), pricing.usage(other.tokens, other.found)
-    if not warm.written or (other.reach is not None and other.reach < pricing.minimum):
-        return pricing.usage(*other)
-    reach = other.tokens if other.reach is None else other.reach
-    cached = max(min(_cached_otherwise(usage, expected, warm, pricing), reach), 0)
-    states_writes = usage.written or not expected.written
-    return Usage(other.tokens, cached, 0, reach - cached if states_writes else 0)
-
-
-def _cached_otherwise(usage: Usage, expected: Usage, warm: Usage, pricing: Pricing) -> int:
-    """How `usage` differs from the `expected` shows the cache's state, which would have held for `warm` too."""
-    if not usage.cached and expected.cached < _NEAR * pricing.minimum:  # perhaps too short, so no sign of a cold cache
-        return warm.cached
-    if usage.cached < _WARM * expected.cached:  # it had gone cold: only the start that others share was found
-        return min(usage.cached, warm.cached)
-    if usage.cached >= usage.prompt * _NEARLY_ALL > expected.cached:  # the same request again
-        return warm.prompt - (usage.prompt - usage.cached)
-    if not expected.cached:
-        return max(warm.cached, usage.cached)
-    return warm.cached + usage.cached - expected.cached
+def _beyond_window(report: Report, model: Model, stated: Usage | None) -> int:
+    """The tokens of the untrimmed prompt that nobody could have paid for, since the model takes no more."""
+    most = model.window
+    if report.window and report.premises and (report.window.is_learnt or report.premises.policy.window == AUTO):
+        most = report.window.tokens
+    if not most:
+        return 0
+    most = min(most, model.limits.most_prompt or most)
+    if stated and stated.prompt > report.tokens_after:  # the provider counts more than we do
+        most = most * report.tokens_after // stated.prompt
+    return max(report.tokens_before - max(most, report.tokens_after), 0)

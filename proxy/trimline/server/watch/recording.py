@@ -27,16 +27,23 @@ class _Request(NamedTuple):
     received: bytes
     forwarded: bytes
 
+    @property
+    def size(self) -> int:
+        return len(self.received) + (0 if self.forwarded is self.received else len(self.forwarded))
+
 
 class Recorder:
     def __init__(self, log: Log, metrics: Metrics) -> None:
         self._log, self._metrics = log, metrics
         self._backlog: Backlog[_Request] = Backlog(self._write, _MOST_WAITING)
         self._problems: dict[str, str] = {}
+        self._open: dict[str, _Request] = {}  # by id, until their answers end
+        self._open_bytes = 0
 
-    def add(
+    def begin(
         self, recording: Recording, exchange: Exchange, dialect: Dialect, received: bytes, forwarded: bytes
     ) -> None:
+        """A request waits for its answer's usage, unless too many do."""
         assert exchange.report
         about: dict[str, object] = {
             SINGLE_REQUEST: True,
@@ -49,12 +56,28 @@ class Recorder:
             "reasons": list(exchange.report.reasons),
             **({} if dialect is CHAT else {"api": dialect.name}),
         }
-        size = len(received) + (0 if forwarded is received else len(forwarded))
-        if not self._backlog.add(_Request(recording, dialect, about, received, forwarded), size):
-            self._metrics.dropped.labels("recording").inc()
+        request = _Request(recording, dialect, about, received, forwarded)
+        if self._open_bytes + request.size > _MOST_WAITING:
+            self._add(request)
+        else:
+            self._open[exchange.id] = request
+            self._open_bytes += request.size
+
+    def finish(self, exchange: Exchange) -> None:
+        if request := self._open.pop(exchange.id, None):
+            self._open_bytes -= request.size
+            if exchange.usage and not exchange.is_made_up:
+                request.about["usage"] = exchange.stated_tokens()
+            self._add(request)
 
     def close(self) -> None:
+        while self._open:
+            self._add(self._open.popitem()[1])
         self._backlog.close()
+
+    def _add(self, request: _Request) -> None:
+        if not self._backlog.add(request, request.size):
+            self._metrics.dropped.labels("recording").inc()
 
     def _write(self, batch: list[_Request]) -> None:
         for request in batch:

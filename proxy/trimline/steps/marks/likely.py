@@ -5,9 +5,10 @@ history extends one that has been seen, and the next view will extend this one.
 """
 
 from collections.abc import Hashable, Sequence
-from itertools import accumulate, takewhile
+from itertools import takewhile
 from typing import NamedTuple
 
+from trimline.pricing.prompt_cache import chained
 from trimline.steps.marks.growth import will_grow
 from trimline.steps.marks.prompt import Prompt, tokens_up_to
 from trimline.steps.marks.seen import Seen, Sighting, change_in_unread
@@ -104,7 +105,7 @@ def _head(prompt: Prompt) -> list[Stop]:
     contents: list[tuple[Place, Hashable]] = [(Place(TOOLS, LAST), content) for content, _ in envelope.tools.parts]
     contents += [(Place(SYSTEM, part), content) for part, (content, _) in enumerate(envelope.system.parts)]
     contents += [(Place(index), message.digest) for index, message in enumerate(opening_of(prompt.forwarded))]
-    prefixes = _chained(envelope.model, [content for _, content in contents])
+    prefixes = chained(envelope.model, [content for _, content in contents])[1:]
     return [Stop(place, prefix) for (place, _), prefix in zip(contents, prefixes, strict=True)]
 
 
@@ -112,11 +113,7 @@ def _prefixes(prompt: Prompt) -> list[int]:
     """Of the history as it came, one for each message up to its end."""
     envelope, received = prompt.envelope, prompt.received
     head = (envelope.model, envelope.tools.parts, envelope.system.parts, envelope.settings)
-    return _chained(head, [message.digest for message in received[: end_of(received)]])
-
-
-def _chained(start: Hashable, contents: Sequence[Hashable]) -> list[int]:
-    return list(accumulate(contents, lambda prefix, content: hash((prefix, content)), initial=hash(start)))[1:]
+    return chained(head, [message.digest for message in received[: end_of(received)]])[1:]
 
 
 def _view(messages: Sequence[Message], length: int) -> tuple[int, int]:

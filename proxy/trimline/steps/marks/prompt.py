@@ -1,9 +1,10 @@
 """A request as it is about to be forwarded, and where its marks stand."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import NamedTuple
 
 from trimline.fold.premises import Premises
+from trimline.pricing.prompt_cache import Segment, tokens_of
 from trimline.steps.view import View
 from trimline.wire.envelope import Envelope
 from trimline.wire.marks import SYSTEM, TOOLS, Mark, Place
@@ -16,6 +17,21 @@ class Prompt(NamedTuple):
     received: Sequence[Message]
     forwarded: Sequence[Message]
     view: View | None  # None for a request that took the short way
+
+    @property
+    def keeps_end(self) -> bool:
+        """Whether the cache keeps the whole prompt, with no mark on its last message."""
+        return bool(self.envelope.end_marks) or not self.premises.needs_marks
+
+    def head(self, added: Container[Place] = ()) -> list[Segment]:
+        """All beside the history, as a cache sees it. The client's marks count as at the end of their field."""
+        envelope = self.envelope
+        tools_are_marked = bool(envelope.tools.marks) or Place(TOOLS) in added
+        segments = [Segment((envelope.model, envelope.tools.parts), envelope.tools.tokens, tools_are_marked)]
+        for part, (content, tokens) in enumerate(envelope.system.parts):
+            segments.append(Segment(content, tokens, Place(SYSTEM, part) in added))
+        rest = (envelope.bare_history.parts, self.premises.needs_marks and envelope.settings)
+        return [*segments, Segment(rest, envelope.fixed_tokens - tokens_of(segments), bool(envelope.system.marks))]
 
 
 def clients_marks(envelope: Envelope, messages: Sequence[Message]) -> list[tuple[int, Mark]]:

@@ -1,0 +1,104 @@
+"""What a prompt that was not sent would have used, judging by the usage of the version that was.
+
+The provider's cache was in some state: it held nothing, or an opening, or the previous turn. Each state finds so much
+of either version. Times say which states are likely, and the usage rules out those that it contradicts.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from trimline.pricing.price import Pricing
+from trimline.wire.dialects.answers import Usage
+
+_NEAR = 1.25  # times the shortest cached prefix: our count of one may be off by that much
+_BLOCKS = 256  # tokens by which a cache may round a prefix down, twice over
+_UNEVEN = 0.2  # by which the provider's count of one part of a prompt may differ from its count of the rest
+_MOST_SCALE = 2.5  # of the provider's tokens to one of ours. Beyond it, the prompt held something that we do not see
+
+
+class Version(NamedTuple):
+    """Of a prompt."""
+
+    tokens: int
+    reach: int | None = None  # of a cache that needs marks, up to the last one
+
+
+class State(NamedTuple):
+    """The tokens that it finds."""
+
+    sent: int
+    other: int
+    surely: int = 0  # of `sent`, even if the provider ignores the marks that we add
+
+
+class Otherwise:
+    """Sizes come in our tokens, and usages go out in the provider's."""
+
+    def __init__(self, usage: Usage, sent: Version, other: Version, shared: int, pricing: Pricing) -> None:
+        """The two versions begin with the same `shared` tokens."""
+        self.scale = min(usage.prompt / max(sent.tokens, 1), _MOST_SCALE)
+        self._unseen = usage.prompt - round(self.scale * sent.tokens)
+        self._usage, self._pricing = usage, pricing
+        self._sent, self._other = self._scaled_version(sent), self._scaled_version(other)
+        self._shared = self._scaled(shared)
+
+    def usages(self, likely: Sequence[State], unlikely: Sequence[State]) -> list[Usage]:
+        """Each that the other version may have had, the likeliest first. The states come in that order too."""
+        expected = [self._scaled_state(state) for state in likely]
+        others = [self._scaled_state(state) for state in unlikely]
+        others += [State(self._shared, self._shared, self._shared), State(0, 0)]
+        for states in (expected, others):
+            if fitting := [state for state in states if self._fits(state)]:
+                return [self._usage_with(self._found_in(state)) for state in fitting]
+        return [self._usage_with(found) for found in self._between([*expected, *others])]
+
+    def usages_if(self, state: State) -> list[Usage]:
+        """None if the usage contradicts it."""
+        scaled = self._scaled_state(state)
+        return [self._usage_with(self._found_in(scaled))] if self._fits(scaled) else []
+
+    def _fits(self, state: State) -> bool:
+        least = min(state.surely, self._sent.tokens if self._sent.reach is None else self._sent.reach)
+        if least < _NEAR * self._pricing.minimum:  # perhaps too short to be cached, so a miss says nothing
+            least = 0
+        return least - self._blur(least) <= self._usage.cached <= state.sent + self._blur(state.sent)
+
+    def _blur(self, found: int) -> float:
+        return _BLOCKS + _UNEVEN * max(min(found, self._sent.tokens - found), 0)
+
+    def _found_in(self, state: State) -> int:
+        """A small error in what we expected of the sent version is in the other one too."""
+        error = self._usage.cached - state.sent
+        if not self._usage.cached or abs(error) > self._blur(state.sent):
+            return state.other
+        if state.other == state.sent:
+            return self._usage.cached
+        rest, sent_rest = self._other.tokens - state.other, self._sent.tokens - state.sent
+        return state.other + round(error * min(rest / sent_rest, 1) if sent_rest > 0 else error)
+
+    def _between(self, states: Sequence[State]) -> list[int]:
+        """The cache found an amount that no state explains, so the truth lies between the two nearest."""
+        cached = self._usage.cached
+        if cached <= self._shared:
+            return [cached]
+        below = max([state for state in states if state.sent < cached], key=lambda state: state.sent)
+        whole = State(max(self._sent.tokens, cached), self._other.tokens)
+        above = min([state for state in (*states, whole) if state.sent >= cached], key=lambda state: state.sent)
+        share = (cached - below.sent) / (above.sent - below.sent)
+        return [below.other + round(share * (above.other - below.other)), below.other, above.other]
+
+    def _usage_with(self, found: int) -> Usage:
+        usage = self._pricing.usage(self._other.tokens, max(found, 0), self._other.reach)
+        should_have_written = self._pricing.usage(self._sent.tokens, self._usage.cached, self._sent.reach).written
+        if should_have_written > _BLOCKS and not self._usage.written:  # the upstream states no writes, or makes none
+            return usage._replace(written=0)
+        return usage
+
+    def _scaled(self, tokens: int) -> int:
+        return round(self.scale * tokens) + self._unseen if tokens else 0
+
+    def _scaled_version(self, version: Version) -> Version:
+        return Version(self._scaled(version.tokens), version.reach and self._scaled(version.reach))
+
+    def _scaled_state(self, state: State) -> State:
+        return State(*map(self._scaled, state))

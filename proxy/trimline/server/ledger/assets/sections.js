@@ -1,0 +1,107 @@
+// The cards of the page, from the answer of /trimline/savings.
+const notice = (title, words) => el("p", "notice", el("strong", "", title), " ", words);
+
+function notices({ total, made_up: isMadeUp, made_up_requests: madeUp, setup }) {
+  const remedy = setup.asks_usage
+    ? "ask_usage is now on, so any new ones were cut short, or come from a server that states none."
+    : "Chat streams state it only when asked: set ask_usage: true on the upstream.";
+  const share = total.prompt_usd ? ` and ${percent(total.estimated_usd, total.prompt_usd)} of the cost` : "";
+  return [
+    isMadeUp && notice("These dollars are made up.", "The echo upstream answered, and nobody was billed. They leave the page with the first real request."),
+    !isMadeUp && madeUp > 0 && el("p", "quiet", `Left out: ${requests(madeUp)} to the echo upstream, whose dollars are made up.`),
+    total.estimated > 0 && notice(
+      `Estimated: ${count(total.estimated)} of ${requests(total.requests)}${share}.`,
+      `Their answers stated no usage, so the real bill may be far from this. ${remedy}`),
+  ];
+}
+
+function tiles({ total }) {
+  const tile = (title, figure, ...notes) =>
+    el("section", "card", el("p", "", title), el("p", "figure", figure), el("p", "quiet", ...notes));
+  const share = percent(Math.abs(total.saved_usd), spent(total) + total.saved_usd);
+  const against = !hasNoPrice(total) && `${share} ${total.saved_usd < 0 ? "above" : "below"} sending everything`;
+  const isShadowed = total.outcomes.shadow || total.would_save_usd;
+  return el("div", "tiles",
+    tile("Saved", savingIn(total, "saved"), against, notesOn(total, "saved")),
+    isShadowed
+      ? tile("Would save", savingIn(total, "would_save"), "if shadow mode were enforced", notesOn(total, "would_save"))
+      : tile("Would save", "–", "Nothing ran in shadow mode"),
+    tile("Prompts cost", hasNoPrice(total) ? "no price" : amount(dollars(total.prompt_usd)),
+      requests(total.requests), total.summary_usd && el("small", "", "Summaries: ", amount(dollars(total.summary_usd)))),
+    tile("Cache hit rate", percent(total.cached_tokens, total.prompt_tokens), `of ${count(total.prompt_tokens)} prompt tokens`));
+}
+
+function warning(loss) {
+  const verb = loss.mode === "enforce" ? "added" : "would add";
+  const least = dollars(loss.at_least_usd), lost = dollars(loss.lost_usd);
+  const title = `Policy “${loss.policy}” ${verb} ${lost}${least === lost ? "" : ` (at least ${least})`} to the bill of ${loss.team}`;
+  return el("p", "warning",
+    el("strong", "", title), `, between ${when(loss.from)} and ${when(loss.until)}. ${loss.cause} ${loss.remedy}`);
+}
+
+function ranking(title, rows) {
+  const saving = row => row.saved_usd + row.would_save_usd;
+  const ranked = Object.entries(rows).sort(([, a], [, b]) => saving(b) - saving(a));
+  return card(title, table(["Name", "Saved", "Would save", "Cost", "Cached", "Requests"], ranked.map(([name, row]) => [
+    name || "(unnamed)",
+    savingCell(row, "saved"),
+    savingCell(row, "would_save"),
+    cost(row),
+    percent(row.cached_tokens, row.prompt_tokens),
+    count(row.requests),
+  ])));
+}
+
+function rollout(row) {
+  const groups = [[row.rollout.in, "saved"], [row.rollout.out, "would_save"]];
+  const line = (name, of) => [name, ...groups.map(([group, kind]) => (group?.requests ? of(group, kind) : "–"))];
+  const priced = of => (group, kind) => (hasNoPrice(group) ? "no price" : of(group, kind));
+  return groups.some(([group]) => group) && card(`Rollout of “${row.policy}” for ${row.team}`, table(["", "Enforced", "In shadow"], [
+    line("Saved, or would save", (group, kind) => [savingIn(group, kind), ...notesOn(group, kind)]),
+    line("As a share of sending everything", priced((group, kind) => percent(group[`${kind}_usd`], spent(group) + group.saved_usd))),
+    line("Cost per request", priced(group => amount(dollars(spent(group) / group.requests)))),
+    line("Cache hit rate", group => percent(group.cached_tokens, group.prompt_tokens)),
+    line("Requests", group => count(group.requests)),
+  ]));
+}
+
+function tally(heading, counts, words, all) {
+  const inWords = name => {
+    const [, family, detail] = name.match(/^(summary|[^:]*)[_:]?(.*)$/s);
+    return words[name] ?? (words[family] ? `${words[family]} (${detail})` : name);
+  };
+  const rows = Object.entries(counts).sort(([, a], [, b]) => b - a);
+  return rows.length > 0 &&
+    table([heading, "Requests", "Share"], rows.map(([name, n]) => [inWords(name), count(n), percent(n, all)]));
+}
+
+function certainty({ total, models }) {
+  const assumed = Object.entries(models).filter(([, model]) => model.assumed_from);
+  const line = (words, n) => [words, count(n), percent(n, total.requests)];
+  return card("How sure the figures are",
+    table(["Basis", "Requests", "Share"], [
+      line("Estimated: the answer stated no usage", total.estimated),
+      line("With no price, so missing from the dollars. Give the model's prices under models", total.unpriced),
+      ...assumed.map(([name, model]) => line(`Assumed: ${name} is priced as ${model.assumed_from}`, model.requests)),
+    ]),
+    el("p", "quiet", "A saving has a range where nothing shows what the provider's cache held, as when another worker served the turn before. A warning means that the whole range is a loss."));
+}
+
+// Each part keeps its place, even when empty, so that a refresh patches like with like.
+function sections(data) {
+  const { total } = data;
+  return [
+    el("div", "stack", notices(data)),
+    tiles(data),
+    el("div", "stack", data.warnings.map(warning)),
+    chart(data),
+    ranking("Teams", data.teams),
+    ranking("Models", data.models),
+    el("div", "pair", data.policies.map(rollout)),
+    el("div", "pair",
+      card("What was done",
+        tally("Outcome", total.outcomes, OUTCOMES, total.requests), tally("Reason", total.reasons, REASONS, total.requests)),
+      certainty(data)),
+    el("p", "quiet", `Since ${when(data.from)}. Refreshes every few seconds, except where you have selected text.`),
+  ];
+}

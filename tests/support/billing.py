@@ -1,0 +1,97 @@
+"""Workers in front of a provider that knows the true bill, with and without them."""
+
+import json
+import random
+
+from tests.support.generated import words
+from tests.support.messages import body_of, new_engine, policy, request_ends, system, user
+from tests.support.meter import MODELS, Meter
+from trimline.policy.load import load_config
+from trimline.pricing.models import model_named
+from trimline.server.ledger.figures import figures_of
+from trimline.server.ledger.rows import Key, add_to
+from trimline.server.ledger.savings import savings
+from trimline.server.watch.money import money_of
+from trimline.server.watch.sightings import Sightings, Visit
+from trimline.wire.dialects.answers import Usage
+
+
+class Provider:
+    """Its tokens are not ours. It may lose its cache every so many requests, or pay no heed to marks."""
+
+    def __init__(self, model, loses_every=10**6, ignores_marks=False, lifetime=None):
+        self.model, self.loses_every, self.ignores_marks = model, loses_every, ignores_marks
+        self.lifetime = lifetime or model_named(model).pricing.lifetime
+        self.requests = self.dollars = 0
+
+    def answer(self, messages, now=0):
+        if self.requests % self.loses_every == 0:
+            self.meter = Meter(*MODELS[self.model], self.lifetime)
+        if self.ignores_marks:
+            messages = json.loads(json.dumps(messages).replace("prompt_cache_breakpoint", "unknown"))
+        self.requests, before = self.requests + 1, self.meter.bill
+        total, cached = self.meter.add(messages, now)
+        self.dollars += 1.2 * (self.meter.bill - before) * model_named(self.model).rates.plain
+        written = total - cached if self.meter.write > 1 and total >= 1024 else 0
+        return Usage(round(1.2 * total), round(1.2 * cached), 5, round(1.2 * written))
+
+
+class Billing:
+    """Each request goes to a worker picked by chance."""
+
+    def __init__(self, settings, model, mode="enforce", workers=1, states_usage=True, **provider):
+        self.policy, self.model, self.mode, self.states_usage = policy(settings), model, mode, states_usage
+        self.direct, self.behind, self.enforced = (Provider(model, **provider) for _ in range(3))
+        self._engine, self._workers = new_engine(), [Sightings() for _ in range(workers)]
+        self._chance, self._row = random.Random(0), {}
+
+    def send(self, requests):
+        """Each is a time and a history."""
+        for now, messages in requests:
+            request = body_of(messages, model=self.model)
+            self.direct.answer(messages, now)
+            self.enforced.answer(json.loads(self._engine.rewrite(request, self.policy).body)["messages"], now)
+            body, report = self._engine.rewrite(request, self.policy, self.mode, live=True)
+            worker = self._chance.randrange(len(self._workers))
+            sighted = Visit(self._workers[worker], "", report, now).note_answer(now)
+            report.forget_messages()
+            usage = self.behind.answer(json.loads(body)["messages"], now)
+            if self.states_usage:
+                self._workers[worker].note_usage("", report, sighted, usage)
+            money = money_of(report, usage if self.states_usage else None, [], (), sighted)
+            add_to(self._row, figures_of(money, report, str(worker), is_made_up=False))
+        return self
+
+    @property
+    def truth(self):
+        return self.direct.dollars - self.enforced.dollars
+
+    @property
+    def shown(self):
+        return savings({Key(0, "", "p", self.model, ""): dict(self._row)}, range(1), load_config(None))
+
+    @property
+    def claimed(self):
+        """The saving, with the least and the most that it may be."""
+        total, kind = self.shown["total"], "saved" if self.mode == "enforce" else "would_save"
+        return total[f"{kind}_usd"], *total[f"{kind}_range_usd"]
+
+
+def turns_of(history, pause=lambda turn: 10):
+    now = 0
+    for turn, end in enumerate(request_ends(history)):
+        now += pause(turn)
+        yield now, history[:end]
+
+
+def document(seed, parts=60):
+    chance = random.Random(seed)
+    return "\n\n".join(f"## Gate {n}\n{words(chance, 90)} Gate G{n} opens at {n} o'clock." for n in range(parts))
+
+
+def questions(count, document_of=lambda number: document(0), pause=5):
+    for number in range(count):
+        yield (
+            pause * number,
+            [system(), user(f"{document_of(number)}\n\nWhen does gate G{number % 60} open, sir {number}?")],
+        )
