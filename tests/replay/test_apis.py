@@ -105,7 +105,7 @@ def test_a_conversation_has_the_requests_values_and_bill_that_it_has_in_chat(run
     for figure in ("tokens", "warm_bill", "kept"):
         assert other["policies"][2][figure] == pytest.approx(chat["policies"][2][figure], abs=0.03)
     page = (tmp_path / "page.html").read_text("utf-8")
-    assert "request 31" in page and "after summary" in page
+    assert "Tokens per request" in page and "after summary" in page
 
 
 @pytest.mark.parametrize("write", [lambda loop: marked(in_messages(loop)), in_responses], ids=list(APIS))

@@ -81,9 +81,9 @@ def test_each_team_is_gated_and_gets_yaml_that_loads_and_loses_no_value(replay):
     config = "policies: {cut: {keep_last: 2}}\nteams: {a: {policy: cut}, b: {policy: cut}}"
     order = [user("My order is A-1042."), assistant("Ok."), *chatter(9), user("Which?"), assistant("A-1042.")]
     records = [{"team": "a", "model": "gpt-4", "messages": TALK}, {"team": "b", "model": "gpt-4", "messages": order}]
-    result = replay(records, "--policy", "cut", config=config)
+    result = replay(records, "--policy", "cut", "--tolerance", "0", config=config)
     a, b = result["recommendations"]
-    assert (a["policy"], a["evidence"]) == ("cut", "weak") and a["saved_dollars"] > 0 and b["policy"] is None
+    assert (a["policy"], a["evidence"]) == ("cut", "weak") and a["saved_dollars"] > 0 and b["policy"] == "lossless"
     for each in (a, b):
         pasted = yaml.safe_load(each["yaml"])
         pasted.setdefault("policies", {})["cut"] = {"keep_last": 2}

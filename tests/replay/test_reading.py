@@ -5,7 +5,8 @@ import json
 import pytest
 
 from tests.support.messages import assistant, user
-from trimline.replay import reading, scanning
+from trimline.replay import reading
+from trimline.replay.logs import scanning
 
 CONVERSATIONS = [[user(f"안녕 {n}\u2028]}}"), assistant("Hi " * 30)] for n in range(3)]
 ROWS = [{"messages": messages} for messages in CONVERSATIONS]

@@ -11,7 +11,7 @@ from trimline.policy.load import load_config, policy_named
 from trimline.policy.reader import suggestion
 from trimline.policy.schema import Config, Policy
 
-_LOG = re.compile(r"\.(jsonl|ndjson|json|har|csv)(\.[0-9]+)?(\.gz)?$", re.IGNORECASE)
+_LOG = re.compile(r"\.(jsonl|ndjson|json|har|csv|tsv)(\.[0-9]+)?(\.gz)?$", re.IGNORECASE)
 
 
 def open_input(name: str) -> io.BufferedReader:
@@ -29,7 +29,7 @@ def files_in(name: str) -> list[str]:
         return [name]
     found = sorted(str(path) for path in Path(name).rglob("*") if _LOG.search(path.name) and path.is_file())
     if not found:
-        raise Failure(f"{name}: the folder holds no .jsonl, .ndjson, .json, .har or .csv file")
+        raise Failure(f"{name}: the folder holds no .jsonl, .ndjson, .json, .har, .csv or .tsv file")
     return found
 
 

@@ -27,6 +27,13 @@ def _number(kind: type[float] | type[int], least: float, most: float = math.inf)
     return parse
 
 
+def _share(text: str) -> float:
+    """Such as 0.05 or 5%."""
+    if text.endswith("%"):
+        return _number(float, 0, 100)(text.removesuffix("%")) / 100
+    return _number(float, 0, 1)(text)
+
+
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="trimline", description="A proxy that shrinks chat context by policy.")
     parser.add_argument("--version", action="version", version=f"trimline {metadata.version('trimline')}")
@@ -64,7 +71,7 @@ def build_parser() -> argparse.ArgumentParser:
     add("request", nargs="?", default="-", metavar="REQUEST.json", help="default: standard input")
     add("--preset", metavar="NAME", help="a preset, or a policy from the file")
     add("--team", metavar="NAME", help="use this team's policy")
-    add("--id", help="show what the model saw in the recorded request with this X-Trimline-Request-Id")
+    add("--id", help="show what the model saw in the request with this X-Trimline-Request-Id, in a file or folder")
     add("--json", action="store_true", help="print JSON, with the forwarded request")
 
     add = command("replay", "Compare policies on recorded conversations, with no network.")
@@ -76,9 +83,16 @@ def build_parser() -> argparse.ArgumentParser:
     add("--model", help="count and price as this model, whatever the requests name")
     add("--cache-read", type=_number(float, 0, 10), metavar="X", help="a cached token's share of the input price")
     add("--cache-write", type=_number(float, 0, 10), metavar="X", help="a newly cached token's (default: the model's)")
-    add("--cache-minimum", type=_number(int, 0), metavar="N", help="the shortest cached prefix (1024)")
+    add("--cache-minimum", type=_number(int, 0), metavar="N", help="the shortest cached prefix (default: the model's)")
     add("--cache-lifetime", type=_number(int, 0), metavar="SECONDS", help="from a prefix's last use")
     add("--as", dest="read_as", choices=("requests", "conversations"), help="what each record is (default: by its end)")
+    add(
+        "--tolerance",
+        type=_share,
+        default=0.05,
+        metavar="X",
+        help="the share of values that advice may lose (default: 5%%)",
+    )
     add("--max-bill", type=_number(float, 0), metavar="X", help="exit 1 if a policy's warm bill is over this share")
     add(
         "--min-kept", type=_number(float, 0, 1), metavar="X", help="exit 1 if a policy keeps under this share of values"

@@ -1,10 +1,14 @@
 """Text for a terminal, where a Korean letter is two columns wide and a control character is a command."""
 
+import shutil
 import sys
+import textwrap
 import unicodedata
 from collections.abc import Container, Sequence
 
 from trimline.text.harmless import harmless, harmless_json
+
+_WIDEST = 120  # columns of prose
 
 
 class Failure(Exception):
@@ -17,6 +21,16 @@ def say_json(text: str) -> None:
 
 def say(text: str = "") -> None:
     print(harmless(text))
+
+
+def say_wrapped(text: str, lead: str = "") -> None:
+    """As one paragraph. Only a terminal gets line breaks, so that a pipe can be searched."""
+    text = " ".join(text.split())
+    if sys.stdout.isatty():
+        columns = min(shutil.get_terminal_size().columns, _WIDEST)
+        say(textwrap.fill(text, columns, initial_indent=lead, subsequent_indent=" " * len(lead)))
+    else:
+        say(lead + text)
 
 
 def complain(text: str) -> None:

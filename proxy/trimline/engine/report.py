@@ -10,6 +10,7 @@ from trimline.engine.window import Window
 from trimline.fold.premises import Premises
 from trimline.pricing.models import model_named
 from trimline.pricing.price import NO_CACHE, Pricing
+from trimline.steps.documents.select import RULE as SELECTED
 from trimline.steps.marks.choose import Marking
 from trimline.steps.marks.prompt import Prompt
 from trimline.steps.summary.fact import Facts, Summary, joined
@@ -106,6 +107,18 @@ class Report:
     def as_written(self) -> Sequence[bytes]:
         """The bytes of each forwarded message, with our cache marks."""
         return self.marked or [message.raw for message in self.forwarded]
+
+    @property
+    def removes_text(self) -> bool:
+        """More than JSON's white space and repeated keys."""
+        if not (self.view and self.after):
+            return False
+        view, totals = self.view, self.view.history[-1].totals
+        if view.cut.removed or view.cut.longest_result or totals.selected:
+            return True
+        policy = view.premises.policy
+        strips = any(rule.keep is not None or rule.drop or rule.max_tokens for rule in policy.tool_results)
+        return (strips and totals.changed > 0) or any(SELECTED in rules for rules in view.rules.values())
 
     @property
     def summary(self) -> Summary | None:

@@ -49,7 +49,7 @@ class Reuse(NamedTuple):
 
 
 def reuse_of(prompt: Prompt, after: Sequence[Placed], marking: Marking) -> Reuse:
-    reuse = _with_ends_marked(prompt, after)._replace(shared=_shared(prompt))
+    reuse = _with_ends_marked(prompt, after)._replace(shared=prompt.shared)
     if not prompt.premises.needs_marks:
         return reuse
     reach = reach_of(prompt.envelope, prompt.received)
@@ -59,15 +59,6 @@ def reuse_of(prompt: Prompt, after: Sequence[Placed], marking: Marking) -> Reuse
         trimmed_reach=reach_of(prompt.envelope, prompt.forwarded, marking.marks),
         by_our_marks=marking.found,
     )
-
-
-def _shared(prompt: Prompt) -> int:
-    tokens = prompt.envelope.fixed_tokens
-    for received, forwarded in zip(prompt.received, prompt.forwarded, strict=False):
-        if received.digest != forwarded.digest:
-            break
-        tokens += received.tokens
-    return tokens
 
 
 def _with_ends_marked(prompt: Prompt, after: Sequence[Placed]) -> Reuse:

@@ -161,6 +161,11 @@ def _stack(base: dict[str, Any], layers: list[Fields]) -> dict[str, Any]:
     return base
 
 
+def as_name(text: str) -> str:
+    """The nearest name that a team or a policy may have."""
+    return "-".join(_NAME.findall(text))[:64] or "unnamed"
+
+
 def _check_name(name: str, parent: Fields, problems: list[Problem]) -> None:
     if not _NAME.fullmatch(name):
         problems.append(

@@ -42,7 +42,10 @@ class Pricing(NamedTuple):
 
     def price(self, tokens: int, found: int, reach: int | None = None) -> float:
         """Of such a prompt, in ordinary tokens."""
-        return _price(self.usage(tokens, found, reach), 1, self.read, self.write)
+        return self.of_prompt(self.usage(tokens, found, reach))
+
+    def of_prompt(self, usage: Usage) -> float:
+        return _price(usage, 1, self.read, self.write)
 
     def under(self, mark: Mark) -> "Pricing":
         """A mark that lasts longer costs more to write."""

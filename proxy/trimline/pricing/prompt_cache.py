@@ -79,7 +79,7 @@ class PromptCache:
         prefixes = chained(None, [each.content for each in prompt])
         length = self._longest(prefixes, time, pricing.lifetime)
         kept = [prefixes[each] for each in (length, *_kept(prompt, pricing, keeps_end))]
-        kept += [_of_start(prefixes[n], each.marked_start) for n, each in enumerate(prompt) if each.marked_start]
+        starts = _marked_starts(prompt, prefixes)
         new = (n for n in range(length, len(prompt)) if pricing.cache == "prefix" and is_long(prompt[n].text))
         texts = {n: LongText.of(prompt[n].text, *prefixes[n : n + 2]) for n in islice(new, _NEW_TEXTS)}
 
@@ -89,12 +89,11 @@ class PromptCache:
             if text := texts.get(whole):
                 share = self._texts.share_found(text, lambda prefix: self._holds(prefix, time, lifetime))
                 inside = int(share * prompt[whole].tokens)
-            if whole < len(prompt) and (start := prompt[whole].marked_start):
-                inside = start.tokens if self._holds(_of_start(prefixes[whole], start), time, lifetime) else inside
-            return tokens_of(prompt[:whole]) + inside
+            by_marks = [tokens for prefix, tokens in starts.items() if self._holds(prefix, time, lifetime)]
+            return max([tokens_of(prompt[:whole]) + inside, *by_marks])
 
         fresh = tokens_found(pricing.lifetime)
-        return Lookup(fresh, max(fresh, tokens_found(self._patience)), kept, list(texts.values()))
+        return Lookup(fresh, max(fresh, tokens_found(self._patience)), [*kept, *starts], list(texts.values()))
 
     def keep(self, lookup: Lookup, time: float | None) -> None:
         if len(self._recent) > self._most:
@@ -114,8 +113,13 @@ class PromptCache:
         return time is None or (used := generation[prefix]) is None or abs(time - used) <= lifetime
 
 
-def _of_start(before: int, start: Segment) -> int:
-    return hash((before, start.content))
+def _marked_starts(prompt: Sequence[Segment], prefixes: Sequence[int]) -> dict[int, int]:
+    """The prefixes that end at a mark inside a segment, each with its tokens."""
+    return {
+        hash((prefixes[place], start.content)): tokens_of(prompt[:place]) + start.tokens
+        for place, segment in enumerate(prompt)
+        if (start := segment.marked_start)
+    }
 
 
 def _kept(prompt: Sequence[Segment], pricing: Pricing, keeps_end: bool) -> Sequence[int]:

@@ -1,8 +1,7 @@
 """Replays conversations request by request through several policies, beside two baselines."""
 
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from trimline.engine import Destination, Engine
@@ -11,64 +10,20 @@ from trimline.policy.kinds import Amount
 from trimline.policy.schema import CachePrices, Policy
 from trimline.pricing.models import Model, assuming
 from trimline.pricing.price import Pricing
-from trimline.replay.bill import Bill
-from trimline.replay.evidence import Evidence, lower_bound
-from trimline.replay.prompts import head_of, recap_room
-from trimline.replay.reading import BadLine, Transcript
-from trimline.replay.requests import instructions, request_bodies, request_ends, whole_body
-from trimline.replay.used_values import Loss, UsedValues
-from trimline.replay.user_sentences import Sentence, UserSentences
-from trimline.steps.marks.choose import ADDED
+from trimline.replay.evidence import Evidence
+from trimline.replay.misses import Misses
+from trimline.replay.openings import Opening
+from trimline.replay.prompts import Prompts
+from trimline.replay.requests import instructions, logged_requests, request_bodies, request_ends
+from trimline.replay.spending import Spending
+from trimline.replay.tally import Row, Tally
+from trimline.replay.transcript import Answer, BadLine, Transcript
+from trimline.replay.unseen import with_unseen_prompt
+from trimline.replay.used_values import UsedValues
+from trimline.replay.whole import EVERYTHING, conversation_of, needs_long_window, read_whole
 from trimline.steps.marks.seen import Seen
-from trimline.wire.body import BadRequest
-from trimline.wire.message import SYSTEM_ROLES, Message
 
-_MOST_EXAMPLES, _EXAMPLES_OF_ONE = 12, 3
 _LONGEST_SHOWN = 3
-
-
-@dataclass
-class Tally:
-    policy: Policy
-    bill: Bill
-    tokens: int = 0
-    lost: int = 0
-    examples: list[Loss] = field(default_factory=list)
-    reasons: Counter[str] = field(default_factory=Counter)
-    sentences: UserSentences = field(default_factory=UserSentences)
-    seen: Seen = field(default_factory=Seen)  # as by one worker that served all the requests
-
-    def add_losses(self, values: list[str], lost_here: set[str], used: UsedValues, source: str) -> None:
-        """`lost_here` holds the values that this conversation has lost so far."""
-        for value in values:
-            self.lost += 1
-            has_room = len(self.examples) < _MOST_EXAMPLES and len(lost_here) < _EXAMPLES_OF_ONE
-            if has_room and value not in lost_here:
-                self.examples.append(used.loss(source, value))
-            lost_here.add(value)
-
-
-class Row(NamedTuple):
-    """One policy's result. Shares are of sending everything."""
-
-    policy: str
-    baseline: bool
-    mean_tokens: int
-    tokens: float
-    warm_bill: float
-    cold_bill: float
-    warm_dollars: float | None
-    cold_dollars: float | None
-    summary_calls: int
-    kept: float | None  # None if no answer used a value from its history
-    lost: int
-    examples: list[Loss]
-    reasons: dict[str, int]
-    kept_at_least: float | None
-    sentences: int  # that a person typed
-    sentences_gone: int
-    sentences_gone_share: float | None
-    sentence_examples: list[Sentence]
 
 
 class Long(NamedTuple):
@@ -86,120 +41,102 @@ class Comparison:
         prices: CachePrices,
         candidates: Sequence[Policy] = (),
     ) -> None:
-        """`candidates` are tried only for the recommendation."""
-        sliding = Policy(f"last {window} messages", keep_last=(Amount(window, "messages"),))
+        """`policies` are the ones asked for. `candidates` are tried beside them, for the recommendation."""
         models = assuming(prices, policies[0].models)
-        compared = [replace(policy, models=models) for policy in (Policy("send everything"), sliding, *policies)]
-        self.tallies = [Tally(policy, Bill(policy, prices)) for policy in compared]
-        others = [replace(each, models=models) for each in candidates if each not in policies]
-        self._tried = [*self.tallies, *(Tally(policy, Bill(policy, prices)) for policy in others)]
-        self.single = self.timed = 0  # requests that had a record of their own, and those with a time
+
+        def tallies(chosen: Sequence[Policy], *, is_baseline: bool = False) -> list[Tally]:
+            return [Tally(replace(each, models=models), prices, is_baseline=is_baseline) for each in chosen]
+
+        sliding = Policy(f"last {window} messages", keep_last=(Amount(window, "messages"),))
+        self.compared = [*tallies([EVERYTHING, sliding], is_baseline=True), *tallies(policies)]
+        self.tried = [*self.compared, *tallies([each for each in candidates if each not in policies])]
+        self.everything = self.tried[0]
         self.prices = prices
         self.conversations = self.requests = 0
-        self.evidence = Evidence()
-        self.notes: list[str] = []  # on where the conversations came from
+        self.single = self.timed = self.stated = 0  # requests with a record of their own, a time, or a usage
+        self.lacks_prompts = False  # an agent's history stated no usage
+        self.evidence, self.spending, self.misses = Evidence(), Spending(), Misses()
         self.tokenizers: set[str] = set()
         self.longest: list[Long] = []  # for the charts
         self._engine = engine
 
     def add(self, transcript: Transcript) -> BadLine | None:
-        try:
-            whole = self._whole(transcript)
-        except BadRequest as error:
-            return BadLine(transcript.source, str(error))
-        if not whole.before:
-            is_reference = "provider_state" in whole.reasons
-            what = "an item is a reference" if is_reference else "a content or tool call is in a shape"
-            return BadLine(transcript.source, f"{what} that the proxy would forward unread")
+        whole = read_whole(self._engine, transcript, self.everything.policy)
+        if isinstance(whole, BadLine):
+            return whole
+        transcript = with_unseen_prompt(transcript, whole, self._engine.tokenizers.for_model(whole.model))
         self.tokenizers.add(whole.tokenizer)
         self._note_length(transcript, whole)
         self._replay(transcript, whole)
         self.conversations += 1
         self.single += transcript.single
+        self.lacks_prompts |= bool(transcript.answers and not any(each.usage for each in transcript.answers.values()))
         return None
 
-    def _replay(self, transcript: Transcript, whole: Report) -> None:
-        messages, head = whole.before, head_of(transcript)
-        times = _request_times(transcript, messages)
-        last = max(times, default=0)
-        is_part = transcript.single or transcript.answers is not None
-        identity = _opening(whole) if is_part else self.conversations
-        used = UsedValues(messages, instructions(transcript))
-        lost: list[set[str]] = [set() for _ in self._tried]
-        for end, body in zip(times, request_bodies(transcript, messages, times), strict=True):
-            needed = used.needed(end) if end < len(messages) else []
-            billed = not transcript.single or end == last
-            self.evidence.add(identity, needed)
-            self.requests += billed
-            self.timed += billed and times[end] is not None
-            for tally, lost_here in zip(self._tried, lost, strict=True):
-                destination = Destination(tally.seen.at(times[end]))
-                report = self._engine.rewrite(
-                    body, tally.policy, dialect=transcript.dialect, destination=destination
-                ).report
-                if billed:
-                    self._bill(tally, report, head, times[end])
-                if needed and report.after:
-                    tally.add_losses(used.lost(needed, report.forwarded), lost_here, used, transcript.source)
-                if end == last:
-                    tally.sentences.add(identity, transcript.source, report, lost_here)
-
-    def reports(self, transcript: Transcript, policy: Policy, ends: list[int]) -> list[Report]:
-        bodies = request_bodies(transcript, self._whole(transcript).before, ends)
-        destination = Destination(Seen())
-        return [
-            self._engine.rewrite(body, policy, dialect=transcript.dialect, destination=destination).report
-            for body in bodies
-        ]
-
-    def ends(self, transcript: Transcript) -> list[int]:
-        return request_ends(self._whole(transcript).before)
+    def rows(self, *, with_candidates: bool = False) -> list[Row]:
+        return [each.row(self.everything, self.evidence) for each in (self.tried if with_candidates else self.compared)]
 
     @property
     def assumed(self) -> dict[tuple[str, Pricing], Model]:
-        return self.tallies[0].bill.assumed
+        return self.everything.bill.assumed
 
-    @property
-    def lifetime(self) -> int:
-        """The longest of the caches assumed, in seconds."""
-        return max([pricing.lifetime for _, pricing in self.assumed])
-
-    def rows(self, *, with_candidates: bool = False) -> list[Row]:
-        everything, uses = self.tallies[0], self.evidence.uses
+    def reports(self, transcript: Transcript, policy: Policy, most: int) -> list[Report]:
+        """For at most that many of its requests, evenly spread and with the last among them."""
+        whole = read_whole(self._engine, transcript, self.everything.policy)
+        assert isinstance(whole, Report)
+        every = request_ends(whole.before)
+        ends = every[:: len(every) // -most][::-1]
+        destination = Destination(Seen(), has_long_window=needs_long_window(transcript, whole))
         return [
-            Row(
-                policy=tally.policy.name,
-                baseline=position < 2,
-                mean_tokens=round(tally.tokens / self.requests),
-                tokens=tally.tokens / everything.tokens,
-                warm_bill=tally.bill.cost(warm=True) / (everything.bill.cost(warm=True) or 1),
-                cold_bill=tally.bill.cost(warm=False) / everything.bill.cost(warm=False),
-                warm_dollars=tally.bill.dollars(warm=True),
-                cold_dollars=tally.bill.dollars(warm=False),
-                summary_calls=tally.bill.summary_calls,
-                kept=1 - tally.lost / uses if uses else None,
-                lost=tally.lost,
-                examples=tally.examples,
-                reasons=dict(tally.reasons),
-                kept_at_least=lower_bound(1 - tally.lost / uses, self.evidence.values) if uses else None,
-                sentences=tally.sentences.said,
-                sentences_gone=tally.sentences.gone,
-                sentences_gone_share=tally.sentences.gone / tally.sentences.said if tally.sentences.said else None,
-                sentence_examples=tally.sentences.examples,
-            )
-            for position, tally in enumerate(self._tried if with_candidates else self.tallies)
+            self._engine.rewrite(body, policy, dialect=transcript.dialect, destination=destination).report
+            for body in request_bodies(transcript, whole.before, ends)
         ]
 
-    def _whole(self, transcript: Transcript) -> Report:
-        everything = self.tallies[0].policy
-        return self._engine.rewrite(whole_body(transcript), everything, dialect=transcript.dialect).report
+    def _replay(self, transcript: Transcript, whole: Report) -> None:
+        messages, requests = whole.before, logged_requests(transcript, whole.before)
+        # A single request holds the answer by which the one before it is judged.
+        ends = request_ends(messages)[-2:] if transcript.single else list(requests)
+        is_part = transcript.single or transcript.answers is not None
+        conversation: Hashable = conversation_of(whole) if is_part else self.conversations
+        prompts = Prompts(transcript, self._engine.tokenizers.for_model(whole.model))
+        opening, is_long = Opening.of(transcript, whole), needs_long_window(transcript, whole)
+        used = UsedValues(messages, "" if transcript.unseen else "\n".join(instructions(transcript)))
+        lost: list[set[str]] = [set() for _ in self.tried]
+        self.spending.add_conversation(transcript, whole, len(requests))
 
-    def _bill(self, tally: Tally, report: Report, head: int, time: float | None) -> None:
-        tally.tokens += report.tokens_after + recap_room(report)
-        tally.reasons.update([reason for reason in report.reasons if reason != ADDED])
-        if notes := report.marking.notes:
-            tally.seen.at(time).note(notes)
-        tally.bill.add(report, head, self._engine.tokenizers.for_model(report.model), time)
+        for end, body in zip(ends, request_bodies(transcript, messages, ends), strict=True):
+            answer = requests.get(end, Answer(transcript.time))
+            if transcript.is_for_another_model:
+                answer = Answer(answer.time)
+            reports = [self._rewritten(body, transcript, tally, answer, is_long) for tally in self.tried]
+            if end in requests:
+                self._bill(reports, transcript, prompts, opening, answer)
+            needed = used.needed(end) if end < len(messages) else []
+            self.evidence.add(conversation, needed)
+            for tally, report, lost_here in zip(self.tried, reports, lost, strict=True):
+                if needed and report.removes_text:
+                    tally.tested.add(conversation, needed)
+                    tally.add_losses(used.lost(needed, report.forwarded), lost_here, used, transcript.source)
+                if end == ends[-1]:
+                    tally.sentences.add(conversation, transcript.source, report, lost_here)
+
+    def _rewritten(self, body: bytes, transcript: Transcript, tally: Tally, answer: Answer, is_long: bool) -> Report:
+        destination = Destination(tally.seen.at(answer.time), has_long_window=is_long)
+        return self._engine.rewrite(body, tally.policy, dialect=transcript.dialect, destination=destination).report
+
+    def _bill(
+        self, reports: list[Report], transcript: Transcript, prompts: Prompts, opening: Opening, answer: Answer
+    ) -> None:
+        original = self.everything.bill.add(reports[0], prompts, answer, None)
+        self.spending.add(reports[0], original, transcript.unseen)
+        self.misses.add(reports[0], original, opening, answer.time, transcript.source)
+        for tally, report in zip(self.tried, reports, strict=True):
+            tally.add_request(report, answer.time)
+            if tally is not self.everything:
+                tally.bill.add(report, prompts, answer, original)
+        self.requests += 1
+        self.timed += answer.time is not None
+        self.stated += original.is_stated
 
     def _note_length(self, transcript: Transcript, whole: Report) -> None:
         """A recording holds one conversation at many lengths, of which the longest is enough."""
@@ -207,19 +144,3 @@ class Comparison:
         others = [other for other in self.longest if other.said != said[: len(other.said)]]
         every = [*others, Long(whole.tokens_before, transcript, said)]
         self.longest = sorted(every, key=lambda each: -each.tokens)[:_LONGEST_SHOWN]
-
-
-def _request_times(transcript: Transcript, messages: Sequence[Message]) -> dict[int, float | None]:
-    """The requests to replay, each by the number of its messages, with the time at which it was sent."""
-    if (answers := transcript.answers) is not None:
-        turns = [index for index, message in enumerate(messages) if message.role == "assistant"]
-        return {end: answers[number] for number, end in enumerate(turns) if number in answers and end}
-    if transcript.single:  # it is billed as it was sent, and holds the answer that judges the request before it
-        return dict.fromkeys(request_ends(messages)[-2:], transcript.time)
-    return dict.fromkeys(request_ends(messages))
-
-
-def _opening(whole: Report) -> bytes:
-    """What the recorded requests of one conversation share. A client's own opening is the same in others."""
-    typed = [entry.original for entry in whole.view.history if entry.admitted.by_person] if whole.view else []
-    return next((message.digest for message in typed or whole.before if message.role not in SYSTEM_ROLES), b"")

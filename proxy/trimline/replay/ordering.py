@@ -35,7 +35,8 @@ class InOrder:
             self._overlap |= starts[-1] in self._starts or not self._beginnings.isdisjoint(starts)
             self._starts.update(starts)
             self._beginnings.add(starts[-1])
-        time = transcript.time or min(filter(None, (transcript.answers or {}).values()), default=0)
+        answers = (transcript.answers or {}).values()
+        time = transcript.time or min([each.time for each in answers if each.time], default=0)
         dialect = transcript.dialect.name
         self._index.append((time, place, len(transcript.messages), self._scratch.tell(), dialect))
         self.teams.add(transcript.team)

@@ -9,15 +9,15 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from trimline.replay.agent_history import AgentHistory
-from trimline.replay.facts import route_of
-from trimline.replay.finding import LoggedCall, requests_in
-from trimline.replay.request_fields import LoggedFields
-from trimline.replay.scanning import LIST_END, Unreadable, values_in
-from trimline.replay.spans import is_model_call, opened
-from trimline.replay.spellings.messages import messages_in_text, plain_messages
-from trimline.replay.spellings.tools import is_definition
-from trimline.replay.stated_usage import usage_in
+from trimline.replay.logs.agent_history import AgentHistory
+from trimline.replay.logs.facts import route_of
+from trimline.replay.logs.finding import LoggedCall, requests_in
+from trimline.replay.logs.request_fields import LoggedFields
+from trimline.replay.logs.scanning import LIST_END, Unreadable, values_in
+from trimline.replay.logs.spans import is_model_call, opened
+from trimline.replay.logs.spellings.messages import messages_in_text, plain_messages
+from trimline.replay.logs.spellings.tools import is_definition
+from trimline.replay.logs.stated_usage import usage_in
 from trimline.replay.transcript import BadLine, Transcript
 from trimline.wire.body import SINGLE_REQUEST, UnknownShape
 from trimline.wire.dialects import CHAT, DIALECTS, MESSAGES, RESPONSES, Dialect, dialect_of

@@ -1,113 +1,102 @@
-"""Which policy a team should have: the cheapest that lost neither money nor a value."""
+"""Which policy a team should have, in two steps: `lossless`, and then the best policy that cuts."""
 
 from typing import Any, NamedTuple
 
 import yaml
 
-from trimline.replay.comparison import Comparison, Row
+from trimline.policy.load import as_name
+from trimline.replay.comparison import Comparison
 from trimline.replay.evidence import values_needed
+from trimline.replay.tally import Row
 
-CANDIDATES = ("lossless", "default", "chat", "agent", "rag")
-_WORTHWHILE = 0.99  # of the bill: a policy that saves less than 1% is not worth its risk
+LOSSLESS = "lossless"
+CANDIDATES = (LOSSLESS, "default", "chat", "agent", "rag", "tight")
+WORTHWHILE = 0.01  # of the bill: a smaller saving is not worth a change
+_AS_CHEAP = 0.02  # of the bill. Among policies that close to the cheapest, the one that loses least is the best
 # Evidence is strong with enough values to show that 95% are kept, from more than a few conversations.
-_STRONG_VALUES = values_needed(0.95)
-_STRONG_CONVERSATIONS = 5
+STRONG_VALUES = values_needed(0.95)
+STRONG_CONVERSATIONS = 5
 
 
 class Recommendation(NamedTuple):
     team: str | None
-    policy: str | None  # None: send everything
-    saved: float  # a share of the warm bill
-    saved_dollars: float | None
-    requests: int
-    distinct_values: int
-    conversations_with_values: int
-    evidence: str  # strong or weak
-    why: str
-    yaml: str
+    comparison: Comparison
+    rows: list[Row]  # every policy tried, from sending everything on
+    tolerance: float  # the share of values that a policy may lose
+    current: Row | None  # the policy that the file gives the team
+
+    @property
+    def lossless(self) -> Row:
+        return next(row for row in self.rows if row.policy == LOSSLESS and not row.baseline)
+
+    @property
+    def cutting(self) -> Row | None:
+        """The best that saves more than `lossless`. If all lose too much, it is the one that loses least."""
+        to_beat = min(self.lossless.warm_bill, 1) - WORTHWHILE
+        saving = [row for row in self.rows if row.requests_cut and not row.baseline and row.warm_bill <= to_beat]
+        if tolerable := [row for row in saving if self.tolerates(row)]:
+            cheapest = min(row.warm_bill for row in tolerable)
+            saving = [row for row in tolerable if row.warm_bill <= cheapest + _AS_CHEAP]
+        return min(saving, key=lambda row: (row.lost, row.sentences_gone, row.warm_bill), default=None)
+
+    @property
+    def chosen(self) -> Row | None:
+        """None if even `lossless` costs more than sending everything."""
+        cutting, lossless = self.cutting, self.lossless
+        if cutting and self.tolerates(cutting) and (is_proven(cutting) or lossless.warm_bill > 1 - WORTHWHILE):
+            return cutting
+        return lossless if lossless.warm_bill < 1 + WORTHWHILE and self.tolerates(lossless) else None
+
+    @property
+    def starts_in_shadow(self) -> bool:
+        return self.chosen is not None and not is_proven(self.chosen)
+
+    def tolerates(self, row: Row) -> bool:
+        """Among few values, a single one is a large share, and yet may be ordinary wording."""
+        allowed = self.tolerance * self.comparison.evidence.uses
+        return row.lost <= (max(allowed, 1) if self.tolerance else 0)
+
+    def saved_dollars(self, row: Row) -> float | None:
+        everything = self.rows[0].warm_dollars
+        return None if row.warm_dollars is None or everything is None else everything - row.warm_dollars
+
+    def settings(self, row: Row | None, *, in_shadow: bool = False) -> dict[str, Any]:
+        """The lines of configuration that give the team this policy."""
+        settings: dict[str, Any] = {}
+        if row is None:
+            name = "untrimmed"
+            settings["policies"] = {name: {"mode": "off"}}
+        elif in_shadow:
+            name = f"{row.policy}-shadow"
+            settings["policies"] = {name: {"extends": row.policy, "mode": "shadow"}}
+        else:
+            name = row.policy
+        return settings | ({"teams": {as_name(self.team): {"policy": name}}} if self.team else {"default_policy": name})
 
 
-def recommend(team: str | None, comparison: Comparison) -> Recommendation:
-    everything, _sliding_window, *rows = comparison.rows(with_candidates=True)
-    best = min(filter(_is_safe, rows), key=lambda row: row.warm_bill, default=None)
-    values = comparison.evidence.values
-    conversations = comparison.evidence.conversations
-    is_strong = values >= _STRONG_VALUES and conversations >= _STRONG_CONVERSATIONS
-    strength = "strong" if is_strong else "weak"
-
-    why = _why_this(best, everything) if best else _why_none(rows)
-    why += f" The evidence is {strength}: requests {comparison.requests:,}, distinct values {values:,}, "
-    why += f"conversations with values {conversations:,}."
-    if best and not is_strong:
-        why += f" Strong takes {_STRONG_VALUES} values from {_STRONG_CONVERSATIONS} conversations, so start in shadow."
-
-    return Recommendation(
-        team=team,
-        policy=best.policy if best else None,
-        saved=1 - best.warm_bill if best else 0,
-        saved_dollars=_dollars_saved(best or everything, everything),
-        requests=comparison.requests,
-        distinct_values=values,
-        conversations_with_values=conversations,
-        evidence=strength,
-        why=why,
-        yaml=_yaml(team, best, is_strong),
-    )
+def recommend(team: str | None, comparison: Comparison, tolerance: float, current: str | None) -> Recommendation:
+    rows = comparison.rows(with_candidates=True)
+    own = next((row for row in rows if row.policy == current and not row.baseline), None)
+    return Recommendation(team, comparison, rows, tolerance, own)
 
 
-def _is_safe(row: Row) -> bool:
-    """It lost no value, saves money with a warm cache, and costs no more with a cold one."""
-    return not row.lost and row.warm_bill <= _WORTHWHILE and row.cold_bill <= 1
+def is_proven(row: Row) -> bool:
+    """It removed no text, or enough values were tested after it had."""
+    is_strong = row.values_tested >= STRONG_VALUES and row.conversations_tested >= STRONG_CONVERSATIONS
+    return is_strong or not row.requests_cut
 
 
-def _dollars_saved(row: Row, everything: Row) -> float | None:
-    if row.warm_dollars is None or everything.warm_dollars is None:
-        return None
-    return everything.warm_dollars - row.warm_dollars
-
-
-def _why_this(best: Row, everything: Row) -> str:
-    why = f"{best.policy} saves {1 - best.warm_bill:.1%} of the warm bill"
-    dollars = _dollars_saved(best, everything)
-    if dollars is not None:
-        why += f" (${dollars:,.4f} of ${everything.warm_dollars:,.4f})"
-    why += " and lost no value."
-    if best.sentences_gone:
-        why += f" {best.sentences_gone:,} of the user's {best.sentences:,} sentences left the view."
-    return why
-
-
-def _why_none(rows: list[Row]) -> str:
-    faults = "; ".join(f"{row.policy}: bill {row.warm_bill:.3f}, {row.lost:,} lost" for row in rows)
-    return f"Send everything. No policy saves 1% and keeps every value ({faults})."
-
-
-def _yaml(team: str | None, best: Row | None, is_strong: bool) -> str:
-    """The lines of configuration that follow the advice."""
-    settings: dict[str, Any] = {}
-    if best is None:
-        name = "untrimmed"
-        settings["policies"] = {name: {"mode": "off"}}
-    elif is_strong:
-        name = best.policy
-    else:
-        name = f"{best.policy}-shadow"
-        settings["policies"] = {name: {"extends": best.policy, "mode": "shadow"}}
-
-    if team:
-        settings["teams"] = {team: {"policy": name}}
-    else:
-        settings["default_policy"] = name
-    return yaml.safe_dump(settings, sort_keys=False)
+def as_yaml(settings: dict[str, Any]) -> str:
+    return yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)
 
 
 def merged_yaml(recommendations: list[Recommendation]) -> str:
     """One document for all teams, since a file may hold each key only once."""
     settings: dict[str, Any] = {}
     for each in recommendations:
-        for key, value in yaml.safe_load(each.yaml).items():
+        for key, value in each.settings(each.chosen, in_shadow=each.starts_in_shadow).items():
             if isinstance(value, dict):
                 settings.setdefault(key, {}).update(value)
             else:
                 settings[key] = value
-    return yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)
+    return as_yaml(settings)

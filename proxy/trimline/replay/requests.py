@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from trimline.replay.reading import Transcript
+from trimline.replay.transcript import Answer, Transcript
 from trimline.text import exact_json
-from trimline.wire.dialects.parts import is_text, objects_among
+from trimline.wire.dialects.parts import as_text, is_text, objects_among
 from trimline.wire.message import Message, answered_requests
 
 
@@ -20,6 +20,16 @@ def request_ends(messages: Sequence[Message]) -> list[int]:
     return ends if ends and roles[-1] == "assistant" else [*ends, len(roles)]
 
 
+def logged_requests(transcript: Transcript, messages: Sequence[Message]) -> dict[int, Answer]:
+    """Those that the transcript stands for, in order, each by the number of its messages."""
+    if (answers := transcript.answers) is not None:
+        turns = [index for index, message in enumerate(messages) if message.role == "assistant"]
+        return {end: answers[number] for number, end in enumerate(turns) if number in answers and end}
+    if transcript.single:
+        return {request_ends(messages)[-1]: Answer(transcript.time, transcript.usage)}
+    return dict.fromkeys(request_ends(messages), Answer())
+
+
 def request_bodies(transcript: Transcript, messages: Sequence[Message], ends: Iterable[int]) -> Iterator[bytes]:
     """The request that holds the first `end` messages, for each of `ends`.
 
@@ -33,13 +43,13 @@ def request_bodies(transcript: Transcript, messages: Sequence[Message], ends: It
         yield _body(transcript, raws)
 
 
-def instructions(transcript: Transcript) -> str:
-    """The system prompt, where the API has it beside the history."""
+def instructions(transcript: Transcript) -> list[str]:
+    """The parts of the system prompt, where the API has it beside the history."""
     field = transcript.dialect.system_field
     system = transcript.fields.get(field) if field else None
-    if isinstance(system, str):
-        return system
-    return "\n".join(part["text"] for part in objects_among(system) if is_text(part))
+    if isinstance(system, list):
+        return [part["text"] if is_text(part) else "" for part in objects_among(system)]
+    return [as_text(system)] if system else []
 
 
 def _body(transcript: Transcript, raws: Iterable[bytes]) -> bytes:

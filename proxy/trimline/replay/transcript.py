@@ -6,6 +6,14 @@ from trimline.wire.dialects import CHAT, Dialect
 from trimline.wire.dialects.answers import Usage
 
 
+class Answer(NamedTuple):
+    """What a log says of the answer to one request."""
+
+    time: float | None = None  # in seconds since 1970
+    usage: Usage | None = None
+    lasting: int | None = None  # of the tokens written to the cache, those that are kept for an hour
+
+
 class Transcript(NamedTuple):
     source: str  # FILE:LINE
     fields: dict[str, Any]  # all but the history
@@ -14,10 +22,12 @@ class Transcript(NamedTuple):
     dialect: Dialect = CHAT
     time: float | None = None  # of a single request, in seconds since 1970
     team: str | None = None
-    # From an agent's history: the assistant turns to bill, by their number among such turns, each with its time
-    answers: dict[int, float | None] | None = None
+    # From an agent's history: the assistant turns to bill, by their number among such turns
+    answers: dict[int, Answer] | None = None
     doubtful: bool = False  # nothing but its ending says that it is a single request
     usage: Usage | None = None  # that the provider stated for a single request, as it stands here
+    is_for_another_model: bool = False  # than the one that answered, so no usage in it is this model's
+    unseen: int = 0  # tokens at the start of its system prompt, which stand in for what the log lacks
 
 
 class BadLine(NamedTuple):

@@ -23,6 +23,16 @@ class Prompt(NamedTuple):
         """Whether the cache keeps the whole prompt, with no mark on its last message."""
         return bool(self.envelope.end_marks) or not self.premises.needs_marks
 
+    @property
+    def shared(self) -> int:
+        """The tokens with which it begins both as it came and as it is forwarded."""
+        tokens = self.envelope.fixed_tokens
+        for received, forwarded in zip(self.received, self.forwarded, strict=False):
+            if received.digest != forwarded.digest:
+                break
+            tokens += received.tokens
+        return tokens
+
     def head(self, added: Container[Place] = ()) -> list[Segment]:
         """All beside the history, as a cache sees it. The client's marks count as at the end of their field."""
         envelope = self.envelope

@@ -89,10 +89,6 @@ class Dialect(ABC):
         prompt = (self.system_field, *self.tool_fields)
         return field in ("model", "user", *prompt, *self.reply_fields, *self.state_fields, *_SETTINGS)
 
-    def cached_ahead(self, request: Mapping[str, Any]) -> list[Any]:
-        """The values beside the history that a prompt cache must find unchanged."""
-        return [request.get(name) for name in ("model", "thinking", self.system_field, *self.tool_fields) if name]
-
     # The envelope
 
     def model(self, fields: Fields) -> str:

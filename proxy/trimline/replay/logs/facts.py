@@ -4,7 +4,7 @@ import re
 from datetime import UTC, datetime
 from typing import Any
 
-from trimline.replay.members import by_plain_name, is_reply, plain_name, with_annexes
+from trimline.replay.logs.members import by_plain_name, is_reply, plain_name, with_annexes
 from trimline.text import exact_json
 from trimline.wire.body import SINGLE_REQUEST
 from trimline.wire.dialects import Route, route_at

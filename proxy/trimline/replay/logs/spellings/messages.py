@@ -3,9 +3,9 @@
 import re
 from typing import Any
 
-from trimline.replay.members import by_plain_name, decoded, first_stated
-from trimline.replay.spellings.pairing import paired
-from trimline.replay.spellings.parts import from_parts, parts_of
+from trimline.replay.logs.members import by_plain_name, decoded, first_stated
+from trimline.replay.logs.spellings.pairing import paired
+from trimline.replay.logs.spellings.parts import from_parts, parts_of
 from trimline.wire.dialects.parts import Json, as_objects, as_text, inner, objects_among, types_in
 
 _ROLES = {"human": "user", "gpt": "assistant", "ai": "assistant", "model": "assistant"}

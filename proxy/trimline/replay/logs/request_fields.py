@@ -8,10 +8,10 @@ import contextlib
 import re
 from typing import Any
 
-from trimline.replay.facts import is_log_entry
-from trimline.replay.finding import LoggedCall
-from trimline.replay.members import decoded, decoded_object, first_stated, is_stated, with_annexes
-from trimline.replay.spellings.tools import tool_choice_for, tools_for
+from trimline.replay.logs.facts import is_log_entry
+from trimline.replay.logs.finding import LoggedCall
+from trimline.replay.logs.members import decoded, decoded_object, first_stated, is_stated, with_annexes
+from trimline.replay.logs.spellings.tools import tool_choice_for, tools_for
 from trimline.text import exact_json
 from trimline.wire.dialects import CHAT, MESSAGES, RESPONSES, Dialect
 from trimline.wire.dialects.parts import Json, as_text, inner, objects_among

@@ -8,10 +8,10 @@ In a trace only the model calls count, and each is found even if it holds no mes
 from collections import defaultdict
 from typing import Any, NamedTuple
 
-from trimline.replay.facts import facts_in, route_of
-from trimline.replay.members import decoded, decoded_object, is_reply, looks_like_json
-from trimline.replay.spans import Span, is_list_of_spans, is_model_call, opened, span_of
-from trimline.replay.spellings.messages import is_message
+from trimline.replay.logs.facts import facts_in, route_of
+from trimline.replay.logs.members import decoded, decoded_object, is_reply, looks_like_json
+from trimline.replay.logs.spans import Span, is_list_of_spans, is_model_call, opened, span_of
+from trimline.replay.logs.spellings.messages import is_message
 from trimline.wire.dialects import CHAT, history_fields
 from trimline.wire.dialects.parts import Json, objects_among
 

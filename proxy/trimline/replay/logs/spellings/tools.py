@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from trimline.replay.members import by_plain_name, decoded, decoded_object, first_stated
+from trimline.replay.logs.members import by_plain_name, decoded, decoded_object, first_stated
 from trimline.wire.dialects import CHAT, MESSAGES, Dialect
 from trimline.wire.dialects.parts import Json, as_text, inner
 

@@ -2,8 +2,8 @@
 
 from typing import Any, NamedTuple
 
-from trimline.replay.attributes import with_attributes
-from trimline.replay.members import by_plain_name, decoded_object, first_stated
+from trimline.replay.logs.attributes import with_attributes
+from trimline.replay.logs.members import by_plain_name, decoded_object, first_stated
 from trimline.wire.dialects.parts import Json, as_text, objects_among
 
 _GENERATION = "GENERATION"

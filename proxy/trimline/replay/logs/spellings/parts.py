@@ -3,7 +3,7 @@
 from collections import defaultdict
 from typing import Any
 
-from trimline.replay.members import by_plain_name, first_stated, plain_name
+from trimline.replay.logs.members import by_plain_name, first_stated, plain_name
 from trimline.wire.dialects.parts import Json, as_objects, as_text, inner, types_in
 
 _KINDS = {  # by the plain name of a part's type or, in Gemini, of the member that it has

@@ -4,20 +4,18 @@ Both become a tree of turns. Going back forks it, and a side chain or a compacti
 root is a conversation, and an answer is billed on only one of the paths through it.
 """
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
-from trimline.replay.facts import seconds
-from trimline.replay.transcript import Transcript
+from trimline.replay.logs.facts import seconds
+from trimline.replay.logs.stated_usage import usage_in
+from trimline.replay.transcript import Answer, Transcript
 from trimline.text import exact_json
 from trimline.wire.dialects import MESSAGES, RESPONSES, Dialect
-from trimline.wire.dialects.parts import Json, as_text, objects_among
+from trimline.wire.dialects.parts import Json, as_text, inner, objects_among
 from trimline.wire.marks import CACHE_CONTROL, Mark
 
-ABOUT_HISTORIES = (
-    "An agent's history lacks the tools, all or part of the system prompt, and the calls that compacted it: real bills "
-    "are higher, and the share saved is lower. Money is at API prices, whatever your plan."
-)
+_HOUR_LONG = "1h"
 _BOOKKEEPING = ("summary", "file-history-snapshot", "queue-operation", "permission-mode")
 _OLD_HEADER = {"id", "timestamp", "instructions", "git"}
 
@@ -29,7 +27,7 @@ class _Turn:
     items: list[Json]
     is_answer: bool = False
     key: int = 0  # the same in each file that repeats this turn
-    time: float | None = None
+    answer: Answer = Answer()
     model: str = ""
     results: "_Turn | None" = None  # of its calls
     is_prompt: bool = False
@@ -45,12 +43,13 @@ class AgentHistory:
         self._by_id: dict[str, _Turn] = {}  # of a message or a call
         self._last: _Turn | None = None
         self._model = ""
+        self._uncounted: list[_Turn] = []  # Codex's answers since it last stated a usage
+        self._last_count: Json = {}
 
     def takes(self, line: int, entry: Json) -> bool:
         if self._dialect is None:
             if "parentUuid" in entry or (_is_bookkeeping(entry) and "role" not in entry):
-                # Claude Code marks the end of each request for the cache, but does not write that down.
-                self._dialect, self._fields = MESSAGES, Mark(CACHE_CONTROL).written()
+                self._dialect = MESSAGES
             elif entry.get("type") in ("session_meta", "response_item") or (
                 {"id", "timestamp"} <= entry.keys() <= _OLD_HEADER
             ):
@@ -64,19 +63,21 @@ class AgentHistory:
 
     def conversations(self, billed: set[int]) -> Iterator[Transcript]:
         for last in reversed(self._turns):
-            if not (self._dialect and last.is_answer) or last.key in billed:
+            if not (self._dialect and last.is_answer and last.line) or last.key in billed:
                 continue
             path = _path(last)
             numbered = enumerate(turn for turn in path if turn.is_answer)
             own = {n: turn for n, turn in numbered if turn.key not in billed and turn.model == last.model and turn.line}
             billed.update(turn.key for turn in own.values())
             if own:
+                answers = {number: turn.answer for number, turn in own.items()}
+                marks = _end_mark(answers.values()) if self._dialect is MESSAGES else {}
                 yield Transcript(
                     f"{self._name}:{last.line}",
-                    self._fields | ({"model": last.model} if last.model else {}),
+                    self._fields | marks | ({"model": last.model} if last.model else {}),
                     [item for turn in path for item in turn.items],
                     dialect=self._dialect,
-                    answers={number: turn.time for number, turn in own.items()},
+                    answers=answers,
                 )
 
     def _add(self, turn: _Turn) -> _Turn:
@@ -100,8 +101,9 @@ class AgentHistory:
         if message.get("role") == "assistant":
             key = as_text(message.get("id")) or f"{entry['uuid']} {exact_json.dumps(content)}"
             if not (turn := self._by_id.get(key)):
-                time, model = seconds(entry.get("timestamp")), as_text(message.get("model"))
-                turn = self._by_id[key] = self._add(_Turn(parent, line, empty, True, hash(key), time, model))
+                answer, model = Answer(seconds(entry.get("timestamp"))), as_text(message.get("model"))
+                turn = self._by_id[key] = self._add(_Turn(parent, line, empty, True, hash(key), answer, model))
+            turn.answer = _with_claudes_usage(turn.answer, inner(message, "usage"))
             self._by_id |= {as_text(block["id"]): turn for block in blocks if "id" in block}
         elif caller := self._by_id.get(as_text(blocks[0].get("tool_use_id"))):
             turn = caller.results = caller.results or self._add(_Turn(caller, line, empty))
@@ -127,12 +129,27 @@ class AgentHistory:
             self._last = None
             for item in objects_among(payload.get("replacement_history")) or [*prompts, summary]:
                 self._codex_item(0, item, None)
+        elif payload.get("type") == "token_count":
+            self._codex_count(inner(payload, "info"))
         elif payload.get("type") == "thread_rolled_back" and (count := str(payload.get("num_turns"))[:9]).isdecimal():
             undone = [turn for turn in reversed(_path(self._last)) if turn.is_prompt][: int(count)]
             self._last = undone[-1].parent if undone else self._last
 
+    def _codex_count(self, info: Json) -> None:
+        """It follows each answer, and is repeated. The calls of one answer may have results between them."""
+        usage = usage_in([{"usage": inner(info, "last_token_usage")}])
+        if not usage or info == self._last_count:
+            return
+        self._last_count = info
+        for number, turn in enumerate(self._uncounted):
+            if number:
+                turn.line = 0
+            else:
+                turn.answer = turn.answer._replace(usage=usage)
+        self._uncounted = []
+
     def _codex_item(self, line: int, item: Json, time: float | None) -> None:
-        """Line 0 is for an item that a compaction carried over, which no request produced."""
+        """Line 0 is for an item that had no request of its own, such as one that a compaction carried over."""
         if item.get("type") == "ghost_snapshot":  # never sent
             return
         last, is_answer = self._last, RESPONSES.is_from_model(item)
@@ -141,7 +158,26 @@ class AgentHistory:
         else:
             key = hash((last and last.key, exact_json.encode(item)))
             is_prompt = item.get("role") == "user"
-            self._last = self._add(_Turn(last, line, [item], is_answer, key, time, self._model, is_prompt=is_prompt))
+            turn = _Turn(last, line, [item], is_answer, key, Answer(time), self._model, is_prompt=is_prompt)
+            self._last = self._add(turn)
+            if is_prompt:
+                self._uncounted = []
+            elif is_answer and line:
+                self._uncounted.append(turn)
+
+
+def _with_claudes_usage(answer: Answer, stated: Json) -> Answer:
+    if not (usage := usage_in([{"usage": stated}])):
+        return answer
+    lasting = as_text(inner(stated, "cache_creation").get(f"ephemeral_{_HOUR_LONG}_input_tokens"))[:12]
+    return answer._replace(usage=usage, lasting=int(lasting) if lasting.isdecimal() else None)
+
+
+def _end_mark(answers: Collection[Answer]) -> Json:
+    """Claude Code marks the end of each request for the cache, but writes down only how long that lasted."""
+    written = sum([answer.usage.written for answer in answers if answer.usage])
+    lasting = sum([answer.lasting or 0 for answer in answers])
+    return Mark(CACHE_CONTROL, _HOUR_LONG if 2 * lasting > written else "").written()
 
 
 def _path(turn: _Turn | None) -> list[_Turn]:

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from trimline.replay.members import decoded
+from trimline.replay.logs.members import decoded
 from trimline.text import exact_json
 from trimline.wire.dialects.parts import Json, as_text, inner, objects_among
 

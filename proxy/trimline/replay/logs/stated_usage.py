@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from trimline.replay.members import by_plain_name, decoded, decoded_object, first_stated, is_reply, plain_name
+from trimline.replay.logs.members import by_plain_name, decoded, decoded_object, first_stated, is_reply, plain_name
 from trimline.text import exact_json
 from trimline.wire.dialects.answers import Usage
 from trimline.wire.dialects.parts import Json

@@ -1,0 +1,177 @@
+"""What the report tells a team to do, and what it says of the bill."""
+
+import json
+import re
+
+import pytest
+import yaml
+
+from tests.support import claude
+from tests.support.billing import Provider, document, questions, turns_of
+from tests.support.browser import browse
+from tests.support.messages import assistant, chatter, step, system, user
+from trimline.cli.main import main
+from trimline.policy.load import parse_config
+
+RULES = "\n".join(claude.prose(f"rule {n}", 200) for n in range(15))
+CUT = "policies: {cut: {keep_last: 2}}"
+START = 1_790_000_000
+
+
+def logged(traffic, model="gpt-5", **fields):
+    return [{"model": model, "messages": messages, "time": START + now, **fields} for now, messages in traffic]
+
+
+def one_shots(rules=lambda n: RULES, pause=5):
+    return [(pause * n, [system(rules(n)), user(f"Question {n}?")]) for n in range(20)]
+
+
+def order(number, is_lost=False):
+    """A conversation whose last answer uses an id from its first message, or from its last."""
+    said, filler = user(f"My order is A-{number}."), [user("word " * 400), assistant("Ok.")] * 3
+    messages = [said, assistant("Ok."), *filler, user("Which?")] if is_lost else [*filler, said]
+    return {"model": "gpt-4", "messages": [*messages, assistant(f"A-{number}.")]}
+
+
+@pytest.fixture
+def run(tmp_path, capsys):
+    def run(records, *arguments, config=None):
+        (tmp_path / "in.jsonl").write_text("\n".join(map(json.dumps, records)))
+        (tmp_path / "c.yaml").write_text(config or "")
+        configured = ["--config", str(tmp_path / "c.yaml")] if config else []
+        assert main(["replay", str(tmp_path / "in.jsonl"), *configured, *arguments]) == 0
+        return capsys.readouterr().out
+
+    return run
+
+
+@pytest.fixture
+def advice(run):
+    return lambda records, *more, **config: json.loads(run(records, "--json", *more, **config))["recommendations"][0]
+
+
+def test_an_app_that_sets_no_mark_is_told_to_take_lossless_whatever_policy_was_asked_for(advice):
+    found = advice(logged(one_shots(), claude.MODEL), "--preset", "rag")
+    assert (found["policy"], found["evidence"], found["yaml"]) == ("lossless", "strong", "default_policy: lossless\n")
+    (miss,) = found["cache_misses"]
+    assert (miss["cause"], miss["requests"]) == ("no_marks", 19) and miss["share"] > found["saved"] > 0.7
+
+
+@pytest.mark.parametrize(
+    ("conversations", "lost", "flags", "policy"),
+    [
+        (60, 3, [], "cut"),
+        (60, 4, [], "lossless"),
+        (60, 4, ["--tolerance", "10%"], "cut"),
+        (4, 1, [], "cut-shadow"),
+        (4, 1, ["--tolerance", "0"], "lossless"),
+    ],
+)
+def test_a_policy_that_cuts_is_advised_within_the_tolerance_and_shown_beyond_it(
+    advice, conversations, lost, flags, policy
+):
+    found = advice([order(1000 + n, n < lost) for n in range(conversations)], "--policy", "cut", *flags, config=CUT)
+    assert yaml.safe_load(found["yaml"])["default_policy"] == policy
+    assert [(each["policy"], each["lost"]) for each in found["steps"]] == [("lossless", 0), ("cut", lost)]
+
+
+def test_nothing_is_said_to_be_kept_where_nothing_was_tested(run):
+    output = run(logged(questions(4, document)))
+    assert "Try rag in shadow mode" in output and "Evidence: None" in output and "is unknown" in output
+    assert "still in view" not in output and re.search(r"^rag .* untested", output, re.MULTILINE)
+
+
+def test_the_cache_finds_a_document_inside_a_message(advice):
+    traffic, provider = list(questions(30)), Provider("gpt-5")
+    for now, messages in traffic:
+        provider.answer(messages, now)
+    found = advice(logged(traffic), config="default_policy: rag")
+    assert 1.2 * found["policies"][0]["warm_dollars"] == pytest.approx(provider.dollars, rel=0.05)
+    assert found["policy"] == "lossless" and re.search("now has rag, which costs .* MORE", found["why"])
+
+
+@pytest.mark.parametrize(("mark", "cached"), [(claude.mark(), 0.7), ({}, 0)])
+def test_claude_finds_a_document_inside_a_message_only_by_its_mark(advice, mark, cached):
+    asked = [(n, [user([claude.text(RULES, **mark), claude.text(f"Question {n}?")])]) for n in range(8)]
+    found = advice(logged(asked, claude.MODEL), "--preset", "lossless")
+    everything = found["policies"][0]
+    assert 1 - everything["warm_dollars"] / everything["cold_dollars"] == pytest.approx(cached, abs=0.06)
+    assert ("no cache mark" in found["why"]) == (not mark)
+
+
+def with_time(n):
+    return f"You help.\nThe time is 10:{n:02}. {RULES}"
+
+
+TALK = [system(RULES), *chatter(8)]
+
+
+@pytest.mark.parametrize(
+    ("traffic", "cause", "place", "after"),
+    [
+        (one_shots(), None, None, None),
+        (one_shots(pause=400), "pause", None, None),
+        (one_shots(with_time), "changed_opening", "line 2 of the system prompt", "The time is 10:01."),
+        (
+            [(now, [system(with_time(now)), *messages[1:]]) for now, messages in turns_of(TALK)],
+            *("changed_opening", "line 2 of the system prompt", "The time is 10:20."),
+        ),
+        (
+            [
+                (
+                    n,
+                    [
+                        user(claude.prose(f"day {day}", 600)) if day % 2 == 0 else assistant(f"{day}.")
+                        for day in range(n, n + 7)
+                    ],
+                )
+                for n in range(0, 20, 2)
+            ],
+            *("changed_opening", "the first message after the system prompt", "Note 0 on day 2"),
+        ),
+    ],
+    ids=["none", "a pause", "a clock", "a clock in a conversation", "the client's own window"],
+)
+def test_it_says_why_the_cache_missed(advice, traffic, cause, place, after):
+    misses = advice(logged(traffic), "--preset", "lossless")["cache_misses"]
+    assert [(miss["cause"], miss["place"]) for miss in misses] == ([(cause, place)] if cause else [])
+    assert all(miss["share"] > 0.5 and (after is None or after in miss["after"]) for miss in misses)
+
+
+def test_it_says_where_the_money_goes_and_which_tools_are_never_called(advice):
+    tools = [
+        {"type": "function", "function": {"name": name, "description": "word " * 500}} for name in ("read", "ls", "fax")
+    ]
+    loop = [*step("read", {}, "word " * 3000), *step("ls", {}, "word " * 500)]
+    request = {
+        "model": "gpt-4",
+        "tools": tools,
+        "messages": [system("word " * 1000), user("Go."), *loop],
+        "time": START,
+    }
+    found = advice([request], "--preset", "lossless")
+    shares = {part["tool"] or part["part"]: part["share"] for part in found["spending"]}
+    expected = {"read": 6 / 12, "tools": 3 / 12, "system_prompt": 2 / 12, "ls": 1 / 12, "rest": 0}
+    assert shares == pytest.approx(expected, abs=0.02) and sum(shares.values()) == pytest.approx(1)
+    assert found["tools_never_called"] == ["fax"]
+    assert advice([request | {"messages": [user("Go.")]}])["tools_never_called"] == []
+
+
+async def test_both_reports_open_with_each_teams_answer_and_have_a_row_for_every_policy(run, tmp_path):
+    records = [*logged(one_shots(), claude.MODEL, team="bots"), *logged(one_shots(with_time), team="<b>clock</b>")]
+    output = run(records, "--html", str(tmp_path / "page.html"))
+    async with browse((tmp_path / "page.html").as_uri(), tmp_path / "profile") as tab:
+        await tab.resize(390)
+        page = await tab.shows("Every policy tried")
+        assert await tab.run("document.documentElement.scrollWidth") <= 390
+        pasted = await tab.run("document.querySelector('.yaml').textContent")
+    assert {team.policy for team in parse_config(pasted.encode(), "c").teams.values()} == {"lossless"}
+    for text in (output, page):
+        opening, _, rest = text.partition("merge these lines")
+        assert "<b>clock</b>" in opening and "line 2 of the system prompt changes" in opening
+        assert (
+            re.search(r"Take lossless\. It saves \$0\.\d+ of \$0\.\d+ \(\d\d%\)", opening)
+            and "warm bill" not in opening
+        )
+        for name in ("send everything", "lossless", "default", "chat", "agent", "rag", "tight"):
+            assert len(re.findall(rf"^{name}\s+[\d,]+\s+\d\.\d\d\d", rest, re.MULTILINE)) == 2
