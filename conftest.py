@@ -15,8 +15,7 @@ def pytest_configure(config):
     folder = tempfile.TemporaryDirectory()
     config.add_cleanup(folder.cleanup)
     os.environ["TIKTOKEN_CACHE_DIR"] = folder.name
-    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
-        del os.environ[name]
+    config.proxies = {name: os.environ.pop(name) for name in list(os.environ) if name.lower().endswith("_proxy")}
 
 
 @pytest.fixture(autouse=True)

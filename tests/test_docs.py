@@ -1,13 +1,17 @@
 """Runs the examples in the README and the manual, and checks that the manual names everything."""
 
-import asyncio
+import contextlib
+import os
 import re
 import shlex
 import shutil
+import signal
+import subprocess
 from pathlib import Path
 
 import pytest
 
+from tests.support.servers import eventually
 from trimline.cli.main import build_parser, main
 from trimline.policy.describe import json_schema
 from trimline.policy.load import load_config, parse_config
@@ -16,10 +20,11 @@ from trimline.server.watch.metrics import Metrics
 ROOT = Path(__file__).parents[1]
 PAGES = {page: page.read_text("utf-8") for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 MANUAL = "\n".join(PAGES.values())
+README = PAGES[ROOT / "README.md"]
 
 
-def blocks(language):
-    return re.findall(rf"^```{language}\n(.*?)^```", MANUAL, re.MULTILINE | re.DOTALL)
+def blocks(language, text=MANUAL):
+    return re.findall(rf"^```{language}\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
 
 
 def first_words(text):
@@ -48,12 +53,38 @@ def test_each_command_succeeds(line):
     assert main(arguments) == 0
 
 
-@pytest.mark.parametrize("code", blocks("python"), ids=first_words)
-async def test_each_python_example_runs(code, serve):
-    if "127.0.0.1:8080" in code:
-        code = code.replace("http://127.0.0.1:8080", (await serve("upstream: echo", "--preset", "chat")).url)
+async def test_the_readmes_example_runs_in_the_environment_that_its_first_command_builds(tmp_path, pytestconfig):
+    shutil.copytree(ROOT / "proxy", tmp_path / "proxy", ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "README.md"):
+        shutil.copy(ROOT / name, tmp_path)
+    first_command, errors = re.search("^python3 .*", README, re.MULTILINE)[0], tmp_path / "errors"
+    with errors.open("w") as file:
+        shell = subprocess.Popen(
+            f"{first_command} --port 0",
+            shell=True,
+            stdout=subprocess.DEVNULL,
+            stderr=file,
+            env=os.environ | pytestconfig.proxies | {"PIP_NO_COMPILE": "0"},  # pip's odd way to say: skip compiling
+            start_new_session=True,
+        )
+    try:
+        await eventually(lambda: shell.poll() is not None or "/v1 " in errors.read_text(), 280)
+        assert shell.poll() is None, errors.read_text()
+        url = re.search(r"(http://[\d.]+:\d+)/v1 ", errors.read_text())[1]
+        (code,) = blocks("python", README)
+        example = [".venv/bin/python", "-I", "-X", "utf8", "-c", code.replace("http://127.0.0.1:8080", url)]
+        done = subprocess.run(example, capture_output=True, encoding="utf-8")
+        assert (done.returncode, done.stderr) == (0, "") and "assert " in code
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(shell.pid, signal.SIGKILL)
+        shell.wait()
+
+
+@pytest.mark.parametrize("code", blocks("python", MANUAL.replace(README, "")), ids=first_words)
+def test_each_python_example_runs(code):
     names = {}
-    await asyncio.to_thread(exec, code, names)
+    exec(code, names)
     assert "assert " in code or callable(names["app"])
 
 
