@@ -36,12 +36,12 @@ def run(options: argparse.Namespace) -> int:
         raise Failure("No conversation could be read.")
 
     advice, notes = _advice(by_team, config, options), [ABOUT_EXAMPLES] if options.examples else []
+    if options.html:  # first, since a pipe may close before all is printed
+        write_page(options.html, page.render(advice, notes))
     if whole and options.json:
         print_json(whole, advice, logs.skipped, notes)
     else:
         print_text(advice, logs.skipped, notes)
-    if options.html:
-        write_page(options.html, page.render(advice, notes))
     return _exit_status(whole, by_team, config, options) if whole else 0
 
 

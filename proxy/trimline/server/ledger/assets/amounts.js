@@ -22,7 +22,7 @@ function notesOn(row, kind) {
   if (most - least > NOTABLE * (spent(row) + row.saved_usd)) {
     notes.push(el("small", "", amount(dollars(least)), " to ", amount(dollars(most))));
   }
-  if (unpriced) notes.push(el("small", "", hasNoPrice(row) ? tokens(unpriced) : `and, with no price, ${tokens(unpriced)}`));
+  if (unpriced) notes.push(el("small", "", hasNoPrice(row) ? tokens(unpriced) : `Also ${tokens(unpriced)} that have no price`));
   return notes;
 }
 
