@@ -68,7 +68,15 @@ async def test_the_page_asks_for_the_key_warns_of_a_loss_and_keeps_names_as_text
             "saved_usd": -3,
             "reason:summary_timeout": 1,
         },
-        key(MARKUP, model=MARKUP, rollout="out"): {"requests": 4, "prompt_usd": 5, "would_save_usd": -4},
+        key(MARKUP, model=MARKUP, rollout="out"): {
+            "requests": 4,
+            "prompt_usd": 5,
+            "would_save_usd": -4,
+            "steps": 4,
+            "user_turns": 2,
+            "calls": 8,
+            "repeats_in_view": 1,
+        },
     }
     proxy = await serve("admin_key: s3cret\n" + await store_in(tmp_path, rows))
     async with browse(f"{proxy.url}/trimline/", tmp_path / "profile") as tab:
@@ -80,6 +88,7 @@ async def test_the_page_asks_for_the_key_warns_of_a_loss_and_keeps_names_as_text
         assert await tab.run(f"[{alerts}, document.activeElement.ariaInvalid]") == ["That key was refused.", "true"]
         await tab.run(ENTER.format("s3cret"))
         text = await tab.shows(f"added $3.00 to the bill of {MARKUP}")
+        assert "user turn\t–\t2.00" in text and "one in view\t–\t12.5%\n1 of 8" in text
         assert text.index("would add $4.00") < text.index("added $3.00")
         for words in ("Saved, or would save\t−$3.00\t−$4.00", "Cost per request\t$4.50\t$1.25", "model's (timeout)"):
             assert words in text

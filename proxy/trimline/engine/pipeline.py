@@ -23,6 +23,7 @@ from trimline.steps.dates import date_message
 from trimline.steps.documents.select import select_documents, select_in_system
 from trimline.steps.marks.keep import keep_last_mark
 from trimline.steps.recall.bring_back import add_recall
+from trimline.steps.repeats import note_intents
 from trimline.steps.sources import note_shed_sources
 from trimline.steps.speaker.attribute import attribute
 from trimline.steps.summary.briefs import find_briefs
@@ -48,6 +49,7 @@ ADMIT: tuple[AdmitStep, ...] = (
     select_documents,
     date_message,
     note_pointers,
+    note_intents,
     find_briefs,
     weigh_message,
 )

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from trimline.engine.activity import Activity, activity_of
 from trimline.engine.reuse import Reuse, reuse_of
 from trimline.engine.window import Window
 from trimline.fold.premises import Premises
@@ -77,6 +78,12 @@ class Report:
         """Only the ledger needs it, so it is worked out once the request has gone."""
         return reuse_of(self.prompt, self.after, self.marking) if self.envelope else Reuse()
 
+    @functools.cached_property
+    def activity(self) -> Activity:
+        if not self.before:
+            return Activity()
+        return activity_of(self.before, self.view, is_enforced=self.outcome in ("rewritten", "unchanged"))
+
     @property
     def pricing(self) -> Pricing:
         if not self.premises:
@@ -116,9 +123,9 @@ class Report:
         view, totals = self.view, self.view.history[-1].totals
         if view.cut.removed or view.cut.longest_result or totals.selected:
             return True
-        policy = view.premises.policy
-        strips = any(rule.keep is not None or rule.drop or rule.max_tokens for rule in policy.tool_results)
-        return (strips and totals.changed > 0) or any(SELECTED in rules for rules in view.rules.values())
+        if view.premises.policy.strips_results and totals.changed:
+            return True
+        return any(SELECTED in rules for rules in view.rules.values())
 
     @property
     def summary(self) -> Summary | None:
@@ -158,7 +165,7 @@ class Report:
 
     def forget_messages(self) -> None:
         """So that a long stream does not hold its conversation in memory."""
-        self.reuse = self.reuse  # while the messages are still here
+        self.reuse, self.activity = self.reuse, self.activity  # while the messages are still here
         self.envelope, self.before, self.after, self.view = None, (), (), None
         self.marked = ()
 

@@ -80,6 +80,7 @@ class Admitted(msgspec.Struct, frozen=True, gc=False):
 
     message: Message
     calls: tuple[Call, ...] = ()  # those that its results answer
+    intents: tuple[int, ...] = ()  # stand for the calls that it makes
     words: tuple[str, ...] | None = None  # `own_words`; None if they are all of its texts
     output: tuple[str, ...] = ()  # a result that came as a user message
     added: tuple[Added, ...] = ()

@@ -51,6 +51,10 @@ class Cut(msgspec.Struct, frozen=True, gc=False):
         """The messages behind the cut that stay, in order. Pinned ones do too."""
         return sorted((*self.request, *self.held))
 
+    def keeps(self, index: int) -> bool:
+        """Of a message that is not pinned."""
+        return not self.floor <= index < self.at or index in self.request or index in self.held
+
     @property
     def first(self) -> int:
         """The user message that opens the view."""

@@ -131,6 +131,14 @@ class Policy(_Digested):
         return bool(self.summarize_beyond) or (self.window != OFF and not (self.drop_beyond or self.keep_last))
 
     @cached_property
+    def strips_results(self) -> bool:
+        return any(rule.keep is not None or rule.drop or rule.max_tokens for rule in self.tool_results)
+
+    @property
+    def may_remove_text(self) -> bool:
+        return bool(self.kept or self.window != OFF or self.select.keep_documents or self.strips_results)
+
+    @cached_property
     def recall_stays(self) -> bool:
         return self.priced if self.select.recall_stays is None else self.select.recall_stays
 
@@ -186,6 +194,7 @@ UPSTREAM = Group(Upstream, shorthand="url")
 
 @dataclass(frozen=True)
 class Recording:
+    names_team: bool = True  # `trimline run` has teams only to tell its upstreams apart
     path: str = setting(kinds.TEXT, "The JSON Lines file that the team's requests are added to.", "")
     max_size: int = setting(kinds.SIZE, "Recording stops when the file is this large.", 100 * 2**20)
     rotate: bool = setting(kinds.FLAG, "Instead of stopping, keep the latest requests in PATH and PATH.1.", False)

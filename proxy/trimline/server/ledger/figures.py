@@ -31,6 +31,7 @@ def figures_of(money: Money, report: Report, worker: str, *, is_made_up: bool) -
     if money.is_answered:
         reasons = [f"reason:{reason}" for reason in report.reasons]
         figures |= dict.fromkeys(["requests", f"outcome:{report.outcome}", WORKER + worker, *reasons], 1)
+        figures |= report.activity._asdict()
     return {MADE_UP + name: amount for name, amount in figures.items()} if is_made_up else figures
 
 

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from trimline.engine.activity import Activity
 from trimline.policy.schema import Config
 from trimline.policy.teams import Refusal
 from trimline.pricing.models import model_named
@@ -18,6 +19,7 @@ _DOLLARS = ("prompt_usd", "saved_usd", "would_save_usd", "summary_usd", "estimat
 _COUNTS = (
     *("requests", "prompt_tokens", "cached_tokens", "estimated", "unpriced"),
     *("saved_tokens", "would_save_tokens", "saved_unpriced_tokens", "would_save_unpriced_tokens"),
+    *Activity._fields,
 )
 _MOST_POINTS = 50
 _STEPS = (1, 6, 24)  # hours

@@ -15,6 +15,8 @@ from trimline.server.watch.money import Doubt, Money
 
 _SECONDS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
 
+_Amounts = list[tuple[Counter, tuple[str, ...], float]]  # each with its further labels
+
 
 class Metrics:
     def __init__(self) -> None:
@@ -38,6 +40,10 @@ class Metrics:
         self._lost = by_team("lost_usd", "Losses of the requests that cost more than untrimmed.", "mode")
         self._doubt = by_team("doubt_usd", "By how much savings may be less or more than counted.", "mode", "side")
         self._answered = by_team("answered", "Requests in the ledger, by how their cost is known.", "rollout", "basis")
+        self._steps = by_team("steps", "Turns of the model.", "rollout")
+        self._user_turns = by_team("user_turns", "Those that answer a person, and not a tool.", "rollout")
+        self._calls = by_team("tool_calls", "Calls that the model made.", "rollout")
+        self._repeats = by_team("repeated_calls", "Those that repeat an earlier one.", "rollout", "result")
         self._seconds = Histogram(
             "trimline_rewrite_seconds", "Time to rewrite.", ("team", "policy"), buckets=_SECONDS, registry=registry
         )
@@ -73,12 +79,23 @@ class Metrics:
         if (money := exchange.money) and report:
             if money.is_answered:
                 series(self._answered, who, report.rollout, _basis(exchange, money)).inc()
+                self._observe_activity(who, report)
             if not exchange.is_made_up:
                 self._observe_dollars(who, money, report)
 
+    def _observe_activity(self, who: tuple[str, str], report: Report) -> None:
+        activity, group = report.activity, report.rollout
+        amounts: _Amounts = [
+            (self._steps, (group,), activity.steps),
+            (self._user_turns, (group,), activity.user_turns),
+            (self._calls, (group,), activity.calls),
+            (self._repeats, (group, "out_of_view"), activity.repeats_out_of_view),
+            (self._repeats, (group, "in_view"), activity.repeats_in_view),
+        ]
+        self._add(who, amounts)
+
     def _observe_dollars(self, who: tuple[str, str], money: Money, report: Report) -> None:
-        """A counter cannot fall. All always exist, since PromQL's difference with a missing series is empty."""
-        amounts: list[tuple[Counter, tuple[str, ...], float]] = [
+        amounts: _Amounts = [
             (self._cost, (report.rollout,), money.prompt_usd),
             (self._summary_cost, (report.rollout,), money.summary_usd),
         ]
@@ -90,10 +107,14 @@ class Metrics:
                 (self._doubt, (mode, "less"), doubt.less + doubt.less_among_workers),
                 (self._doubt, (mode, "more"), doubt.more),
             ]
-        for counter, labels, dollars in amounts:
+        self._add(who, amounts)
+
+    def _add(self, who: tuple[str, str], amounts: _Amounts) -> None:
+        """A counter cannot fall. All always exist, since PromQL's arithmetic with a missing series is empty."""
+        for counter, labels, amount in amounts:
             series = self._series(counter, who, *labels)
-            if dollars > 0:
-                series.inc(dollars)
+            if amount > 0:
+                series.inc(amount)
 
     def observe_cache(self, cache: ByteCache, exchange: Exchange) -> None:
         if exchange.report and exchange.report.warm is not None:

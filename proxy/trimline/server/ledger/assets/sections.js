@@ -56,12 +56,17 @@ function rollout(row) {
   const groups = [[row.rollout.in, "saved"], [row.rollout.out, "would_save"]];
   const line = (name, of) => [name, ...groups.map(([group, kind]) => (group?.requests ? of(group, kind) : "–"))];
   const priced = of => (group, kind) => (hasNoPrice(group) ? "no price" : of(group, kind));
+  const repeats = figure => group =>
+    (group.calls ? [`${((100 * group[figure]) / group.calls).toFixed(1)}%`, el("small", "", `${count(group[figure])} of ${count(group.calls)}`)] : "–");
   return groups.some(([group]) => group) && card(`Rollout of “${row.policy}” for ${row.team}`, table(["", "Enforced", "In shadow"], [
     line("Saved, or would save", (group, kind) => [savingIn(group, kind), ...notesOn(group, kind)]),
     line("As a share of sending everything", priced((group, kind) => percent(group[`${kind}_usd`], spent(group) + group.saved_usd))),
     line("Cost per request", priced(group => amount(dollars(spent(group) / group.requests)))),
     line("Cache hit rate", group => percent(group.cached_tokens, group.prompt_tokens)),
     line("Requests", group => count(group.requests)),
+    line("Steps for each user turn", group => (group.user_turns ? (group.steps / group.user_turns).toFixed(2) : "–")),
+    line("Calls that repeat one out of view", repeats("repeats_out_of_view")),
+    line("Calls that repeat one in view", repeats("repeats_in_view")),
   ]));
 }
 
