@@ -1,12 +1,15 @@
-"""Long conversations through Trimline to a real llama-server, whose window the configuration does not name.
+"""A real llama-server: long conversations through Trimline, which is not told its window, and a trial of two policies.
 
 LLAMA_SERVER is the program and LLAMA_MODEL a GGUF file. The histories are scripted, so any chat model will do.
 """
 
 import asyncio
+import contextlib
 import json
 import os
+import random
 import subprocess
+import sys
 
 import aiohttp
 import pytest
@@ -30,6 +33,15 @@ def llama(tmp_path):
             server.kill()
 
 
+async def loaded(url):
+    async def answers():
+        with contextlib.suppress(aiohttp.ClientError):
+            async with aiohttp.request("GET", f"{url}/models") as response:
+                return response.ok
+
+    await eventually(answers, 60)
+
+
 def chat_turn(n):
     told = " ".join(f"On day {n} we walked to village {n}{stop} and had lunch by the river." for stop in range(6))
     return [assistant(f"That sounds like a pleasant day. {told}"), user(f"{told} What should we do on day {n + 1}?")]
@@ -45,11 +57,7 @@ def tool_step(n):
 )
 async def test_a_long_conversation_runs_to_its_end(serve, llama, preset, turn, fields):
     proxy = await serve(f"default_policy: {preset}\nupstream: {llama}")
-
-    async def loaded():
-        return (await proxy.request("GET", "/v1/models")).status == 200
-
-    await eventually(loaded, 60)
+    await loaded(llama)
     history = [system(), user("Help me with what follows. Never spend more than 300 euros.")]
     replies = []
     for n in range(40):
@@ -65,3 +73,35 @@ async def test_a_long_conversation_runs_to_its_end(serve, llama, preset, turn, f
     print(f"\n{preset}: {len(replies)} requests, {retried} retried, history {before[-1]}, most sent {max(after)}")
     assert before[-1] > 1.5 * WINDOW
     assert 1 <= retried <= 2
+
+
+POLICIES = """
+models: {house: {input: 0.1, cache: prefix}}
+policies:
+  drops: {keep_last: 1}
+  summarizes: {keep_last: 1, summarize_beyond: 2}
+"""
+
+
+def remembering(number):
+    """A question that only the first message answers."""
+    locker = random.Random(number).randrange(1000, 9999)
+    talk = "A gym is a good place to train, and most people go there after work. " * 16
+    messages = [
+        user(f"My locker number is {locker}."),
+        assistant(f"Good to know. {talk}"),
+        user("What is my locker number?"),
+    ]
+    return {"model": "house", "temperature": 0, "messages": messages, "single_request": True}
+
+
+async def test_a_trial_finds_that_dropping_the_fact_does_harm(llama, tmp_path):
+    await loaded(llama)
+    (tmp_path / "c.yaml").write_text(POLICIES)
+    (tmp_path / "in.jsonl").write_text("\n".join(json.dumps(remembering(number)) for number in range(100)))
+    flags = "--config c.yaml --policy drops --policy summarizes --max-usd 1 --max-reply 24 --parallel 1 --json --html t.html"
+    command = [sys.executable, "-m", "trimline", "trial", "in.jsonl", "--upstream", llama, *flags.split()]
+    result = json.loads(subprocess.run(command, cwd=tmp_path, stdout=subprocess.PIPE).stdout)
+    shown = ("policy", "verdict", "pairs", "agreement_with_itself", "loss", "interval")
+    print("", *([each[name] for name in shown] for each in result["policies"]), result["calls"], "calls", sep="\n")
+    assert (result["policies"][0]["verdict"], result["errors"]) == ("harm", {})

@@ -1,4 +1,5 @@
 import asyncio
+import json
 import os
 import signal
 import sys
@@ -55,6 +56,13 @@ async def test_the_last_line_says_why_nothing_was_trimmed(upstream, base, paths,
     process = await start("--", sys.executable, "-c", POST, *paths, ANTHROPIC_BASE_URL=url)
     assert words in (await process.communicate())[1].decode()
     assert [seen.target for seen in upstream.seen] == reached
+
+
+async def test_its_requests_can_be_recorded_for_no_team(upstream, tmp_path):
+    arguments = ("--record", tmp_path / "r.jsonl", "--", sys.executable, "-c", POST, "/v1/messages")
+    await (await start(*arguments, ANTHROPIC_BASE_URL=upstream.url)).communicate()
+    line = json.loads((tmp_path / "r.jsonl").read_text())
+    assert (line["api"], line["team"], line["messages"][0]["content"]) == ("messages", None, "Hi")
 
 
 async def test_the_command_keeps_the_descriptors_that_it_inherits(tmp_path):

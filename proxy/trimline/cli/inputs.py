@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from trimline.cli.terminal import Failure
+from trimline.policy.kinds import upstream_url
 from trimline.policy.load import load_config, policy_named
 from trimline.policy.reader import suggestion
 from trimline.policy.schema import Config, Policy
@@ -31,6 +32,14 @@ def files_in(name: str) -> list[str]:
     if not found:
         raise Failure(f"{name}: the folder holds no .jsonl, .ndjson, .json, .har, .csv or .tsv file")
     return found
+
+
+def url_in(flag: str | None) -> str | None:
+    """Of --upstream."""
+    try:
+        return upstream_url(flag) if flag else None
+    except ValueError as error:
+        raise Failure(f"--upstream: expected {error}") from None
 
 
 def chosen_policies(path: str | None, names: Sequence[str], teams: Sequence[str]) -> list[Policy]:

@@ -28,12 +28,12 @@ class Logs:
 
 
 @contextlib.contextmanager
-def logs_of(options: argparse.Namespace) -> Iterator[Logs]:
+def logs_of(options: argparse.Namespace, *, with_examples: bool = False) -> Iterator[Logs]:
     files = [file for name in options.files for file in files_in(name)]
     _check_paths(files, options.html)
     with tempfile.TemporaryFile() as scratch:
         logs = Logs(InOrder(scratch))
-        for item in _read(files, options.examples):
+        for item in _read(files, with_examples):
             if isinstance(item, BadLine):
                 logs.skip(item)
             else:

@@ -1,4 +1,4 @@
-"""The arguments of every subcommand. Exit status: 0 done, 1 a check or gate failed, 2 the input is unusable."""
+"""The arguments of every subcommand. Exit status: 0 done, 1 a check, gate or trial failed, 2 the input is unusable."""
 
 import argparse
 import importlib
@@ -60,6 +60,7 @@ def build_parser() -> argparse.ArgumentParser:
         help="where both APIs go (default: where the environment points, else the provider)",
     )
     add("--log", metavar="FILE", default=os.devnull, help="add the proxy's log to this file")
+    add("--record", metavar="FILE", help="add its requests to this file, for replay and trial")
     add("program", nargs=argparse.REMAINDER, metavar="-- COMMAND")
 
     add = command("check", "List a file's errors and warnings, and each team's resolved policy.", config=False)
@@ -98,6 +99,28 @@ def build_parser() -> argparse.ArgumentParser:
         "--min-kept", type=_number(float, 0, 1), metavar="X", help="exit 1 if a policy keeps under this share of values"
     )
     add("--html", metavar="FILE", help="write a self-contained page with charts")
+    add("--json", action="store_true", help="print JSON")
+
+    add = command("trial", "Ask the model whether it does the same under a policy. This spends money.")
+    add("files", nargs="+", metavar="FILE", help="whatever replay reads")
+    add("--preset", "--policy", action="append", default=[], metavar="NAME", help="a preset or policy; repeatable")
+    add("--team", metavar="NAME", help="only this team's records, with its upstream, and by default its policy")
+    add("--upstream", metavar="URL", help="a base URL as an OpenAI client takes it (default: the file's)")
+    add(
+        "--max-usd",
+        type=_number(float, 0, 10**6),
+        required=True,
+        metavar="N",
+        help="over all its runs; 0 only estimates",
+    )
+    add("--margin", type=_number(float, 1, 50), default=5, metavar="POINTS", help="of agreement that may be lost (5)")
+    add("--judge", metavar="MODEL", help="have this model compare texts")
+    add("--model", help="ask this model, whatever the requests name")
+    add("--max-reply", type=_number(int, 16, 10**6), default=4096, metavar="N", help="tokens of one answer (4096)")
+    add("--parallel", type=_number(int, 1, 64), default=4, metavar="N", help="conversations at a time (4)")
+    add("--fresh", action="store_true", help="ask anew, and use no answer from an earlier run")
+    add("--as", dest="read_as", choices=("requests", "conversations"), help="what each record is (default: by its end)")
+    add("--html", metavar="FILE", help="write a page with the answers that differ, side by side")
     add("--json", action="store_true", help="print JSON")
 
     add = command("vocabulary", "Download tiktoken's vocabularies, for use as TIKTOKEN_CACHE_DIR.", config=False)

@@ -29,7 +29,7 @@ def run(options: argparse.Namespace) -> int:
     if not (options.files or options.examples):
         raise Failure("Name a file of conversations, or try: trimline replay --examples")
     config = load_config(options.config, secrets=False)
-    with logs_of(options) as logs:
+    with logs_of(options, with_examples=options.examples) as logs:
         whole, by_team = _comparisons(logs, config, options)
         _replay(logs, whole, by_team)
     if not (by_team := {team: own for team, own in by_team.items() if own.requests}):

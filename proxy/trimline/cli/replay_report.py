@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from trimline.cli.terminal import aligned, one_line, say, say_json, say_wrapped
+from trimline.cli.terminal import aligned, one_line, say, say_json, say_labelled, say_wrapped
 from trimline.replay.comparison import Comparison
 from trimline.replay.recommendation import Recommendation, as_yaml, is_proven, merged_yaml
 from trimline.replay.report import answer, details
@@ -38,8 +38,7 @@ def _print_answer(advice: Recommendation) -> None:
     say_wrapped(f"Recommended{_for_team(advice)}: {answer.verdict(advice)}")
     for step in answer.steps(advice):
         say_wrapped(f"{step.title}.", "  ")
-        for label, words in step.facts.items():
-            say_wrapped(words, f"    {label}:".ljust(14))
+        say_labelled(step.facts, "    ")
 
 
 def _print_details(advice: Recommendation) -> None:

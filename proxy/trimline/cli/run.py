@@ -15,9 +15,9 @@ from starlette.types import ASGIApp
 
 from trimline.cli import clients
 from trimline.cli.clients.launch import Launch
+from trimline.cli.inputs import url_in
 from trimline.cli.tally import Tally
 from trimline.cli.terminal import Failure, complain
-from trimline.policy.kinds import upstream_url
 from trimline.server import run as server
 from trimline.server.app import build_app
 from trimline.server.reload import Source
@@ -37,10 +37,7 @@ class _Server(uvicorn.Server):
 def run(options: argparse.Namespace) -> int:
     if not (command := options.program[1:] if options.program[:1] == ["--"] else options.program):
         raise Failure("Name the command to run, as in: trimline run -- python agent.py")
-    try:
-        upstream = options.upstream and upstream_url(options.upstream)
-    except ValueError as error:
-        raise Failure(f"--upstream: expected {error}") from None
+    upstream = url_in(options.upstream)
     try:
         log = os.open(options.log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
     except OSError as error:
@@ -48,7 +45,7 @@ def run(options: argparse.Namespace) -> int:
     with server.listen("127.0.0.1", 0) as listener, tempfile.TemporaryDirectory(prefix="trimline-") as folder:
         launch, tally = Launch(command, dict(os.environ), listener.getsockname()[1], Path(folder), upstream), Tally()
         clients.route(launch)
-        source = Source(options.config, options.preset, routes=tuple(launch.routes.items()))
+        source = Source(options.config, options.preset, routes=tuple(launch.routes.items()), record=options.record)
         app = build_app(source, load_tokenizers(available_vocabularies()), log_to=log, observers=[tally.add])
         status = asyncio.run(_beside(app, listener, launch))
     if status not in (_NOT_FOUND, _NOT_RUN) or tally.requests:

@@ -4,7 +4,7 @@ import shutil
 import sys
 import textwrap
 import unicodedata
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 from trimline.text.harmless import harmless, harmless_json
 
@@ -31,6 +31,11 @@ def say_wrapped(text: str, lead: str = "") -> None:
         say(textwrap.fill(text, columns, initial_indent=lead, subsequent_indent=" " * len(lead)))
     else:
         say(lead + text)
+
+
+def say_labelled(facts: Mapping[str, str], indent: str) -> None:
+    for label, words in facts.items():
+        say_wrapped(words, f"{indent}{label}:".ljust(len(indent) + max(map(len, facts)) + 2))
 
 
 def complain(text: str) -> None:

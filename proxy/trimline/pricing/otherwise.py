@@ -13,7 +13,7 @@ from trimline.wire.dialects.answers import Usage
 _NEAR = 1.25  # times the shortest cached prefix: our count of one may be off by that much
 _BLOCKS = 256  # tokens by which a cache may round a prefix down, twice over
 _UNEVEN = 0.2  # by which the provider's count of one part of a prompt may differ from its count of the rest
-_MOST_SCALE = 2.5  # of the provider's tokens to one of ours. Beyond it, the prompt held something that we do not see
+MOST_SCALE = 2.5  # of the provider's tokens to one of ours. Beyond it, the prompt held something that we do not see
 
 
 class Version(NamedTuple):
@@ -36,7 +36,7 @@ class Otherwise:
 
     def __init__(self, usage: Usage, sent: Version, other: Version, shared: int, pricing: Pricing) -> None:
         """The two versions begin with the same `shared` tokens."""
-        self.scale = min(usage.prompt / max(sent.tokens, 1), _MOST_SCALE)
+        self.scale = min(usage.prompt / max(sent.tokens, 1), MOST_SCALE)
         self._unseen = usage.prompt - round(self.scale * sent.tokens)
         self._usage, self._pricing = usage, pricing
         self._sent, self._other = self._scaled_version(sent), self._scaled_version(other)

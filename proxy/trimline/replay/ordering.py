@@ -23,7 +23,7 @@ class InOrder:
         self._openings: dict[int, int] = {}
         self._beginnings: set[int] = set()
         self._starts: set[int] = set()  # the beginnings, and their own shorter ones
-        self._overlap = False
+        self._overlap = self._is_sorted = False
 
     def add(self, transcript: Transcript) -> None:
         place = len(self._index)
@@ -46,7 +46,14 @@ class InOrder:
         return len(self._index)
 
     def __iter__(self) -> Iterator[Transcript]:
-        for *_, offset, dialect in sorted(self._index):
-            self._scratch.seek(offset)
-            each = pickle.load(self._scratch)
-            yield each._replace(dialect=DIALECTS[dialect], single=self._overlap if each.doubtful else each.single)
+        return map(self.__getitem__, range(len(self)))
+
+    def __getitem__(self, place: int) -> Transcript:
+        """Once all have been added."""
+        if not self._is_sorted:
+            self._index.sort()
+            self._is_sorted = True
+        *_, offset, dialect = self._index[place]
+        self._scratch.seek(offset)
+        each: Transcript = pickle.load(self._scratch)
+        return each._replace(dialect=DIALECTS[dialect], single=self._overlap if each.doubtful else each.single)

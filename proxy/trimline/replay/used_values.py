@@ -50,7 +50,7 @@ class UsedValues:
         missing = set(needed)
         for _, found in read:
             missing -= found.keys() & missing
-        return [key for key in needed if key in missing and not any(_stands_in(key, text) for text, _ in read)]
+        return [key for key in needed if key in missing and not any(stands_in(key, text) for text, _ in read)]
 
     def loss(self, source: str, key: str) -> Loss:
         """For the answer that was last asked about."""
@@ -76,6 +76,6 @@ class UsedValues:
         return self._read[message.digest]
 
 
-def _stands_in(key: str, text: str) -> bool:
+def stands_in(key: str, text: str) -> bool:
     """As a file's name does in its path, but not 300 in 1300."""
     return key in text and re.search(rf"(?<!\w){re.escape(key)}(?!\w)", text, re.ASCII) is not None

@@ -16,7 +16,7 @@ from trimline.policy.teams import Caller, Refusal
 from trimline.server.client import CREDENTIALS, Client, Headers
 from trimline.server.encodings import narrowed
 from trimline.wire import addresses
-from trimline.wire.dialects import CHAT
+from trimline.wire.dialects import CHAT, Dialect
 
 _HOP_BY_HOP = frozenset(
     b"connection keep-alive proxy-authenticate proxy-authorization proxy-connection te trailer transfer-encoding "
@@ -119,6 +119,15 @@ def recap_call(
         headers = end_to_end(client.headers, without=_NOT_FORWARDED | _OF_THE_CALL)
     headers.append((b"content-type", b"application/json"))
     return _request("POST", url, apart or upstream, headers, json.dumps(body).encode())
+
+
+def own_call(upstream: Upstream, dialect: Dialect, added: Mapping[bytes, bytes], body: bytes) -> httpx.Request:
+    """One that no client made."""
+    headers = [(b"content-type", b"application/json"), *added.items()]
+    if dialect.own_header:
+        headers.append((dialect.own_header, dialect.version))
+    url = target(upstream.url, f"/v1{dialect.route.removeprefix('/v1')}", b"")
+    return _request("POST", url, upstream, headers, body)
 
 
 def _request(

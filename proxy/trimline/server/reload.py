@@ -13,12 +13,13 @@ from pathlib import Path
 
 from trimline.advice import config_warnings
 from trimline.policy.load import ConfigError, parse_config, read_file
-from trimline.policy.schema import Config, Team, Upstream
+from trimline.policy.schema import Config, Recording, Team, Upstream
 from trimline.policy.teams import Directory
 from trimline.server.watch.log import Log
 from trimline.server.watch.metrics import Metrics
 
 _INTERVAL = 0.4
+_RECORDED = 4 * 2**30  # bytes at most. Each of an agent's requests holds its whole history
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Source:
     upstream: str | None = None
     last_good: Path | None = None  # a copy, so that a worker which restarts while the file is bad can still serve
     routes: tuple[tuple[str, str], ...] = ()  # names and URLs, which replace the file's teams and upstream
+    record: str | None = None  # the file to which their requests are added
 
     def read(self) -> bytes:
         return b"" if self.path is None else read_file(self.path)
@@ -36,8 +38,10 @@ class Source:
         config = parse_config(data, str(self.path), preset=self.preset, upstream=self.upstream)
         if not self.routes:
             return config
+        recording = Recording(names_team=False, path=self.record, max_size=_RECORDED) if self.record else None
         teams = {
-            name: Team(name, upstream=Upstream(url, ask_usage=config.upstream.ask_usage)) for name, url in self.routes
+            name: Team(name, upstream=Upstream(url, ask_usage=config.upstream.ask_usage), record=recording)
+            for name, url in self.routes
         }
         return replace(config, teams=teams, upstream=Upstream())
 

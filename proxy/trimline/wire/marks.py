@@ -64,6 +64,16 @@ def marked_places(value: object) -> list[dict[str, Any]]:
     return places
 
 
+def take_marks_off(value: object) -> None:
+    """Claude's, wherever `marked_places` finds them."""
+    for item in value if isinstance(value, list) else ():
+        take_marks_off(item)
+    if isinstance(value, dict):
+        value.pop(CACHE_CONTROL, None)
+        for name in _HOLDERS:
+            take_marks_off(value.get(name))
+
+
 def marks_in(value: object) -> tuple[Mark, ...]:
     return tuple(mark_of(field, setting) for place in marked_places(value) for field, setting in place.items())
 

@@ -21,12 +21,6 @@ _PREFIXES = ("", "genairequest", "genai", "llmrequest", "llm", "aiprompt", "aise
 _TOOLS = ("tools", "tooldefinitions", "functions", "functiontools")
 _LIMITS = ("max_completion_tokens", "max_tokens", "max_output_tokens")
 _NOT_SENT = ("api", "id", "team", "url", "forwarded")
-# Of a log entry's own members, only these are kept, and those that Trimline itself records.
-_SENT = """
-    tool_choice parallel_tool_calls response_format text verbosity reasoning reasoning_effort output_config
-    temperature top_p top_k seed stop stop_sequences frequency_penalty presence_penalty
-    context_management truncation prompt_cache_key prompt_cache_retention
-""".split()
 _POSITIVE = re.compile("[1-9][0-9]*")  # some tracers write -1 for no limit
 
 
@@ -68,7 +62,7 @@ class LoggedFields:
         own = {name: value for name, value in self._holder.items() if is_stated(value) and name not in left_out}
         if self._is_body:
             return own
-        return {name: value for name, value in own.items() if name in _SENT or dialect.is_recorded(name)}
+        return {name: value for name, value in own.items() if dialect.is_recorded(name)}
 
     def _logged(self, *names: str) -> Any:
         spelled = [prefix + name for name in names for prefix in _PREFIXES]

@@ -49,7 +49,7 @@ class Recorder:
             SINGLE_REQUEST: True,
             "time": datetime.now(UTC).isoformat(timespec="milliseconds"),
             "id": exchange.id,
-            "team": exchange.team,
+            "team": exchange.team if recording.names_team else None,
             "policy": exchange.policy,
             "policy_version": exchange.policy_version,
             "outcome": exchange.report.outcome,

@@ -23,6 +23,12 @@ class Reply(NamedTuple):
     finished: bool  # it ended by itself, with no call and no refusal
 
 
+class Turn(NamedTuple):
+    items: list[Json]  # as the next request's history would have them
+    is_cut_off: bool = False  # by the limit on its length
+    refuses: bool = False  # by the API's own signal
+
+
 class Answers(ABC):
     stream_ends: tuple[bytes, ...]  # one stands in the last event of every whole stream, and none in a model's text
 
@@ -45,6 +51,11 @@ class Answers(ABC):
     @abstractmethod
     def recap_reply(self, body: Any) -> Reply:
         """Raises LookupError, TypeError or AttributeError for a body of another shape."""
+
+    def turn(self, body: Any) -> Turn:
+        """What the model did. Raises as `recap_reply` does."""
+        reply = self.recap_reply(body)
+        return Turn([{"role": "assistant", "content": reply.text}], is_cut_off=not reply.finished)
 
     @abstractmethod
     def made_up(self, request: Json, text: str, tokens: int) -> Json | list[str]:

@@ -43,12 +43,17 @@ class Dialect(ABC):
     compacting_route = ""
     key_header = b""  # that holds a key, if that is no bearer token
     own_header = b""  # that only its clients send, on any route
+    version = b""  # what that holds
 
     history_field: str
     system_field: str | None = None  # where the system prompt stands beside the history
     tool_fields: tuple[str, ...] = ("tools",)
     reply_fields: tuple[str, ...]  # that limit the reply's tokens
     state_fields: tuple[str, ...] = ()  # that name a history which the provider holds
+    # They shape the answer. `hosted_fields` have the provider do more than answer.
+    answer_fields: tuple[str, ...] = ("tool_choice", "temperature", "top_p", "top_k")
+    hosted_fields: tuple[str, ...] = ()
+    unstored: Mapping[str, Any] = {"store": False}  # asks the provider to keep neither request nor answer
     # They say whose a request is and where its text may go, which holds for a recap of it too.
     caller_fields: tuple[str, ...] = ("user", "safety_identifier", "provider")
 
@@ -85,9 +90,9 @@ class Dialect(ABC):
         return body.with_fields({**fields, self.history_field: b"[%b]" % b",".join(messages)})
 
     def is_recorded(self, field: str) -> bool:
-        """A recording keeps all that a rewrite reads. Some gateways take a credential in another field."""
-        prompt = (self.system_field, *self.tool_fields)
-        return field in ("model", "user", *prompt, *self.reply_fields, *self.state_fields, *_SETTINGS)
+        """All that a rewrite reads or that shapes an answer. Some gateways take a credential in another field."""
+        prompt = (self.system_field, *self.tool_fields, *self.state_fields, *_SETTINGS)
+        return field in ("model", "user", *prompt, *self.reply_fields, *self.answer_fields, *self.hosted_fields)
 
     # The envelope
 

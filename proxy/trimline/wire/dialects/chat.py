@@ -6,7 +6,7 @@ from typing import Any
 
 from trimline.text import exact_json
 from trimline.wire.body import UnknownShape, parse, skim
-from trimline.wire.dialects.answers import Answers, Reply, Usage, data_line, deltas_of, stated_count
+from trimline.wire.dialects.answers import Answers, Reply, Turn, Usage, data_line, deltas_of, stated_count
 from trimline.wire.dialects.base import Dialect, Fields
 from trimline.wire.dialects.messages import THINKING_TYPES, binds_thinking
 from trimline.wire.dialects.parts import (
@@ -59,6 +59,13 @@ class ChatAnswers(Answers):
         ended = as_text(choice.get("finish_reason")).lower() in _FINISHED
         return Reply(content, ended and not message.get("tool_calls") and not message.get("refusal"))
 
+    def turn(self, body: Any) -> Turn:
+        choice = body["choices"][0]
+        message, ending = choice["message"], choice.get("finish_reason")
+        refuses = bool(message.get("refusal")) or ending == "content_filter"
+        content = message.get("content") or message.get("refusal")
+        return Turn([message | {"role": "assistant", "content": content}], ending == "length", refuses)
+
     def made_up(self, request: Json, text: str, tokens: int) -> Json | list[str]:
         head = {"id": "chatcmpl-echo", "object": "chat.completion", "created": int(time.time())}
         head["model"] = request.get("model")
@@ -85,6 +92,12 @@ class Chat(Dialect):
     history_field = "messages"
     tool_fields = ("tools", "functions")
     reply_fields = ("max_completion_tokens", "max_tokens")
+    answer_fields = (
+        *Dialect.answer_fields,
+        *("function_call", "parallel_tool_calls", "response_format", "reasoning_effort", "reasoning", "verbosity"),
+        *("stop", "frequency_penalty", "presence_penalty", "logit_bias", "chat_template_kwargs"),
+    )
+    hosted_fields = ("web_search_options", "search_parameters", "plugins")
     alternates = True
     mark_kinds = (CACHE_CONTROL, CACHE_BREAKPOINT)
 

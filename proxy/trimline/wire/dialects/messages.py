@@ -8,7 +8,7 @@ from typing import Any
 
 from trimline.text import exact_json
 from trimline.wire.body import BadRequest, Body, Item, Outgoing, UnknownShape, parse, skim
-from trimline.wire.dialects.answers import Answers, Reply, Usage, deltas_of, named_events, stated_count
+from trimline.wire.dialects.answers import Answers, Reply, Turn, Usage, deltas_of, named_events, stated_count
 from trimline.wire.dialects.base import Dialect, Fields, field_value, is_set
 from trimline.wire.dialects.messages_links import links_in
 from trimline.wire.dialects.parts import ROLES, Json, as_objects, as_text, divided, in_words, is_text, types_in
@@ -60,6 +60,11 @@ class MessagesAnswers(Answers):
         text = "".join(block["text"] for block in body["content"] if block["type"] == "text")
         return Reply(text, body.get("stop_reason") in ("end_turn", "stop_sequence", None))
 
+    def turn(self, body: Any) -> Turn:
+        ending = body.get("stop_reason")
+        is_cut = ending in ("max_tokens", "model_context_window_exceeded")
+        return Turn([{"role": "assistant", "content": body["content"]}], is_cut, ending == "refusal")
+
     def made_up(self, request: Json, text: str, tokens: int) -> Json | list[str]:
         head = {"id": "msg_echo", "type": "message", "role": "assistant", "model": request.get("model")}
         usage = {"input_tokens": tokens, "output_tokens": tokens}
@@ -88,9 +93,13 @@ class Messages(Dialect):
     counting_route = "/count_tokens"
     key_header = b"x-api-key"
     own_header = b"anthropic-version"
+    version = b"2023-06-01"
     history_field = "messages"
     system_field = "system"
     reply_fields = ("max_tokens",)
+    answer_fields = (*Dialect.answer_fields, "stop_sequences", "output_config", "output_format")
+    hosted_fields = ("container",)
+    unstored: Mapping[str, Any] = {}
     caller_fields = ("metadata", "inference_geo", "provider")
     state_fields = ("thread",)
     system_follows_user = True

@@ -9,9 +9,9 @@ from typing import Any
 import msgspec
 
 from trimline.wire.body import Item, UnknownShape, parse, skim
-from trimline.wire.dialects.answers import Answers, Reply, Usage, deltas_of, named_events, stated_count
+from trimline.wire.dialects.answers import Answers, Reply, Turn, Usage, deltas_of, named_events, stated_count
 from trimline.wire.dialects.base import Dialect
-from trimline.wire.dialects.parts import ROLES, Json, as_text, divided, objects_among, types_in
+from trimline.wire.dialects.parts import ROLES, Json, as_text, divided, inner, objects_among, types_in
 from trimline.wire.dialects.responses_items import call_in, links_in, result_in, result_in_words
 from trimline.wire.dialects.served import served_in_items
 from trimline.wire.marks import marks_in
@@ -46,6 +46,12 @@ class ResponsesAnswers(Answers):
         called = any("call_id" in item for item in body["output"])
         refused = any(part["type"] == "refusal" for part in content)
         return Reply(text, body.get("status") in ("completed", None) and not (called or refused))
+
+    def turn(self, body: Any) -> Turn:
+        items, cause = body["output"], inner(body, "incomplete_details").get("reason")
+        if body.get("error"):
+            raise LookupError("the response failed")
+        return Turn(items, cause == "max_output_tokens", cause == "content_filter" or "refusal" in types_in(items))
 
     def made_up(self, request: Json, text: str, tokens: int) -> Json | list[str]:
         part = {"type": "output_text", "text": text, "annotations": []}
@@ -92,6 +98,8 @@ class Responses(Dialect):
     system_field = "instructions"
     reply_fields = ("max_output_tokens",)
     state_fields = ("previous_response_id", "conversation")
+    answer_fields = (*Dialect.answer_fields, "parallel_tool_calls", "text", "reasoning", "truncation")
+    hosted_fields = ("prompt",)
     text_type = "input_text"
     needs_history = False
 

@@ -1,0 +1,116 @@
+"""The requests that a trial sends. Each asks for one turn, no stream and no storing, within a limit on its cost."""
+
+import hashlib
+from typing import NamedTuple
+
+from trimline.engine.sending import Rewritten
+from trimline.policy.schema import Models, Upstream
+from trimline.pricing.models import Model, model_named
+from trimline.pricing.otherwise import MOST_SCALE
+from trimline.pricing.table import listing_of
+from trimline.text import exact_json
+from trimline.wire.body import parse
+from trimline.wire.dialects import Dialect
+from trimline.wire.dialects.answers import Usage
+from trimline.wire.dialects.parts import Json, as_text, inner
+from trimline.wire.marking import with_marks
+from trimline.wire.marks import CACHE_CONTROL, SYSTEM, TOOLS, Mark, Place, take_marks_off
+from trimline.wire.message import SYSTEM_ROLES
+
+_FRAMING = 1000  # tokens that a provider may add around a prompt, above all for its tools
+_LONG_PROMPT, _LONG_PRICE = 200_000, 2  # beyond those tokens, some models cost up to that many times as much
+_UNKNOWN_WINDOW = 200_000
+
+
+class Question(NamedTuple):
+    upstream: Upstream
+    dialect: Dialect
+    fields: Json  # its history among them
+    headers: dict[bytes, bytes]
+    model: Model
+    most: Usage  # that it can use
+    key: str  # the same in every run, wherever the cache marks stand
+
+    @property
+    def history(self) -> list[Json]:
+        history: list[Json] = self.fields[self.dialect.history_field]
+        return history
+
+    @property
+    def most_dollars(self) -> float:
+        return self.dollars_for(self.most)
+
+    def dollars_for(self, usage: Usage) -> float:
+        """Long-context prices are not known here, so the dearest is assumed."""
+        assert self.model.rates
+        return self.model.rates.of_call(usage) * (_LONG_PRICE if usage.prompt > _LONG_PROMPT else 1)
+
+    def apart(self, label: str) -> "Question":
+        """The same, with an answer of its own."""
+        return self._replace(key=f"{self.key} {label}")
+
+
+class Questions:
+    """For one upstream and API."""
+
+    def __init__(self, upstream: Upstream, dialect: Dialect, models: Models, most_reply: int) -> None:
+        self.dialect = dialect
+        self._upstream, self._models, self._most_reply = upstream, models, most_reply
+
+    def of_request(self, rewritten: Rewritten) -> Question:
+        """Only what shapes the answer is sent. A `seed` would make the two answers to the original agree."""
+        dialect, report = self.dialect, rewritten.report
+        sent = ("model", "thinking", dialect.history_field, dialect.system_field, *dialect.tool_fields)
+        kept = (*sent, *dialect.answer_fields, *dialect.reply_fields)
+        fields = {name: value for name, value in parse(rewritten.body, 0).items() if name in kept}
+        has_attachments = any(message.attachments for message in report.before)
+        return self.of_fields(fields, None if has_attachments else report.tokens_after)._replace(headers=report.headers)
+
+    def of_fields(self, fields: Json, tokens: int | None) -> Question:
+        """`tokens` is our count of its prompt, unless that holds something that we cannot count."""
+        name = as_text(fields["model"])
+        model = model_named(name, self._models)
+        if model.needs_marks:
+            take_marks_off(list(fields.values()))
+        field, reply = self._reply_limit(fields, name)
+        fields = {key: value for key, value in fields.items() if key not in self.dialect.reply_fields}
+        fields |= {field: reply, **self.dialect.unstored}
+        body = exact_json.encode(fields)
+
+        prompt = model.window or _UNKNOWN_WINDOW
+        if tokens is not None:  # no token is shorter than a byte
+            prompt = min(len(body), round(MOST_SCALE * tokens)) + _FRAMING
+        key = hashlib.sha256(f"{self._upstream.url} {self.dialect.name} ".encode() + body).hexdigest()
+        return Question(self._upstream, self.dialect, fields, {}, model, Usage(prompt, 0, reply, prompt), key)
+
+    def _reply_limit(self, fields: Json, model: str) -> tuple[str, int]:
+        """With its field. OpenAI's newer models refuse the older one, and other servers ignore the newer."""
+        names = self.dialect.reply_fields
+        most = self._most_reply + _count(inner(fields, "thinking").get("budget_tokens"))
+        if own := next((name for name in names if _count(fields.get(name))), None):
+            return own, min(_count(fields[own]), most)
+        return names[0] if listing_of(model).maker == "openai" else names[-1], most
+
+
+def marked(question: Question, earlier: Question | None, *, comes_again: bool) -> Question:
+    """Claude caches only up to a mark: at the head, where the `earlier` one ended, and at an end that `comes_again`."""
+    dialect, history = question.dialect, question.history
+    if not (question.model.needs_marks and CACHE_CONTROL in dialect.mark_kinds):
+        return question
+    opening = next((index for index, item in enumerate(history) if item.get("role") not in SYSTEM_ROLES), 0)
+    places = [Place(SYSTEM) if question.fields.get(dialect.system_field or "") else Place(TOOLS)]
+    if opening:
+        places = [Place(opening - 1)]
+    if earlier and history[: len(earlier.history)] == earlier.history:
+        places.append(Place(len(earlier.history) - 1))
+    if comes_again:
+        places.append(Place(len(history) - 1))
+    body = dialect.split(exact_json.encode(question.fields))
+    marks = dict.fromkeys(places, Mark(CACHE_CONTROL))
+    messages, changed = with_marks(body, list(map(bytes, body.items)), marks, dialect, on_results=False)
+    return question._replace(fields=parse(dialect.written(body, messages, changed), 0))
+
+
+def _count(value: object) -> int:
+    digits = as_text(value)[:9]
+    return int(digits) if digits.isdecimal() else 0

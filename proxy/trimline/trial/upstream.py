@@ -1,0 +1,179 @@
+"""Puts questions to the team's own upstream: once each, within the budget, and no faster than it allows."""
+
+import asyncio
+import contextlib
+import json
+import random
+import re
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+import httpx
+
+from trimline.policy.teams import Refusal
+from trimline.server.outgoing import own_call
+from trimline.server.transports import Transports, failure
+from trimline.text import exact_json
+from trimline.trial.budget import Budget
+from trimline.trial.journal import Journal
+from trimline.trial.questions import Question
+from trimline.wire.body import parse
+from trimline.wire.dialects.parts import Json
+from trimline.wire.marks import take_marks_off
+from trimline.wire.refusals import INVALID, words_of
+from trimline.wire.usage import UsageReader
+
+# An upstream that is Trimline would trim the original too, and a gateway's cache would give its first answer twice.
+_HEADERS = {b"x-trimline-mode": b"off", b"cache-control": b"no-cache, no-store"}
+_TOO_MANY = (429, 529)
+_TRIES, _TRIES_WHEN_TOO_MANY = 3, 10
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 60.0  # seconds
+_NEVER_SENT = ("upstream_unreachable", "upstream_untrusted")
+_LONGEST_CAUSE = 160  # characters
+
+
+class Failed(Exception):
+    """With the cause. One that `is_lasting` would meet every other question too."""
+
+    def __init__(self, cause: str, *, is_lasting: bool = False) -> None:
+        super().__init__(cause)
+        self.is_lasting = is_lasting
+
+
+class Stopped(Exception):
+    """The run is ending, so no further call is made."""
+
+
+class Paid(NamedTuple):
+    answer: bytes
+    dollars: float  # in this run or an earlier one
+
+
+def _without_store(fields: Json) -> Json:
+    return {name: value for name, value in fields.items() if name != "store"}
+
+
+def _with_newer_limit(fields: Json) -> Json:
+    return {"max_completion_tokens" if name == "max_tokens" else name: value for name, value in fields.items()}
+
+
+def _without_marks(fields: Json) -> Json:
+    copy: Json = parse(exact_json.encode(fields), 0)
+    take_marks_off(list(copy.values()))
+    return copy
+
+
+# For what a trial adds and some servers refuse, by the word in their refusal.
+_CURES: dict[str, Callable[[Json], Json]] = {
+    "store": _without_store,
+    "max_completion_tokens": _with_newer_limit,
+    "cache_control": _without_marks,
+}
+
+
+class Upstreams:
+    def __init__(self, budget: Budget, journal: Journal) -> None:
+        self.calls = 0  # that were answered in this run
+        self.stopping = asyncio.Event()
+        self._budget, self._journal, self._transports = budget, journal, Transports()
+        self._cures: dict[tuple[str, str, object], list[str]] = {}  # that each upstream, API and model needs
+        self._quiet_until = 0.0
+
+    async def answer(self, question: Question) -> Paid:
+        """Raises Failed, OutOfMoney or Stopped."""
+        if earlier := self._journal.answers.get(question.key):
+            return Paid(*earlier)
+        cures = self._cures.setdefault((question.upstream.url, question.dialect.name, question.fields["model"]), [])
+        for attempt in range(1, _TRIES_WHEN_TOO_MANY + 1):
+            fields = question.fields
+            for word in cures:
+                fields = _CURES[word](fields)
+            response = await self._paid_call(question, fields)
+            if response.is_success:
+                return Paid(*self._journal.answers[question.key])
+            words = words_of(response.content)
+            if response.status_code in INVALID and (cure := _cure_for(words, fields)):
+                cures.append(cure)
+            elif not self._will_wait(response, words, attempt):
+                break
+        cause = f"status {response.status_code}: {self._without_secrets(words, question)}".rstrip(": ")
+        raise Failed(cause, is_lasting=response.status_code in (401, 402, 403, *_TOO_MANY))
+
+    async def aclose(self) -> None:
+        await self._transports.close()
+
+    def _will_wait(self, response: httpx.Response, words: str, attempt: int) -> bool:
+        """All calls do, since they share the limit."""
+        is_too_many = response.status_code in _TOO_MANY and "insufficient_quota" not in words
+        if not (is_too_many or (response.is_server_error and attempt < _TRIES)):
+            return False
+        pause = _FIRST_PAUSE * 2 ** (attempt - 1) * random.uniform(1, 1.25)
+        with contextlib.suppress(ValueError):
+            pause = max(pause, float(response.headers.get("retry-after", 0)))
+        self._quiet_until = max(self._quiet_until, time.monotonic() + min(pause, _LONGEST_PAUSE))
+        return True
+
+    async def _paid_call(self, question: Question, fields: Json) -> httpx.Response:
+        """A call whose cost is not stated counts for the most that it can have cost."""
+        while (pause := self._quiet_until - time.monotonic()) > 0 and not self.stopping.is_set():
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self.stopping.wait(), pause)
+        most = question.most_dollars
+        await self._budget.reserve(most)
+        dollars, answer = 0.0, None
+        try:
+            if self.stopping.is_set():
+                raise Stopped
+            call = await self._journal.begin(question.key, most)
+            try:
+                response = await self._send(question, fields)
+            except Refusal as error:
+                dollars = 0 if error.code in _NEVER_SENT else most
+                await self._journal.end(call, None, dollars)
+                raise Failed(error.message, is_lasting=error.code in _NEVER_SENT and not self.calls) from None
+            if response.is_success:
+                answer, dollars = response.content, _cost(question, response.content)
+                self._journal.answers[question.key] = answer, dollars
+                self.calls += 1
+            await self._journal.end(call, answer if answer and not _is_an_error(answer) else None, dollars)
+            return response
+        finally:
+            self._budget.settle(most, dollars)
+
+    async def _send(self, question: Question, fields: Json) -> httpx.Response:
+        request = own_call(question.upstream, question.dialect, _HEADERS | question.headers, exact_json.encode(fields))
+        response = await self._transports.send(question.upstream, request)
+        try:
+            await response.aread()
+        except Exception as error:
+            raise failure(error) from error
+        finally:
+            await response.aclose()
+        return response
+
+    def _without_secrets(self, words: str, question: Question) -> str:
+        """Some upstreams quote the key that they refuse."""
+        for secret in filter(None, (question.upstream.api_key, *question.upstream.headers.values())):
+            words = words.replace(secret.lower().removeprefix("bearer "), "…")
+        return " ".join(words.split())[:_LONGEST_CAUSE]
+
+
+def _cure_for(words: str, fields: Json) -> str | None:
+    named = [word for word in _CURES if re.search(rf"\b{word}\b", words)]
+    return next((word for word in named if _CURES[word](fields) != fields), None)
+
+
+def _cost(question: Question, answer: bytes) -> float:
+    reader = UsageReader(question.dialect.answers, is_events=False)
+    reader.feed(answer)
+    usage = reader.usage()
+    return question.dollars_for(usage) if usage and usage.prompt else question.most_dollars
+
+
+def _is_an_error(answer: bytes) -> bool:
+    """With the status 200. A later run asks again."""
+    try:
+        return bool(json.loads(answer).get("error"))
+    except (ValueError, AttributeError, RecursionError):
+        return True

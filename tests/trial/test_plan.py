@@ -1,0 +1,29 @@
+from tests.support.messages import assistant, chatter, new_engine, policy, user
+from trimline.replay.transcript import Transcript
+from trimline.trial.plan import Planner
+
+
+def planned(histories, settings="keep_last: 1", single=True):
+    planner = Planner(new_engine(), [policy(settings)])
+    for place, messages in enumerate(histories):
+        assert planner.add(place, Transcript("c", {"model": "m"}, messages, single)) is None
+    return planner.plan()
+
+
+def test_most_samples_are_just_after_a_move_and_the_longest_request_is_among_them():
+    (samples,) = planned([chatter(100)], "keep_last: 2, drop_beyond: 20", single=False)
+    assert len(samples) == 12 and sum(sample.changes["p"].has_moved for sample in samples) >= 8
+    assert [sample.end for sample in samples] == sorted(sample.end for sample in samples) and samples[-1].end == 199
+
+
+def test_conversations_that_open_alike_are_told_apart_and_a_retry_or_an_edit_is_not():
+    talks = [[user("Hello"), assistant("Hello!"), *chatter(60, 100 * number)] for number in range(3)]
+    requests = [talk[:end] for end in (1, 3, 41, 119) for talk in talks]
+    edits = [talks[0][:119], [*talks[1][:118], user("Or rather not?")]]
+    assert sorted(map(len, planned([*requests, *edits]))) == [3, 3, 4]
+
+
+def test_the_order_of_conversations_is_not_the_logs():
+    talks = [chatter(2, 10 * number)[:-1] for number in range(20)]
+    forwards, backwards = ([samples[0].digest for samples in planned(each)] for each in (talks, talks[::-1]))
+    assert forwards == backwards
