@@ -99,7 +99,7 @@ async def test_a_trial_finds_that_dropping_the_fact_does_harm(llama, tmp_path):
     await loaded(llama)
     (tmp_path / "c.yaml").write_text(POLICIES)
     (tmp_path / "in.jsonl").write_text("\n".join(json.dumps(remembering(number)) for number in range(100)))
-    flags = "--config c.yaml --policy drops --policy summarizes --max-usd 1 --max-reply 24 --parallel 1 --json --html t.html"
+    flags = "--config c.yaml --policy drops --policy summarizes --max-usd 1 --max-reply 24 --parallel 1 --json"
     command = [sys.executable, "-m", "trimline", "trial", "in.jsonl", "--upstream", llama, *flags.split()]
     result = json.loads(subprocess.run(command, cwd=tmp_path, stdout=subprocess.PIPE).stdout)
     shown = ("policy", "verdict", "pairs", "agreement_with_itself", "loss", "interval")

@@ -19,7 +19,7 @@ def test_the_first_matching_glob_describes_a_model_whatever_its_case():
 def test_what_an_entry_leaves_out_comes_from_the_table():
     listed, own = model_named("openai/gpt-4o"), model_named("gpt-4o", models("gpt-4o: {input: $1}"))
     assert (listed.source, own.source, own.window) == ("genai-prices", "models", listed.window)
-    assert own.pricing == listed.pricing == Pricing("prefix", 0.5, 1)
+    assert own.pricing == listed.pricing == Pricing("prefix", 0.5, 1, block=128)
     assert own.rates[:2] == pytest.approx((1e-6, 0.5e-6))
 
 
@@ -105,7 +105,7 @@ def test_a_hosts_name_finds_its_model(name):
     ],
 )
 def test_each_model_has_its_own_shortest_prefix_and_lifetime(name, minimum, lifetime):
-    assert model_named(name).pricing[3:] == (minimum, lifetime)
+    assert model_named(name).pricing[3:5] == (minimum, lifetime)
 
 
 @pytest.mark.parametrize(

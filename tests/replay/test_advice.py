@@ -81,12 +81,17 @@ def test_nothing_is_said_to_be_kept_where_nothing_was_tested(run):
     assert "still in view" not in output and re.search(r"^rag .* untested", output, re.MULTILINE)
 
 
+def test_a_team_is_not_told_to_give_up_what_it_already_saves(advice):
+    found = advice(logged(questions(4, document)), config="default_policy: rag")
+    assert found["yaml"] == "default_policy: rag\n" and re.match("Keep rag.* not yet proven", found["why"])
+
+
 def test_the_cache_finds_a_document_inside_a_message(advice):
-    traffic, provider = list(questions(30)), Provider("gpt-5")
+    traffic, provider = list(questions(30)), Provider("gpt-5", scale=1)
     for now, messages in traffic:
         provider.answer(messages, now)
     found = advice(logged(traffic), config="default_policy: rag")
-    assert 1.2 * found["policies"][0]["warm_dollars"] == pytest.approx(provider.dollars, rel=0.05)
+    assert found["policies"][0]["warm_dollars"] == pytest.approx(provider.dollars, rel=0.05)
     assert found["policy"] == "lossless" and re.search("now has rag, which costs .* MORE", found["why"])
 
 

@@ -37,7 +37,8 @@ def test_the_bill_is_the_sum_worked_out_by_hand(replay):
     history = [user("word " * 3000), assistant("Ok."), user("more " * 500), assistant("Ok.")]
     first, second = (report_of(history[:end], "default").tokens_before for end in (1, 3))
     _, (everything, _, cut) = replay(history, "--cache-read", "0.5", "--cache-write", "2", policy="keep_last: 1")
-    warm = 2 * first + 0.5 * first + 2 * (second - first)
+    found = first - first % 128
+    warm = 2 * first + 0.5 * found + 2 * (second - found)
     short = report_of(history[:3], "keep_last: 1").tokens_after  # too short to be cached
     assert cut["warm_bill"] == pytest.approx((2 * first + short) / warm)
     assert cut["tokens"] == cut["cold_bill"] == pytest.approx((first + short) / (first + second))

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from aiohttp import web
 
 from tests.support import claude
 from tests.support.messages import assistant, chatter, user
@@ -113,9 +114,17 @@ def test_nothing_is_claimed_for_our_marks_where_a_gateway_has_added_its_own(repl
         assert advice["steps"][0]["saved"] == pytest.approx(saved, abs=0.05)
 
 
-async def test_a_recording_holds_the_usage(serve, tmp_path):
+async def test_a_recording_holds_the_usage_and_a_refused_request_is_not_billed(serve, upstream, tmp_path, replay):
+    async def refuse(request, body):
+        return web.json_response({}, status=429)
+
     path = tmp_path / "a.jsonl"
     proxy = await serve(f"teams: {{a: {{record: '{path}'}}}}")
     await proxy.chat([*chatter(2), user("So?")], headers={"X-Trimline-Team": "a"})
-    line = await eventually(lambda: path.exists() and path.read_text())
-    assert json.loads(line)["usage"] == {"prompt": 70, "cached": 64, "completion": 5}
+    upstream.handler = refuse
+    await proxy.chat([*chatter(2), user("And?")], headers={"X-Trimline-Team": "a"})
+    await eventually(lambda: path.exists() and path.read_text().count("\n") == 2)
+    answered, refused = map(json.loads, path.read_text().splitlines())
+    assert (answered["usage"], refused["refused_with"]) == ({"prompt": 70, "cached": 64, "completion": 5}, 429)
+    result = replay([answered, refused])
+    assert (result["requests"], result["skipped"]) == (1, 1)

@@ -81,6 +81,19 @@ def test_a_cache_that_is_seen_to_outlive_its_lifetime_is_not_taken_for_cold():
     assert billing.claimed[0] == pytest.approx(billing.truth, abs=billing.direct.dollars / 50)
 
 
+@pytest.mark.parametrize("parts", range(9, 17))
+def test_a_short_document_is_found_in_whole_blocks(parts):
+    billing = Billing("rag", "gpt-5", scale=1).send(questions(30, lambda number: document(0, parts)))
+    saving, least, most = billing.claimed
+    assert least <= billing.truth + 1e-8 <= most + 2e-8
+    assert saving == pytest.approx(billing.truth, abs=billing.direct.dollars / 10) or least < saving < most
+
+
+def test_a_turn_that_another_worker_served_is_taken_to_be_like_those_that_this_one_saw():
+    billing = billed("users who come back after hours", workers=2)
+    assert billing.claimed[0] == pytest.approx(billing.truth, abs=billing.direct.dollars / 7)
+
+
 def test_in_shadow_the_range_allows_for_an_upstream_that_would_ignore_our_mark():
     billing = billed("an upstream that ignores our mark", mode="shadow")
     assert billing.claimed[1] == pytest.approx(billing.truth, abs=billing.direct.dollars / 50)

@@ -19,21 +19,24 @@ from trimline.wire.dialects.answers import Usage
 class Provider:
     """Its tokens are not ours. It may lose its cache every so many requests, or pay no heed to marks."""
 
-    def __init__(self, model, loses_every=10**6, ignores_marks=False, lifetime=None):
+    def __init__(self, model, loses_every=10**6, ignores_marks=False, lifetime=None, scale=1.2):
         self.model, self.loses_every, self.ignores_marks = model, loses_every, ignores_marks
         self.lifetime = lifetime or model_named(model).pricing.lifetime
-        self.requests = self.dollars = 0
+        self.scale, self.requests, self.dollars = scale, 0, 0
 
     def answer(self, messages, now=0):
         if self.requests % self.loses_every == 0:
             self.meter = Meter(*MODELS[self.model], self.lifetime)
         if self.ignores_marks:
             messages = json.loads(json.dumps(messages).replace("prompt_cache_breakpoint", "unknown"))
-        self.requests, before = self.requests + 1, self.meter.bill
+        self.requests += 1
         total, cached = self.meter.add(messages, now)
-        self.dollars += 1.2 * (self.meter.bill - before) * model_named(self.model).rates.plain
-        written = total - cached if self.meter.write > 1 and total >= 1024 else 0
-        return Usage(round(1.2 * total), round(1.2 * cached), 5, round(1.2 * written))
+        total, cached = round(self.scale * total), round(self.scale * cached)
+        if self.meter.cache == "prefix":
+            cached -= cached % 128
+        usage = Usage(total, cached, 5, total - cached if self.meter.write > 1 and total >= self.scale * 1024 else 0)
+        self.dollars += model_named(self.model).rates.of_prompt(usage)
+        return usage
 
 
 class Billing:

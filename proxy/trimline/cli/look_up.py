@@ -11,11 +11,11 @@ from trimline.cli.inputs import files_in, open_input
 from trimline.cli.terminal import Failure, complain, say, say_json
 from trimline.engine.report import shown
 from trimline.text import exact_json
-from trimline.wire.body import BadRequest, Item, UnknownShape, joined
+from trimline.wire.body import REFUSED, BadRequest, Item, UnknownShape, joined
 from trimline.wire.dialects import CHAT, DIALECTS
 from trimline.wire.dialects.parts import as_text
 
-_ABOUT = ("id", "time", "team", "user", "model", "policy", "policy_version", "outcome", "reasons")
+_ABOUT = ("id", "time", "team", "user", "model", "policy", "policy_version", "outcome", "reasons", REFUSED)
 
 
 def look_up(name: str, wanted: str, *, as_json: bool) -> int:
@@ -34,7 +34,8 @@ def look_up(name: str, wanted: str, *, as_json: bool) -> int:
         raise Failure(f"{path}: the history of {wanted} is damaged") from None
     for key, value in about.items():
         say(f"{key}: {' '.join(as_text(value).split())}")
-    say(f"\nThe model saw these {len(forwarded):,} messages, for {len(received):,} that the client sent.")
+    reader = "upstream refused" if REFUSED in record else "model saw"
+    say(f"\nThe {reader} these {len(forwarded):,} messages, for {len(received):,} that the client sent.")
     turns = [(message.role, shown(message)) for message in messages]
     if dialect.system_field and (system := record.get(dialect.system_field)):
         turns.insert(0, (dialect.system_field, as_text(system)))

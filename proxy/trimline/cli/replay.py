@@ -69,9 +69,13 @@ def _comparisons(logs: Logs, config: Config, options: argparse.Namespace) -> tup
     prices = CachePrices(options.cache_read, options.cache_write, options.cache_minimum, options.cache_lifetime)
     engine = Engine(load_tokenizers())
     teams = sorted(logs.in_order.teams, key=lambda team: team or "")
-    by_team = {team: Comparison(engine, policies, options.window, prices, candidates) for team in teams}
     if len(teams) == 1:
-        return by_team[teams[0]], by_team
+        whole = Comparison(engine, policies, options.window, prices, candidates)
+        return whole, {teams[0]: whole}
+    by_team = {}
+    for team in teams:
+        own = [config.policy_of(config.teams.get(team or ""))] if _compares_every_team(config, options) else policies
+        by_team[team] = Comparison(engine, own, options.window, prices, candidates)
     is_needed = options.json or options.max_bill is not None or options.min_kept is not None
     return Comparison(engine, policies, options.window, prices) if is_needed else None, by_team
 
@@ -108,13 +112,14 @@ def _exit_status(whole: Comparison, by_team: _ByTeam, config: Config, options: a
 
 def _failures(whole: Comparison, by_team: _ByTeam, config: Config, options: argparse.Namespace) -> Iterator[str]:
     """A policy is judged on the requests of each team that has it, and on all requests if there are none such."""
-    for position, row in enumerate(whole.rows()):
+    for row in whole.rows():
         if row.baseline:
             continue
         judges = _teams_with(row.policy, by_team, config) or {None: whole}
         for team, comparison in judges.items():
             prefix = f"team {one_line(team, LONGEST_NAME)}, " if team else ""
-            for failure in _gates(comparison.rows()[position], comparison.evidence.values, options):
+            own = next(each for each in comparison.rows() if each.policy == row.policy and not each.baseline)
+            for failure in _gates(own, comparison.evidence.values, options):
                 yield prefix + failure
 
 

@@ -194,10 +194,10 @@ UPSTREAM = Group(Upstream, shorthand="url")
 
 @dataclass(frozen=True)
 class Recording:
-    names_team: bool = True  # `trimline run` has teams only to tell its upstreams apart
     path: str = setting(kinds.TEXT, "The JSON Lines file that the team's requests are added to.", "")
     max_size: int = setting(kinds.SIZE, "Recording stops when the file is this large.", 100 * 2**20)
     rotate: bool = setting(kinds.FLAG, "Instead of stopping, keep the latest requests in PATH and PATH.1.", False)
+    names_team: bool = True  # `trimline run` has teams only to tell its upstreams apart
 
 
 @dataclass(frozen=True, repr=False)

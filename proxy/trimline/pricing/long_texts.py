@@ -8,8 +8,8 @@ from zlib import crc32
 
 from trimline.cache import ByteCache
 
-_BLOCK = 128  # bytes. A quarter of what providers cache at a time, so that our own rounding adds little to theirs
-_FEWEST_BLOCKS = 4
+_BLOCK = 64  # bytes. An eighth of what OpenAI caches at a time, so that our own rounding adds little to that
+_FEWEST_BLOCKS = 8
 _LONGEST = 2**21  # bytes that are read of a text: more than most windows hold
 _MOST_BYTES = 2**22
 
@@ -56,5 +56,5 @@ class LongTexts:
         for anchor in text.anchors():
             earlier: LongText | None = self._by_anchor.get(anchor)
             if earlier and is_cached(earlier.through):
-                return text.blocks_shared_with(earlier) * _BLOCK / text.size
+                return min((text.blocks_shared_with(earlier) + 1 / 2) * _BLOCK / text.size, 1)
         return 0

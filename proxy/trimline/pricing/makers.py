@@ -17,6 +17,7 @@ _CLAUDE_MINIMUMS = {
 }
 _GPT_REPLY = 128_000  # tokens of the window that a prompt may never take
 _GPT_5_WINDOW = 400_000
+_GPT_BLOCK = 128  # tokens, until gpt-5.6
 _GPT_LIFETIME = 1800  # seconds, from gpt-5.6 on
 
 
@@ -26,6 +27,7 @@ class Limits(NamedTuple):
     has_long_window: bool = False  # for a caller that asks for it
     cache_minimum: int = CACHE_MINIMUM
     cache_lifetime: int = CACHE_LIFETIME
+    cache_block: int = 1
 
 
 def limits_of_claude(name: str) -> Limits:
@@ -45,4 +47,4 @@ def limits_of_gpt(name: str, window: int | None) -> Limits:
     version = version_of(own) if own.startswith("gpt-") else (0, 0)
     if version >= (5, 6):
         return Limits(most_prompt=window and window - _GPT_REPLY, cache_lifetime=_GPT_LIFETIME)
-    return Limits(most_prompt=window - _GPT_REPLY if window == _GPT_5_WINDOW else None)
+    return Limits(most_prompt=window - _GPT_REPLY if window == _GPT_5_WINDOW else None, cache_block=_GPT_BLOCK)

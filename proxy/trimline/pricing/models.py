@@ -123,7 +123,11 @@ def _pricing(
         cache = "marks"
     else:
         cache = "prefix" if read < 1 else "none"
-    return NO_CACHE if cache == "none" else Pricing(cache, read, write, limits.cache_minimum, limits.cache_lifetime)
+    return (
+        NO_CACHE
+        if cache == "none"
+        else Pricing(cache, read, write, limits.cache_minimum, limits.cache_lifetime, limits.cache_block)
+    )
 
 
 def as_assumed(pricing: Pricing, assumed: CachePrices) -> Pricing:

@@ -12,6 +12,7 @@ from trimline.wire.dialects.answers import Usage
 
 _NEAR = 1.25  # times the shortest cached prefix: our count of one may be off by that much
 _BLOCKS = 256  # tokens by which a cache may round a prefix down, twice over
+_OFF = 16  # tokens by which we may misplace the end of a prefix, and so put it in another block
 _UNEVEN = 0.2  # by which the provider's count of one part of a prompt may differ from its count of the rest
 MOST_SCALE = 2.5  # of the provider's tokens to one of ours. Beyond it, the prompt held something that we do not see
 
@@ -49,13 +50,13 @@ class Otherwise:
         others += [State(self._shared, self._shared, self._shared), State(0, 0)]
         for states in (expected, others):
             if fitting := [state for state in states if self._fits(state)]:
-                return [self._usage_with(self._found_in(state)) for state in fitting]
+                return [self._usage_with(found) for state in fitting for found in self._found_in(state)]
         return [self._usage_with(found) for found in self._between([*expected, *others])]
 
     def usages_if(self, state: State) -> list[Usage]:
         """None if the usage contradicts it."""
         scaled = self._scaled_state(state)
-        return [self._usage_with(self._found_in(scaled))] if self._fits(scaled) else []
+        return list(map(self._usage_with, self._found_in(scaled))) if self._fits(scaled) else []
 
     def _fits(self, state: State) -> bool:
         least = min(state.surely, self._sent.tokens if self._sent.reach is None else self._sent.reach)
@@ -66,15 +67,17 @@ class Otherwise:
     def _blur(self, found: int) -> float:
         return _BLOCKS + _UNEVEN * max(min(found, self._sent.tokens - found), 0)
 
-    def _found_in(self, state: State) -> int:
-        """A small error in what we expected of the sent version is in the other one too."""
+    def _found_in(self, state: State) -> list[int]:
+        """A small error in what we expected of the sent version, such as its rounding, is in the other one too."""
         error = self._usage.cached - state.sent
-        if not self._usage.cached or abs(error) > self._blur(state.sent):
-            return state.other
-        if state.other == state.sent:
-            return self._usage.cached
+        if state.other == state.sent and self._usage.cached and abs(error) <= self._blur(state.sent):
+            return [self._usage.cached]
         rest, sent_rest = self._other.tokens - state.other, self._sent.tokens - state.sent
-        return state.other + round(error * min(rest / sent_rest, 1) if sent_rest > 0 else error)
+        if self._usage.cached and abs(error) <= self._blur(state.sent) and abs(rest - sent_rest) <= _BLOCKS:
+            return [state.other + error]
+        if self._pricing.block == 1:
+            return [state.other]
+        return [*(self._pricing.in_blocks(state.other + off) for off in (0, -_OFF, _OFF)), state.other]
 
     def _between(self, states: Sequence[State]) -> list[int]:
         """The cache found an amount that no state explains, so the truth lies between the two nearest."""

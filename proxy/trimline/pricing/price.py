@@ -28,6 +28,11 @@ class Pricing(NamedTuple):
     write: float = USUAL_WRITE
     minimum: int = CACHE_MINIMUM
     lifetime: int = CACHE_LIFETIME
+    block: int = 1  # tokens, of which it finds a whole number
+
+    def in_blocks(self, found: int) -> int:
+        """Only a bill needs this. The cut's decisions are far coarser."""
+        return found - found % self.block
 
     def usage(self, tokens: int, found: int, reach: int | None = None) -> Usage:
         """What the provider would state for a prompt whose first `found` tokens are in its cache.

@@ -68,7 +68,7 @@ class Bill:
 
         cache = NO_CACHE if reach == 0 else pricing
         lookup = self._sent.send(segments, cache, keeps_end=reach is None, time=answer.time)
-        usage = stated or cache.usage(tokens, lookup.found, reach)
+        usage = stated or cache.usage(tokens, cache.in_blocks(lookup.found), reach)
         billed = Billed(segments, Version(tokens, reach), lookup, pricing, usage, bool(stated), is_marked_later)
         if original and original.is_stated:
             billed = billed._replace(usage=_judging_by(original, billed, report))

@@ -53,7 +53,7 @@ class Misses:
         dearer_by = (pricing.write if usage.written else 1) - pricing.read
         so_far = usage.cached / scale
         for cause, found in steps:
-            if found >= pricing.minimum and found - so_far > _NOISE * tokens:
+            if found >= pricing.minimum and found - so_far > max(_NOISE * tokens, 2 * pricing.block):
                 self._amounts[cause][report.model] += (found - so_far) * scale * dearer_by
                 self._requests[cause] += 1
                 if change and cause[0] == CHANGED:

@@ -19,7 +19,7 @@ from trimline.replay.logs.spellings.messages import messages_in_text, plain_mess
 from trimline.replay.logs.spellings.tools import is_definition
 from trimline.replay.logs.stated_usage import usage_in
 from trimline.replay.transcript import BadLine, Transcript
-from trimline.wire.body import SINGLE_REQUEST, UnknownShape
+from trimline.wire.body import REFUSED, SINGLE_REQUEST, UnknownShape
 from trimline.wire.dialects import CHAT, DIALECTS, MESSAGES, RESPONSES, Dialect, dialect_of
 from trimline.wire.dialects.parts import Json, objects_among
 from trimline.wire.message import SYSTEM_ROLES
@@ -53,6 +53,8 @@ def read_conversations(
 def _record(source: str, value: Any) -> list[Transcript | BadLine]:
     if isinstance(value, Unreadable):
         return [BadLine(source, value.cause)]
+    if isinstance(value, dict) and REFUSED in value:
+        return [BadLine(source, "no model answered it, so it was not billed")]
     try:
         return [_item(source, each, value) for each in requests_in(value)] or [BadLine(source, _why_none(value))]
     except RecursionError:

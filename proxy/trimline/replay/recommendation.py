@@ -32,24 +32,35 @@ class Recommendation(NamedTuple):
     @property
     def cutting(self) -> Row | None:
         """The best that saves more than `lossless`. If all lose too much, it is the one that loses least."""
-        to_beat = min(self.lossless.warm_bill, 1) - WORTHWHILE
-        saving = [row for row in self.rows if row.requests_cut and not row.baseline and row.warm_bill <= to_beat]
+        saving = list(filter(self._saves, self.rows))
         if tolerable := [row for row in saving if self.tolerates(row)]:
             cheapest = min(row.warm_bill for row in tolerable)
             saving = [row for row in tolerable if row.warm_bill <= cheapest + _AS_CHEAP]
-        return min(saving, key=lambda row: (row.lost, row.sentences_gone, row.warm_bill), default=None)
+        return min(
+            saving, key=lambda row: (row.lost, row.sentences_gone, row is not self.current, row.warm_bill), default=None
+        )
 
     @property
     def chosen(self) -> Row | None:
         """None if even `lossless` costs more than sending everything."""
         cutting, lossless = self.cutting, self.lossless
-        if cutting and self.tolerates(cutting) and (is_proven(cutting) or lossless.warm_bill > 1 - WORTHWHILE):
-            return cutting
+        if cutting and self.tolerates(cutting):
+            if is_proven(cutting):
+                return cutting
+            if self.current and self._saves(self.current) and self.tolerates(self.current):
+                return self.current  # shadow mode would give up what it saves, and prove nothing more
+            if lossless.warm_bill > 1 - WORTHWHILE:
+                return cutting
         return lossless if lossless.warm_bill < 1 + WORTHWHILE and self.tolerates(lossless) else None
 
     @property
     def starts_in_shadow(self) -> bool:
-        return self.chosen is not None and not is_proven(self.chosen)
+        return self.chosen is not None and self.chosen is not self.current and not is_proven(self.chosen)
+
+    def _saves(self, row: Row) -> bool:
+        """By cutting, and more than `lossless` does."""
+        to_beat = min(self.lossless.warm_bill, 1) - WORTHWHILE
+        return bool(row.requests_cut) and not row.baseline and row.warm_bill <= to_beat
 
     def tolerates(self, row: Row) -> bool:
         """Among few values, a single one is a large share, and yet may be ordinary wording."""

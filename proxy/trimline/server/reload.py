@@ -38,7 +38,7 @@ class Source:
         config = parse_config(data, str(self.path), preset=self.preset, upstream=self.upstream)
         if not self.routes:
             return config
-        recording = Recording(names_team=False, path=self.record, max_size=_RECORDED) if self.record else None
+        recording = Recording(self.record, _RECORDED, names_team=False) if self.record else None
         teams = {
             name: Team(name, upstream=Upstream(url, ask_usage=config.upstream.ask_usage), record=recording)
             for name, url in self.routes

@@ -21,17 +21,24 @@ class Step(NamedTuple):
 
 def verdict(advice: Recommendation) -> str:
     chosen, current = advice.chosen, advice.current
-    if chosen is None:
-        words = "Send everything, with mode: off. No policy saves money here within the tolerance."
-    elif advice.starts_in_shadow:
-        words = f"Try {chosen.policy} in shadow mode. It would save {_saving(advice, chosen)}, but is not yet proven."
-    elif chosen.warm_bill > 1 - WORTHWHILE:
-        words = f"Take {chosen.policy}, which does no harm. Nothing that was tried safely saves money here."
-    else:
-        words = f"Take {chosen.policy}. It saves {_saving(advice, chosen)}."
+    words = [_choice(advice, chosen), _sentences(chosen) if chosen and chosen.sentences_gone else ""]
     if current and current is not chosen:
-        words += f" The team now has {current.policy}, which {_effect(advice, current)}."
-    return " ".join(filter(None, [words, largest_miss(advice)]))
+        words.append(f"The team now has {current.policy}, which {_effect(advice, current)} where it is enforced.")
+    if advice.rows[0].warm_dollars is None:
+        words.append("A model here has no known price, so its cache may be a guess too: state both under models.")
+    return " ".join(filter(None, [*words, largest_miss(advice)]))
+
+
+def _choice(advice: Recommendation, chosen: Row | None) -> str:
+    if chosen is None:
+        return "Send everything, with mode: off. No policy saves money here within the tolerance."
+    if advice.starts_in_shadow:
+        return f"Try {chosen.policy} in shadow mode. It would save {_saving(advice, chosen)}, but is not yet proven."
+    verb = "Keep" if chosen is advice.current else "Take"
+    if chosen.warm_bill > 1 - WORTHWHILE:
+        return f"{verb} {chosen.policy}, which does no harm. Nothing that was tried safely saves money here."
+    unproven = "" if is_proven(chosen) else ", but is not yet proven"
+    return f"{verb} {chosen.policy}. It saves {_saving(advice, chosen)}{unproven}."
 
 
 def steps(advice: Recommendation) -> list[Step]:
@@ -44,19 +51,20 @@ def steps(advice: Recommendation) -> list[Step]:
 
 
 def _first_advice(advice: Recommendation) -> str:
-    if advice.chosen is advice.lossless:
-        return "take this now"
     if advice.lossless.warm_bill > 1 - WORTHWHILE:
-        return "nothing to gain"
-    return "take this if no text may go"
+        return "safe, with nothing to gain"
+    if advice.chosen is not advice.lossless:
+        return "take this if no text may go"
+    return "keep this" if advice.current is advice.lossless else "take this now"
 
 
 def _second_advice(advice: Recommendation, cutting: Row) -> str:
     if not advice.tolerates(cutting):
         return f"not advised, as it loses over {percent(advice.tolerance)} of values (--tolerance)"
     if is_proven(cutting):
-        return "take this, if you accept its losses"
-    return "not yet. Prove it first, on more traffic or with trimline trial"
+        return f"{'keep' if cutting is advice.current else 'take'} this, if you accept its losses"
+    how = "on more traffic or with trimline trial" if cutting.values_tested else "with trimline trial"
+    return f"not yet proven. Prove it {how}"
 
 
 def _facts(advice: Recommendation, row: Row) -> dict[str, str]:
@@ -80,7 +88,7 @@ def _saving(advice: Recommendation, row: Row) -> str:
     """Or the loss, without its sign."""
     share, saved = percent(abs(1 - row.warm_bill)), advice.saved_dollars(row)
     if saved is None:
-        return f"{share} of the prompt bill (no price is known)"
+        return f"{share} of the prompt bill"
     return f"{dollars(abs(saved))} of {dollars(advice.rows[0].warm_dollars)} ({share})"
 
 
@@ -109,7 +117,7 @@ def _values(advice: Recommendation, row: Row) -> str:
 
 def _sentences(row: Row) -> str:
     if not row.sentences_gone:
-        return "All that users typed stays."
+        return "Every sentence that users typed themselves stays."
     return f"Of the {counted(row.sentences, 'sentence')} that users typed, {row.sentences_gone:,} left the view."
 
 
@@ -121,4 +129,4 @@ def _evidence(row: Row) -> str:
     )
     if is_proven(row):
         return f"Strong: {tested}. That shows what text survives, and not how the model answers."
-    return f"Weak: {tested}. Strong takes {STRONG_VALUES} in {STRONG_CONVERSATIONS}."
+    return f"Weak: {tested}. Strong takes {STRONG_VALUES} values in {STRONG_CONVERSATIONS} conversations."

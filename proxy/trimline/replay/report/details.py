@@ -52,7 +52,7 @@ def table(rows: list[Row]) -> list[list[str]]:
         "sentences gone",
     ]
     is_priced = any(row.warm_dollars is not None for row in rows)
-    lines = [[*header, "warm", "cold"] if is_priced else header]
+    lines = [[*header, "warm $", "cold $"] if is_priced else header]
     for row in rows:
         shares = [f"{share:.3f}" for share in (row.tokens, row.warm_bill, row.cold_bill)]
         is_untested = row.requests_cut and not row.values_tested

@@ -64,6 +64,8 @@ def _remedy(cause: str, saving: str, policy: Policy | None) -> str:
         remedy = CAUSES[cause].remedy.format(beyond="summarize_beyond" if policy.summarizes else "drop_beyond")
     else:
         return "The policy has been put right since, so there is nothing to do."
+    if saving == WOULD_SAVE:
+        return remedy
     if policy.mode == "enforce":
         return f"{remedy} To stop the loss meanwhile, set mode: shadow."
-    return f"It now runs in shadow mode. Before you enforce it: {remedy}" if saving == SAVED else remedy
+    return f"It now runs in shadow mode. Before you enforce it: {remedy}"

@@ -21,6 +21,7 @@ class States(NamedTuple):
     likely: list[Found]  # the likeliest first
     unlikely: list[Found]
     elsewhere: list[Found]  # if another worker has been sent the same opening
+    on_average: list[Found]  # the best guess between the likely ones, if nothing else decides
 
 
 def states_of(reuse: Reuse, sighted: Sighted, whole: Found, *, marked_later: bool) -> States:
@@ -50,7 +51,12 @@ def states_of(reuse: Reuse, sighted: Sighted, whole: Found, *, marked_later: boo
         likely.append(lingering)
     if turn in likely and reuse.has_moved:  # the upstream may pay no heed to the summary's mark
         likely.append(turn._replace(trimmed=turn.unaided))
-    return States(likely, [opening, lingering, turn, document, whole], [document] if pause is None else [])
+    unlikely = [opening, lingering, turn, document, whole]
+    if pause is not None or sighted.is_repeated:
+        return States(likely, unlikely, [], [])
+    share = sighted.usually_warm
+    average = Found(*(round(share * warm + (1 - share) * cold) for warm, cold in zip(turn, opening, strict=True)))
+    return States(likely, unlikely, [document], [average])
 
 
 def _of_opening(untrimmed: int, trimmed: int, reuse: Reuse, marked_later: bool) -> Found:

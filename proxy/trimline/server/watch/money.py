@@ -101,7 +101,7 @@ class _Versions:
         return self._untrimmed.tokens - self._trimmed.tokens
 
     def estimated_usage(self) -> Usage:
-        untrimmed, trimmed = self._usages_in(self._states.likely[0])
+        untrimmed, trimmed = self._usages_in([*self._states.on_average, *self._states.likely][0])
         return untrimmed if self._is_shadow else trimmed
 
     def saving(self, rates: Rates) -> tuple[float, Doubt]:
@@ -116,22 +116,26 @@ class _Versions:
 
     def _possible_usages(self) -> tuple[list[tuple[Usage, Usage]], list[tuple[Usage, Usage]]]:
         """Untrimmed and trimmed: by what this worker knows, and if another has seen the same opening."""
-        likely, unlikely, elsewhere = self._states
+        likely, unlikely, elsewhere, on_average = self._states
         if not (stated := self._stated):
-            return list(map(self._usages_in, likely)), list(map(self._usages_in, elsewhere))
+            return list(map(self._usages_in, [*on_average, *likely])), list(map(self._usages_in, elsewhere))
 
         def paired(others: list[Usage]) -> list[tuple[Usage, Usage]]:
             return [(stated, other) if self._is_shadow else (other, stated) for other in others]
 
         sent, other = (self._untrimmed, self._trimmed) if self._is_shadow else (self._trimmed, self._untrimmed)
         otherwise = Otherwise(stated, sent, other, self._shared, self._pricing)
+        if all(otherwise.usages_if(self._as_state(found)) for found in likely):  # the usage rules out none
+            likely = [*on_average, *likely]
         here = otherwise.usages(list(map(self._as_state, likely)), list(map(self._as_state, unlikely)))
         there = [usage for found in elsewhere for usage in otherwise.usages_if(self._as_state(found))]
         return paired(here), paired(there)
 
     def _usages_in(self, found: Found) -> tuple[Usage, Usage]:
-        untrimmed = self._pricing.usage(self._untrimmed.tokens, self._within_window(found), self._untrimmed.reach)
-        return untrimmed, self._pricing.usage(self._trimmed.tokens, found.trimmed, self._trimmed.reach)
+        def usage(version: Version, tokens: int) -> Usage:
+            return self._pricing.usage(version.tokens, self._pricing.in_blocks(tokens), version.reach)
+
+        return usage(self._untrimmed, self._within_window(found)), usage(self._trimmed, found.trimmed)
 
     def _as_state(self, found: Found) -> State:
         if self._is_shadow:

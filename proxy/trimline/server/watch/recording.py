@@ -13,7 +13,7 @@ from trimline.server.watch.backlog import Backlog
 from trimline.server.watch.log import Log
 from trimline.server.watch.metrics import Metrics
 from trimline.text import exact_json
-from trimline.wire.body import SINGLE_REQUEST
+from trimline.wire.body import REFUSED, SINGLE_REQUEST
 from trimline.wire.dialects import CHAT, Dialect
 
 _MOST_WAITING = 16 * 2**20
@@ -66,7 +66,9 @@ class Recorder:
     def finish(self, exchange: Exchange) -> None:
         if request := self._open.pop(exchange.id, None):
             self._open_bytes -= request.size
-            if exchange.usage and not exchange.is_made_up:
+            if not exchange.is_answered:
+                request.about[REFUSED] = exchange.status
+            elif exchange.usage and not exchange.is_made_up:
                 request.about["usage"] = exchange.stated_tokens()
             self._add(request)
 

@@ -5,8 +5,10 @@ wall clock, since the provider's cache expires while a laptop sleeps.
 """
 
 from collections.abc import Hashable, Mapping, Sequence
+from statistics import fmean
 from typing import NamedTuple
 
+from trimline.cache import ByteCache
 from trimline.engine.report import Report
 from trimline.pricing.prompt_cache import Lookup, PromptCache, Segment
 from trimline.server.lessons import Lessons
@@ -18,6 +20,7 @@ from trimline.wire.message import SYSTEM_ROLES, Message, answered_requests
 LINGERING = HOUR  # seconds. A cache that needs no marks promises no lifetime, and OpenAI's may last that long
 _OPENING = 24  # messages
 _MOST_PREFIXES, _MOST_CONVERSATIONS = 20_000, 30_000  # in each of two generations
+_PAUSES, _MOST_BYTES = 50, 2**20  # that are remembered of each team and upstream, and in all
 _A_DAY = 24 * HOUR
 _CLEARLY = 1.5  # times an opening's tokens, and so more than any two counts of it differ
 _TOO_SHORT = 0.5  # of the shortest cached prefix. No provider counts twice the tokens that we do
@@ -29,6 +32,7 @@ class Sighted(NamedTuple):
     pause: float | None = None  # seconds since its previous turn. None if this worker did not see that
     has_new_head: bool = False  # the system prompt or the tools have changed since then
     outlived: float = 0  # the longest pause after which the provider has lately had a conversation still cached
+    usually_warm: float = 1  # of the team's recent turns whose previous one it did see, the share still cached
     is_repeated: bool = False  # the same request came within the cache's lifetime
     untrimmed: Lookup = Lookup()  # of its opening
     trimmed: Lookup = Lookup()
@@ -45,6 +49,7 @@ class Sightings:
         self.trimmed = PromptCache(_MOST_PREFIXES, LINGERING)
         self._recent: dict[int, _Turn] = {}  # by the history of a conversation's latest request
         self._older: dict[int, _Turn] = {}
+        self._were_warm = ByteCache(_MOST_BYTES)
         self.outlived: Lessons[float] = Lessons(lifetime=_A_DAY)
 
     def note_usage(self, scope: Hashable, report: Report, sighted: Sighted, usage: Usage) -> None:
@@ -55,6 +60,12 @@ class Sightings:
         opening = max(report.premises.fixed + report.premises.opening, sighted.untrimmed.found, sighted.trimmed.found)
         if usage.cached * sent > _CLEARLY * max(opening, report.pricing.minimum) * usage.prompt:
             self.outlived.remember(scope, report.model, sighted.pause or 0)
+
+    def usually_warm(self, scope: Hashable) -> float:
+        return fmean(self._were_warm.get(scope) or [True])
+
+    def note_pause(self, scope: Hashable, *, was_warm: bool) -> None:
+        self._were_warm.put(scope, (was_warm, *(self._were_warm.get(scope) or ())[: _PAUSES - 1]), 8 * _PAUSES)
 
     def turn(self, history: int) -> _Turn | None:
         return self._recent.get(history) or self._older.get(history)
@@ -80,6 +91,9 @@ class Visit:
 
     def note_answer(self, now: float) -> Sighted:
         sighted = self.look()
+        if sighted.pause is not None:
+            is_in_time = sighted.pause <= max(self._report.pricing.lifetime, sighted.outlived)
+            self._sightings.note_pause(self._scope, was_warm=is_in_time and not sighted.has_new_head)
         if self._history:
             self._sightings.note_turn(self._history, _Turn(now, self._head))
             self._sightings.untrimmed.keep(sighted.untrimmed, now)
@@ -103,6 +117,7 @@ class Visit:
             pause=max(self._now - previous.time, 0) if previous else None,
             has_new_head=bool(previous and previous.head != self._head),
             outlived=sightings.outlived.of(self._scope).get(report.model, 0),
+            usually_warm=sightings.usually_warm(self._scope),
             is_repeated=bool(same and same.head == self._head and self._now - same.time <= report.pricing.lifetime),
             untrimmed=self._look_up(sightings.untrimmed, prompt, messages, {}),
             trimmed=self._look_up(sightings.trimmed, prompt, prompt.forwarded, report.marking.marks),

@@ -11,7 +11,7 @@ const cost = row => amount(hasNoPrice(row) ? "no price" : dollars(spent(row)));
 function savingIn(row, kind) {
   const usd = row[`${kind}_usd`], [least, most] = row[`${kind}_range_usd`];
   if (hasNoPrice(row)) return amount("no price");
-  if (least < 0 && most > 0) return amount(`${dollars(usd)}?`); // not even its sign is sure
+  if (least < 0 && most > 0) return amount(dollars(usd)); // not even its sign is sure
   return amount(dollars(usd), usd < 0 ? "loss" : usd > 0 ? TONES[kind] : "");
 }
 
@@ -20,7 +20,8 @@ function notesOn(row, kind) {
   const [least, most] = row[`${kind}_range_usd`], unpriced = row[`${kind}_unpriced_tokens`];
   const notes = [];
   if (most - least > NOTABLE * (spent(row) + row.saved_usd)) {
-    notes.push(el("small", "", amount(dollars(least)), " to ", amount(dollars(most))));
+    const doubt = least < 0 && most > 0 && "gain or loss: ";
+    notes.push(el("small", "", doubt, amount(dollars(least)), " to ", amount(dollars(most))));
   }
   if (unpriced) notes.push(el("small", "", hasNoPrice(row) ? tokens(unpriced) : `Also ${tokens(unpriced)} that have no price`));
   return notes;

@@ -27,6 +27,7 @@ function askForKey(refusal) {
 }
 
 function show(data) {
+  if (find("form").contains(document.activeElement)) find("[aria-pressed=true]").focus();
   find("form").hidden = true;
   announce("#fault", storeFault(data.store));
   const hasFigures = data.total.requests > 0 || data.total.summary_usd > 0;

@@ -1,17 +1,20 @@
 // The cards of the page, from the answer of /trimline/savings.
+const MOST_NAMED = 3; // teams in a notice, and warnings that are not folded away
+
 const notice = (title, words) => el("p", "notice", el("strong", "", title), " ", words);
 
-function notices({ total, made_up: isMadeUp, made_up_requests: madeUp, setup }) {
+function notices({ total, teams, made_up: isMadeUp, made_up_requests: madeUp, setup }) {
   const remedy = setup.asks_usage
     ? "ask_usage is now on, so any new ones were cut short, or come from a server that states none."
     : "Chat streams state it only when asked: set ask_usage: true on the upstream.";
+  const estimating = Object.keys(teams).filter(name => teams[name].estimated).sort((a, b) => teams[b].estimated - teams[a].estimated);
   const share = total.prompt_usd ? ` and ${percent(total.estimated_usd, total.prompt_usd)} of the cost` : "";
   return [
     isMadeUp && notice("These dollars are made up.", "The echo upstream answered, and nobody was billed. They leave the page with the first real request."),
     !isMadeUp && madeUp > 0 && el("p", "quiet", `Left out: ${requests(madeUp)} to the echo upstream, whose dollars are made up.`),
     total.estimated > 0 && notice(
       `Estimated: ${count(total.estimated)} of ${requests(total.requests)}${share}.`,
-      `Their answers stated no usage, so the real bill may be far from this. ${remedy}`),
+      `Answers to ${estimating.slice(0, MOST_NAMED).join(", ")}${estimating.length > MOST_NAMED ? " and others" : ""} stated no usage, so the real bill may be far from this. ${remedy}`),
   ];
 }
 
@@ -37,6 +40,12 @@ function warning(loss) {
   const title = `Policy “${loss.policy}” ${verb} ${lost}${least === lost ? "" : ` (at least ${least})`} to the bill of ${loss.team}`;
   return el("p", "warning",
     el("strong", "", title), `, between ${when(loss.from)} and ${when(loss.until)}. ${loss.cause} ${loss.remedy}`);
+}
+
+function warnings(all) {
+  const smaller = all.slice(MOST_NAMED);
+  return el("div", "stack", all.slice(0, MOST_NAMED), smaller.length > 0 &&
+    el("details", "", el("summary", "", `Smaller losses: ${smaller.length}`), el("div", "stack", smaller)));
 }
 
 function ranking(title, rows) {
@@ -98,7 +107,7 @@ function sections(data) {
   return [
     el("div", "stack", notices(data)),
     tiles(data),
-    el("div", "stack", data.warnings.map(warning)),
+    warnings(data.warnings.map(warning)),
     chart(data),
     ranking("Teams", data.teams),
     ranking("Models", data.models),
