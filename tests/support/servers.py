@@ -19,6 +19,8 @@ import pytest
 from aiohttp import web
 from prometheus_client.parser import text_string_to_metric_families
 
+from tests.support.forked import Forked
+
 CHAT = "/v1/chat/completions"
 HELLO = {"model": "gpt-4o", "messages": [{"role": "user", "content": "Hello"}]}
 
@@ -123,12 +125,17 @@ class Trimline:
         folder.mkdir()
         self.config, self.stdout, self.stderr = folder / "config.yaml", folder / "stdout", folder / "stderr"
         self.config.write_text(config, "utf-8")
-        command = [sys.executable, "-m", "trimline", "serve", "--port", "0", "--config", self.config, *arguments]
+        command = ["serve", "--port", "0", "--config", str(self.config), *arguments]
+        is_plain = not arguments and env.keys() == {"UPSTREAM"}  # other settings may be read on import
         env = os.environ | {"TMPDIR": str(folder)} | env
         with self.stdout.open("ab") as out, self.stderr.open("ab") as err:
-            self.process = subprocess.Popen(
-                command, stdout=out, stderr=err, env=env, cwd=folder, start_new_session=True
-            )
+            if is_plain:
+                self.process = Forked(command, folder, env, self.stdout, self.stderr)
+            else:
+                command = [sys.executable, "-m", "trimline", *command]
+                self.process = subprocess.Popen(
+                    command, stdout=out, stderr=err, env=env, cwd=folder, start_new_session=True
+                )
         self.http = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
             cookie_jar=aiohttp.DummyCookieJar(),
