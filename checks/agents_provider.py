@@ -82,6 +82,10 @@ class Provider:
             await response.write(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n".encode())
         return response
 
+    def check(self, path, body, headers):
+        """Raises Refusal, for a request outside the script."""
+        next((self._messages if path.endswith("/messages") else self._responses)(body, headers, 0, None))
+
     def _messages(self, body, headers, number, call):
         check_order(body["messages"])
         check_references(body["messages"])

@@ -12,6 +12,7 @@ from aiohttp import web
 from checks.agents import STEPS, TASKS, only_loopback, project
 from checks.agents_provider import DONE, Provider
 from checks.gateway import OFFLINE
+from tests.support.model import in_messages, in_responses
 from tests.support.servers import completion, need
 
 __all__ = ["only_loopback", "project"]
@@ -19,6 +20,7 @@ __all__ = ["only_loopback", "project"]
 QUIET = """CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC DISABLE_TELEMETRY DISABLE_ERROR_REPORTING DISABLE_AUTOUPDATER
 OPENCODE_DISABLE_AUTOUPDATE OPENCODE_DISABLE_MODELS_FETCH OPENCODE_DISABLE_DEFAULT_PLUGINS""".split()
 CODEX = "check_for_update_on_startup = false\nanalytics.enabled = false\nfeatures = {plugins = false, apps = false}\n"
+CODEX_UNHOSTED = ["exec", "--skip-git-repo-check", "-c", 'web_search="disabled"']
 NOWHERE = "http://127.0.0.1:9"
 
 
@@ -71,6 +73,35 @@ async def test_claude_code(upstream, project, where):
     await assert_trimmed(
         provider, project, *ours, "--", need("claude"), *theirs, "-p", TASKS[0], ANTHROPIC_BASE_URL=NOWHERE
     )
+
+
+@pytest.mark.parametrize("client", ["claude", "codex"])
+async def test_a_recorded_session_is_tried_with_requests_that_the_provider_accepts(upstream, project, client):
+    call, command, url, write_answer = {
+        "claude": (
+            lambda n: ("Read", {"file_path": str(project / f"part{n}.txt")}),
+            ["-p"],
+            root_of(upstream),
+            in_messages,
+        ),
+        "codex": (lambda n: ("exec_command", {"cmd": f"cat part{n}.txt"}), CODEX_UNHOSTED, upstream.url, in_responses),
+    }[client]
+    provider = upstream.handler = Provider(call, STEPS)
+    write(project.parent / "home/.codex/config.toml", CODEX)
+    recording = ["--preset", "lossless", "--record", "sessions.jsonl", "--upstream", url]
+    await run(project, *recording, "--", need(client), *command, TASKS[0])
+
+    async def answer(request, body):
+        provider.check(request.path, json.loads(body), request.headers)
+        return web.json_response(write_answer("Done.") | {"usage": {"input_tokens": len(body) // 4}})
+
+    upstream.handler = answer
+    flags = ["sessions.jsonl", "--preset", "agent", "--upstream", url, "--max-usd", "99", "--json"]
+    process = await asyncio.create_subprocess_exec(
+        sys.executable, "-m", "trimline", "trial", *flags, cwd=project, stdout=asyncio.subprocess.PIPE
+    )
+    result = json.loads((await process.communicate())[0])
+    assert result["pairs"] > 0 and result["errors"] == {}, result
 
 
 @pytest.mark.parametrize("where", ["--upstream", "openai_base_url", "a provider", "a profile", "-c"])

@@ -44,6 +44,30 @@ async def test_a_later_run_goes_on_within_the_same_budget_and_pays_for_nothing_t
     assert (await trial(RECORDS, "keeps", "--fresh"))["calls"] == 3 * 24
 
 
+async def test_a_recording_that_grows_gets_no_new_budget(trial, upstream):
+    for count in (4, 8, 12):
+        await trial(RECORDS[:count], "keeps", usd=0.004)
+    assert 0.001 < upstream.handler.dollars < 0.004 - 0.002  # the rest stays set aside
+
+
+async def test_a_wrong_url_is_an_error_and_no_lack_of_pairs(trial, upstream):
+    async def not_found(request, body):
+        return web.Response(status=404)
+
+    upstream.handler = not_found
+    result = await trial(RECORDS)
+    assert result["status"] == 2 and "status 404" in result["why"] and "/v1" in result["err"]
+
+
+async def test_the_betas_that_a_request_needs_are_recorded_and_sent(trial, serve, upstream, tmp_path):
+    path, betas = tmp_path / "a.jsonl", "tool-search-2026-01-01, oauth-2025-04-20,effort-2025"
+    proxy = await serve(f"teams: {{a: {{record: '{path}'}}}}")
+    request = {"model": "claude-haiku-4-5", "messages": conversation(0, 1)[:-1]}
+    await proxy.chat(request, "/t/a/v1/messages", headers={"anthropic-beta": betas})
+    await trial([json.loads(await eventually(lambda: path.exists() and path.read_text()))])
+    assert [seen.headers["anthropic-beta"] for seen in upstream.seen[1:]] == ["tool-search-2026-01-01,effort-2025"] * 3
+
+
 @pytest.mark.parametrize(("number", "status", "lost"), [(signal.SIGINT, 130, 0), (signal.SIGKILL, -9, 1)])
 async def test_a_run_that_is_stopped_loses_at_most_the_call_under_way(trial, upstream, number, status, lost):
     model = upstream.handler

@@ -5,6 +5,7 @@ import asyncio
 import contextlib
 import functools
 import hashlib
+import os
 import signal
 import sqlite3
 from collections.abc import Callable, Sequence
@@ -77,7 +78,7 @@ def _questions_for(
     config: Config, models: Models, url: str | None, options: argparse.Namespace, transcript: Transcript
 ) -> Questions:
     upstream = upstream_for(config, options.team or transcript.team, url, transcript.dialect)
-    return Questions(upstream, transcript.dialect, models, options.max_reply)
+    return Questions(upstream, transcript.dialect, models, options.max_reply, transcript.betas)
 
 
 def _planned(logs: Logs, planner: Planner, questions_for: _QuestionsFor, team: str | None) -> Planner:
@@ -142,9 +143,11 @@ async def _tried(
 
 
 def _identity(plan: _Plan, policies: Sequence[Policy], options: argparse.Namespace) -> str:
-    """Runs with the same one share a budget."""
-    requests = [(sample.digest, sample.model) for samples in plan for sample in samples]
-    return hashlib.sha256(ascii((requests, policies, options.upstream, options.judge)).encode()).hexdigest()
+    """Runs with the same one share a budget, even while their recording grows. A pipe is known by what it held."""
+    piped = [samples[0].digest for samples in plan] if "-" in options.files else []
+    files = sorted(map(os.path.abspath, options.files))
+    asked = (options.upstream, options.team, options.model, options.judge)
+    return hashlib.sha256(ascii((files, piped, policies, asked)).encode()).hexdigest()
 
 
 def _stop_gently_on_a_signal(trial: Run) -> None:
@@ -167,8 +170,8 @@ def _exit_status(outcome: Outcome) -> int:
         return 130
     if outcome.run.lasting_error and not any(each.pairs for each in outcome.findings):
         complain(
-            f"The upstream answered no question ({outcome.run.lasting_error.rstrip('.')}). Check its URL and its key, "
-            "which comes from the file's upstream, OPENAI_API_KEY or ANTHROPIC_API_KEY."
+            f"The upstream answered no question ({outcome.run.lasting_error.rstrip('.')}). Its URL usually ends in "
+            "/v1, and its key comes from the file's upstream, OPENAI_API_KEY or ANTHROPIC_API_KEY."
         )
         return 2
     return 0

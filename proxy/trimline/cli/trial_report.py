@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 from trimline.cli.terminal import one_line, say, say_json, say_labelled, say_wrapped
+from trimline.text.figures import counted
 from trimline.trial import wording
 from trimline.trial.findings import Findings
 from trimline.trial.outcome import Difference, Outcome
@@ -27,7 +28,7 @@ def print_text(outcome: Outcome) -> None:
 
 def _print_difference(difference: Difference) -> None:
     pair = difference.pair
-    say(f"\n  {pair.source}, after message {pair.sample.end - 1}")
+    say(f"\n  {pair.source}, after {counted(pair.sample.end, 'message')}")
     facts = {
         "Original": one_line(pair.originals[0].shown, _LONGEST_QUOTE),
         "View": one_line(pair.on_view.shown, _LONGEST_QUOTE),

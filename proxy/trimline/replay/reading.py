@@ -21,7 +21,8 @@ from trimline.replay.logs.stated_usage import usage_in
 from trimline.replay.transcript import BadLine, Transcript
 from trimline.wire.body import REFUSED, SINGLE_REQUEST, UnknownShape
 from trimline.wire.dialects import CHAT, DIALECTS, MESSAGES, RESPONSES, Dialect, dialect_of
-from trimline.wire.dialects.parts import Json, objects_among
+from trimline.wire.dialects.messages import BETA_HEADER, betas_in
+from trimline.wire.dialects.parts import Json, as_text, objects_among
 from trimline.wire.message import SYSTEM_ROLES
 
 __all__ = ["BadLine", "Transcript", "read_conversations"]
@@ -102,7 +103,8 @@ def _conversation(source: str, call: LoggedCall, record: Json) -> Transcript:
     single, doubtful = _is_single(call, record, dialect.is_from_model(messages[-1]))
     usage = usage_in(call.records) if single else None
     time, team = call.about.get("time"), call.about.get("team")
-    return Transcript(source, fields, messages, single, dialect, time, team, doubtful=doubtful, usage=usage)
+    betas = tuple(betas_in([(BETA_HEADER, as_text(record.get("betas")).encode(errors="replace"))]))
+    return Transcript(source, fields, messages, single, dialect, time, team, None, doubtful, usage, betas)
 
 
 def _as_list(call: LoggedCall) -> list[Any]:

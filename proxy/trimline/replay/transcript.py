@@ -26,6 +26,7 @@ class Transcript(NamedTuple):
     answers: dict[int, Answer] | None = None
     doubtful: bool = False  # nothing but its ending says that it is a single request
     usage: Usage | None = None  # that the provider stated for a single request, as it stands here
+    betas: tuple[str, ...] = ()  # that its header asked for, as Trimline records them
     is_for_another_model: bool = False  # than the one that answered, so no usage in it is this model's
     unseen: int = 0  # tokens at the start of its system prompt, which stand in for what the log lacks
 

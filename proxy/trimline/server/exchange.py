@@ -2,6 +2,7 @@
 
 import random
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from urllib.parse import quote
 
@@ -29,6 +30,7 @@ class Exchange:
     traceparent: str = ""  # as the caller sent it
     models: Models = ()  # the prices in force
     provider: str = ""  # whose API was called
+    betas: Sequence[str] = ()  # of that API, if it is recorded
     scope: Scope | None = None  # of a request with a history
     status: int = 0  # 0 until the response has begun
     error: str = ""  # the code of the proxy's own error, if there was one

@@ -34,7 +34,7 @@ from trimline.server.watch.recording import Recorder
 from trimline.wire.addresses import deployment_in
 from trimline.wire.body import BadRequest
 from trimline.wire.dialects import CHAT
-from trimline.wire.dialects.messages import asks_for_long_window
+from trimline.wire.dialects.messages import asks_for_long_window, betas_in
 
 _HUNG_UP = 499  # nginx's status for it; logged, never sent
 _BODILESS = httpx.Request("POST", "/")
@@ -202,6 +202,7 @@ class Proxy:
             return await attempts.answer(first, send, exchange)
         finally:
             if recording:
+                exchange.betas = betas_in(client.headers)
                 self._recorder.begin(recording, exchange, dialect, plain, forwarded)
 
 

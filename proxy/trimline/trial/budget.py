@@ -12,6 +12,7 @@ class Budget:
     def __init__(self, most: float, earlier: float) -> None:
         """`earlier` runs of the same trial have spent that much of it."""
         self.most, self.earlier, self.spent = most, earlier, 0.0
+        self.unstated = 0  # calls that count for all that was set aside
         self._reserved: list[float] = []
         self._settled = asyncio.Event()
 
@@ -27,4 +28,5 @@ class Budget:
     def settle(self, reserved: float, spent: float) -> None:
         self._reserved.remove(reserved)
         self.spent += spent
+        self.unstated += spent == reserved
         self._settled.set()

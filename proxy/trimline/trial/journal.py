@@ -24,7 +24,7 @@ def journal_path() -> Path:
 
 class Journal:
     def __init__(self, trial: str) -> None:
-        """`trial` stands for its requests and policies."""
+        """`trial` stands for its files and policies."""
         self.answers: dict[str, tuple[bytes, float]] = {}  # of any trial, by the question's key, each with its cost
         self.spent = 0.0  # by earlier runs of this one
         self._trial = trial

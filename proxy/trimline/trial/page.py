@@ -37,8 +37,9 @@ def _differences(outcome: Outcome, findings: Findings) -> list[Html]:
         return []
     better = sum(pair.loss < 0 for pair in findings.pairs)
     about = (
-        f"In {counted(worse, 'pair')} the view agreed less than the original did with itself, and in {better:,} more. "
-        f"A model that varies gives some of each by chance. Here are {min(worse, _MOST_SHOWN):,} of the first kind."
+        f"In {counted(worse, 'pair')} the view agreed less than the original did with itself. It agreed better "
+        f"in {better:,}. A model that varies gives some of each by chance. "
+        f"Here are {min(worse, _MOST_SHOWN):,} of the first kind."
     )
     title = tag("h2", f"Where the view of {findings.policy.name} differed")
     return [title, tag("p", about), *map(_pair, outcome.differences(findings, _MOST_SHOWN))]

@@ -1,6 +1,7 @@
 """The requests that a trial sends. Each asks for one turn, no stream and no storing, within a limit on its cost."""
 
 import hashlib
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from trimline.engine.sending import Rewritten
@@ -12,6 +13,7 @@ from trimline.text import exact_json
 from trimline.wire.body import parse
 from trimline.wire.dialects import Dialect
 from trimline.wire.dialects.answers import Usage
+from trimline.wire.dialects.messages import BETA_HEADER
 from trimline.wire.dialects.parts import Json, as_text, inner
 from trimline.wire.marking import with_marks
 from trimline.wire.marks import CACHE_CONTROL, SYSTEM, TOOLS, Mark, Place, take_marks_off
@@ -53,8 +55,10 @@ class Question(NamedTuple):
 class Questions:
     """For one upstream and API."""
 
-    def __init__(self, upstream: Upstream, dialect: Dialect, models: Models, most_reply: int) -> None:
-        self.dialect = dialect
+    def __init__(
+        self, upstream: Upstream, dialect: Dialect, models: Models, most_reply: int, betas: Sequence[str]
+    ) -> None:
+        self.dialect, self._betas = dialect, [beta.encode() for beta in betas]
         self._upstream, self._models, self._most_reply = upstream, models, most_reply
 
     def of_request(self, rewritten: Rewritten) -> Question:
@@ -64,7 +68,9 @@ class Questions:
         kept = (*sent, *dialect.answer_fields, *dialect.reply_fields)
         fields = {name: value for name, value in parse(rewritten.body, 0).items() if name in kept}
         has_attachments = any(message.attachments for message in report.before)
-        return self.of_fields(fields, None if has_attachments else report.tokens_after)._replace(headers=report.headers)
+        question = self.of_fields(fields, None if has_attachments else report.tokens_after)
+        betas = dict.fromkeys(filter(None, [*self._betas, report.headers.get(BETA_HEADER)]))
+        return question._replace(headers={BETA_HEADER: b",".join(betas)} if betas else {})
 
     def of_fields(self, fields: Json, tokens: int | None) -> Question:
         """`tokens` is our count of its prompt, unless that holds something that we cannot count."""

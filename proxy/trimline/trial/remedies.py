@@ -34,10 +34,12 @@ def _changes(lack: Lack, policy: Policy, report: Report) -> Iterator[tuple[str, 
         yield "select.keep_documents: null", replace(policy, select=replace(select, keep_documents=None))
     if policy.kept:
         kept = Amount(len(report.before) - lack.message, "messages")
-        yield f"keep_last: {kept}", replace(policy, keep_last=(kept,))
+        limit = " and a limit above that" if policy.beyond and not policy.priced else ""
+        yield f"keep_last: {kept}{limit}", replace(policy, keep_last=(kept,))
     if policy.kept and not policy.summarizes:
         beyond = policy.beyond or policy.limits[0]
-        yield f"summarize_beyond: {beyond}", replace(policy, summarize_beyond=beyond, drop_beyond=None)
+        instead = " in place of drop_beyond" if policy.drop_beyond else ""
+        yield f"summarize_beyond: {beyond}{instead}", replace(policy, summarize_beyond=beyond, drop_beyond=None)
     if report.summary:
         larger = replace(summary, max_tokens=_LARGER * summary.max_tokens)
         yield f"summary.max_tokens: {larger.max_tokens}", replace(policy, summary=larger)

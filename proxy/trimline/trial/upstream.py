@@ -98,7 +98,8 @@ class Upstreams:
             elif not self._will_wait(response, words, attempt):
                 break
         cause = f"status {response.status_code}: {self._without_secrets(words, question)}".rstrip(": ")
-        raise Failed(cause, is_lasting=response.status_code in (401, 402, 403, *_TOO_MANY))
+        is_misdirected = response.status_code in (404, 405) and not self.calls
+        raise Failed(cause, is_lasting=is_misdirected or response.status_code in (401, 402, 403, *_TOO_MANY))
 
     async def aclose(self) -> None:
         await self._transports.close()

@@ -16,7 +16,7 @@ _MOST_ERRORS = 8
 
 
 def points(share: float) -> str:
-    return f"{round(100 * share, 1) + 0:g}"  # adding 0 takes the sign off -0.0
+    return f"{round(100 * share, 1) + 0:.1f}"  # adding 0 takes the sign off -0.0
 
 
 def verdict(outcome: Outcome, findings: Findings) -> str:
@@ -48,13 +48,15 @@ def about_the_run(outcome: Outcome) -> list[str]:
     earlier = f", after {dollars(budget.earlier)} in earlier runs" if budget.earlier else ""
     calls = counted(outcome.calls, "call")
     lines = [f"Spent {dollars(budget.spent)} on {calls}{earlier}. The limit is {dollars(budget.most)}."]
+    if budget.unstated:
+        lines.append(f"{counted(budget.unstated, 'call')} stated no cost, and count for the most that they could.")
     stops = {
         BUDGET: f"The next call could cost {dollars(run.needed)}, more than is left. Raise --max-usd to go on.",
         ERRORS: "It stopped since calls kept failing. Run it again to go on.",
         INTERRUPTED: "It was stopped. Run it again to go on.",
     }
     if run.stopped_by:
-        lines.append(f"{stops[run.stopped_by]} No answer is paid for twice.")
+        lines.append(f"{stops[run.stopped_by]} No answer that has come is paid for again.")
     lines += [f"Skipped {counted(count, 'record')}: {SKIPS[cause]}." for cause, count in outcome.skipped.most_common()]
     errors = run.errors.most_common()
     lines += [
@@ -97,6 +99,8 @@ def _what_it_needs(outcome: Outcome, findings: Findings) -> str:
         return "No record could be tried."
     if not findings.changed:
         return "The policy changes none of these requests. Record longer conversations."
+    if not findings.pairs and outcome.run.errors:
+        return f"No request got all three answers. Most failed for {outcome.run.errors.most_common(1)[0][0]}"
     if findings.is_too_unsteady:
         advice = "Try a steadier model or temperature" if findings.is_judged else "For free text, try --judge MODEL"
         return f"The model agrees with itself too seldom for a loss to show. {advice}."
@@ -109,7 +113,7 @@ def _what_it_needs(outcome: Outcome, findings: Findings) -> str:
     )
     if more.in_log >= more.conversations:
         return needs
-    return f"{needs} The log has {more.in_log:,} left: record more, or widen --margin."
+    return f"{needs} The log has {counted(more.in_log, 'untried conversation')}: record more, or widen --margin."
 
 
 def _doubts(findings: Findings) -> list[str]:

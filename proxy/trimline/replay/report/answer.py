@@ -71,7 +71,7 @@ def _facts(advice: Recommendation, row: Row) -> dict[str, str]:
     facts = {"Bill": f"It {_effect(advice, row)}."}
     if not row.requests_cut:
         return facts | {"Loses": "Nothing: it removes no text."}
-    return facts | {"Loses": f"{_values(advice, row)} {_sentences(row)}", "Evidence": _evidence(row)}
+    return facts | {"Loses": f"{_values(advice, row)} {_sentences(row)}", "Evidence": _evidence(advice, row)}
 
 
 def _cheaper(advice: Recommendation, cutting: Row) -> dict[str, str]:
@@ -121,12 +121,13 @@ def _sentences(row: Row) -> str:
     return f"Of the {counted(row.sentences, 'sentence')} that users typed, {row.sentences_gone:,} left the view."
 
 
-def _evidence(row: Row) -> str:
+def _evidence(advice: Recommendation, row: Row) -> str:
     if not row.values_tested:
         return "None: the log holds no answer that used a value after text was removed."
     tested = (
         f"{counted(row.values_tested, 'distinct value')} tested, in {counted(row.conversations_tested, 'conversation')}"
     )
     if is_proven(row):
-        return f"Strong: {tested}. That shows what text survives, and not how the model answers."
+        unseen = " No conversation's last answer was tested." if advice.comparison.single else ""
+        return f"Strong: {tested}.{unseen} That shows what text survives: trimline trial asks the model."
     return f"Weak: {tested}. Strong takes {STRONG_VALUES} values in {STRONG_CONVERSATIONS} conversations."

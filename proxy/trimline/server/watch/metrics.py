@@ -11,7 +11,8 @@ from trimline.cache import ByteCache
 from trimline.engine.report import Report
 from trimline.server.attempts import OUR_FAULT
 from trimline.server.exchange import Exchange
-from trimline.server.watch.money import Doubt, Money
+from trimline.server.watch.money import Money
+from trimline.server.watch.versions import Doubt
 
 _SECONDS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
 

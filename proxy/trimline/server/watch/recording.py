@@ -55,6 +55,7 @@ class Recorder:
             "outcome": exchange.report.outcome,
             "reasons": list(exchange.report.reasons),
             **({} if dialect is CHAT else {"api": dialect.name}),
+            **({"betas": list(exchange.betas)} if exchange.betas else {}),
         }
         request = _Request(recording, dialect, about, received, forwarded)
         if self._open_bytes + request.size > _MOST_WAITING:

@@ -18,6 +18,8 @@ from trimline.wire.links import NO_LINKS
 from trimline.wire.marks import CACHE_CONTROL, marks_in
 from trimline.wire.message import Call, Contents, Result
 
+BETA_HEADER = b"anthropic-beta"
+_BETA = re.compile(r"[\w.-]+", re.ASCII)
 BINDING_BETA = b"thinking-binding-controls-2026-08-01"
 _LONG_WINDOW_BETA = b"context-1m-"  # and a date
 THINKING_TYPES = ("thinking", "redacted_thinking")
@@ -165,7 +167,7 @@ class Messages(Dialect):
             return super().outgoing(body, messages, fields)
         thinking = parse(body.fields["thinking"], 1) | {"block_binding": {"prefix_mismatch_behavior": "drop_block"}}
         dropping = {**fields, "thinking": exact_json.encode(thinking)}
-        return Outgoing(self.written(body, messages, dropping), {b"anthropic-beta": BINDING_BETA})
+        return Outgoing(self.written(body, messages, dropping), {BETA_HEADER: BINDING_BETA})
 
     def fallback(self, data: bytes) -> Outgoing:
         """Thinking that was written after a cut is bound to the view that the model saw, and not to this history."""
@@ -219,8 +221,14 @@ class _Blocks:
             self.compacts |= kind == "compaction" and bool(block.get("content"))
 
 
+def betas_in(headers: Iterable[tuple[bytes, bytes]]) -> list[str]:
+    """Without them, a request's newer fields are refused. That of a login is left out, since no key has it."""
+    values = [value.decode("latin-1") for name, value in headers if name.lower() == BETA_HEADER]
+    return [beta for value in values for beta in _BETA.findall(value) if not beta.startswith("oauth")]
+
+
 def asks_for_long_window(headers: Iterable[tuple[bytes, bytes]]) -> bool:
-    return any(name.lower() == b"anthropic-beta" and _LONG_WINDOW_BETA in value for name, value in headers)
+    return any(name.lower() == BETA_HEADER and _LONG_WINDOW_BETA in value for name, value in headers)
 
 
 def binds_thinking(fields: Fields, model: str) -> bool:
