@@ -86,7 +86,7 @@ async def test_a_recorded_session_is_tried_with_requests_that_the_provider_accep
         ),
         "codex": (lambda n: ("exec_command", {"cmd": f"cat part{n}.txt"}), CODEX_UNHOSTED, upstream.url, in_responses),
     }[client]
-    provider = upstream.handler = Provider(call, STEPS)
+    provider = upstream.handler = Provider(call, 2 * STEPS)
     write(project.parent / "home/.codex/config.toml", CODEX)
     recording = ["--preset", "lossless", "--record", "sessions.jsonl", "--upstream", url]
     await run(project, *recording, "--", need(client), *command, TASKS[0])
