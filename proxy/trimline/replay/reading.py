@@ -6,6 +6,7 @@ whole conversation, and any other is one request. No record is judged by its nei
 
 import io
 import json
+import textwrap
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,7 +14,7 @@ from trimline.replay.logs.agent_history import AgentHistory
 from trimline.replay.logs.facts import route_of
 from trimline.replay.logs.finding import LoggedCall, requests_in
 from trimline.replay.logs.request_fields import LoggedFields
-from trimline.replay.logs.scanning import LIST_END, Unreadable, values_in
+from trimline.replay.logs.scanning import LIST_END, Row, Unreadable, values_in
 from trimline.replay.logs.spans import is_model_call, opened
 from trimline.replay.logs.spellings.messages import messages_in_text, plain_messages
 from trimline.replay.logs.spellings.tools import is_definition
@@ -29,6 +30,7 @@ __all__ = ["BadLine", "Transcript", "read_conversations"]
 
 _REDACTED = "redacted-by-litellm"
 _LONGEST_ID = 64  # characters shown
+_LONGEST_COLUMNS = 120
 
 
 def read_conversations(
@@ -65,7 +67,11 @@ def _record(source: str, value: Any) -> list[Transcript | BadLine]:
 def _why_none(record: Any) -> str:
     if isinstance(record, dict) and is_model_call(opened(record)) is False:
         return "it is a step of a trace, and no model call"
-    return 'expected a model call with a list of "messages", or an "input", at any depth'
+    expected = 'expected a model call with a list of "messages", or an "input", at any depth'
+    if isinstance(record, Row):
+        columns = textwrap.shorten(", ".join(f'"{name}"' for name in record), _LONGEST_COLUMNS)
+        return f"{expected}. The first line must name the columns, and by it this row has {columns}"
+    return expected
 
 
 class _Fault(Exception):

@@ -25,6 +25,10 @@ class Unreadable(NamedTuple):
     cause: str
 
 
+class Row(dict[str, str]):
+    """A table's cells that are not empty, by their columns' names."""
+
+
 def values_in(file: io.BufferedReader, name: str) -> Iterator[tuple[int, Any]]:
     """Each with its line. The elements of an outer list come one by one, and then `LIST_END`."""
     damage: list[Exception] = []
@@ -44,7 +48,7 @@ def _rows(lines: Iterator[str]) -> Iterator[tuple[int, Any]]:
     rows = csv.DictReader(lines, delimiter=_delimiter(header), skipinitialspace=True, strict=True)
     try:
         for row in rows:
-            if cells := {key: cell for key, cell in row.items() if key and cell}:
+            if cells := Row((key.strip(), cell.strip()) for key, cell in row.items() if key and cell):
                 yield rows.line_num, cells
     except csv.Error as error:
         yield rows.line_num + 1, Unreadable(f"not valid CSV: {error}")
