@@ -33,7 +33,7 @@ class Tab:
 
     async def shows(self, words):
         async def text():
-            seen = await self.run("document.body?.innerText") or ""
+            seen = await self.run("document.readyState === 'complete' && document.body?.innerText") or ""
             return seen if words in seen else None
 
         return await eventually(text, 60)
