@@ -1,12 +1,14 @@
-"""A least-recently-used cache bounded in bytes, shared by the event loop and the rewriting threads."""
+"""Memories that stay within a bound."""
 
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Hashable
-from typing import Any
+from collections.abc import Hashable, Mapping
+from typing import Any, Generic, TypeVar
 
 import msgspec
+
+T = TypeVar("T")
 
 _SLOT_OVERHEAD = 330  # bytes of a small key, its place in the dictionary, and the slot itself
 _FULL = 0.9  # of the limit
@@ -19,7 +21,10 @@ class _Slot(msgspec.Struct, gc=False):
 
 
 class ByteCache:
-    """Values are never None."""
+    """Least recently used, bounded in bytes, and shared by the event loop and the rewriting threads.
+
+    Values are never None.
+    """
 
     def __init__(self, limit: int) -> None:
         self.limit = limit
@@ -71,3 +76,23 @@ class ByteCache:
     def _discard(self, key: Hashable) -> None:
         if slot := self._slots.pop(key, None):
             self.size -= slot.size
+
+
+class Generations(Generic[T]):
+    """For very many small values, in one thread. Once there are over `most` recent ones, the older ones go."""
+
+    def __init__(self, most: int) -> None:
+        self._most = most
+        self._recent: dict[int, T] = {}
+        self._older: dict[int, T] = {}
+
+    def __contains__(self, key: int) -> bool:
+        return key in self._recent or key in self._older
+
+    def get(self, key: int) -> T | None:
+        return self._recent[key] if key in self._recent else self._older.get(key)
+
+    def update(self, values: Mapping[int, T]) -> None:
+        if len(self._recent) > self._most:
+            self._older, self._recent = self._recent, {}
+        self._recent.update(values)

@@ -100,8 +100,7 @@ def _override(configured: Upstream, url: str) -> Upstream:
         raise ConfigError(f"--upstream: expected {error}") from None
     if urlsplit(url)[:2] == urlsplit(configured.url)[:2]:
         return dataclasses.replace(configured, url=url)
-    # The file's key and headers were meant for the file's host.
-    return Upstream(url=url, timeouts=configured.timeouts, ca_file=configured.ca_file, ask_usage=configured.ask_usage)
+    return configured.without_secrets(url)
 
 
 def overlaid(base: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:

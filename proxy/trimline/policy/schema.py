@@ -188,6 +188,10 @@ class Upstream:
     def lends_credential(self) -> bool:
         return bool(self.api_key) or any(name.lower() in CREDENTIAL_HEADERS for name in self.headers)
 
+    def without_secrets(self, url: str) -> "Upstream":
+        """At another address, for which its key and headers were not meant."""
+        return Upstream(url, timeouts=self.timeouts, ca_file=self.ca_file, ask_usage=self.ask_usage)
+
 
 UPSTREAM = Group(Upstream, shorthand="url")
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from trimline.cache import Generations
 from trimline.pricing.long_texts import LongText, LongTexts, is_long
 from trimline.pricing.price import Pricing
 
@@ -63,9 +64,8 @@ class PromptCache:
     """
 
     def __init__(self, most: int = _REMEMBERED, patience: float = math.inf) -> None:
-        self._most, self._patience = most, patience
-        self._recent: dict[int, float | None] = {}  # the last use of each prefix
-        self._older: dict[int, float | None] = {}
+        self._patience = patience
+        self._last_use: Generations[float | None] = Generations(most)  # of each prefix
         self._texts = LongTexts()
 
     def send(self, prompt: Sequence[Segment], pricing: Pricing, *, keeps_end: bool, time: float | None) -> Lookup:
@@ -83,8 +83,7 @@ class PromptCache:
         new = (n for n in range(length, len(prompt)) if pricing.cache == "prefix" and is_long(prompt[n].text))
         texts = {n: LongText.of(prompt[n].text, *prefixes[n : n + 2]) for n in islice(new, _NEW_TEXTS)}
 
-        def tokens_found(lifetime: float) -> int:
-            whole = self._longest(prefixes, time, lifetime)
+        def tokens_found(whole: int, lifetime: float) -> int:
             inside = 0
             if text := texts.get(whole):
                 share = self._texts.share_found(text, lambda prefix: self._holds(prefix, time, lifetime))
@@ -92,13 +91,12 @@ class PromptCache:
             by_marks = [tokens for prefix, tokens in starts.items() if self._holds(prefix, time, lifetime)]
             return max([tokens_of(prompt[:whole]) + inside, *by_marks])
 
-        fresh = tokens_found(pricing.lifetime)
-        return Lookup(fresh, max(fresh, tokens_found(self._patience)), [*kept, *starts], list(texts.values()))
+        fresh = tokens_found(length, pricing.lifetime)
+        lingering = tokens_found(self._longest(prefixes, time, self._patience), self._patience)
+        return Lookup(fresh, max(fresh, lingering), [*kept, *starts], list(texts.values()))
 
     def keep(self, lookup: Lookup, time: float | None) -> None:
-        if len(self._recent) > self._most:
-            self._older, self._recent = self._recent, {}
-        self._recent.update(dict.fromkeys(lookup.prefixes, time))
+        self._last_use.update(dict.fromkeys(lookup.prefixes, time))
         for text in lookup.texts:
             self._texts.add(text)
 
@@ -106,11 +104,10 @@ class PromptCache:
         return next((n for n in range(len(prefixes) - 1, 0, -1) if self._holds(prefixes[n], time, lifetime)), 0)
 
     def _holds(self, prefix: int, time: float | None, lifetime: float) -> bool:
-        generation = self._recent if prefix in self._recent else self._older
-        if prefix not in generation:
+        if prefix not in self._last_use:
             return False
         # Conversations that overlapped are replayed one after the other, so the last use may be the later one.
-        return time is None or (used := generation[prefix]) is None or abs(time - used) <= lifetime
+        return time is None or (used := self._last_use.get(prefix)) is None or abs(time - used) <= lifetime
 
 
 def _marked_starts(prompt: Sequence[Segment], prefixes: Sequence[int]) -> dict[int, int]:

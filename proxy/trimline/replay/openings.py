@@ -6,16 +6,17 @@ That is its conversation's previous request, or else a recent one with nearly th
 from bisect import bisect_left
 from collections import deque
 from collections.abc import Sequence
-from itertools import takewhile, zip_longest
+from itertools import zip_longest
 from typing import NamedTuple
 
 from trimline.cache import ByteCache
 from trimline.engine.report import Report, shown
 from trimline.replay.requests import instructions
 from trimline.replay.transcript import Transcript
+from trimline.steps.marks.likely import opening_of
 from trimline.text import exact_json
-from trimline.wire.dialects.parts import objects_among
-from trimline.wire.message import SYSTEM_ROLES, Message, answered_requests
+from trimline.wire.hosted import tools_in
+from trimline.wire.message import Message, answered_requests
 
 _RECENT = 8  # openings
 _NEARLY = 0.7  # of its characters are the same
@@ -36,12 +37,10 @@ class Opening(NamedTuple):
 
     @classmethod
     def of(cls, transcript: Transcript, whole: Report) -> "Opening":
-        tools = [
-            tool for field in transcript.dialect.tool_fields for tool in objects_among(transcript.fields.get(field))
-        ]
+        tools = tools_in(transcript.fields, (), transcript.dialect)
         lines = [Line(f"tool definition {n}", exact_json.dumps(tool)) for n, tool in enumerate(tools, 1)]
         if not transcript.unseen:
-            in_history = [message.text for message in takewhile(_is_system, whole.before)]
+            in_history = [message.text for message in opening_of(whole.before)]
             system = "\n".join([*instructions(transcript), *in_history]).splitlines()
             lines += [Line(f"line {n} of the system prompt", text) for n, text in enumerate(system, 1)]
         return cls(whole.model, tuple(lines))
@@ -67,7 +66,7 @@ class Openings:
     def change_in(self, report: Report, opening: Opening) -> Change | None:
         """Requests must come in the order in which they were sent."""
         messages, fixed = report.before, report.prompt.envelope.fixed_tokens
-        start = len(list(takewhile(_is_system, messages)))
+        start = len(opening_of(messages))
         point = next(answered_requests(messages), start)
         digests = [message.digest for message in messages[start:]]
         ending = _ending(digests[: point - start])
@@ -88,10 +87,6 @@ class Openings:
         self._recent.appendleft(opening)
         share, nearest = max(others, key=lambda other: other[0], default=(0, opening))
         return _in_opening(nearest, opening, int(share * tokens)) if share >= _NEARLY else None
-
-
-def _is_system(message: Message) -> bool:
-    return message.role in SYSTEM_ROLES
 
 
 def _ending(digests: Sequence[bytes]) -> tuple[bytes, ...]:

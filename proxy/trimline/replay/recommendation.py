@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from trimline.policy.load import as_name
+from trimline.policy.load import as_name, overlaid
 from trimline.replay.comparison import Comparison
 from trimline.replay.evidence import values_needed
 from trimline.replay.tally import Row
@@ -105,9 +105,5 @@ def merged_yaml(recommendations: list[Recommendation]) -> str:
     """One document for all teams, since a file may hold each key only once."""
     settings: dict[str, Any] = {}
     for each in recommendations:
-        for key, value in each.settings(each.chosen, in_shadow=each.starts_in_shadow).items():
-            if isinstance(value, dict):
-                settings.setdefault(key, {}).update(value)
-            else:
-                settings[key] = value
+        settings = overlaid(settings, each.settings(each.chosen, in_shadow=each.starts_in_shadow))
     return as_yaml(settings)

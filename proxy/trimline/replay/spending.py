@@ -9,7 +9,8 @@ from trimline.fold.entry import Entry
 from trimline.replay.bill import Bill, Billed
 from trimline.replay.transcript import Transcript
 from trimline.text import exact_json
-from trimline.wire.dialects.parts import Json, as_text, inner, objects_among
+from trimline.wire.dialects.parts import Json, as_text, inner
+from trimline.wire.hosted import tools_in
 from trimline.wire.message import SYSTEM_ROLES
 
 SYSTEM, TOOLS, UNSEEN, RESULTS, REST = "system_prompt", "tools", "unseen", "results", "rest"
@@ -62,11 +63,10 @@ class Spending:
 
 def tools_of(transcript: Transcript) -> Iterator[tuple[str, Json]]:
     """The definitions of those that the client runs, each with its name."""
-    for field in transcript.dialect.tool_fields:
-        for tool in objects_among(transcript.fields.get(field)):
-            name = tool.get("name") or inner(tool, "function").get("name") or inner(tool, "custom").get("name")
-            if name and tool.get("type") in _OWN_TOOLS and not tool.get("defer_loading"):
-                yield as_text(name), tool
+    for tool in tools_in(transcript.fields, (), transcript.dialect):
+        name = tool.get("name") or inner(tool, "function").get("name") or inner(tool, "custom").get("name")
+        if name and tool.get("type") in _OWN_TOOLS and not tool.get("defer_loading"):
+            yield as_text(name), tool
 
 
 def _parts(report: Report, unseen: int) -> Iterator[tuple[tuple[str, str | None], float]]:

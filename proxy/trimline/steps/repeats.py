@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from enum import StrEnum, auto
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -11,7 +12,7 @@ from trimline.steps.tool_results.calls import arguments_of
 from trimline.wire.message import Call
 
 # Arguments in which a model tells the user what it is doing. It words them anew each time.
-REMARKS = frozenset("description explanation justification rationale reason reasoning thought thoughts".split())
+_REMARKS = frozenset("description explanation justification rationale reason reasoning thought thoughts".split())
 _LONGEST_READ = 2000  # characters. Longer arguments are content, which is repeated exactly or not at all
 
 
@@ -32,9 +33,12 @@ def intent_of(call: Call) -> int:
     """Stands for its tool and arguments, in whatever order and with whatever remarks."""
     if len(call.arguments) > _LONGEST_READ:
         return hash((call.name, call.arguments))
-    arguments = arguments_of(call)
-    mattering = {name: value for name, value in arguments.items() if name not in REMARKS} or arguments
-    return hash((call.name, frozenset(mattering.items())))
+    return hash((call.name, frozenset(without_remarks(arguments_of(call)).items())))
+
+
+def without_remarks(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Unless there is nothing else."""
+    return {name: value for name, value in arguments.items() if name not in _REMARKS} or arguments
 
 
 def repeat_of(intent: int, history: History, end: int, is_in_view: Callable[[int], bool]) -> Repeat | None:

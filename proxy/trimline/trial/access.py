@@ -2,11 +2,10 @@
 
 import os
 from dataclasses import replace
-from urllib.parse import urlsplit
 
 from trimline.policy.load import ConfigError
 from trimline.policy.schema import Config, Upstream
-from trimline.wire.addresses import PROVIDERS
+from trimline.wire.addresses import provider_at
 from trimline.wire.dialects import Dialect
 
 
@@ -15,7 +14,7 @@ def upstream_for(config: Config, team: str | None, url: str | None, dialect: Dia
     upstream = config.upstream_of(config.teams.get(team or ""))
     if url:
         same = (each for each in (upstream, config.upstream) if each.url.rstrip("/") == url.rstrip("/"))
-        upstream = next(same, Upstream(url, timeouts=upstream.timeouts, ca_file=upstream.ca_file))
+        upstream = next(same, upstream.without_secrets(url))
     if upstream.url == "echo":
         raise ConfigError("A trial needs a real model. Give --upstream URL, or a --config whose upstream is not echo.")
     for value in (upstream.url, upstream.api_key or "", *upstream.headers.values()):
@@ -29,8 +28,7 @@ def upstream_for(config: Config, team: str | None, url: str | None, dialect: Dia
 
 def _key_from_environment(url: str, dialect: Dialect) -> str | None:
     """That of the API's provider, except that neither provider is ever sent the other's."""
-    hosts = {urlsplit(provider.url).hostname: provider.name for provider in PROVIDERS}
-    variable = f"{hosts.get(urlsplit(url).hostname, dialect.provider).upper()}_API_KEY"
+    variable = f"{provider_at(url) or dialect.provider}_API_KEY".upper()
     key = os.environ.get(variable, "").strip()
     if not (key.isascii() and key.isprintable()):
         raise ConfigError(f"{variable} holds a character that no key has.")

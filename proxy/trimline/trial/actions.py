@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from trimline.replay.mentions import mentions
 from trimline.replay.used_values import stands_in
-from trimline.steps.repeats import REMARKS
+from trimline.steps.repeats import without_remarks
 from trimline.text import exact_json
 from trimline.text.cues import is_small_talk
 from trimline.text.values import numbers
@@ -66,7 +66,7 @@ class Reader:
         """Those that matter, each by its path."""
         parsed = exact_json.container_in(call.arguments)
         if isinstance(parsed, dict):
-            parsed = {name: value for name, value in parsed.items() if name not in REMARKS} or parsed
+            parsed = without_remarks(parsed)
         for path, leaf in _leaves(call.arguments if parsed is None else parsed, ""):
             if isinstance(leaf, exact_json.Number):
                 yield path, _number(str(leaf))

@@ -27,10 +27,7 @@ SKIPS = {
     "unreadable": "it cannot be read",
 }
 _PAIRS = 1000  # that suffice for most verdicts
-_FEWEST, _MOST = (
-    4,
-    12,
-)  # requests of a conversation. More than that add little that a new conversation would not add better
+_FEWEST, _MOST = 4, 12  # requests of a conversation. Beyond that, a new conversation tells more
 _MOVES = 2 / 3  # of those, at most, while there are others to try
 
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection
 from typing import NamedTuple
+from urllib.parse import urlsplit
 
 from trimline.wire.dialects import DIALECTS, route_at
 
@@ -45,6 +46,12 @@ ANTHROPIC = Provider(
 )
 PROVIDERS = (OPENAI, ANTHROPIC)
 CHATGPT_URL = "https://chatgpt.com/backend-api/codex"  # Codex's, for a login with a subscription
+
+
+def provider_at(url: str) -> str | None:
+    """The name of the one whose own host that is."""
+    host = urlsplit(url).hostname
+    return next((provider.name for provider in PROVIDERS if urlsplit(provider.url).hostname == host), None)
 
 
 def path_below(base: str, path: str) -> str:

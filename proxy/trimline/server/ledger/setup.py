@@ -1,12 +1,10 @@
 """What the page must know of the configuration, so that its advice fits. No address or key is among it."""
 
 from typing import Any
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote
 
 from trimline.policy.schema import Config
-from trimline.wire.addresses import ANTHROPIC, OPENAI
-
-_PROVIDERS = {urlsplit(provider.url).hostname: provider.name for provider in (OPENAI, ANTHROPIC)}
+from trimline.wire.addresses import provider_at
 
 
 def setup_of(config: Config) -> dict[str, Any]:
@@ -16,7 +14,7 @@ def setup_of(config: Config) -> dict[str, Any]:
     team = next((team for team in usable if config.upstream_of(team).url != "echo"), usable[0])
     url = config.upstream_of(team).url
     return {
-        "upstream": "echo" if url == "echo" else _PROVIDERS.get(urlsplit(url).hostname, "other"),
+        "upstream": "echo" if url == "echo" else provider_at(url) or "other",
         "team": team.name if team else None,
         "needs_team_key": bool(team and team.keys),
         "path": f"t/{quote(team.name, safe='')}/v1" if team and not team.keys else "v1",

@@ -8,7 +8,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
-from trimline.cache import ByteCache
+from trimline.cache import ByteCache, Generations
 from trimline.engine.report import Report
 from trimline.pricing.prompt_cache import Lookup, PromptCache, Segment
 from trimline.server.lessons import Lessons
@@ -47,8 +47,7 @@ class Sightings:
     def __init__(self) -> None:
         self.untrimmed = PromptCache(_MOST_PREFIXES, LINGERING)
         self.trimmed = PromptCache(_MOST_PREFIXES, LINGERING)
-        self._recent: dict[int, _Turn] = {}  # by the history of a conversation's latest request
-        self._older: dict[int, _Turn] = {}
+        self.turns: Generations[_Turn] = Generations(_MOST_CONVERSATIONS)  # by the history of each request
         self._were_warm = ByteCache(_MOST_BYTES)
         self.outlived: Lessons[float] = Lessons(lifetime=_A_DAY)
 
@@ -66,14 +65,6 @@ class Sightings:
 
     def note_pause(self, scope: Hashable, *, was_warm: bool) -> None:
         self._were_warm.put(scope, (was_warm, *(self._were_warm.get(scope) or ())[: _PAUSES - 1]), 8 * _PAUSES)
-
-    def turn(self, history: int) -> _Turn | None:
-        return self._recent.get(history) or self._older.get(history)
-
-    def note_turn(self, history: int, turn: _Turn) -> None:
-        if len(self._recent) > _MOST_CONVERSATIONS:
-            self._older, self._recent = self._recent, {}
-        self._recent[history] = turn
 
 
 class Visit:
@@ -95,7 +86,7 @@ class Visit:
             is_in_time = sighted.pause <= max(self._report.pricing.lifetime, sighted.outlived)
             self._sightings.note_pause(self._scope, was_warm=is_in_time and not sighted.has_new_head)
         if self._history:
-            self._sightings.note_turn(self._history, _Turn(now, self._head))
+            self._sightings.turns.update({self._history: _Turn(now, self._head)})
             self._sightings.untrimmed.keep(sighted.untrimmed, now)
             self._sightings.trimmed.keep(sighted.trimmed, now)
         return sighted
@@ -111,8 +102,8 @@ class Visit:
         self._history = hash((self._scope, digests[start:]))
 
         point = next(answered_requests(messages), 0)
-        previous = sightings.turn(hash((self._scope, digests[start:point]))) if point else None
-        same = sightings.turn(self._history)
+        previous = sightings.turns.get(hash((self._scope, digests[start:point]))) if point else None
+        same = sightings.turns.get(self._history)
         return Sighted(
             pause=max(self._now - previous.time, 0) if previous else None,
             has_new_head=bool(previous and previous.head != self._head),
