@@ -1,6 +1,7 @@
 """`explain` and `replay` read Responses and Messages as they do chat."""
 
 import json
+import re
 
 import pytest
 
@@ -106,6 +107,7 @@ def test_a_conversation_has_the_requests_values_and_bill_that_it_has_in_chat(run
         assert other["policies"][2][figure] == pytest.approx(chat["policies"][2][figure], abs=0.03)
     page = (tmp_path / "page.html").read_text("utf-8")
     assert "Tokens per request" in page and "after summary" in page
+    assert {len(points.split()) for points in re.findall(r'points="(.*?)"', page)} == {31}
 
 
 @pytest.mark.parametrize("write", [lambda loop: marked(in_messages(loop)), in_responses], ids=list(APIS))

@@ -7,6 +7,7 @@ from tests.support.billing import Billing, document, questions, turns_of
 from tests.support.generated import generated
 from tests.support.messages import body_of, chatter, new_engine, policy, request_ends, system, user
 from trimline.pricing.models import model_named
+from trimline.pricing.otherwise import Otherwise, State, Version
 from trimline.replay.examples import coding_agent
 from trimline.server.watch.money import money_of
 from trimline.server.watch.sightings import Sightings, Visit
@@ -57,10 +58,11 @@ def billed(name, **options):
     ("name", "mode"),
     [(name, mode) for name in CASES for mode in ("enforce", "shadow") if mode == "enforce" or "mark" not in name],
 )
-def test_on_one_worker_the_saving_is_within_a_tenth_of_the_untrimmed_bill(name, mode):
+def test_on_one_worker_the_saving_is_within_a_twentieth_of_the_untrimmed_bill(name, mode):
     billing, gains = billed(name, mode=mode), CASES[name][-1]
     saving, least, most = billing.claimed
-    assert saving == pytest.approx(billing.truth, abs=billing.direct.dollars / 10) and (saving > 0) == gains
+    off = 0.1 if (name, mode) == ("questions on one document", "shadow") else 0.05
+    assert saving == pytest.approx(billing.truth, abs=off * billing.direct.dollars) and (saving > 0) == gains
     assert most - least < billing.direct.dollars / 5 or name not in AS_DOCUMENTED
     assert bool(billing.shown["warnings"]) != gains
     assert billing.shown["total"]["prompt_usd"] == pytest.approx(billing.behind.dollars, rel=0.01)
@@ -71,8 +73,7 @@ def test_on_one_worker_the_saving_is_within_a_tenth_of_the_untrimmed_bill(name, 
 def test_on_two_workers_the_range_holds_the_truth_and_no_gain_is_warned_of(name):
     billing = billed(name, workers=2)
     _, least, most = billing.claimed
-    counting = billing.direct.dollars / 50  # the range is of the cache's states, and not of how tokens are counted
-    assert least - counting <= billing.truth <= most + counting
+    assert least <= billing.truth <= most
     assert not (billing.truth > 0 and billing.shown["warnings"])
 
 
@@ -131,6 +132,13 @@ def test_what_our_marks_save_is_counted_in_both_modes(preset, pause, own_mark):
     truth = pytest.approx(direct - paid, abs=direct / 20)
     assert sum(each.saved_usd for each in money) == truth == sum(each.would_save_usd for each in money)
     assert enforced.bill < 0.7
+
+
+@pytest.mark.parametrize(("shared", "is_cold"), [(1050, False), (3000, True)])
+def test_a_miss_shows_a_cold_cache_only_if_the_prefix_was_surely_long_enough(shared, is_cold):
+    otherwise = Otherwise(Usage(4000, 0, 5, 4000), Version(4000), Version(20_000), 0, model_named("gpt-5.6").pricing)
+    untrimmed, *_ = otherwise.usages([State(shared, 19_000, shared)], [])
+    assert untrimmed.cached == (0 if is_cold else 19_000)
 
 
 def test_a_prompt_is_in_the_cache_only_once_its_answer_has_begun():

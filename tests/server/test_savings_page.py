@@ -90,6 +90,7 @@ async def test_the_page_asks_for_the_key_warns_of_a_loss_and_keeps_names_as_text
         text = await tab.shows(f"added $3.00 to the bill of {MARKUP}")
         assert "user turn\t–\t2.00" in text and "one in view\t–\t12.5%\n1 of 8" in text
         assert text.index("would add $4.00") < text.index("added $3.00")
+        assert "The team no longer runs this policy" in text
         for words in ("Saved, or would save\t−$3.00\t−$4.00", "Cost per request\t$4.50\t$1.25", "model's (timeout)"):
             assert words in text
         assert await tab.run("[document.images.length, document.documentElement.scrollWidth <= 380]") == [0, True]
