@@ -6,8 +6,8 @@ from trimline.policy.load import parse_config
 FIXED_RECALL = "keep_last: 4, drop_beyond: 40, select: {recall: 500}"
 
 
-def warnings(settings, name="p", models=""):
-    return config_warnings(parse_config(f"models: {{{models}}}\npolicies: {{{name}: {{{settings}}}}}".encode(), "f"))
+def warnings(settings, models=""):
+    return config_warnings(parse_config(f"models: {{{models}}}\npolicies: {{p: {{{settings}}}}}".encode(), "f"))
 
 
 @pytest.mark.parametrize(
@@ -42,11 +42,6 @@ def test_a_doubtful_policy_gets_one_warning_with_its_remedy(settings, remedy):
 def test_recall_may_go_where_no_model_caches_by_marks():
     assert warnings(FIXED_RECALL, models="'*': {cache: prefix}") == []
     assert warnings(FIXED_RECALL, models="a: {cache: marks}, '*': {cache: prefix}") != []
-
-
-def test_a_files_own_tight_is_warned_of():
-    (warning,) = warnings("keep_last: 4", name="tight")
-    assert warning.startswith("policy tight:")
 
 
 def test_cache_prices_need_an_input_price_from_the_entry_or_the_table():

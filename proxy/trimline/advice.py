@@ -101,7 +101,7 @@ def _own_policy_warnings(config: Config) -> Iterator[str]:
     """A preset that the file leaves as it is gets none."""
     presets = load_config(None).policies
     for name, policy in config.policies.items():
-        if dataclasses.replace(policy, models=()) != presets.get(name):
+        if dataclasses.replace(policy, models=()) != presets.get(policy.name):
             for warning in policy_warnings(policy):
                 yield f"policy {name}: {warning}"
 
@@ -125,6 +125,14 @@ def _key_warnings(config: Config) -> Iterator[str]:
         yield "the upstream has a credential, which serves only callers with a team key. Add a team with keys."
     if config.summary_upstream and config.summary_upstream.lends_credential:
         yield "summary_upstream has a credential, which serves only callers with a team key. Add a team."
+
+
+def refusal_warnings(config: Config) -> Iterator[str]:
+    """Yield each error in `policies_dir`, with its effect on a program that is just starting."""
+    for name, errors in config.refused.items():
+        effect = f'lossless stands in for the policy "{name}"' if name in config.policies else "a file is ignored"
+        for error in errors:
+            yield f"{effect}: {error}"
 
 
 def config_warnings(config: Config) -> list[str]:

@@ -10,7 +10,8 @@ from typing import Any
 
 from trimline.engine import Engine
 from trimline.engine.report import Report
-from trimline.policy.load import parse_config, policy_document, read_file
+from trimline.policy.files import ConfigFiles, read_files
+from trimline.policy.load import parse_config, policy_document, policy_named
 from trimline.policy.schema import Policy
 from trimline.text.vocabularies import load_tokenizers
 from trimline.wire.dialects import DIALECTS, dialect_of
@@ -58,9 +59,9 @@ def trim_beside(
     if isinstance(policy, Mapping):
         if config is not None:
             raise TypeError("with config, policy must be the name of a policy")
-        resolved = _policy(policy_document("inline", policy), "policy", None)
+        resolved = _policy(ConfigFiles(policy_document("inline", policy)), "policy", None)
     else:
-        resolved = _policy(b"" if config is None else read_file(config), str(config), policy)
+        resolved = _policy(read_files(config), str(config), policy)
     given = plain = objects = list(messages)
     rebuild: Callable[[Any, Any], Any] = _as_it_is
     if any(kind.__module__ == "langchain_core.messages.base" for each in given for kind in type(each).__mro__):
@@ -106,8 +107,9 @@ def _as_json(value: Any) -> Any:
 
 
 @functools.lru_cache(maxsize=64)
-def _policy(document: bytes, source: str, name: str | None) -> Policy:
-    return parse_config(document, source, preset=name).policy_of(None)
+def _policy(files: ConfigFiles, source: str, name: str | None) -> Policy:
+    config = parse_config(files.main, source, files.policies)
+    return policy_named(config.default_policy if name is None else name, config)
 
 
 @functools.cache

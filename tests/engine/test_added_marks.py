@@ -116,9 +116,7 @@ def test_a_prefix_too_short_for_the_model_gets_no_mark(model, is_marked):
         ("lossless", "a-model-of-our-own"),
         ("lossless", "gpt-5.6"),
         ("lossless", "claude-distilled:8b"),
-        ("keep_last: 100", "claude-sonnet-4-5"),
         ("extends: chat, add_cache_marks: false", "claude-sonnet-4-5"),
-        ("extends: chat, summary: {cache_mark: false}", "claude-sonnet-4-5"),
     ],
 )
 def test_none_is_added_for_another_model_or_where_it_is_off(settings, model):
@@ -141,15 +139,10 @@ def test_none_is_added_in_responses_in_shadow_or_without_a_cache():
         assert "cache_control" not in json.dumps(responses.send([user("")], input=sent))
 
 
-@pytest.mark.parametrize("preset", ["default", "chat", "agent", "rag", "tight", "lossless"])
-def test_every_preset_adds_them(preset):
+@pytest.mark.parametrize("preset", ["default", "chat", "agent", "rag", "tight", "lossless", "keep_last: 100"])
+def test_every_policy_adds_them(preset):
     worker = Worker(preset)
     assert [any(marked(worker.send([user(f"{n}?")], system=RULES))) for n in range(2)] == [False, True]
-
-
-def test_a_policy_of_the_users_own_called_lossless_wins():
-    config = parse_config(b"policies: {lossless: {keep_last: 3}}", "f")
-    assert not config.policies["lossless"].add_cache_marks
 
 
 @pytest.mark.parametrize(

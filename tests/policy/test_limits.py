@@ -51,29 +51,41 @@ def test_a_meaningless_limit_is_refused(settings):
 
 
 @pytest.mark.parametrize("key", ["summarize_beyond", "drop_beyond"])
-@pytest.mark.parametrize(
-    ("preset", "keep", "summary", "recall"),
-    [
-        ("chat", "2 turns", 400, "2170 tokens"),
-        ("agent", "3000 tokens", 2400, None),
-        ("default", "8000 tokens", 2000, "1500 tokens"),
-    ],
-)
-def test_a_preset_with_a_fixed_limit_has_the_numbers_that_suit_one(key, preset, keep, summary, recall):
-    found = resolved(f"extends: {preset}, {key}: 9000 tokens")
-    assert [name for name in found if name.endswith("_beyond")] == [key]
-    assert (found[key], found["keep_last"], found["summary"]["max_tokens"]) == ("9000 tokens", keep, summary)
-    assert found.get("select", {}).get("recall") == recall
+@pytest.mark.parametrize(("preset", "summary"), [("chat", 400), ("agent", 2400), ("default", 2000)])
+def test_a_fixed_limit_does_not_inherit_the_sizes_that_suit_auto(key, preset, summary):
+    found = load(f"policies: {{p: {{extends: {preset}, {key}: 900 tokens}}}}").policies["p"]
+    assert [name for name in plain(found) if name.endswith("_beyond")] == [key]
+    assert (list(map(str, found.kept)), found.summary.max_tokens) == (["450 tokens"], summary)
 
 
-def test_a_files_own_tight_wins_over_the_preset():
-    config = load("default_policy: tight\npolicies: {tight: {keep_last: 3}, child: {extends: tight}}")
-    assert plain(config.policy_of(None)) == plain(config.policies["child"]) == resolved("keep_last: 3")
+@pytest.mark.parametrize(("preset", "summary"), [("chat", 400), ("agent", 2400), ("default", 2000)])
+def test_a_model_summary_keeps_the_size_that_its_stored_keys_include(preset, summary):
+    found = resolved(f"extends: {preset}, summary: {{model: m}}")
+    assert (found["summary"]["max_tokens"], found["keep_last"]) == (
+        summary,
+        resolved(f"extends: {preset}")["keep_last"],
+    )
 
 
-def test_a_files_own_tight_may_extend_the_preset():
-    own = load("policies: {tight: {extends: tight, mode: shadow}}").policies["tight"]
-    assert (own.mode, str(own.beyond)) == ("shadow", "700 tokens")
+def test_sizes_that_the_file_states_are_inherited_under_a_fixed_limit():
+    config = load("""
+policies:
+  parent: {extends: agent, keep_last: 3, summary: {max_tokens: 9000}}
+  child: {extends: parent, summarize_beyond: 20}
+""")
+    child = plain(config.policies["child"])
+    assert (child["keep_last"], child["summary"]["max_tokens"]) == ("3 messages", 9000)
+
+
+@pytest.mark.parametrize("name", ["default", "lossless", "chat", "agent", "rag", "tight"])
+def test_no_policy_may_take_a_presets_name(name):
+    with pytest.raises(ConfigError, match="is a preset's name"):
+        load(f"policies: {{{name}: {{keep_last: 3}}}}")
+
+
+@pytest.mark.parametrize("preset", ["chat", "agent", "rag", "tight"])
+def test_presets_have_the_tool_rules_of_lossless(preset):
+    assert resolved(f"extends: {preset}")["tool_results"] == resolved("extends: lossless")["tool_results"] != []
 
 
 def test_every_policy_knows_the_files_models():

@@ -139,3 +139,24 @@ def test_assumed_prices_replace_only_what_they_state():
 def test_a_wrong_entry_is_named(entry):
     with pytest.raises(ConfigError, match=rf"f:1: .*{entry.partition(':')[0]}"):
         models(f"house: {{{entry}}}")
+
+
+def models_in(text):
+    return parse_config(f"models: {{{text}}}".encode(), "f").policies["default"].models
+
+
+@pytest.mark.parametrize("known", ["claude-haiku-4-5", "gpt-5.6", "gpt-4o"])
+def test_an_alias_has_all_that_is_known_of_its_model(known):
+    alias = model_named("support-prod", models_in(f"support-*: {{same_as: {known}}}"))
+    assert alias == model_named(known)._replace(source="models", same_as=known)
+
+
+def test_an_alias_has_the_files_corrections_of_its_model_under_its_own_keys():
+    models = models_in("a: {same_as: gpt-4o, window: 9000}, gpt-4*: {input: 1, window: 5000}")
+    alias = model_named("a", models)
+    assert (alias.window, alias.rates) == (9000, model_named("gpt-4o", models).rates)
+
+
+def test_an_alias_of_an_unknown_model_is_an_error():
+    with pytest.raises(ConfigError, match='f:1: same_as: "claude-sonet" is not a known model'):
+        models_in("a: {same_as: claude-sonet}")

@@ -80,7 +80,7 @@ def test_the_share_the_gate_and_the_dollars_agree_across_mixed_models(replay):
 
 
 def test_the_summarys_mark_lowers_the_bill_of_the_same_cuts():
-    cut = "keep_last: 2000 tokens, summarize_beyond: 5000 tokens, summary: {max_tokens: 8000, cache_mark: %s}"
+    cut = "keep_last: 2000 tokens, summarize_beyond: 5000 tokens, summary: {max_tokens: 8000}, add_cache_marks: %s"
     marked, unmarked = (agent_row("gpt-5.6", cut % flag, minimum=0) for flag in ("true", "false"))
     assert marked.tokens == pytest.approx(unmarked.tokens, abs=0.01) and marked.warm_bill < unmarked.warm_bill
 

@@ -1,4 +1,10 @@
+import gzip
 import hashlib
+import json
+from urllib.parse import unquote
+
+import anthropic
+import pytest
 
 from tests.support.messages import chatter, user
 from tests.support.servers import CHAT
@@ -80,3 +86,27 @@ async def test_the_mode_header_only_lowers_and_shadow_reports_the_saving(serve, 
     assert outcomes == ["rewritten", "shadow", "off", "shadow"]
     assert [len(seen.json["messages"]) for seen in upstream.seen] == [1, 11, 11, 11]
     assert shadow.headers["X-Trimline-Tokens-After"] == enforced.headers["X-Trimline-Tokens-After"]
+
+
+async def test_by_model_chooses_the_policy_and_with_it_the_mode(serve, upstream):
+    proxy = await serve("teams: {a: {policy: {keep_last: 1}, by_model: {'*-mini': {keep_last: 1, mode: shadow}}}}")
+    messages = [{"role": role, "content": "Some words."} for role in ("user", "assistant", "user")]
+    compressed = gzip.compress(json.dumps({"model": "gpt-4o-mini", "messages": messages}).encode())
+    replies = [
+        await proxy.chat({"model": "gpt-4o", "messages": messages}, f"/t/a{CHAT}"),
+        await proxy.chat(compressed, f"/t/a{CHAT}", headers={"Content-Encoding": "gzip"}),
+        await proxy.chat({"messages": messages}, "/t/a/openai/deployments/our-mini/chat/completions"),
+    ]
+    found = [(unquote(each.headers["X-Trimline-Policy"]), each.headers["X-Trimline-Outcome"]) for each in replies]
+    assert found == [("teams/a", "rewritten"), ("teams/a/*-mini", "shadow"), ("teams/a/*-mini", "shadow")]
+    assert (await proxy.chat(b"{", f"/t/a{CHAT}")).code == (400, "invalid_json")
+
+
+@pytest.mark.parametrize("base", ["", "/v1", "/t/lent/v1"])
+async def test_an_anthropic_client_may_have_a_base_url_that_ends_in_v1(serve, upstream, base):
+    proxy = await serve("teams: {lent: {keys: [k], upstream: {url: '${UPSTREAM}', api_key: real}}}")
+    async with anthropic.AsyncAnthropic(base_url=proxy.url + base, api_key="k", max_retries=0) as client:
+        request = {"model": "claude-sonnet-4-5", "messages": [{"role": "user", "content": "Hi"}]}
+        await client.messages.with_raw_response.create(max_tokens=5, **request)
+        await client.messages.with_raw_response.count_tokens(**request)
+    assert [seen.target for seen in upstream.seen] == ["/v1/messages", "/v1/messages/count_tokens"]

@@ -53,7 +53,7 @@ async def test_a_span_joins_the_callers_trace_and_holds_nothing_private(serve, u
     assert span.start_time_unix_nano < reached[0] < span.end_time_unix_nano
     found = attributes(span)
     assert (found["gen_ai.usage.input_tokens"], found["gen_ai.usage.cache_read.input_tokens"]) == (70, 64)
-    assert found["gen_ai.usage.cache_write.input_tokens"] == found["gen_ai.usage.cache_creation.input_tokens"]
+    assert found["gen_ai.usage.cache_write.input_tokens"] == 0
     assert found["gen_ai.provider.name"] == "openai"
     assert found["trimline.request_id"] == reply.headers["x-trimline-request-id"] and "error.type" not in found
     assert b"private" not in collector.seen[0].body and b"service.name" in collector.seen[0].body

@@ -98,7 +98,7 @@ def test_each_move_appends_a_section_after_the_request_and_every_section_keeps_i
 
 @pytest.mark.parametrize(
     ("settings", "model"),
-    [("extends: agent, summary: {cache_mark: false}", "gpt-5.6"), ("agent", "gpt-5"), ("agent", "a-model-of-our-own")],
+    [("extends: agent, add_cache_marks: false", "gpt-5.6"), ("agent", "gpt-5"), ("agent", "a-model-of-our-own")],
 )
 def test_no_mark_is_added_where_it_is_turned_off_or_may_be_refused(settings, model):
     *_, (_, got, report) = replayed(coding_agent(steps=120), settings, model)

@@ -163,7 +163,9 @@ def test_a_result_is_selected_once_and_what_went_is_never_recalled(content, cap)
 
 
 def test_every_hit_keeps_its_other_fields():
-    hits = json.loads(text_of(rewrite([user(ASKED), *step("search", {}, HITS)], "rag")[-1]))["hits"]
+    hits = json.loads(
+        text_of(rewrite([user(ASKED), *step("search", {}, HITS)], "extends: rag, tool_results: null")[-1])
+    )["hits"]
     assert [hit["url"] for hit in hits] == [f"/m/{n}" for n in range(12)] and hits[-1]["body"] == notices.GAP
 
 

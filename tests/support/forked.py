@@ -5,7 +5,7 @@ import os
 import sys
 
 from trimline.cli.main import main
-from trimline.pricing.table import load_table
+from trimline.model_table import load_table
 from trimline.text.cues import load_lexicon
 
 _FORKS = multiprocessing.get_context("forkserver")

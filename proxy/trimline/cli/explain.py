@@ -5,12 +5,13 @@ import shutil
 from itertools import islice
 from typing import Any
 
-from trimline.cli.inputs import chosen_policies, open_input
+from trimline.cli.inputs import open_input, team_named
 from trimline.cli.look_up import look_up
 from trimline.cli.terminal import Failure, aligned, one_line, say, say_json, width
 from trimline.cli.why import cut_facts, window_facts
 from trimline.engine import Destination, Engine
 from trimline.engine.report import Change, Report, shown
+from trimline.policy.load import load_config, policy_named
 from trimline.policy.schema import Policy
 from trimline.replay.reading import BadLine, Transcript, read_conversations
 from trimline.replay.requests import whole_body
@@ -28,8 +29,10 @@ def run(options: argparse.Namespace) -> int:
         return look_up(options.request, options.id, as_json=options.json)
     if options.preset and options.team:
         raise Failure("Give --preset or --team, not both.")
-    (policy,) = chosen_policies(options.config, [*filter(None, [options.preset])], [*filter(None, [options.team])])
+    config = load_config(options.config, secrets=False)
+    team = team_named(options.team, config) if options.team else None
     request, engine = _request(options.request), Engine(load_tokenizers())
+    policy = policy_named(options.preset or config.policy_name(team, request.model), config)
     try:
         report = engine.rewrite(
             whole_body(request), policy, dialect=request.dialect, destination=Destination(Seen())
@@ -119,9 +122,7 @@ def _print(report: Report, policy: Policy) -> None:
     if (cut := cut_facts(report)) and (window := window_facts(report)):
         say("\n" + "\n".join([*cut["why"], window["why"]]))
     if policy.mode != "enforce":
-        say(
-            f"\nThe policy's mode is {policy.mode}, so the proxy would forward the original. This is what enforce does."
-        )
+        say(f"\nThe policy's mode is {policy.mode}, so the proxy would change no text. This is what enforce does.")
     reasons = f" ({', '.join(report.reasons)})" if report.reasons else ""
     say(
         f"\nPolicy {report.policy}: {report.outcome}{reasons}. {report.tokens_before:,} tokens before, "

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from trimline.cli.terminal import Failure
 from trimline.policy.kinds import upstream_url
-from trimline.policy.load import load_config, policy_named
+from trimline.policy.load import policy_named
 from trimline.policy.reader import suggestion
-from trimline.policy.schema import Config, Policy
+from trimline.policy.schema import Config, Policy, Team
 
 _LOG = re.compile(r"\.(jsonl|ndjson|json|har|csv|tsv)(\.[0-9]+)?(\.gz)?$", re.IGNORECASE)
 
@@ -42,15 +42,14 @@ def url_in(flag: str | None) -> str | None:
         raise Failure(f"--upstream: expected {error}") from None
 
 
-def chosen_policies(path: str | None, names: Sequence[str], teams: Sequence[str]) -> list[Policy]:
-    """The default policy if none is named. Nothing is sent anywhere, so the file's secrets need not be set."""
-    return policies_in(load_config(path, secrets=False), names, teams)
+def team_named(name: str, config: Config) -> Team:
+    if name not in config.teams:
+        raise Failure(f'unknown team "{name}". {suggestion(name, config.teams)}')
+    return config.teams[name]
 
 
 def policies_in(config: Config, names: Sequence[str], teams: Sequence[str]) -> list[Policy]:
-    policies = [policy_named(name, config) for name in names]
-    for name in teams:
-        if name not in config.teams:
-            raise Failure(f'unknown team "{name}". {suggestion(name, config.teams)}')
-        policies.append(config.policy_of(config.teams[name]))
-    return list({policy.name: policy for policy in policies or [config.policy_of(None)]}.values())
+    """Return the policies named and all those of the teams named, or else the default policy."""
+    of_teams = [name for team in teams for name in config.policy_names(team_named(team, config))]
+    policies = [policy_named(name, config) for name in [*names, *of_teams] or [config.default_policy]]
+    return list({policy.name: policy for policy in policies}.values())

@@ -15,14 +15,14 @@ from trimline.policy.schema import CachePrices, Config, Policy
 from trimline.replay.comparison import Comparison
 from trimline.replay.evidence import values_needed
 from trimline.replay.examples import ABOUT_EXAMPLES
-from trimline.replay.recommendation import CANDIDATES, LOSSLESS, Recommendation, recommend
+from trimline.replay.recommendation import CANDIDATES, LOSSLESS, Recommendation, Traffic, recommend
 from trimline.replay.report import page
 from trimline.replay.tally import Row
 from trimline.text.vocabularies import load_tokenizers
 
 _FOR_THE_EXAMPLES = ("chat", "agent")  # the presets that the built-in conversations show off
 
-_ByTeam = dict[str | None, Comparison]  # requests that name no team are under None
+_ByTraffic = dict[Traffic, Comparison]
 
 
 def run(options: argparse.Namespace) -> int:
@@ -30,19 +30,20 @@ def run(options: argparse.Namespace) -> int:
         raise Failure("Name a file of conversations, or try: trimline replay --examples")
     config = load_config(options.config, secrets=False)
     with logs_of(options, with_examples=options.examples) as logs:
-        whole, by_team = _comparisons(logs, config, options)
-        _replay(logs, whole, by_team)
-    if not (by_team := {team: own for team, own in by_team.items() if own.requests}):
+        traffic = _traffic_in(logs, config, options)
+        whole, by_traffic = _comparisons(set(traffic.values()), config, options)
+        _replay(logs, traffic, whole, by_traffic)
+    if not (by_traffic := {each: own for each, own in by_traffic.items() if own.requests}):
         raise Failure("No conversation could be read.")
 
-    advice, notes = _advice(by_team, config, options), [ABOUT_EXAMPLES] if options.examples else []
+    advice, notes = _advice(by_traffic, config, options), [ABOUT_EXAMPLES] if options.examples else []
     if options.html:  # first, since a pipe may close before all is printed
         write_page(options.html, page.render(advice, notes))
     if whole and options.json:
         print_json(whole, advice, logs.skipped, notes)
     else:
         print_text(advice, logs.skipped, notes)
-    return _exit_status(whole, by_team, config, options) if whole else 0
+    return _exit_status(whole, by_traffic, config, options) if whole else 0
 
 
 def _policies(config: Config, options: argparse.Namespace) -> list[Policy]:
@@ -62,69 +63,89 @@ def _compares_every_team(config: Config, options: argparse.Namespace) -> bool:
     return bool(config.teams) and not (_policy_names(options) or options.team)
 
 
-def _comparisons(logs: Logs, config: Config, options: argparse.Namespace) -> tuple[Comparison | None, _ByTeam]:
-    """One for each team, which also tries the candidates, and one for the whole log if JSON or a gate needs it."""
+def _traffic_in(logs: Logs, config: Config, options: argparse.Namespace) -> dict[tuple[str | None, str], Traffic]:
+    """Return the traffic that each logged team and model belongs to.
+
+    A log that names no team is taken to be that of the one team on the command line.
+    """
+    models = logs.in_order.models
+    only_team = options.team[0] if len(options.team) == 1 and len(models) == 1 else None
+    traffic = {}
+    for logged_team, own_models in models.items():
+        name = logged_team or only_team
+        team = config.teams.get(name or "")
+        for model in own_models:
+            traffic[logged_team, model] = Traffic(name, team.pattern_for(model) if team else None)
+    return traffic
+
+
+def _policy_for(traffic: Traffic, config: Config) -> Policy:
+    team = config.teams.get(traffic.team or "")
+    if team and traffic.pattern:
+        return config.policies[team.by_model[traffic.pattern]]
+    return config.policy_of(team)
+
+
+def _comparisons(
+    traffic: set[Traffic], config: Config, options: argparse.Namespace
+) -> tuple[Comparison | None, _ByTraffic]:
+    """Return one for the whole log if JSON or a gate needs it, and one with the candidates for each kind of traffic."""
     policies = _policies(config, options)
     candidates = policies_in(config, [LOSSLESS] if options.preset else CANDIDATES, [])
     prices = CachePrices(options.cache_read, options.cache_write, options.cache_minimum, options.cache_lifetime)
     engine = Engine(load_tokenizers())
-    teams = sorted(logs.in_order.teams, key=lambda team: team or "")
-    if len(teams) == 1:
+    if len(traffic) == 1:
         whole = Comparison(engine, policies, options.window, prices, candidates)
-        return whole, {teams[0]: whole}
-    by_team = {}
-    for team in teams:
-        own = [config.policy_of(config.teams.get(team or ""))] if _compares_every_team(config, options) else policies
-        by_team[team] = Comparison(engine, own, options.window, prices, candidates)
+        return whole, dict.fromkeys(traffic, whole)
+    by_traffic = {}
+    for each in sorted(traffic, key=str):
+        own = [_policy_for(each, config)] if _compares_every_team(config, options) else policies
+        by_traffic[each] = Comparison(engine, own, options.window, prices, candidates)
     is_needed = options.json or options.max_bill is not None or options.min_kept is not None
-    return Comparison(engine, policies, options.window, prices) if is_needed else None, by_team
+    return Comparison(engine, policies, options.window, prices) if is_needed else None, by_traffic
 
 
-def _replay(logs: Logs, whole: Comparison | None, by_team: _ByTeam) -> None:
+def _replay(
+    logs: Logs, traffic: dict[tuple[str | None, str], Traffic], whole: Comparison | None, by_traffic: _ByTraffic
+) -> None:
     for item in tqdm(logs.in_order, desc="replaying", leave=False, disable=None):
-        if bad := by_team[item.team].add(item):
+        own = by_traffic[traffic[item.team, item.model]]
+        if bad := own.add(item):
             logs.skip(bad)
-        elif whole and whole is not by_team[item.team]:
+        elif whole and whole is not own:
             whole.add(item)
 
 
-def _advice(by_team: _ByTeam, config: Config, options: argparse.Namespace) -> list[Recommendation]:
-    """A log that names no team is taken to be that of the one team on the command line."""
-    only_team = options.team[0] if len(options.team) == 1 and len(by_team) == 1 else None
+def _advice(by_traffic: _ByTraffic, config: Config, options: argparse.Namespace) -> list[Recommendation]:
     advice = []
-    for logged_team, comparison in by_team.items():
-        team = logged_team or only_team
-        is_configured = team in config.teams if team else bool(options.config)
-        current = config.policy_of(config.teams.get(team or ""))
+    for traffic, comparison in by_traffic.items():
+        is_configured = traffic.team in config.teams if traffic.team else bool(options.config)
+        current = _policy_for(traffic, config)
         in_force = current.name if is_configured and current.mode == "enforce" else None
-        advice.append(recommend(team, comparison, options.tolerance, in_force))
+        advice.append(recommend(traffic, comparison, options.tolerance, in_force))
     return advice
 
 
-def _exit_status(whole: Comparison, by_team: _ByTeam, config: Config, options: argparse.Namespace) -> int:
+def _exit_status(whole: Comparison, by_traffic: _ByTraffic, config: Config, options: argparse.Namespace) -> int:
     """1 if a policy fails --max-bill or --min-kept. Each failure is also printed."""
-    judged_apart = by_team if _compares_every_team(config, options) else {}
+    judged_apart = by_traffic if _compares_every_team(config, options) else {}
     failures = list(_failures(whole, judged_apart, config, options))
     for failure in failures:
         complain(f"FAILED: {failure}")
     return 1 if failures else 0
 
 
-def _failures(whole: Comparison, by_team: _ByTeam, config: Config, options: argparse.Namespace) -> Iterator[str]:
+def _failures(whole: Comparison, by_traffic: _ByTraffic, config: Config, options: argparse.Namespace) -> Iterator[str]:
     """A policy is judged on the requests of each team that has it, and on all requests if there are none such."""
     for row in whole.rows():
         if row.baseline:
             continue
-        judges = _teams_with(row.policy, by_team, config) or {None: whole}
-        for team, comparison in judges.items():
-            prefix = f"team {one_line(team, LONGEST_NAME)}, " if team else ""
+        judges = {each: own for each, own in by_traffic.items() if _policy_for(each, config).name == row.policy}
+        for traffic, comparison in (judges or {Traffic(): whole}).items():
+            prefix = f"team {one_line(str(traffic), LONGEST_NAME)}, " if traffic.team else ""
             own = next(each for each in comparison.rows() if each.policy == row.policy and not each.baseline)
             for failure in _gates(own, comparison.evidence.values, options):
                 yield prefix + failure
-
-
-def _teams_with(policy: str, by_team: _ByTeam, config: Config) -> _ByTeam:
-    return {team: own for team, own in by_team.items() if config.policy_of(config.teams.get(team or "")).name == policy}
 
 
 def _gates(row: Row, values: int, options: argparse.Namespace) -> Iterator[str]:

@@ -30,7 +30,7 @@ def print_text(advice: list[Recommendation], skipped: int, notes: Sequence[str])
 
 
 def _for_team(advice: Recommendation) -> str:
-    return f" for {one_line(advice.team, LONGEST_NAME)}" if advice.team else ""
+    return f" for {one_line(str(advice.traffic), LONGEST_NAME)}" if advice.traffic.team else ""
 
 
 def _print_answer(advice: Recommendation) -> None:
@@ -106,7 +106,8 @@ def _advice_as_json(advice: Recommendation) -> dict[str, Any]:
     comparison, chosen = advice.comparison, advice.chosen
     bill = comparison.everything.bill
     return {
-        "team": advice.team,
+        "team": advice.traffic.team,
+        "by_model": advice.traffic.pattern,
         **_step_as_json(advice, chosen or advice.rows[0]),
         "policy": chosen.policy if chosen else None,
         "yaml": merged_yaml([advice]),

@@ -13,11 +13,13 @@ from pathlib import Path
 import uvicorn
 from starlette.types import ASGIApp
 
+from trimline.advice import refusal_warnings
 from trimline.cli import clients
 from trimline.cli.clients.launch import Launch
 from trimline.cli.inputs import url_in
 from trimline.cli.tally import Tally
 from trimline.cli.terminal import Failure, complain
+from trimline.policy.files import read_files
 from trimline.server import run as server
 from trimline.server.app import build_app
 from trimline.server.reload import Source
@@ -46,6 +48,8 @@ def run(options: argparse.Namespace) -> int:
         launch, tally = Launch(command, dict(os.environ), listener.getsockname()[1], Path(folder), upstream), Tally()
         clients.route(launch)
         source = Source(options.config, options.preset, routes=tuple(launch.routes.items()), record=options.record)
+        for warning in refusal_warnings(source.parse(read_files(source.path))):
+            complain(f"warning: {warning}")
         app = build_app(source, load_tokenizers(available_vocabularies()), log_to=log, observers=[tally.add])
         status = asyncio.run(_beside(app, listener, launch))
     if status not in (_NOT_FOUND, _NOT_RUN) or tally.requests:

@@ -49,7 +49,7 @@ def run(options: argparse.Namespace) -> int:
     models, engine = policies[0].models, Engine(load_tokenizers())
     questions_for = functools.partial(_questions_for, config, models, url_in(options.upstream), options)
     with logs_of(options) as logs:
-        planner = _planned(logs, Planner(engine, policies), questions_for, options.team)
+        planner = _planned(logs, Planner(engine, policies), questions_for, config, options)
         plan = planner.plan()
         _check_prices([*{sample.model for samples in plan for sample in samples}, options.judge], models)
         estimates = [cost_of_conversation(samples, models, options.judge) for samples in plan]
@@ -81,13 +81,17 @@ def _questions_for(
     return Questions(upstream, transcript.dialect, models, options.max_reply, transcript.betas)
 
 
-def _planned(logs: Logs, planner: Planner, questions_for: _QuestionsFor, team: str | None) -> Planner:
+def _planned(
+    logs: Logs, planner: Planner, questions_for: _QuestionsFor, config: Config, options: argparse.Namespace
+) -> Planner:
+    team = options.team
     for place, transcript in enumerate(tqdm(logs.in_order, desc="planning", leave=False, disable=None)):
         if team and transcript.team not in (None, team):
             planner.skipped["other_team"] += 1
             continue
         questions_for(transcript)  # so that a missing upstream or key shows before any money is spent
-        if bad := planner.add(place, transcript):
+        only = config.policy_name(config.teams[team], transcript.model) if team and not options.preset else None
+        if bad := planner.add(place, transcript, only):
             logs.skip(bad)
     if not (planner.requests or planner.skipped):
         raise Failure("No conversation could be read.")

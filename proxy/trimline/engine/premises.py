@@ -50,7 +50,7 @@ def premises_for(
         most_tokens=window.prompt if window else None,
         needs_marks=model.needs_marks or (by_marks and envelope.marks_only),
         adds_marks=adds,
-        mark=field if may_mark else "",
+        mark=field if may_mark and policy.add_cache_marks else "",
         mark_is_sure=field == CACHE_BREAKPOINT and not any(mark.field == field for mark in in_history),
         holds_documents=not (window and window.spares_no_document),
         stale_thinking=envelope.stale_thinking,

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from trimline.cache import ByteCache
 from trimline.engine.premises import premises_for
 from trimline.engine.report import Report
@@ -12,6 +14,7 @@ from trimline.fold.conversations import Conversations
 from trimline.fold.entry import History
 from trimline.fold.premises import Premises
 from trimline.fold.work import Work
+from trimline.pricing.models import model_named
 from trimline.steps.documents.marked import marked_in
 from trimline.text.tokens import Tokenizers
 from trimline.wire.body import Body
@@ -33,8 +36,12 @@ class Reading:
         self.policy, self.dialect = request.policy_in_effect, request.dialect
         self.body = body
         model = self.dialect.model(body.fields)
-        self.work = Work(self.policy, self.dialect, worker.tokenizers.for_model(model), worker.cache, allowance)
-        self.envelope = self.dialect.envelope(body, model, self.work, pins_system=self.policy.pin_system)
+        same_as = model_named(model, self.policy.models).same_as
+        counter = worker.tokenizers.for_model(same_as or model)
+        self.work = Work(self.policy, self.dialect, counter, worker.cache, allowance)
+        self.envelope = self.dialect.envelope(body, same_as or model, self.work, pins_system=self.policy.pin_system)
+        if same_as:  # the request follows the real model's rules, but is priced and reported under its own name
+            self.envelope = replace(self.envelope, model=model)
         self.items = body.items[len(self.envelope.opening) :]  # of the history, after its opening
         if self.policy.select.keep_documents:
             self.work.marked = marked_in(body, self.dialect)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Collection, Container, Iterable, Mapping
 from typing import NamedTuple
 
-from trimline.policy.schema import Policy
+from trimline.policy.schema import Models, Policy
 from trimline.steps.marks.seen import Seen
 from trimline.wire.dialects import Dialect
 
@@ -45,7 +45,7 @@ class Request(NamedTuple):
     def policy_in_effect(self) -> Policy:
         policy = self.policy
         if self.mode == "off":
-            return _without_steps(policy.name)
+            return _without_steps(policy.name, policy.models)
         if self.dialect.system_follows_user and policy.summary.placement == "system":
             return dataclasses.replace(policy, summary=dataclasses.replace(policy.summary, placement="user"))
         return policy
@@ -57,5 +57,5 @@ class Request(NamedTuple):
 
 
 @functools.lru_cache(maxsize=1024)
-def _without_steps(name: str) -> Policy:
-    return Policy(name)
+def _without_steps(name: str, models: Models) -> Policy:
+    return Policy(name, models, add_cache_marks=False)

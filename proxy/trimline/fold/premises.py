@@ -28,10 +28,6 @@ class Premises(msgspec.Struct, frozen=True):
     alternates: bool  # user and assistant must take turns
     system_follows_user: bool  # so a pinned message cannot open the view
 
-    @property
-    def marks_summary(self) -> bool:
-        return bool(self.mark) and self.policy.summary.cache_mark
-
 
 def recall_stays(history: History, premises: Premises) -> bool:
     """Taking recalled text out again would spoil the reasoning that was written with it in view."""

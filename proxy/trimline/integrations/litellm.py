@@ -9,6 +9,7 @@ from typing import Any
 
 from litellm.integrations.custom_logger import CustomLogger
 
+from trimline.advice import refusal_warnings
 from trimline.engine import Destination, Engine
 from trimline.policy.load import load_config
 from trimline.policy.schema import Config, Policy
@@ -34,6 +35,8 @@ class TrimlineHook(CustomLogger):
         self._config = config
         self._engine = Engine(load_tokenizers(), config.limits.cache)
         self._threads = ThreadPoolExecutor(3, thread_name_prefix="trimline-hook")
+        for warning in refusal_warnings(config):
+            _log.warning("Trimline: %s", warning)
 
     async def async_pre_call_hook(
         self, user_api_key_dict: Any, cache: Any, data: dict[str, Any], call_type: str
@@ -45,7 +48,8 @@ class TrimlineHook(CustomLogger):
             team = teams.get(user_api_key_dict.team_id) or teams.get(user_api_key_dict.team_alias)
             request = {name: value for name, value in data.items() if not name.startswith(_NOT_THE_REQUEST)}
             destination = Destination(has_long_window=_wants_long_window(data))
-            changes = self._threads.submit(self._changes, request, self._config.policy_of(team), dialect, destination)
+            policy = self._config.policy_of(team, str(data.get("model", "")))
+            changes = self._threads.submit(self._changes, request, policy, dialect, destination)
             data.update(await asyncio.wait_for(asyncio.wrap_future(changes), self._config.limits.rewrite_deadline))
         except Exception as error:  # its text may quote the prompt
             _log.warning("Trimline left a request as it came: %s.", type(error).__name__)

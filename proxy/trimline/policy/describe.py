@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from trimline.policy.kinds import SHARE, Amount, Group, Kind, ListOf, MapOf, Scalar
-from trimline.policy.schema import Config, Upstream
+from trimline.policy.kinds import SHARE, Amount, Group, Kind, ListOf, MapOf, NameOr, Scalar
+from trimline.policy.schema import POLICY, Config, Upstream
 
 
 def json_schema() -> dict[str, Any]:
     header = {"$schema": "http://json-schema.org/draft-07/schema#", "title": "Trimline configuration"}
-    return header | _schema(Group(Config))
+    return header | _schema(Group(Config)) | {"definitions": {"policy": _group_schema(POLICY)}}
 
 
 def _schema(kind: Kind) -> dict[str, Any]:
@@ -22,14 +22,20 @@ def _schema(kind: Kind) -> dict[str, Any]:
         return {"anyOf": [{"type": "array", "items": _schema(kind.item)}, _schema(kind.item)]}
     if isinstance(kind, MapOf):
         return {"type": ["object", "null"], "additionalProperties": _schema(kind.value)}
-    if isinstance(kind, Group):
-        properties = {
-            name: {"description": field.metadata["doc"]} | _schema(field.metadata["kind"])
-            for name, field in kind.settings.items()
-        }
-        types = ["object", "null", "string"] if kind.shorthand else ["object", "null"]
-        return {"type": types, "properties": properties, "additionalProperties": False}
-    return {}
+    if isinstance(kind, NameOr):
+        return {"anyOf": [{"type": "string"}, _schema(kind.group)]}
+    if kind == POLICY:
+        return {"$ref": "#/definitions/policy"}
+    return _group_schema(kind) if isinstance(kind, Group) else {}
+
+
+def _group_schema(group: Group) -> dict[str, Any]:
+    properties = {
+        name: {"description": field.metadata["doc"]} | _schema(field.metadata["kind"])
+        for name, field in group.settings.items()
+    }
+    types = ["object", "null", "string"] if group.shorthand else ["object", "null"]
+    return {"type": types, "properties": properties, "additionalProperties": False}
 
 
 def public_url(upstream: Upstream) -> str:
@@ -44,9 +50,13 @@ def plain(value: Any) -> Any:
     if isinstance(value, tuple):
         return list(map(plain, value))
     if hasattr(value, "__dataclass_fields__"):
-        fields = Group(type(value)).settings.items()
-        settings = {name: _setting(value, name, field.metadata["kind"]) for name, field in fields if name != "extends"}
-        return {name: item for name, item in settings.items() if item not in (None, [], {})}
+        settings = {}
+        for name, field in Group(type(value)).settings.items():
+            item = _setting(value, name, field.metadata["kind"])
+            is_unset = item in (None, {}) or (item == [] and field.default == ())  # `keep: []` is a setting
+            if name != "extends" and not is_unset:
+                settings[name] = item
+        return settings
     return value
 
 

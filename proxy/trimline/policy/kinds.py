@@ -37,11 +37,18 @@ class Group:
 
 
 @dataclass(frozen=True)
+class NameOr:
+    """The name of a group that is defined elsewhere, or the group itself."""
+
+    group: Group
+
+
+@dataclass(frozen=True)
 class AnyJson:
     """Passed on to a provider as it is."""
 
 
-Kind = Scalar | ListOf | MapOf | Group | AnyJson
+Kind = Scalar | ListOf | MapOf | Group | NameOr | AnyJson
 
 
 def setting(kind: Kind, doc: str, default: Any = None) -> Any:

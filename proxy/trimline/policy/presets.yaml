@@ -1,10 +1,21 @@
 policies:
+  # Removes no text.
+  lossless:
+    window: off
+    tool_results: &compact
+      # File and shell tools stay as they are: a later edit must match their text exactly.
+      - tools: [file*, "*_file*", "*-file*", "*readfile*", "*getfile*", "*filesystem*", "fs_*",
+                read*, "*_read", "*_read_*", view*, "*_view", open*, cat, head, tail, "*grep*", "*edit", "edit*",
+                "*editor*", "*patch", "*diff", "*str_replace*", "*notebook*", "*bash*", sh, zsh, "*shell*",
+                "*terminal*", "*command*", "*cmd*", "*exec*", run, "run_code", "*python*", "*interpreter*"]
+        compact: false
+      - compact: true
+
   # No policy given: nothing happens to a conversation of ordinary length.
   default:
     keep_last: [10 steps, 16000 tokens]
     summarize_beyond: auto
     window: auto
-    add_cache_marks: true
     summary:
       max_tokens: 32000
     select:
@@ -15,9 +26,9 @@ policies:
     keep_last: 1500 tokens
     summarize_beyond: auto
     window: auto
-    add_cache_marks: true
     summary:
       max_tokens: 8000
+    tool_results: *compact
     select:
       recall: 800 tokens
 
@@ -26,56 +37,26 @@ policies:
     keep_last: [6 steps, 3000 tokens, 1 turn up to 30000 tokens]
     summarize_beyond: auto
     window: auto
-    add_cache_marks: true
     summary:
       max_tokens: 32000
-    tool_results: &compact
-      # File and shell tools stay as they are: a later edit must match their text exactly.
-      - tools: [file*, "*_file*", "*-file*", "*readfile*", "*getfile*", "*filesystem*", "fs_*",
-                read*, "*_read", "*_read_*", view*, "*_view", open*, cat, head, tail, "*grep*", "*edit", "edit*",
-                "*editor*", "*patch", "*diff", "*str_replace*", "*notebook*", "*bash*", sh, zsh, "*shell*",
-                "*terminal*", "*command*", "*cmd*", "*exec*", run, "run_code", "*python*", "*interpreter*"]
-        compact: false
-      - compact: true
-
-  # Removes no text.
-  lossless:
-    window: off
-    add_cache_marks: true
     tool_results: *compact
 
   # Documents, pasted or found by a tool.
   rag:
     window: auto
-    add_cache_marks: true
+    tool_results: *compact
     select:
       keep_documents: 16%
       documents_in: [user, tool]
       recall: 1500 tokens
 
   # No cache discount, or a small window: about 3,000 tokens a request.
-  tight: &tight
+  tight:
     keep_last: 2 turns
     summarize_beyond: 700 tokens
     window: auto
-    add_cache_marks: true
     summary:
       max_tokens: 400
+    tool_results: *compact
     select:
       recall: 2170 tokens
-
-  # A policy that replaces a preset's `auto` with a limit of its own starts from these, which suit fixed limits.
-  # One that names a summarizing model takes `summary` from here.
-  default/fixed:
-    keep_last: 8000 tokens
-    summary:
-      max_tokens: 2000
-    select:
-      recall: 1500 tokens
-
-  chat/fixed: *tight
-
-  agent/fixed:
-    keep_last: 3000 tokens
-    summary:
-      max_tokens: 2400

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from trimline.policy.kinds import AnyJson, Group, Kind, ListOf, MapOf, Scalar
+from trimline.policy.kinds import TEXT, AnyJson, Group, Kind, ListOf, MapOf, NameOr, Scalar
 
 _VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
 _NULL, _MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
@@ -59,9 +59,10 @@ def _line(node: yaml.Node) -> int:
 
 
 class Reader:
-    def __init__(self, secrets: bool = True) -> None:
+    def __init__(self, secrets: bool = True, *, expands_variables: bool = True) -> None:
         self.problems: list[Problem] = []
         self._secrets = secrets
+        self._expands_variables = expands_variables
 
     def read_document(self, text: str, section: Group) -> Fields:
         try:
@@ -93,6 +94,8 @@ class Reader:
     def _read(self, node: yaml.Node, kind: Kind, path: str) -> Any:
         if node.tag == _NULL:
             return None
+        if isinstance(kind, NameOr):
+            kind = TEXT if isinstance(node, yaml.ScalarNode) else kind.group
         if isinstance(kind, Scalar):
             return self._scalar(node, kind, path)
         if isinstance(kind, AnyJson):
@@ -158,13 +161,13 @@ class Reader:
                 unset.append(match[2])
             return value or ""
 
-        text = _VARIABLE.sub(substitute, node.value).strip()
+        text = _VARIABLE.sub(substitute, node.value) if self._expands_variables else node.value
         if unset and kind.secret and not self._secrets:
             return node.value
         if unset:
             return self._refuse(node, f"{path}: the environment variable {unset[0]} is not set, or is empty")
         try:
-            return kind.parse(text)
+            return kind.parse(text.strip())
         except ValueError as error:
             given = "" if kind.secret else f", not {json.dumps(node.value[:80], ensure_ascii=False)}"
             return self._refuse(node, f"{path}: expected {error}{given}")

@@ -1,12 +1,13 @@
 """Every key of the YAML file. The reader, the JSON Schema and `trimline check` all work from these classes."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from trimline.policy import kinds
-from trimline.policy.kinds import AUTO, OFF, Amount, AnyJson, Group, ListOf, MapOf, setting
+from trimline.policy.kinds import AUTO, OFF, Amount, AnyJson, Group, ListOf, MapOf, NameOr, setting
 from trimline.wire.addresses import CREDENTIAL_HEADERS
 
 MODES = ("off", "shadow", "enforce")  # from the lowest
@@ -16,6 +17,11 @@ _BEYOND = kinds.amount(*_LENGTHS, bare="messages", words=(AUTO,))
 _USUALLY_KEPT = (Amount(6, "steps"), Amount(2000, "tokens"))
 _ONE_MESSAGE = Amount(1, "messages")
 _WINDOW = kinds.amount("16000 tokens", bare="tokens", words=(AUTO, OFF))
+
+
+def model_matches(model: str, pattern: str) -> bool:
+    """Return whether a model's name matches a pattern with * and ?, in any letter case."""
+    return fnmatchcase(model.lower(), pattern.lower())
 
 
 class _Digested:
@@ -29,7 +35,6 @@ class _Digested:
 class SummarySettings(_Digested):
     max_tokens: int = setting(kinds.tokens(20), "The most that the summary may take.", 600)
     placement: str = setting(kinds.choice("user", "system"), "The message that holds the summary.", "user")
-    cache_mark: bool = setting(kinds.FLAG, "Put a cache mark at the summary's end, where the model takes one.", True)
     carry: tuple[str, ...] = setting(ListOf(kinds.PATTERN), "Regular expressions whose matches are carried first.", ())
     model: str | None = setting(kinds.TEXT, "The model that writes summaries. Left out: the built-in summarizer.")
     instructions: str | None = setting(kinds.TEXT, "Added to the summarizing model's instruction.")
@@ -81,6 +86,7 @@ class CachePrices(NamedTuple):
 class ModelSettings:
     name: str = ""  # with * and ?
     assumed: CachePrices = CachePrices()
+    same_as: str | None = setting(kinds.TEXT, "A known model whose prices, window and kind of cache this name has.")
     window: int | None = setting(kinds.tokens(256), "The most tokens of one call, reply included.")
     input: float | None = setting(kinds.PRICE, "Dollars for a million ordinary prompt tokens.")
     cache_read: float | None = setting(kinds.PRICE, "Dollars for a million tokens read from the prompt cache.")
@@ -112,10 +118,13 @@ class Policy(_Digested):
     tool_results: tuple[ToolRule, ...] = setting(
         ListOf(Group(ToolRule)), "Rules for tool results. The first that matches the tool's name wins.", ()
     )
-    add_cache_marks: bool = setting(
-        kinds.FLAG, "For Claude, mark what is likely to be read again from its cache.", False
-    )
+    add_cache_marks: bool = setting(kinds.FLAG, "Add cache breakpoints where the model needs them.", True)
     select: Selection = setting(Group(Selection), "Selection by search.", Selection())
+
+    @property
+    def is_inline(self) -> bool:
+        """Whether the policy is written where it is used. Only the names made up for those contain a slash."""
+        return "/" in self.name
 
     @property
     def beyond(self) -> Amount | None:
@@ -167,6 +176,9 @@ class Policy(_Digested):
         return _USUALLY_KEPT if self.priced else (self.beyond._replace(size=max(self.beyond.size // 2, 1)),)
 
 
+POLICY = Group(Policy)
+
+
 @dataclass(frozen=True)
 class Timeouts:
     connect: float = setting(kinds.DURATION, "How long to wait for a connection.", 10.0)
@@ -208,9 +220,14 @@ class Recording:
 class Team:
     name: str = ""
     keys: tuple[str, ...] = setting(ListOf(kinds.TEAM_KEY), "The team's keys, plain or as sha256:HEX.", ())
-    policy: str | None = setting(kinds.TEXT, "A policy or preset. Left out: the default policy.")
+    policy: str | None = setting(NameOr(POLICY), "A policy, or its name. Left out: the default policy.")
+    by_model: dict[str, str] = setting(MapOf(NameOr(POLICY)), "Policies by the request's model. The first match wins.")
     upstream: Upstream | None = setting(UPSTREAM, "Replaces the global upstream whole.")
     record: Recording | None = setting(Group(Recording, shorthand="path"), "Record requests for trimline replay.")
+
+    def pattern_for(self, model: str) -> str | None:
+        """Return the first pattern of `by_model` that matches the model, if any does."""
+        return next((pattern for pattern in self.by_model if model_matches(model, pattern)), None)
 
 
 @dataclass(frozen=True)
@@ -231,14 +248,29 @@ class Config:
     summary_upstream: Upstream | None = setting(UPSTREAM, "Where summary calls go. Left out: the request's upstream.")
     store: str | None = setting(kinds.STORE, "Where model-written summaries are kept: a Redis URL or a SQLite file.")
     admin_key: str | None = setting(kinds.SECRET, "The key for /metrics, which needs one once there are teams.")
-    default_policy: str = setting(kinds.TEXT, "The policy or preset for callers of no team.", "default")
+    default_policy: str = setting(NameOr(POLICY), "The policy for callers of no team, or its name.", "default")
     models: dict[str, ModelSettings] = setting(MapOf(Group(ModelSettings)), "Windows and prices, by name.")
-    policies: dict[str, Policy] = setting(MapOf(Group(Policy)), "Policies by name.")
+    policies: dict[str, Policy] = setting(MapOf(POLICY), "Policies by name.")
+    policies_dir: str | None = setting(kinds.TEXT, "A folder, relative to this file, with a NAME.yaml for each policy.")
     teams: dict[str, Team] = setting(MapOf(Group(Team)), "Teams by name.")
     limits: Limits = setting(Group(Limits), "Limits of the proxy itself.", Limits())
+    # The errors of each policy that a bad file in `policies_dir` has made unusable. Another policy stands in for it.
+    # A file whose name cannot be a policy's is listed under its path.
+    refused: dict[str, list[str]] = field(default_factory=dict)
 
-    def policy_of(self, team: Team | None) -> Policy:
-        return self.policies[(team and team.policy) or self.default_policy]
+    def policy_name(self, team: Team | None, model: str | None = None) -> str:
+        """Return the name of a team's policy. Without a model, `by_model` is not consulted."""
+        if team and model is not None and (pattern := team.pattern_for(model)) is not None:
+            return team.by_model[pattern]
+        return (team and team.policy) or self.default_policy
+
+    def policy_names(self, team: Team | None) -> list[str]:
+        """Return the names of all policies that a team's requests can get."""
+        by_model = team.by_model.values() if team else ()
+        return [self.policy_name(team), *by_model]
+
+    def policy_of(self, team: Team | None, model: str | None = None) -> Policy:
+        return self.policies[self.policy_name(team, model)]
 
     def upstream_of(self, team: Team | None) -> Upstream:
         return (team and team.upstream) or self.upstream

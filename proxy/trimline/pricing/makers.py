@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
+from trimline.model_table import own_name, version_of
 from trimline.pricing.price import CACHE_LIFETIME, CACHE_MINIMUM
-from trimline.pricing.table import own_name, version_of
 
 LONG_WINDOW = 1_000_000  # tokens, which a beta header opens on Claude
 

@@ -1,17 +1,16 @@
 """What is known of a model: its window, its prices and its kind of cache.
 
-The facts come from the file's `models`, then from the `table`, then from a cautious default.
+The facts come from the file's `models`, then from `model_table`, then from a cautious default.
 """
 
 import dataclasses
 import functools
-from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from trimline.policy.schema import CachePrices, Models, ModelSettings
+from trimline.model_table import MILLION, Listing, is_local, listing_of
+from trimline.policy.schema import CachePrices, Models, ModelSettings, model_matches
 from trimline.pricing.makers import Limits, limits_of_claude, limits_of_gpt
 from trimline.pricing.price import NO_CACHE, USUAL_OUTPUT, USUAL_READ, USUAL_WRITE, Pricing, Rates
-from trimline.pricing.table import MILLION, is_local, listing_of
 
 _LONGEST_NAME = 200
 _FINDS = {"prefix": "any prefix sent before", "marks": "a prefix only where a request ended or was marked"}
@@ -27,6 +26,7 @@ class Model(NamedTuple):
     takes_breakpoint: bool  # it is known to accept OpenAI's `prompt_cache_breakpoint`
     source: str  # models, genai-prices, assumed or default
     like: str  # the older model whose figures are assumed for it, if any
+    same_as: str | None  # the model that this name is an alias of
 
     @property
     def needs_marks(self) -> bool:
@@ -70,12 +70,14 @@ def assuming(prices: CachePrices, models: Models) -> Models:
 
 @functools.lru_cache(maxsize=1024)
 def _model(name: str, models: Models) -> Model:
-    matching = (each for each in models if fnmatchcase(name.lower(), each.name.lower()))
+    matching = (each for each in models if model_matches(name, each.name))
     return model_from(name, next(matching, ModelSettings()))
 
 
 def model_from(name: str, settings: ModelSettings) -> Model:
-    listed, maker, like = listing_of(name)
+    name = settings.same_as or name
+    listed = listing_of(name)
+    maker, like = listed.maker, listed.like
     is_claude = "claude" in name.lower() and not is_local(name)
     limits = Limits()
     if is_claude:
@@ -105,12 +107,11 @@ def model_from(name: str, settings: ModelSettings) -> Model:
         takes_breakpoint=pricing.cache == "marks" and maker == "openai",
         source=source,
         like=like if settings.input is None else "",
+        same_as=settings.same_as,
     )
 
 
-def _pricing(
-    settings: ModelSettings, listed: ModelSettings, plain: float | None, limits: Limits, is_claude: bool
-) -> Pricing:
+def _pricing(settings: ModelSettings, listed: Listing, plain: float | None, limits: Limits, is_claude: bool) -> Pricing:
     read = _share(settings.cache_read, plain, _share(listed.cache_read, listed.input, USUAL_READ))
     write = _share(settings.cache_write, plain, _share(listed.cache_write, listed.input, USUAL_WRITE))
     write = max(write, 1)  # price lists write 0 for no surcharge, but a new token is never free

@@ -8,7 +8,7 @@ from trimline.engine import Destination, Engine
 from trimline.engine.report import Report
 from trimline.policy.kinds import Amount
 from trimline.policy.schema import CachePrices, Policy
-from trimline.pricing.models import Model, assuming
+from trimline.pricing.models import Model, assuming, model_named
 from trimline.pricing.price import Pricing
 from trimline.replay.evidence import Evidence
 from trimline.replay.misses import Misses
@@ -22,6 +22,7 @@ from trimline.replay.unseen import with_unseen_prompt
 from trimline.replay.used_values import UsedValues
 from trimline.replay.whole import EVERYTHING, conversation_of, needs_long_window, read_whole
 from trimline.steps.marks.seen import Seen
+from trimline.text.tokens import TokenCounter
 
 _LONGEST_SHOWN = 3
 
@@ -47,7 +48,7 @@ class Comparison:
         def tallies(chosen: Sequence[Policy], *, is_baseline: bool = False) -> list[Tally]:
             return [Tally(replace(each, models=models), prices, is_baseline=is_baseline) for each in chosen]
 
-        sliding = Policy(f"last {window} messages", keep_last=(Amount(window, "messages"),))
+        sliding = Policy(f"last {window} messages", keep_last=(Amount(window, "messages"),), add_cache_marks=False)
         self.compared = [*tallies([EVERYTHING, sliding], is_baseline=True), *tallies(policies)]
         self.tried = [*self.compared, *tallies([each for each in candidates if each not in policies])]
         self.everything = self.tried[0]
@@ -64,7 +65,7 @@ class Comparison:
         whole = read_whole(self._engine, transcript, self.everything.policy)
         if isinstance(whole, BadLine):
             return whole
-        transcript = with_unseen_prompt(transcript, whole, self._engine.tokenizers.for_model(whole.model))
+        transcript = with_unseen_prompt(transcript, whole, self._counter_for(whole))
         self.tokenizers.add(whole.tokenizer)
         self._note_length(transcript, whole)
         self._replay(transcript, whole)
@@ -98,7 +99,7 @@ class Comparison:
         ends = request_ends(messages)[-2:] if transcript.single else list(requests)
         is_part = transcript.single or transcript.answers is not None
         conversation: Hashable = conversation_of(whole) if is_part else self.conversations
-        prompts = Prompts(transcript, self._engine.tokenizers.for_model(whole.model))
+        prompts = Prompts(transcript, self._counter_for(whole))
         opening, is_long = Opening.of(transcript, whole), needs_long_window(transcript, whole)
         used = UsedValues(messages, "" if transcript.unseen else "\n".join(instructions(transcript)))
         lost: list[set[str]] = [set() for _ in self.tried]
@@ -119,6 +120,10 @@ class Comparison:
                     tally.add_losses(used.lost(needed, report.forwarded), lost_here, used, transcript.source)
                 if end == ends[-1]:
                     tally.sentences.add(conversation, transcript.source, report, lost_here)
+
+    def _counter_for(self, whole: Report) -> TokenCounter:
+        same_as = model_named(whole.model, self.everything.policy.models).same_as
+        return self._engine.tokenizers.for_model(same_as or whole.model)
 
     def _rewritten(self, body: bytes, transcript: Transcript, tally: Tally, answer: Answer, is_long: bool) -> Report:
         destination = Destination(tally.seen.at(answer.time), has_long_window=is_long)

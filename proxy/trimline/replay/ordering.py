@@ -1,6 +1,7 @@
 """Puts a log in the order in which it was sent, on which the cache depends. Logs are often larger than memory."""
 
 import pickle
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import IO
 
@@ -17,7 +18,7 @@ class InOrder:
     """
 
     def __init__(self, scratch: IO[bytes]) -> None:
-        self.teams: set[str | None] = set()
+        self.models: dict[str | None, set[str]] = defaultdict(set)  # by team
         self._scratch = scratch
         self._index: list[tuple[float, int, int, int, str]] = []
         self._openings: dict[int, int] = {}
@@ -39,7 +40,7 @@ class InOrder:
         time = transcript.time or min([each.time for each in answers if each.time], default=0)
         dialect = transcript.dialect.name
         self._index.append((time, place, len(transcript.messages), self._scratch.tell(), dialect))
-        self.teams.add(transcript.team)
+        self.models[transcript.team].add(transcript.model)
         pickle.dump(transcript, self._scratch)
 
     def __len__(self) -> int:

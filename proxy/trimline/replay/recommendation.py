@@ -4,7 +4,9 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from trimline.policy.load import as_name, overlaid
+from trimline.policy.catalog import as_name
+from trimline.policy.describe import plain
+from trimline.policy.inheritance import overlaid
 from trimline.replay.comparison import Comparison
 from trimline.replay.evidence import values_needed
 from trimline.replay.tally import Row
@@ -18,8 +20,25 @@ STRONG_VALUES = values_needed(0.95)
 STRONG_CONVERSATIONS = 5
 
 
+class Traffic(NamedTuple):
+    """The requests that get one policy: a team's, or those that match one pattern of its `by_model`."""
+
+    team: str | None = None
+    pattern: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.team} ({self.pattern})" if self.pattern else self.team or ""
+
+    def settings(self, policy: str | dict[str, Any]) -> dict[str, Any]:
+        """Return the lines of configuration that choose this policy for these requests."""
+        if not self.team:
+            return {"default_policy": policy}
+        choice = {"by_model": {self.pattern: policy}} if self.pattern else {"policy": policy}
+        return {"teams": {as_name(self.team): choice}}
+
+
 class Recommendation(NamedTuple):
-    team: str | None
+    traffic: Traffic
     comparison: Comparison
     rows: list[Row]  # every policy tried, from sending everything on
     tolerance: float  # the share of values that a policy may lose
@@ -73,22 +92,21 @@ class Recommendation(NamedTuple):
 
     def settings(self, row: Row | None, *, in_shadow: bool = False) -> dict[str, Any]:
         """The lines of configuration that give the team this policy."""
-        settings: dict[str, Any] = {}
         if row is None:
-            name = "untrimmed"
-            settings["policies"] = {name: {"mode": "off"}}
-        elif in_shadow:
+            return {"policies": {"untrimmed": {"mode": "off"}}} | self.traffic.settings("untrimmed")
+        policy = self.comparison.tried[self.rows.index(row)].policy
+        if policy.is_inline:  # it has no name to refer to
+            return self.traffic.settings(plain(policy) | {"mode": "shadow" if in_shadow else "enforce"})
+        if in_shadow:
             name = f"{row.policy}-shadow"
-            settings["policies"] = {name: {"extends": row.policy, "mode": "shadow"}}
-        else:
-            name = row.policy
-        return settings | ({"teams": {as_name(self.team): {"policy": name}}} if self.team else {"default_policy": name})
+            return {"policies": {name: {"extends": row.policy, "mode": "shadow"}}} | self.traffic.settings(name)
+        return self.traffic.settings(row.policy)
 
 
-def recommend(team: str | None, comparison: Comparison, tolerance: float, current: str | None) -> Recommendation:
+def recommend(traffic: Traffic, comparison: Comparison, tolerance: float, current: str | None) -> Recommendation:
     rows = comparison.rows(with_candidates=True)
     own = next((row for row in rows if row.policy == current and not row.baseline), None)
-    return Recommendation(team, comparison, rows, tolerance, own)
+    return Recommendation(traffic, comparison, rows, tolerance, own)
 
 
 def is_proven(row: Row) -> bool:

@@ -30,6 +30,11 @@ class Transcript(NamedTuple):
     is_for_another_model: bool = False  # than the one that answered, so no usage in it is this model's
     unseen: int = 0  # tokens at the start of its system prompt, which stand in for what the log lacks
 
+    @property
+    def model(self) -> str:
+        model = self.fields.get("model")
+        return model if isinstance(model, str) else ""
+
 
 class BadLine(NamedTuple):
     source: str

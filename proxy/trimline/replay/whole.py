@@ -8,7 +8,7 @@ from trimline.replay.transcript import BadLine, Transcript
 from trimline.wire.body import BadRequest
 from trimline.wire.message import SYSTEM_ROLES
 
-EVERYTHING = Policy("send everything")
+EVERYTHING = Policy("send everything", add_cache_marks=False)
 
 
 def read_whole(engine: Engine, transcript: Transcript, policy: Policy = EVERYTHING) -> Report | BadLine:

@@ -15,8 +15,8 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from trimline.engine import Engine
+from trimline.model_table import load_table
 from trimline.policy.teams import Refusal
-from trimline.pricing.table import load_table
 from trimline.server.client import keys_in
 from trimline.server.errors import error_response
 from trimline.server.ledger.ledger import Ledger

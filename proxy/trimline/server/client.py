@@ -36,6 +36,8 @@ class Client:
             team, _, rest = self.path[3:].partition("/")
             self.path = f"/{rest}"
         self.root = path.removesuffix(self.path).encode("latin-1")  # what stands before that
+        if self.path.startswith("/v1/v1/"):  # Anthropic's clients add /v1 to a base URL that already ends in it
+            self.path = self.path.removeprefix("/v1")
         self.team_name = unquote(team) or None
         self.route = route_at(unquote(self.path)) if self.method == "POST" else None  # of a request to rewrite
         self.dialect = self.route.dialect if self.route else None

@@ -31,9 +31,10 @@ from trimline.server.watch.log import Log
 from trimline.server.watch.metrics import Metrics
 from trimline.server.watch.money import Money, money_of, money_of_refusal
 from trimline.server.watch.recording import Recorder
+from trimline.text.pauses import HUGE
 from trimline.wire.addresses import deployment_in
-from trimline.wire.body import BadRequest
-from trimline.wire.dialects import CHAT
+from trimline.wire.body import BadRequest, UnknownShape
+from trimline.wire.dialects import CHAT, Dialect
 from trimline.wire.dialects.messages import asks_for_long_window, betas_in
 
 _HUNG_UP = 499  # nginx's status for it; logged, never sent
@@ -156,20 +157,24 @@ class Proxy:
     async def _forward(
         self, client: Client, caller: Caller, config: Config, exchange: Exchange, call: _Call, claim: Claim
     ) -> httpx.Response:
-        upstream, policy, limits = config.upstream_of(caller.team), config.policy_of(caller.team), config.limits
+        upstream, limits = config.upstream_of(caller.team), config.limits
         if not (dialect := client.dialect):
             return await call(await client.body_or_stream(), False, {})
-        exchange.policy_version, exchange.models = policy.digest.hex()[:12], policy.models
         exchange.provider, exchange.is_made_up = dialect.provider, upstream.url == "echo"
-        mode = client.lowered(policy.mode)
         sent = plain = await client.body(limits.max_body, claim)
         if client.encoding in READABLE:
             plain = await claim.inflated(sent, client.encoding, limits.max_body)
-        elif client.encoding:
+        model = await _model_of(plain, dialect, client) if caller.team and caller.team.by_model else None
+        policy = config.policy_of(caller.team, model)
+        exchange.policy, exchange.policy_version, exchange.models = policy.name, policy.digest.hex()[:12], policy.models
+        mode = client.lowered(policy.mode)
+        if client.encoding and client.encoding not in READABLE:
             exchange.report = Report.unread(policy.name, mode, "unknown_encoding", self._engine.tokenizers.default.name)
             return await call(sent, False, {})
 
-        access = functools.partial(recap_access, client, caller, config, self._transports, self._metrics, exchange)
+        access = functools.partial(
+            recap_access, client, caller, config, policy, self._transports, self._metrics, exchange
+        )
         rewrite = functools.partial(
             self._engine.serve, plain, policy, mode, limits.rewrite_deadline, None if exchange.only_counted else access
         )
@@ -204,6 +209,15 @@ class Proxy:
             if recording:
                 exchange.betas = betas_in(client.headers)
                 self._recorder.begin(recording, exchange, dialect, plain, forwarded)
+
+
+async def _model_of(data: bytes, dialect: Dialect, client: Client) -> str | None:
+    """Return the model that a request names in its body, or else in its path as on Azure."""
+    try:
+        body = await asyncio.to_thread(dialect.split, data) if len(data) > HUGE else dialect.split(data)
+        return dialect.model(body.fields) or deployment_in(client.path)
+    except (BadRequest, UnknownShape):  # the rewrite reports what is wrong
+        return None
 
 
 async def _close(response: httpx.Response) -> None:

@@ -4,7 +4,7 @@ import functools
 import hashlib
 from typing import Any
 
-from trimline.policy.schema import Config
+from trimline.policy.schema import Config, Policy
 from trimline.policy.teams import Caller
 from trimline.recaps.model import RecapFailed
 from trimline.recaps.writer import Access
@@ -23,12 +23,17 @@ _LONGEST_REPLY = 2**20
 
 
 def recap_access(
-    client: Client, caller: Caller, config: Config, transports: Transports, metrics: Metrics, exchange: Exchange
+    client: Client,
+    caller: Caller,
+    config: Config,
+    policy: Policy,
+    transports: Transports,
+    metrics: Metrics,
+    exchange: Exchange,
 ) -> Access:
     upstream, apart = config.upstream_of(caller.team), config.summary_upstream
     dialect = CHAT if apart else client.dialect or CHAT
     team = caller.team.name if caller.team else ""
-    policy = config.policy_of(caller.team)
     model = policy.summary.model or ""
 
     async def send(body: dict[str, Any]) -> tuple[int, bytes]:

@@ -1,6 +1,6 @@
-"""The configuration in force, which follows its file.
+"""The configuration in force, which follows its files.
 
-The file's bytes are polled, since that works through a ConfigMap's symlink swap, an editor's rename and a network
+The files' bytes are polled, since that works through a ConfigMap's symlink swap, an editor's rename and a network
 file system alike.
 """
 
@@ -8,12 +8,15 @@ import asyncio
 import contextlib
 import hashlib
 import os
+import pickle
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from trimline.advice import config_warnings
-from trimline.policy.load import ConfigError, parse_config, read_file
-from trimline.policy.schema import Config, Recording, Team, Upstream
+from trimline.policy.files import ConfigError, ConfigFiles, read_files
+from trimline.policy.load import parse_config
+from trimline.policy.schema import Config, Policy, Recording, Team, Upstream
 from trimline.policy.teams import Directory
 from trimline.server.watch.log import Log
 from trimline.server.watch.metrics import Metrics
@@ -22,20 +25,24 @@ _INTERVAL = 0.4
 _RECORDED = 4 * 2**30  # bytes at most. Each of an agent's requests holds its whole history
 
 
+class Snapshot(NamedTuple):
+    """All that a worker needs to serve what the other workers serve."""
+
+    files: ConfigFiles  # whose main file is valid
+    last_good: dict[str, Policy]  # the latest version without errors of each policy
+
+
 @dataclass(frozen=True)
 class Source:
     path: str | None = None
     preset: str | None = None
     upstream: str | None = None
-    last_good: Path | None = None  # a copy, so that a worker which restarts while the file is bad can still serve
+    snapshot: Path | None = None  # in a private folder, for a worker that restarts while a file is bad
     routes: tuple[tuple[str, str], ...] = ()  # names and URLs, which replace the file's teams and upstream
     record: str | None = None  # the file to which their requests are added
 
-    def read(self) -> bytes:
-        return b"" if self.path is None else read_file(self.path)
-
-    def parse(self, data: bytes) -> Config:
-        config = parse_config(data, str(self.path), preset=self.preset, upstream=self.upstream)
+    def parse(self, files: ConfigFiles) -> Config:
+        config = parse_config(files.main, str(self.path), files.policies, preset=self.preset, upstream=self.upstream)
         if not self.routes:
             return config
         recording = Recording(self.record, _RECORDED, names_team=False) if self.record else None
@@ -45,24 +52,31 @@ class Source:
         }
         return replace(config, teams=teams, upstream=Upstream())
 
-    def keep(self, data: bytes) -> None:
-        if self.last_good:
+    def keep(self, snapshot: Snapshot) -> None:
+        if self.snapshot:
             with contextlib.suppress(OSError):
-                draft = self.last_good.with_suffix(f".{os.getpid()}")
-                draft.write_bytes(data)
-                draft.replace(self.last_good)
+                draft = self.snapshot.with_suffix(f".{os.getpid()}")
+                draft.write_bytes(pickle.dumps(snapshot))
+                draft.replace(self.snapshot)
+
+    def restore(self) -> Snapshot:
+        """Return what was last kept, or else the files as they are now."""
+        if self.snapshot and self.snapshot.exists():
+            kept: Snapshot = pickle.loads(self.snapshot.read_bytes())
+            return kept
+        return Snapshot(read_files(self.path), {})
 
 
 class LiveConfig:
     def __init__(self, source: Source, log: Log, metrics: Metrics) -> None:
         self._source, self._log, self._metrics = source, log, metrics
-        kept = source.last_good
-        self._data = kept.read_bytes() if kept and kept.exists() else source.read()
-        self._adopt(source.parse(self._data), self._data)
+        self._files, self._last_good = source.restore()
+        self._refused: dict[str, list[str]] = {}
+        self._adopt(source.parse(self._files), self._files)
 
     async def follow(self) -> None:
         """A change is acted on once two polls agree, so that a file is not read while it is being written."""
-        settled = previous = (self._data, "")
+        settled = previous = (self._files, "")
         while self._source.path:
             await asyncio.sleep(_INTERVAL)
             seen = await asyncio.to_thread(self._look)
@@ -71,18 +85,18 @@ class LiveConfig:
                 await self._reload(*seen)
             previous = seen
 
-    def _look(self) -> tuple[bytes, str]:
-        """The bytes, or why there are none."""
+    def _look(self) -> tuple[ConfigFiles, str]:
+        """Return the files' contents, or the reason why they cannot be read."""
         try:
-            return self._source.read(), ""
+            return read_files(self._source.path), ""
         except ConfigError as error:
-            return b"", str(error)
+            return ConfigFiles(), str(error)
 
-    async def _reload(self, data: bytes, problem: str) -> None:
+    async def _reload(self, files: ConfigFiles, problem: str) -> None:
         try:
             if problem:
                 raise ConfigError(problem)
-            config = await asyncio.to_thread(self._source.parse, data)
+            config = await asyncio.to_thread(self._source.parse, files)
             if loss := self._loss(config):
                 raise ConfigError(f"{self._source.path}: {loss}. If that is meant, restart Trimline")
         except Exception as error:
@@ -90,21 +104,45 @@ class LiveConfig:
             self._metrics.reloads.labels("failed").inc()
             self._log.event("config_reload_failed", errors=str(error).splitlines())
             return
-        self._adopt(config, data)
-        self._source.keep(data)
+        warnings = config_warnings(config)
+        self._adopt(config, files)
         self._metrics.reloads.labels("ok").inc()
-        self._log.event("config_reloaded", config_version=self.version, warnings=config_warnings(config))
+        self._log.event("config_reloaded", config_version=self.version, warnings=warnings)
 
     def _loss(self, config: Config) -> str:
         """A file that is empty or half written is valid, but would open the proxy or give callers made-up answers."""
         current = self.current[0]
-        if config == self._source.parse(b"") != current:
+        if config == self._source.parse(ConfigFiles()) != current:
             return "the file is empty, or sets nothing"
         if config.upstream is Config.upstream and current.upstream.url != "echo":
             return "the file no longer names an upstream"
         return "the file no longer has admin_key" if current.admin_key and not config.admin_key else ""
 
-    def _adopt(self, config: Config, data: bytes) -> None:
-        self.version = hashlib.sha256(data).hexdigest()[:12]
+    def _adopt(self, config: Config, files: ConfigFiles) -> None:
+        """Put the configuration in force. A refused policy keeps its last good version, if it has had one."""
+        self._last_good = {name: policy for name, policy in self._last_good.items() if name in config.policies}
+        for name, policy in config.policies.items():
+            if name not in config.refused:
+                self._last_good[name] = policy
+            elif name in self._last_good:
+                config.policies[name] = replace(self._last_good[name], models=policy.models)
+
+        contents = [files.main, *(file.name.encode() + file.data for file in files.policies)]
+        self.version = hashlib.sha256(b"\0".join(contents)).hexdigest()[:12]
         self.current = (config, Directory(config))
-        self._metrics.config_ok.set(1)
+        self._source.keep(Snapshot(files, self._last_good))
+        self._report_refused(config)
+
+    def _report_refused(self, config: Config) -> None:
+        self._metrics.config_ok.set(not config.refused)
+        for name in self._refused.keys() | config.refused.keys():
+            self._metrics.policy_refused.labels(name).set(name in config.refused)
+        for name, errors in config.refused.items():
+            if errors != self._refused.get(name):
+                self._log.event("policy_refused", policy=name, errors=errors, using=self._stand_in_for(name, config))
+        self._refused = config.refused
+
+    def _stand_in_for(self, name: str, config: Config) -> str | None:
+        if name in self._last_good:
+            return "last_good_version"
+        return "lossless" if name in config.policies else None

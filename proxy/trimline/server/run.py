@@ -23,9 +23,10 @@ from starlette.types import ASGIApp
 from uvicorn.config import STARTUP_FAILURE
 from uvicorn.supervisors.multiprocess import Multiprocess, Process
 
+from trimline.policy.files import ConfigFiles
 from trimline.server.app import build_app
 from trimline.server.protocol import Protocol
-from trimline.server.reload import Source
+from trimline.server.reload import Snapshot, Source
 from trimline.text.vocabularies import load_tokenizers
 
 _BACKLOG = 4096
@@ -43,17 +44,17 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 def run(
-    listener: socket.socket, source: Source, data: bytes, vocabularies: list[str], workers: int, grace: float
+    listener: socket.socket, source: Source, files: ConfigFiles, vocabularies: list[str], workers: int, grace: float
 ) -> None:
-    """`data` is the file as it was checked. All workers count with the same `vocabularies`, and so cut alike."""
+    """`files` are as they were checked. All workers count with the same `vocabularies`, and so cut alike."""
     _raise_file_limit()
     if workers == 1:
         uvicorn.Server(configured(functools.partial(_worker, source, vocabularies), workers, grace)).run([listener])
         return
     with tempfile.TemporaryDirectory(prefix="trimline-") as folder:
         os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder
-        source = dataclasses.replace(source, last_good=Path(folder, "config"))
-        source.keep(data)
+        source = dataclasses.replace(source, snapshot=Path(folder, "config"))
+        source.keep(Snapshot(files, {}))
         _Supervisor(configured(functools.partial(_worker, source, vocabularies), workers, grace), [listener]).run()
 
 

@@ -56,7 +56,9 @@ class Planner:
         self._conversations = Conversations()
         self._samples: dict[bytes, dict[bytes, Sample]] = defaultdict(dict)  # by conversation, then by request
 
-    def add(self, place: int, transcript: Transcript) -> BadLine | None:
+    def add(self, place: int, transcript: Transcript, only: str | None = None) -> BadLine | None:
+        """Note the transcript's requests that a policy changes. `only` names the one policy that applies to it."""
+        policies = [each for each in self._policies if only in (None, each.name)]
         whole = read_whole(self._engine, transcript)
         if isinstance(whole, BadLine):
             return whole
@@ -69,7 +71,7 @@ class Planner:
         ends = [end for end in logged_requests(transcript, whole.before) if whole.before[end - 1].role != "assistant"]
         for end, body in zip(ends, request_bodies(transcript, whole.before, ends), strict=True):
             self.requests += 1
-            reports = [self._engine.rewrite(body, each, dialect=transcript.dialect).report for each in self._policies]
+            reports = [self._engine.rewrite(body, each, dialect=transcript.dialect).report for each in policies]
             changes = {each.policy: Change(each.tokens_after, _has_moved(each)) for each in reports if _changes(each)}
             self.changed.update(changes.keys())
             if changes:

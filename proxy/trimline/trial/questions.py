@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from trimline.engine.sending import Rewritten
+from trimline.model_table import listing_of
 from trimline.policy.schema import Models, Upstream
 from trimline.pricing.models import Model, model_named
 from trimline.pricing.otherwise import MOST_SCALE
-from trimline.pricing.table import listing_of
 from trimline.text import exact_json
 from trimline.wire.body import parse
 from trimline.wire.dialects import Dialect

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from trimline.cli.clients.launch import Launch, json_in
-from trimline.policy.load import overlaid
+from trimline.policy.inheritance import overlaid
 from trimline.wire.addresses import CHATGPT_URL, OPENAI
 from trimline.wire.dialects.parts import inner
 

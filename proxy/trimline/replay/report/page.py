@@ -28,7 +28,7 @@ def render(advice: list[Recommendation], notes: Sequence[str]) -> str:
 
 def _answer(advice: Recommendation) -> Html:
     steps = [tag("div", tag("h4", step.title), labelled(step.facts)) for step in answer.steps(advice)]
-    title = tag("h3", advice.team or "Requests that name no team")
+    title = tag("h3", str(advice.traffic) or "Requests that name no team")
     return tag("section.answer", title, tag("p.verdict", answer.verdict(advice)), tag("div.pair", steps))
 
 
@@ -37,7 +37,7 @@ def _details(advice: Recommendation) -> list[Html]:
     bills = [(row.policy, row.warm_bill, f"{row.warm_bill:.1%}") for row in advice.rows]
     parts = [(name, share, details.amount(advice, share)) for name, share in details.where_the_money_goes(advice)]
     return [
-        tag("h2", f"Behind the advice for {advice.team}" if advice.team else "Behind the advice"),
+        tag("h2", f"Behind the advice for {advice.traffic}" if advice.traffic.team else "Behind the advice"),
         tag("div.charts", charts.bars("The bill under each policy", bills), charts.bars("Where the money goes", parts)),
         tag("p", details.never_called(advice)),
         tag("h3", "Why the cache missed"),

@@ -51,8 +51,8 @@ def _warning(team: str, policy: str, saving: str, hours: dict[int, Figures], con
 def _in_force(team: str, name: str, config: Config) -> Policy | None:
     if team and team not in config.teams:
         return None
-    policy = config.policy_of(config.teams.get(team))
-    return policy if policy.name == name and policy.mode != "off" else None
+    policies = [config.policies[each] for each in config.policy_names(config.teams.get(team))]
+    return next((policy for policy in policies if policy.name == name and policy.mode != "off"), None)
 
 
 def _remedy(cause: str, saving: str, policy: Policy | None) -> str:

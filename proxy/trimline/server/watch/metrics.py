@@ -57,7 +57,14 @@ class Metrics:
         self.dropped = Counter("trimline_dropped_lines", "Lines that were not written.", ["kind"], registry=registry)
         self.in_flight = Gauge("trimline_in_flight", "Open requests.", registry=registry, multiprocess_mode="livesum")
         self.config_ok = Gauge(
-            "trimline_config_ok", "0 while the file is refused.", registry=registry, multiprocess_mode="livemin"
+            "trimline_config_ok", "0 while any file is refused.", registry=registry, multiprocess_mode="livemin"
+        )
+        self.policy_refused = Gauge(
+            "trimline_policy_refused",
+            "1 while a policy in policies_dir has errors.",
+            ["policy"],
+            registry=registry,
+            multiprocess_mode="livemax",
         )
         self._series = functools.lru_cache(maxsize=10_000)(_series)
 

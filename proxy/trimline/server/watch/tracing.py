@@ -98,7 +98,6 @@ def _attributes(exchange: Exchange) -> dict[str, str | float]:
             "gen_ai.usage.output_tokens": usage.completion,
             "gen_ai.usage.cache_read.input_tokens": usage.cached,
             "gen_ai.usage.cache_write.input_tokens": usage.written,
-            "gen_ai.usage.cache_creation.input_tokens": usage.written,  # its earlier name
         }
     if (money := exchange.money) and not (money.unpriced or exchange.is_made_up):
         found["trimline.saved_usd"] = float(money.saved_usd)

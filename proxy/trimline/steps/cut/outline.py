@@ -27,7 +27,7 @@ def outline(cut: Cut, point: Point) -> list[Segment]:
     request = {index: _message(index, point) for index in cut.request}
     if cut.sections:
         segments = _in_order(cut.sections, request)
-        segments[-1] = replace(segments[-1], marked=point.premises.marks_summary)
+        segments[-1] = replace(segments[-1], marked=bool(point.premises.mark))
     else:
         segments = [Segment(("notice", cut.point), CUT_TOKENS), *request.values()]
     return [_pinned(cut, cut.at, point), *segments]

@@ -99,8 +99,8 @@ def _add_around_the_request(view: View) -> None:
 def _may_be_marked(view: View) -> bool:
     """Under a fixed limit, no mark is spent on a prefix that is too short to be cached."""
     premises, cut = view.premises, view.cut
-    if premises.policy.priced or not premises.marks_summary:
-        return premises.marks_summary
+    if premises.policy.priced or not premises.mark:
+        return bool(premises.mark)
     tokens = premises.fixed + pinned_tokens(view.point, cut.at) + tokens_at(view.history, cut.request)
     tokens += sum([summary.tokens for summary in view.summaries])
     return tokens >= premises.pricing.minimum

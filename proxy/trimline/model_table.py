@@ -4,8 +4,6 @@ import functools
 import re
 from typing import NamedTuple
 
-from trimline.policy.schema import ModelSettings
-
 MILLION = 1e6  # tokens, for which prices are stated
 _SAMPLE = 1000  # tokens: small enough for the lowest price tier
 
@@ -22,7 +20,13 @@ Version = tuple[int, int]
 
 
 class Listing(NamedTuple):
-    settings: ModelSettings = ModelSettings()
+    """What the table says of a model. Prices are dollars for a million tokens."""
+
+    window: int | None = None
+    input: float | None = None
+    cache_read: float | None = None
+    cache_write: float | None = None
+    output: float | None = None
     maker: str = ""  # empty for a model that the table lacks
     like: str = ""  # the older model whose figures stand in for its own
 
@@ -104,15 +108,16 @@ def _listed(name: str, host: str | None = None) -> Listing | None:
 
     try:
         found = calc_price(Usage(input_tokens=_SAMPLE), model_ref=name, provider_id=host)
-        settings = ModelSettings(
+        listing = Listing(
             window=found.model.context_window,
             input=dollars(input_tokens=_SAMPLE) or None,
             cache_read=dollars(input_tokens=_SAMPLE, cache_read_tokens=_SAMPLE),
             cache_write=dollars(input_tokens=_SAMPLE, cache_write_tokens=_SAMPLE),
             output=dollars(output_tokens=_SAMPLE),
+            maker=found.provider.id,
         )
     except (LookupError, ValueError):
         return None
     if any(size not in found.model.id.lower() for size in _SIZE.findall(name)):
         return None  # a small model under a large one's name
-    return Listing(settings, found.provider.id)
+    return listing

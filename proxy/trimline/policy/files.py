@@ -1,0 +1,85 @@
+"""Reads the configuration's files from disk: the main one, and one for each policy in `policies_dir`."""
+
+import functools
+import os
+import unicodedata
+from pathlib import Path
+from typing import NamedTuple
+
+from trimline.policy.kinds import Group
+from trimline.policy.reader import Fields, Problem, Reader
+from trimline.policy.schema import Config
+from trimline.text.decoding import NotText, decode
+
+_SUFFIXES = (".yaml", ".yml")
+
+
+class ConfigError(ValueError):
+    """Every problem of a configuration, one a line, each as FILE:LINE: CAUSE."""
+
+
+class PolicyFile(NamedTuple):
+    path: str
+    data: bytes = b""
+    error: str = ""  # why it could not be read
+
+    @property
+    def name(self) -> str:
+        """The name of the policy in it. macOS spells Korean file names as separate letters."""
+        return unicodedata.normalize("NFC", Path(self.path).stem)
+
+
+class ConfigFiles(NamedTuple):
+    """The contents of all the files at one moment."""
+
+    main: bytes = b""
+    policies: tuple[PolicyFile, ...] = ()
+
+
+def read_files(path: str | os.PathLike[str] | None) -> ConfigFiles:
+    """Read the main file and the policy files that it points to. Raises ConfigError if the main one is unreadable."""
+    if path is None:
+        return ConfigFiles()
+    try:
+        data = Path(path).read_bytes()
+    except OSError as error:
+        raise ConfigError(f"{path}: cannot read the file: {error.strerror}") from None
+    return ConfigFiles(data, read_policy_files(data, str(path)))
+
+
+def read_policy_files(main: bytes, source: str) -> tuple[PolicyFile, ...]:
+    """Read the `policies_dir` of the main file at `source`. Hidden files belong to editors and to Kubernetes."""
+    name, line = _policies_dir_in(main)
+    if name is None:
+        return ()
+    folder = Path(source).parent / name
+    try:
+        paths = sorted(folder.iterdir())
+    except OSError as error:
+        raise ConfigError(f"{source}:{line}: policies_dir: cannot read {folder}: {error.strerror}") from None
+    paths = [path for path in paths if path.suffix.lower() in _SUFFIXES and not path.name.startswith(".")]
+    return tuple([_read_policy_file(path) for path in paths if path != Path(source)])
+
+
+def read_fields(data: bytes, group: Group, reader: Reader) -> Fields:
+    """Read a file's bytes as YAML with the keys of `group`. The reader collects the problems."""
+    try:
+        return reader.read_document(decode(data), group)
+    except NotText as error:
+        reader.problems.append(Problem(error.line, str(error)))
+        return Fields()
+
+
+@functools.lru_cache(maxsize=16)
+def _policies_dir_in(main: bytes) -> tuple[str | None, int]:
+    """Return the setting and its line. The file is polled, so it is parsed only when it has changed."""
+    fields = read_fields(main, Group(Config), Reader())
+    return fields.get("policies_dir"), fields.line_of("policies_dir")
+
+
+def _read_policy_file(path: Path) -> PolicyFile:
+    printable = os.fsencode(path).decode(errors="replace")
+    try:
+        return PolicyFile(printable, path.read_bytes())
+    except OSError as error:
+        return PolicyFile(printable, error=f"cannot read the file: {error.strerror}")
