@@ -126,17 +126,35 @@ def test_none_is_added_for_another_model_or_where_it_is_off(settings, model):
         assert worker.report.outcome == "unchanged"
 
 
-def test_none_is_added_in_responses_in_shadow_or_without_a_cache():
+def test_none_is_added_in_responses_when_off_or_without_a_cache():
     uncached = Worker()
     uncached.policy = parse_config(b"models: {'*': {cache: none}}", "f").policies["lossless"]
     for sent in talk(3, size=2000):
         assert not any(marked(uncached.send(sent)))
-    shadow = Worker(mode="shadow")
+    off = Worker(mode="off")
     for sent in talk(3, size=2000):
-        assert not any(marked(shadow.send(sent)))
+        assert not any(marked(off.send(sent)))
     responses = Worker(dialect=RESPONSES)
     for sent in talk(3, size=2000):
         assert "cache_control" not in json.dumps(responses.send([user("")], input=sent))
+
+
+@pytest.mark.parametrize("dialect", [MESSAGES, CHAT], ids=["messages", "chat"])
+@pytest.mark.parametrize(("share", "mode"), [("100%", "shadow"), ("0%", "enforce")], ids=["shadow", "left out"])
+def test_a_conversation_that_is_not_trimmed_is_cached_as_under_lossless(dialect, share, mode):
+    shadow, lossless = Worker(f"keep_last: 3, rollout: {share}", dialect, mode), Worker("lossless", dialect)
+    for sent in talk(12):
+        assert shadow.send(sent) == lossless.send(sent)
+    assert (shadow.report.outcome, shadow.report.reasons) == ("shadow", ["cache_marks_added"])
+    assert shadow.report.tokens_after < shadow.report.tokens_before / 4 and shadow.bill < 0.5
+
+
+def test_an_alias_is_marked_like_its_model():
+    alias, known = Worker(dialect=CHAT), Worker(dialect=CHAT)
+    alias.policy = parse_config(b"models: {prod: {same_as: claude-sonnet-4-5}}", "f").policies["lossless"]
+    for sent in talk(6):
+        assert alias.send(sent, model="prod")["messages"] == known.send(sent)["messages"]
+    assert (alias.report.model, alias.report.reasons) == ("prod", ["cache_marks_added"])
 
 
 @pytest.mark.parametrize("preset", ["default", "chat", "agent", "rag", "tight", "lossless", "keep_last: 100"])

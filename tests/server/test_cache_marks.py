@@ -161,3 +161,27 @@ async def test_the_long_window_opens_with_its_header_and_an_assumed_price_says_s
         return len(figures) == 2 and {name: each["assumed_from"] for name, each in figures.items()}
 
     assert await eventually(models) == {MODEL: None, "claude-opus-4-9": "claude-opus-4-8"}
+
+
+@pytest.mark.parametrize("settings", ["mode: shadow", "rollout: 0%"])
+async def test_marks_that_are_refused_in_shadow_mode_never_reach_the_client(serve, upstream, settings):
+    refusing(upstream, "cache_control")
+    proxy = await serve(with_policy(f"keep_last: 1, {settings}"))
+    replies = [await proxy.chat(asked(question)) for question in ("One", "Two", "Three")]
+    assert [(reply.status, reply.headers["X-Trimline-Outcome"]) for reply in replies] == [(200, "shadow")] * 3
+    assert [b"cache_control" in seen.body for seen in upstream.seen] == [False, True, False, False]
+    assert upstream.seen[-1].json == asked("Three")
+
+
+async def test_shadow_mode_claims_no_further_saving_where_nothing_would_be_trimmed(serve, upstream):
+    provider = Claude()
+
+    async def answer(request, body):
+        return stating(provider.answer(json.loads(body)))
+
+    upstream.handler, proxy = answer, await serve(with_policy("extends: chat, mode: shadow"))
+    for n in range(6):
+        await proxy.chat(asked(f"Question {n}?"))
+    await eventually(proxy.idle)
+    total = (await proxy.request("GET", "/trimline/savings")).json["total"]
+    assert total["saved_usd"] > total["prompt_usd"] / 2 and total["would_save_usd"] == 0

@@ -116,22 +116,26 @@ def test_with_no_usage_the_cost_is_estimated_by_what_the_worker_saw(name):
 
 
 @pytest.mark.parametrize("own_mark", [{}, claude.mark()], ids=["no marks", "a marked system prompt"])
-@pytest.mark.parametrize(("preset", "pause"), [("lossless", 0), ("lossless", 80), ("agent", 0)])
-def test_what_our_marks_save_is_counted_in_both_modes(preset, pause, own_mark):
+@pytest.mark.parametrize(
+    ("settings", "pause"),
+    [("lossless", 0), ("lossless", 80), ("agent", 0), ("keep_last: 8", 0), ("keep_last: 8, summarize_beyond: 32", 80)],
+)
+def test_shadow_mode_counts_what_our_marks_saved_and_what_trimming_would_add(settings, pause, own_mark):
     history = [system([claude.text(claude.prose("the rules", 2000), **own_mark)]), *AGENT[1:110]]
-    enforced, shadow = (claude.Worker(preset, dialects.CHAT, mode) for mode in ("enforce", "shadow"))
-    sightings, money, now = Sightings(), [], 0
+    enforced, shadow = (claude.Worker(settings, dialects.CHAT, mode) for mode in ("enforce", "shadow"))
+    sightings, money, now = Sightings(), {"enforce": [], "shadow": []}, 0
     for turn, end in enumerate(request_ends(history)):
         now += pause * (turn % 5)
         for worker in (enforced, shadow):
             worker.send(history[:end], now)
             sighted = Visit(sightings, worker.mode, worker.report, now).note_answer(now)
-            money.append(money_of(worker.report, worker.usage, [], (), sighted))
+            money[worker.mode].append(money_of(worker.report, worker.usage, [], (), sighted))
     dollars = model_named(claude.MODEL).rates.plain
-    direct, paid = enforced.direct.bill * dollars, enforced.behind.bill * dollars
-    truth = pytest.approx(direct - paid, abs=direct / 20)
-    assert sum(each.saved_usd for each in money) == truth == sum(each.would_save_usd for each in money)
-    assert enforced.bill < 0.7
+    direct, cached, trimmed = (each.bill * dollars for each in (enforced.direct, shadow.behind, enforced.behind))
+    assert sum(each.saved_usd for each in money["enforce"]) == pytest.approx(direct - trimmed, abs=direct / 20)
+    assert sum(each.saved_usd for each in money["shadow"]) == pytest.approx(direct - cached, abs=direct / 20)
+    assert sum(each.would_save_usd for each in money["shadow"]) == pytest.approx(cached - trimmed, abs=cached / 20)
+    assert max(enforced.bill, shadow.bill) < 0.7
 
 
 @pytest.mark.parametrize(("shared", "is_cold"), [(1050, False), (3000, True)])

@@ -91,7 +91,12 @@ async def test_the_page_asks_for_the_key_warns_of_a_loss_and_keeps_names_as_text
         assert "user turn\t–\t2.00" in text and "one in view\t–\t12.5%\n1 of 8" in text
         assert text.index("would add $4.00") < text.index("added $3.00")
         assert "The team no longer runs this policy" in text
-        for words in ("Saved, or would save\t−$3.00\t−$4.00", "Cost per request\t$4.50\t$1.25", "model's (timeout)"):
+        for words in (
+            "Saved\t−$3.00\t$0.00",
+            "would also save\t–\t−$4.00",
+            "Cost per request\t$4.50\t$1.25",
+            "model's (timeout)",
+        ):
             assert words in text
         assert await tab.run("[document.images.length, document.documentElement.scrollWidth <= 380]") == [0, True]
         assert set(tab.requested()) - {"data:,"} == {f"{proxy.url}/trimline/", f"{proxy.url}/trimline/savings?since=7d"}

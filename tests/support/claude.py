@@ -90,8 +90,10 @@ class Worker:
         assert self.report.outcome != "fallback", self.report.reasons
         self.direct.answer(sent, now)
         self.usage = self.behind.answer(json.loads(body), now)
-        if self.report.marking.notes:
-            seen.note(self.report.marking.notes)
+        if self.report.sent.marking.notes:
+            seen.note(self.report.sent.marking.notes)
+        if self.report.untrimmed and self.report.marking.notes:
+            seen.as_if_enforced().note(self.report.marking.notes)
         return json.loads(body)
 
     @property

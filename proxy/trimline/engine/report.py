@@ -58,6 +58,8 @@ class Report:
     premises: Premises | None = None
     marking: Marking = field(default_factory=Marking)  # the cache marks that are added to `forwarded`
     marked: Sequence[bytes] = ()  # its messages with those marks, if it was rewritten
+    # In shadow mode, for a model that gets our cache marks: the report on the whole history, which is what is sent
+    untrimmed: "Report | None" = None
     window: Window | None = None  # that it was made to fit
     headers: dict[bytes, bytes] = field(default_factory=dict)  # values that the forwarded body needs added
     rollout: str = ""  # in or out, where the policy is enforced for only a share of conversations
@@ -83,6 +85,16 @@ class Report:
         if not self.before:
             return Activity()
         return activity_of(self.before, self.view, is_enforced=self.outcome in ("rewritten", "unchanged"))
+
+    @property
+    def sent(self) -> "Report":
+        """The report that tells which cache marks really went upstream."""
+        return self.untrimmed or self
+
+    @property
+    def has_our_marks(self) -> bool:
+        """Whether the request that went upstream has cache marks that we added."""
+        return self.sent.outcome == "rewritten" and bool(self.sent.marking.marks)
 
     @property
     def pricing(self) -> Pricing:
@@ -168,6 +180,8 @@ class Report:
         self.reuse, self.activity = self.reuse, self.activity  # while the messages are still here
         self.envelope, self.before, self.after, self.view = None, (), (), None
         self.marked = ()
+        if self.untrimmed:
+            self.untrimmed.forget_messages()
 
 
 def shown(message: Message) -> str:

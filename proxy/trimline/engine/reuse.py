@@ -43,6 +43,15 @@ class Reuse(NamedTuple):
             return self.trimmed
         return max(self.by_our_marks, min(self.trimmed, self.untrimmed_reach or 0))
 
+    def against(self, marked: "Reuse") -> "Reuse":
+        """Return the same with our cache marks on the untrimmed version too, as `marked` describes it."""
+        return self._replace(
+            untrimmed=marked.trimmed_as_marked,
+            untrimmed_reach=marked.trimmed_reach,
+            trimmed=self.trimmed_as_marked,
+            by_our_marks=None,
+        )
+
     @property
     def with_ends_marked(self) -> "Reuse":
         return self._replace(untrimmed_reach=None, trimmed_reach=None, by_our_marks=None)

@@ -1,10 +1,12 @@
 """The body that goes upstream, once a report says what the view is."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from trimline.engine.report import Report
 from trimline.engine.request import Request
-from trimline.steps.marks.choose import ADDED, marking_of
+from trimline.steps.marks.choose import ADDED, Marking, marking_of
+from trimline.steps.marks.seen import Seen
 from trimline.wire.body import Body, Outgoing
 from trimline.wire.marking import with_marks
 
@@ -15,16 +17,37 @@ class Rewritten(NamedTuple):
 
 
 def marked(request: Request, body: Body, report: Report) -> Rewritten:
-    """The view, or the history as it came, with our cache marks. Raises InvalidRewrite."""
-    dialect, destination = request.dialect, request.destination
-    if report.premises and report.premises.mark and report.model not in destination.refusing_marks:
-        report.marking = marking_of(report.prompt, request.seen)
+    """Return the view with our cache marks, or in shadow mode the whole history with them. Raises InvalidRewrite."""
+    seen = request.seen
+    if _is_enforced(request, report):
+        report.marking = _marking(request, report, seen)
+        return _written(request, body, report)
+
+    report.marking = _marking(request, report, seen and seen.as_if_enforced())
+    if not (report.premises and report.premises.adds_marks):
+        return Rewritten(request.data, report)
+    # The copy shares the list of reasons, so the outer report shows that marks were added.
+    untrimmed = replace(report, outcome="unchanged", after=(), view=None, tokens_after=report.tokens_before)
+    untrimmed.marking = _marking(request, untrimmed, seen)
+    report.untrimmed = untrimmed
+    return Rewritten(_written(request, body, untrimmed).body, report)
+
+
+def _marking(request: Request, report: Report, seen: Seen | None) -> Marking:
+    if report.premises and report.premises.mark and report.model not in request.destination.refusing_marks:
+        return marking_of(report.prompt, seen)
+    return Marking()
+
+
+def _written(request: Request, body: Body, report: Report) -> Rewritten:
+    """Write out the report's messages with its marks."""
     if report.marking.is_foreseen:
         report.reasons.append(ADDED)
-    if not (_is_enforced(request, report) and (report.after or report.marking.marks)):
+    if not (report.after or report.marking.marks):
         return Rewritten(request.data, report)
 
-    on_results = report.model in destination.marking_results
+    dialect = request.dialect
+    on_results = report.model in request.destination.marking_results
     messages, fields = with_marks(body, report.as_written, report.marking.marks, dialect, on_results=on_results)
     report.outcome, report.marked = "rewritten", messages
     if report.after:

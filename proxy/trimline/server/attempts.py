@@ -32,10 +32,10 @@ Sending = Callable[[Rewritten], Awaitable[httpx.Response]]
 
 class Attempts:
     def __init__(
-        self, rewrite: Rewriting, dialect: Dialect, learnt: Learnt, scope: Scope, *, may_retry: bool, may_shrink: bool
+        self, rewrite: Rewriting, dialect: Dialect, learnt: Learnt, scope: Scope, *, is_enforced: bool, may_shrink: bool
     ) -> None:
         self._rewrite, self._learnt, self._scope = rewrite, learnt, scope
-        self._may_retry, self._may_shrink = may_retry, may_shrink
+        self._is_enforced, self._may_shrink = is_enforced, may_shrink
         self._dialect = dialect.without_beta() if learnt.lacking_beta.of(scope.upstream) else dialect
         self._destination = learnt.destination(scope)
         self._stated = Overflow(0, 0)  # by the latest refusal for length
@@ -92,8 +92,11 @@ class Attempts:
         is_invalid = response.status_code in INVALID
         if not (is_invalid or response.status_code == _TOO_LARGE):
             return None
-        if not self._may_retry or refused.report.rollout == "out":
-            return None
+        if not self._is_enforced or refused.report.rollout == "out":  # all that is ours in it is any cache marks
+            is_suspect = is_invalid and refused.report.has_our_marks
+            if not is_suspect or overflow_in(refusal := await peek(response)):
+                return None
+            return await self._with_less_of_ours(refused.report, words_of(refusal))
         refusal = await peek(response)
         if binding.refuses_blocks(refusal) and WITHOUT_THINKING not in self._retries:
             self._retries.append(WITHOUT_THINKING)
@@ -107,15 +110,14 @@ class Attempts:
             return None
         if stated := overflow_in(refusal):
             return await self._smaller(refused, stated)
-        words = words_of(refusal)
-        if is_invalid and not (refused.report.is_refused_anyway or is_over_billing_or_content(words)):
-            self._refusal = words
-            return await self._with_less_of_ours(refused.report)
-        return None
+        return await self._with_less_of_ours(refused.report, words_of(refusal)) if is_invalid else None
 
-    async def _with_less_of_ours(self, refused: Report) -> Rewritten | None:
+    async def _with_less_of_ours(self, refused: Report, words: str) -> Rewritten | None:
         """For a refusal of any wording: first without our cache marks, and then as the request came."""
-        if refused.marking.marks:
+        if refused.is_refused_anyway or is_over_billing_or_content(words):
+            return None
+        self._refusal = words
+        if refused.has_our_marks:
             self._retries.append(WITHOUT_MARKS)
             self._destination = self._destination._replace(refusing_marks={refused.model})
         elif refused.outcome == "rewritten" and refused.fits_whole:

@@ -25,8 +25,8 @@ class LearntMarks:
         return self._seen.at(self._clock(), scope)
 
     def sending(self, scope: Scope, report: Report) -> AbstractContextManager[None]:
-        notes = report.marking.notes
-        return self.seen(scope).writing(notes.writes if notes and report.outcome == "rewritten" else ())
+        notes = report.sent.marking.notes
+        return self.seen(scope).writing(notes.writes if notes and report.has_our_marks else ())
 
     def note_refusal(self, scope: Scope, model: str, refusal: str) -> None:
         """One that does not name them, from an upstream that has been taking them, had some passing cause."""
@@ -35,22 +35,25 @@ class LearntMarks:
 
     def note_answer(self, scope: Scope, report: Report, response: httpx.Response) -> None:
         """A prompt is in the provider's cache only once its answer has begun."""
-        if report.marking.marks and report.outcome == "rewritten":
+        if report.has_our_marks:
             self._taking.remember(scope, report.model, True)
-        if notes := report.marking.notes:
+        if report.untrimmed and report.marking.notes:
+            self.seen(scope).as_if_enforced().note(report.marking.notes)
+        if notes := report.sent.marking.notes:
             self.seen(scope).note(notes)
             if _FROM_LITELLM in response.headers:
                 self.on_results.remember(scope, report.model, True)
 
     def note_usage(self, scope: Scope, report: Report, usage: Usage) -> None:
-        if not (report.premises and report.premises.needs_marks):
+        sent = report.sent
+        if not (sent.premises and sent.premises.needs_marks):
             return
-        reach = report.reuse.untrimmed_reach if report.outcome == "shadow" else report.reuse.trimmed_reach
+        reach = sent.reuse.untrimmed_reach if sent.outcome == "shadow" else sent.reuse.trimmed_reach
         used_the_cache = bool(usage.cached or usage.written)
-        if not reach and usage.prompt >= report.pricing.minimum:
-            self._adding.remember(scope, report.model, used_the_cache)
-        notes, expected = report.marking.notes, report.marking.found or 0
-        if notes and notes.expected and used_the_cache and report.outcome == "rewritten":
+        if not reach and usage.prompt >= sent.pricing.minimum:
+            self._adding.remember(scope, sent.model, used_the_cache)
+        notes, expected = sent.marking.notes, sent.marking.found or 0
+        if notes and notes.expected and used_the_cache and sent.has_our_marks:
             self.seen(scope).note_outcome(notes.expected, was_found=2 * usage.cached > expected)
 
     def may_be_added(self, scope: Scope, report: Report, usage: Usage | None) -> bool:

@@ -183,7 +183,7 @@ class Proxy:
         scope = lessons.Scope(exchange.team, upstream.url, deployment_in(client.path), is_long)
         exchange.scope = scope
         attempts = Attempts(
-            rewrite, dialect, self._learnt, scope, may_retry=mode == "enforce", may_shrink=policy.window != OFF
+            rewrite, dialect, self._learnt, scope, is_enforced=mode == "enforce", may_shrink=policy.window != OFF
         )
         try:
             first = await attempts.rewritten()

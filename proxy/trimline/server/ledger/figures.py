@@ -24,10 +24,11 @@ def figures_of(money: Money, report: Report, worker: str, *, is_made_up: bool) -
         "unpriced": money.unpriced,
         f"{saving}_tokens": money.tokens_removed,
         f"{saving}_unpriced_tokens": money.tokens_removed if money.unpriced else 0,
-        **{f"{saving}_{side}": dollars for side, dollars in money.doubt._asdict().items()},
     }
-    if (loss := -figures[f"{saving}_usd"]) > 0:
-        figures[f"{saving}_lost_by:{cause_of(report, money)}"] = loss
+    for name, doubt, source in ((SAVED, money.saved_doubt, report.sent), (WOULD_SAVE, money.would_save_doubt, report)):
+        figures |= {f"{name}_{side}": dollars for side, dollars in doubt._asdict().items() if dollars}
+        if (loss := -figures[f"{name}_usd"]) > 0:
+            figures[f"{name}_lost_by:{cause_of(source, money)}"] = loss
     if money.is_answered:
         reasons = [f"reason:{reason}" for reason in report.reasons]
         figures |= dict.fromkeys(["requests", f"outcome:{report.outcome}", WORKER + worker, *reasons], 1)

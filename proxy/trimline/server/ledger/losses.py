@@ -64,7 +64,7 @@ def _remedy(cause: str, saving: str, policy: Policy | None) -> str:
         remedy = CAUSES[cause].remedy.format(beyond="summarize_beyond" if policy.summarizes else "drop_beyond")
     else:
         return "The policy has been put right since, so there is nothing to do."
-    if saving == WOULD_SAVE:
+    if saving == WOULD_SAVE or cause == "marks":  # shadow mode adds cache marks too
         return remedy
     if policy.mode == "enforce":
         return f"{remedy} To stop the loss meanwhile, set mode: shadow."

@@ -12,7 +12,6 @@ from trimline.engine.report import Report
 from trimline.server.attempts import OUR_FAULT
 from trimline.server.exchange import Exchange
 from trimline.server.watch.money import Money
-from trimline.server.watch.versions import Doubt
 
 _SECONDS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
 
@@ -107,8 +106,10 @@ class Metrics:
             (self._cost, (report.rollout,), money.prompt_usd),
             (self._summary_cost, (report.rollout,), money.summary_usd),
         ]
-        for mode, saving in (("enforce", money.saved_usd), ("shadow", money.would_save_usd)):
-            doubt = money.doubt if (mode == "shadow") == (report.outcome == "shadow") else Doubt()
+        for mode, saving, doubt in (
+            ("enforce", money.saved_usd, money.saved_doubt),
+            ("shadow", money.would_save_usd, money.would_save_doubt),
+        ):
             amounts += [
                 (self._gained, (mode,), saving),
                 (self._lost, (mode,), -saving),

@@ -16,14 +16,15 @@ _UNSEEN = Sighted()
 class Money(NamedTuple):
     prompt_usd: float = 0  # what its prompt cost
     saved_usd: float = 0  # against sending everything, less summary calls. A loss is negative
-    would_save_usd: float = 0  # the same, for what enforcing would have done in shadow mode
+    would_save_usd: float = 0  # in shadow mode, what enforcing would have saved beyond that
     summary_usd: float = 0
     prompt_tokens: int = 0
     cached_tokens: int = 0
     estimated: bool = False  # the answer stated no usage, so the counts are ours
     unpriced: bool = False  # its model, or the one that summarized, has no known price
     tokens_removed: int = 0  # as we count them. In shadow mode, that enforcing would have removed
-    doubt: Doubt = Doubt()
+    saved_doubt: Doubt = Doubt()
+    would_save_doubt: Doubt = Doubt()
     is_answered: bool = True  # otherwise only its summary calls cost anything
 
 
@@ -55,14 +56,20 @@ def money_of(
         unpriced=not (model.rates and are_calls_priced),
         tokens_removed=versions.tokens_removed,
     )
-    if not (rates := model.rates_under(report.pricing)):
+    if not (rates := model.rates_under(report.sent.pricing)):
         return money
 
     saving, doubt = versions.saving(rates)
-    money = money._replace(prompt_usd=rates.of_prompt(usage), doubt=doubt)
-    if report.outcome == "shadow":
-        return money._replace(would_save_usd=saving - report.reuse.recap * rates.plain)
-    return money._replace(saved_usd=saving - summary)
+    money = money._replace(prompt_usd=rates.of_prompt(usage))
+    if report.outcome != "shadow":
+        return money._replace(saved_usd=saving - summary, saved_doubt=doubt)
+
+    money = money._replace(would_save_usd=saving - report.reuse.recap * rates.plain, would_save_doubt=doubt)
+    if not report.untrimmed:
+        return money
+    caching = Versions(report.untrimmed, model, stated, sighted._replace(trimmed=sighted.marked), marked_later)
+    saving, doubt = caching.saving(rates)
+    return money._replace(saved_usd=saving, saved_doubt=doubt)
 
 
 def _cost_of(recaps: Sequence[tuple[str, Usage]], models: Models) -> tuple[float, bool]:

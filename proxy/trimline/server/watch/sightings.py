@@ -1,7 +1,7 @@
 """When this worker last saw a conversation or an opening, and so what the provider's cache should still hold.
 
-It is kept for both versions of each prompt: as it came, and as the policy makes it. No text is held. Times are by the
-wall clock, since the provider's cache expires while a laptop sleeps.
+It is kept for each version of a prompt: as it came, as the policy makes it, and in shadow mode as it is sent with our
+cache marks. No text is held. Times are by the wall clock, since the provider's cache expires while a laptop sleeps.
 """
 
 from collections.abc import Hashable, Mapping, Sequence
@@ -36,6 +36,7 @@ class Sighted(NamedTuple):
     is_repeated: bool = False  # the same request came within the cache's lifetime
     untrimmed: Lookup = Lookup()  # of its opening
     trimmed: Lookup = Lookup()
+    marked: Lookup = Lookup()  # in shadow mode: untrimmed, with our cache marks
 
 
 class _Turn(NamedTuple):
@@ -47,6 +48,7 @@ class Sightings:
     def __init__(self) -> None:
         self.untrimmed = PromptCache(_MOST_PREFIXES, LINGERING)
         self.trimmed = PromptCache(_MOST_PREFIXES, LINGERING)
+        self.marked = PromptCache(_MOST_PREFIXES, LINGERING)
         self.turns: Generations[_Turn] = Generations(_MOST_CONVERSATIONS)  # by the history of each request
         self._were_warm = ByteCache(_MOST_BYTES)
         self.outlived: Lessons[float] = Lessons(lifetime=_A_DAY)
@@ -89,6 +91,7 @@ class Visit:
             self._sightings.turns.update({self._history: _Turn(now, self._head)})
             self._sightings.untrimmed.keep(sighted.untrimmed, now)
             self._sightings.trimmed.keep(sighted.trimmed, now)
+            self._sightings.marked.keep(sighted.marked, now)
         return sighted
 
     def _first_look(self) -> Sighted:
@@ -104,6 +107,9 @@ class Visit:
         point = next(answered_requests(messages), 0)
         previous = sightings.turns.get(hash((self._scope, digests[start:point]))) if point else None
         same = sightings.turns.get(self._history)
+        marked = Lookup()
+        if report.untrimmed:
+            marked = self._look_up(sightings.marked, prompt, messages, report.untrimmed.marking.marks)
         return Sighted(
             pause=max(self._now - previous.time, 0) if previous else None,
             has_new_head=bool(previous and previous.head != self._head),
@@ -112,6 +118,7 @@ class Visit:
             is_repeated=bool(same and same.head == self._head and self._now - same.time <= report.pricing.lifetime),
             untrimmed=self._look_up(sightings.untrimmed, prompt, messages, {}),
             trimmed=self._look_up(sightings.trimmed, prompt, prompt.forwarded, report.marking.marks),
+            marked=marked,
         )
 
     def _look_up(

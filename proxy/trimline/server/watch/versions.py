@@ -21,18 +21,27 @@ class Doubt(NamedTuple):
 
 
 class Versions:
-    """A request as it came and as the policy makes it. One of the two was sent."""
+    """A request untrimmed and as the policy makes it. One of the two was sent.
+
+    In shadow mode the untrimmed one has our cache marks too, so the two differ only by trimming.
+    """
 
     def __init__(
         self, report: Report, model: Model, stated: Usage | None, sighted: Sighted, marked_later: bool
     ) -> None:
-        reuse = report.reuse.with_ends_marked if marked_later else report.reuse
+        reuse = report.reuse
+        if marked_later:
+            reuse = reuse.with_ends_marked
+        elif report.untrimmed:
+            reuse = reuse.against(report.untrimmed.reuse)
+            sighted = sighted._replace(untrimmed=sighted.marked)
         self._stated, self._pricing, self._shared = stated, reuse.pricing, reuse.shared
         self._is_shadow = report.outcome == "shadow"
         self._beyond_window = 0 if self._is_shadow else _beyond_window(report, model, stated)
         self._untrimmed = Version(report.tokens_before - self._beyond_window, reuse.untrimmed_reach)
         self._trimmed = Version(report.tokens_after, reuse.trimmed_reach)
-        self._differ = bool(report.marking.marks) or reuse.shared < report.tokens_before
+        differ_in_marks = bool(report.marking.marks) and not report.untrimmed
+        self._differ = differ_in_marks or reuse.shared < report.tokens_before
         whole = Found(report.tokens_before, report.tokens_after, min(report.tokens_after, reuse.unaided))
         self._states = states_of(reuse, sighted, whole, marked_later=marked_later)
 

@@ -41,6 +41,10 @@ class Seen:
         """The same memory, for one request. Nothing expires for a request with no time."""
         return Seen(self._memory, scope, now)
 
+    def as_if_enforced(self) -> "Seen":
+        """Return a separate memory, for the marks that views in shadow mode would have had."""
+        return Seen(self._memory, (self._scope, "shadow"), self._now)
+
     def sighting(self, prefix: Hashable, lifetime: float) -> Sighting | None:
         found: Sighting | None = self._memory.get((self._scope, prefix))
         # Conversations that overlapped are replayed one after the other, so a sighting may be later than now.

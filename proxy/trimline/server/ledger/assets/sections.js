@@ -27,7 +27,7 @@ function tiles({ total }) {
   return el("div", "tiles",
     tile("Saved", savingIn(total, "saved"), against, notesOn(total, "saved")),
     isShadowed
-      ? tile("Would save", savingIn(total, "would_save"), "if shadow mode were enforced", notesOn(total, "would_save"))
+      ? tile("Would save", savingIn(total, "would_save"), "more, if shadow mode were enforced", notesOn(total, "would_save"))
       : tile("Would save", "–", "Nothing ran in shadow mode"),
     tile("Prompts cost", hasNoPrice(total) ? "no price" : amount(dollars(total.prompt_usd)),
       requests(total.requests), total.summary_usd && el("small", "", "Summaries: ", amount(dollars(total.summary_usd)))),
@@ -62,14 +62,16 @@ function ranking(title, rows) {
 }
 
 function rollout(row) {
-  const groups = [[row.rollout.in, "saved"], [row.rollout.out, "would_save"]];
-  const line = (name, of) => [name, ...groups.map(([group, kind]) => (group?.requests ? of(group, kind) : "–"))];
-  const priced = of => (group, kind) => (hasNoPrice(group) ? "no price" : of(group, kind));
+  const groups = [row.rollout.in, row.rollout.out];
+  const line = (name, of) => [name, ...groups.map(group => (group?.requests ? of(group) : "–"))];
+  const saving = (group, kind) => [savingIn(group, kind), ...notesOn(group, kind)];
+  const priced = of => group => (hasNoPrice(group) ? "no price" : of(group));
   const repeats = figure => group =>
     (group.calls ? [`${((100 * group[figure]) / group.calls).toFixed(1)}%`, el("small", "", `${count(group[figure])} of ${count(group.calls)}`)] : "–");
-  return groups.some(([group]) => group) && card(`Rollout of “${row.policy}” for ${row.team}`, table(["", "Enforced", "In shadow"], [
-    line("Saved, or would save", (group, kind) => [savingIn(group, kind), ...notesOn(group, kind)]),
-    line("As a share of sending everything", priced((group, kind) => percent(group[`${kind}_usd`], spent(group) + group.saved_usd))),
+  return groups.some(Boolean) && card(`Rollout of “${row.policy}” for ${row.team}`, table(["", "Enforced", "In shadow"], [
+    line("Saved", group => saving(group, "saved")),
+    line("As a share of sending everything", priced(group => percent(group.saved_usd, spent(group) + group.saved_usd))),
+    line("Enforcing would also save", group => (group === row.rollout.out ? saving(group, "would_save") : "–")),
     line("Cost per request", priced(group => amount(dollars(spent(group) / group.requests)))),
     line("Cache hit rate", group => percent(group.cached_tokens, group.prompt_tokens)),
     line("Requests", group => count(group.requests)),

@@ -2,7 +2,7 @@
 const OUTCOMES = {
   rewritten: "Trimmed, or marked for the cache",
   unchanged: "Left as it was",
-  shadow: "Measured in shadow mode, and sent whole",
+  shadow: "Measured in shadow mode, and sent whole with any cache marks",
   off: "Sent whole, since trimming is off",
   fallback: "Sent whole, since the rewrite failed",
 };
