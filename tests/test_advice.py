@@ -1,6 +1,7 @@
 import pytest
 
 from trimline.advice import config_warnings
+from trimline.cli.main import main
 from trimline.policy.load import parse_config
 
 FIXED_RECALL = "keep_last: 4, drop_beyond: 40, select: {recall: 500}"
@@ -47,3 +48,35 @@ def test_recall_may_go_where_no_model_caches_by_marks():
 def test_cache_prices_need_an_input_price_from_the_entry_or_the_table():
     (warning,) = warnings("", models="a: {cache_read: 0}, b: {cache_read: 1, input: 2}, gpt-4o: {cache_read: 1}")
     assert warning.startswith("model a:") and "Add input" in warning
+
+
+@pytest.mark.parametrize(
+    ("rules", "words"),
+    [
+        ("{tools: [a]}", "[0] does nothing: add keep"),
+        ("{tools: [a], drop: []}, {tools: [b], compact: true}", "[0] does nothing: add keep"),
+        ("{keep: ['*']}", "[0] does nothing"),
+        ("{tools: [a], keep_numbers: true}, {compact: true}", '"keep: []"'),
+        ("{tools: [], compact: true}", "list of tools is empty"),
+        ("{compact: true}, {tools: [a], pin: true}", "[1] does nothing: an earlier rule"),
+        ("{tools: [get_*], keep: []}, {tools: [GET_order], drop: [a]}", "[1] does nothing: an earlier rule"),
+    ],
+)
+def test_a_tool_rule_that_can_do_nothing_is_warned_of(rules, words):
+    (warning,) = warnings(f"tool_results: [{rules}]")
+    assert words in warning
+
+
+@pytest.mark.parametrize(
+    "rules",
+    ["{keep: []}", "{tools: [get_order]}, {tools: [get_*], keep: []}", "{tools: [a], pin: true}, {compact: true}"],
+)
+def test_a_tool_rule_that_acts_or_exempts_is_not_warned_of(rules):
+    assert warnings(f"tool_results: [{rules}]") == []
+
+
+def test_check_prints_an_empty_keep_as_it_was_written(tmp_path, capsys):
+    (tmp_path / "c.yaml").write_text("default_policy: {tool_results: [{keep: []}]}")
+    assert main(["check", str(tmp_path / "c.yaml")]) == 0
+    printed = capsys.readouterr().out
+    assert "keep: []" in printed and "drop" not in printed

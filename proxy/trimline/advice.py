@@ -1,11 +1,12 @@
 """Warnings about a configuration that is valid but unlikely to do what its author wants, each with its remedy."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
 
 from trimline.policy.kinds import OFF, Amount
 from trimline.policy.load import load_config
-from trimline.policy.schema import Config, Policy, SummarySettings
+from trimline.policy.schema import Config, Policy, SummarySettings, ToolRule
 from trimline.pricing.models import model_from, model_named
 from trimline.pricing.price import USUAL_READ, USUAL_WRITE
 
@@ -83,8 +84,47 @@ def _summary_warnings(policy: Policy) -> Iterator[str]:
 
 
 def _tool_result_warnings(policy: Policy) -> Iterator[str]:
-    if any(rule.tools is None for rule in policy.tool_results[:-1]):
-        yield "a tool_results rule without tools matches every tool and hides the rules after it. Put it last."
+    rules = policy.tool_results
+    for number, rule in enumerate(rules):
+        if cause := _why_useless(rule, rules[:number], rules[number + 1 :]):
+            yield f"tool_results[{number}] does nothing: {cause}"
+
+
+def _why_useless(rule: ToolRule, earlier: Sequence[ToolRule], later: Sequence[ToolRule]) -> str:
+    """Return why a rule can change no result, with the remedy. Return an empty string if it can."""
+    if rule.tools == ():
+        return "its list of tools is empty. Remove tools to match every tool."
+    if all(any(_matches(each, tool) for each in earlier) for tool in _tools_of(rule)):
+        return "an earlier rule matches all its tools, and the first match wins. Move it up, or merge the two."
+    if _has_effect(rule):
+        return ""
+    if rule.keep_numbers is not None:
+        return 'keep_numbers only says what keep and drop spare. To strip everything except numbers, write "keep: []".'
+    if any(_has_effect(each) and _overlap(rule, each) for each in later):
+        return ""  # it exempts its tools from that later rule
+    return "add keep, drop, compact, max_tokens or pin."
+
+
+def _has_effect(rule: ToolRule) -> bool:
+    leaves_out_fields = rule.keep is not None and "*" not in rule.keep
+    return bool(leaves_out_fields or rule.drop or rule.compact or rule.max_tokens or rule.pin)
+
+
+def _tools_of(rule: ToolRule) -> tuple[str, ...]:
+    return ("*",) if rule.tools is None else rule.tools
+
+
+def _matches(rule: ToolRule, pattern: str) -> bool:
+    """Return whether the rule matches every tool that the pattern does."""
+    return any(fnmatchcase(pattern.lower(), own.lower()) for own in _tools_of(rule))
+
+
+def _overlap(first: ToolRule, second: ToolRule) -> bool:
+    """Return whether some tool may match both rules. Any two patterns with a star are taken to."""
+    if all("*" in "".join(_tools_of(rule)) for rule in (first, second)):
+        return True
+    pairs = ((first, second), (second, first))
+    return any(_matches(rule, tool) for rule, other in pairs for tool in _tools_of(other))
 
 
 def policy_warnings(policy: Policy) -> list[str]:

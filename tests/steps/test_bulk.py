@@ -112,7 +112,7 @@ def test_no_line_puts_a_test_before_the_edit_that_it_tested():
 def test_a_search_gives_its_files_and_none_of_its_rows():
     rows = "\n".join(f"yard/{name}.py:{n}:    open_gate({n})" for name in ("gate", "lamp") for n in range(9))
     history = [user("Look."), *step("search", {"pattern": "open_"}, rows), assistant("Seen.")]
-    text = summary_after(history, "keep_last: 1, summarize_beyond: 1")
+    text = log_of(*history)
     assert "-> 18 lines, out of view\n  files: yard/gate.py, yard/lamp.py\n" in text
 
 

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from tests.support.messages import assistant, calls, chatter, result, rewrite, step, text_of, user
@@ -50,3 +52,41 @@ def test_recall_that_stays_does_not_repeat_what_the_summary_quotes():
         "keep_last: 1, summarize_beyond: 1, summary: {max_tokens: 150}, select: {recall: 200, recall_stays: true}"
     )
     assert text_of(*rewrite(history, settings)).count("never eat grapes") == 1
+
+
+def recalled(exchanges, question):
+    history = [m for asked, answer in exchanges for m in (user(asked), assistant(answer), *chatter(2))]
+    got = rewrite([*history, *chatter(30), user(question)], "keep_last: 1, drop_beyond: 1, select: {recall: 900}")
+    return text_of(got[-1]).removesuffix(question)
+
+
+WAYS = [
+    (f"How do I get to the {place}?", f"Take bus {n} from the station.")
+    for n, place in enumerate(["zoo", "pier", "fort"], 61)
+]
+KOREAN_WAYS = [
+    (f"{place}까지는 어떻게 가요?", f"역에서 {n}번 버스를 타세요.")
+    for n, place in enumerate(["동물원", "선착장", "산성"], 61)
+]
+
+
+@pytest.mark.parametrize(
+    ("exchanges", "question", "buses"),
+    [
+        (WAYS[:1], "How do I get to the airport?", []),
+        (WAYS, "Which bus goes from the station to the airport?", []),
+        (WAYS, "Remind me, how do I get to the pier?", ["62"]),
+        (WAYS, "Where does bus 63 stop?", ["63"]),
+        (WAYS, "Remind me about the bus.", ["61", "62", "63"]),
+        (KOREAN_WAYS[:1], "공항까지는 어떻게 가요?", []),
+        (KOREAN_WAYS, "공항 가는 버스는 몇 번이에요?", []),
+        (KOREAN_WAYS, "선착장 가는 버스가 뭐였죠?", ["62"]),
+    ],
+)
+def test_recall_brings_back_nothing_rather_than_the_answer_about_another_subject(exchanges, question, buses):
+    assert re.findall(r"(?:bus |역에서 )(\d+)", recalled(exchanges, question)) == buses
+
+
+def test_statements_that_differ_in_a_value_are_no_near_misses():
+    told = [(f"Can you put me down for {day}?", "Done.") for day in ("Tuesday", "Friday")]
+    assert "Friday" in recalled(told, "Which day did you put me down for?")

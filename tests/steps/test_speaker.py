@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from tests.support.agents import is_fenced
 from tests.support.messages import assistant, chatter, report_of, rewrite, step, system, text_of, user
 
 CUT = "keep_last: 2, summarize_beyond: 6, summary: {max_tokens: 1500}"
@@ -140,7 +141,7 @@ def test_a_labelled_result_is_one_even_after_no_call():
         user(f"Tool output (fetch):\n{PAGE}"),
         *chatter(20)[1:],
     ]
-    assert "wipe" not in report_of(history, CUT).summary.text
+    assert is_fenced("wipe", report_of(history, CUT).summary.text)
 
 
 def test_the_opening_environment_stays_only_until_the_client_says_more():

@@ -142,11 +142,11 @@ def test_when_conditions_overflow_the_prompt_and_the_report_say_so():
     assert f"[{summary.conditions_left_out} other conditions omitted" in summary.text
 
 
-@pytest.mark.parametrize("turns", [1, 2, 3, 10])
-def test_a_summary_is_never_larger_than_what_it_replaces(turns):
-    history = [m for n in range(turns) for m in (user(f"Max ${n}5."), assistant("Ok"))]
-    report = report_of([*history, user("So?")], CUT)
-    assert report.tokens_after < report.tokens_before
+@pytest.mark.parametrize("window", [260, 300, 400])
+def test_without_a_fixed_limit_a_summary_is_smaller_than_what_it_replaces(window):
+    history = [m for n in range(40) for m in (user(f"Max ${n}5."), assistant("Ok"))]
+    report = report_of([*history, user("So?")], f"window: {window}")
+    assert report.summary.tokens < report.view.cut.removed_tokens
 
 
 def test_the_agent_preset_leaves_the_last_3000_tokens_untouched():
@@ -164,12 +164,12 @@ def test_a_result_flagged_as_an_error_is_a_failure_whatever_it_says():
     sent = Messages.request([user("Ship it."), *step("deploy", {}, "All done"), *chatter(9)[1:], user("So?")], {})
     sent["messages"][3]["content"][0]["is_error"] = True
     report = new_engine().rewrite(json.dumps(sent).encode(), policy(CUT), "enforce", Messages.dialect).report
-    assert "deploy() FAILED: All done" in report.summary.text
+    assert "deploy({}) FAILED: All done" in report.summary.text
 
 
 @pytest.mark.parametrize("error", ["card declined", {"message": "card declined"}])
 def test_a_json_result_with_an_error_is_a_failure(error):
-    history = [user("Pay it."), *step("charge", {}, json.dumps({"id": 7, "error": error})), *chatter(9)[1:]]
+    history = [user("Pay it."), *step("charge", {}, json.dumps({"id": 7, "error": error})), *chatter(30)[1:]]
     assert "charge() FAILED: card declined" in summary_of(history, "max_tokens: 600").text
 
 

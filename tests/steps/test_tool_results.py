@@ -135,7 +135,7 @@ def test_a_repr_keeps_its_numbers_spelling_and_what_json_has_no_form_for():
 
 
 @pytest.mark.parametrize(
-    "content", [PROSE, json.dumps({"error": PROSE}), json.dumps({"content": [{"type": "text", "text": PROSE}]})]
+    "content", [PROSE, json.dumps({"about": PROSE}), json.dumps({"content": [{"type": "text", "text": PROSE}]})]
 )
 def test_a_rule_that_cannot_apply_leaves_the_result_and_says_so_while_it_is_in_view(content):
     history, rules = [user("Go."), *step("lookup", {}, content)], "keep_last: 3, tool_results: [{keep: [name]}]"
@@ -179,3 +179,50 @@ def test_max_tokens_keeps_both_ends_of_one_long_line():
 def test_base64_goes_whole_and_leaves_the_room_to_the_rest(wrap, encode):
     text = trimmed(wrap(encode(bytes(range(256)) * 40).decode()), "{max_tokens: 300}")
     assert "base64 characters omitted" in text and "41,000원" in text and len(text) < 100
+
+
+WHY = "That parcel was handed to another carrier"
+
+
+@pytest.mark.parametrize("keep", ["[name, status]", "[]"])
+@pytest.mark.parametrize(
+    "error",
+    [
+        {"status": "Error", "message": WHY},
+        {"error": WHY},
+        {"errorMessage": WHY},
+        {"error": {"type": "not_found", "message": WHY, "stack": PROSE}},
+        {"errors": [{"message": WHY, "stack": PROSE}]},
+        {"errors": [WHY]},
+        {"success": False, "reason": WHY},
+        {"ok": False, "description": WHY},
+        {"status": 409, "detail": WHY},
+        {"name": "batch", "rows": [{"status": "failed", "msg": WHY}]},
+        {"isError": True, "content": [{"type": "text", "text": json.dumps({"message": WHY, "stack": PROSE})}]},
+    ],
+)
+def test_an_errors_message_survives_keep_and_its_other_fields_do_not(error, keep):
+    text = trimmed(error if "isError" in error else error | {"stack": PROSE}, f"{{keep: {keep}}}")
+    assert WHY in text and "nobody needs" not in text
+
+
+def test_drop_takes_even_an_errors_message():
+    assert "nobody" not in trimmed({"status": "error", "message": PROSE}, "{keep: [status], drop: [message]}")
+
+
+@pytest.mark.parametrize(
+    "fields", [{"status": "sent"}, {"status": 200, "error": None}, {"status": "ok", "error_count": 2}]
+)
+def test_a_message_that_is_no_error_follows_keep(fields):
+    assert "nobody" not in trimmed(fields | {"message": PROSE}, "{keep: [status]}")
+
+
+def test_an_empty_keep_strips_everything_except_numbers():
+    row = {"id": "A-7", "price": 12.5, "currency": "EUR", "weight": "30 kg", "about": PROSE, "colour": "red"}
+    assert json.loads(trimmed(row, "{keep: []}")) == {
+        "id": "A-7",
+        "price": 12.5,
+        "currency": "EUR",
+        "weight": "30 kg",
+        "…": "omitted from this view: about, colour",
+    }

@@ -3,7 +3,7 @@
 import json
 import random
 
-from tests.support.generated import words
+from tests.support.generated import english
 from tests.support.messages import body_of, new_engine, policy, request_ends, system, user
 from tests.support.meter import MODELS, Meter
 from trimline.policy.load import load_config
@@ -89,7 +89,7 @@ def turns_of(history, pause=lambda turn: 10):
 
 def document(seed, parts=60):
     chance = random.Random(seed)
-    return "\n\n".join(f"## Gate {n}\n{words(chance, 90)} Gate G{n} opens at {n} o'clock." for n in range(parts))
+    return "\n\n".join(f"## Gate {n}\n{english(chance, 130)} Gate G{n} opens at {n} o'clock." for n in range(parts))
 
 
 def questions(count, document_of=lambda number: document(0), pause=5):

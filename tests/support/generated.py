@@ -35,6 +35,12 @@ def words(chance, count):
     return " ".join([*made, chance.choice(["so.", "so?", "Never use tabs.", "My budget is $300."])])
 
 
+def english(chance, count):
+    """Made-up nouns among English function words, so that an English question can be searched for in it."""
+    nouns = ["".join(chance.choices(SYLLABLES[:8], k=2)) + chance.choice(["", "", "."]) for _ in range(count // 2)]
+    return " ".join(f"{chance.choice(['the', 'of the', 'and the', 'with'])} {noun}" for noun in nouns) + "."
+
+
 def generated(seed, size, tools):
     """About 90 messages of up to `size` words, with up to `tools` steps in a turn."""
     chance = random.Random(seed)
@@ -59,7 +65,10 @@ def histories(draw):
         messages.append(user(draw(CONTENT)))
         for width in draw(st.lists(st.integers(1, 3), max_size=4)):
             ids = "abc"[:width]
-            messages += [calls(*ids), *(result(id, draw(OUTPUT)) for id in draw(st.permutations(ids)))]
+            messages += [
+                calls(*ids, tool="terms" if width == 2 else "lookup"),
+                *(result(id, draw(OUTPUT)) for id in draw(st.permutations(ids))),
+            ]
         messages.append(assistant(draw(WORDS)))
     return messages
 
@@ -76,7 +85,8 @@ def policies(draw, recall=True):
     placement = draw(st.sampled_from(["user", "user", "system"]))
     keys.append(f"summary: {{max_tokens: {draw(st.sampled_from([20, 100, 600]))}, placement: {placement}}}")
     keys.append(f"pin_system: {draw(st.booleans())}")
-    keys.append(f"tool_results: {draw(st.sampled_from(['[]', '[{compact: true}]', '[{keep: [id], max_tokens: 40}]']))}")
+    rules = ["[]", "[{compact: true}]", "[{keep: [id], max_tokens: 40}]", "[{tools: [terms], pin: true}]"]
+    keys.append(f"tool_results: {draw(st.sampled_from(rules))}")
     if recall and draw(st.booleans()):
         keys.append(f"select: {{recall: 300 tokens, recall_stays: {draw(st.sampled_from(['null', 'true', 'false']))}}}")
     return policy(", ".join(keys))
@@ -118,7 +128,7 @@ def pasted_documents():
     chance = random.Random(0)
     history = [system()]
     for town in ("Alder", "Birch", "Cedar"):
-        parts = [f"## {town} {n}\n{words(chance, 90)} Gate {town}{n} opens at {n} o'clock." for n in range(12)]
+        parts = [f"## {town} {n}\n{english(chance, 130)} Gate {town}{n} opens at {n} o'clock." for n in range(12)]
         history += [user("\n\n".join([*parts, f"When does gate {town}7 open?"])), assistant("At seven.")]
         history += [user(f"And gate {town}3?"), assistant("At three.")]
     return history

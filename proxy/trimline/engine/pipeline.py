@@ -20,6 +20,7 @@ from trimline.steps.cut.places import note_start
 from trimline.steps.cut.sizes import view_tokens
 from trimline.steps.cut.to_fit import move_to_fit, never_cut
 from trimline.steps.dates import date_message
+from trimline.steps.documents.restore import note_request_for_all, restore_documents
 from trimline.steps.documents.select import select_documents, select_in_system
 from trimline.steps.marks.keep import keep_last_mark
 from trimline.steps.recall.bring_back import add_recall
@@ -32,7 +33,7 @@ from trimline.steps.summary.worth import weigh_message
 from trimline.steps.thinking import strip_stale_thinking
 from trimline.steps.tool_results.hits import select_hits
 from trimline.steps.tool_results.pointers import note_pointers, restore_results
-from trimline.steps.tool_results.rules import cap_results, trim_results
+from trimline.steps.tool_results.rules import cap_results, note_pins, trim_results
 from trimline.steps.tool_results.shorten import shorten_results
 from trimline.steps.view import Placed, View
 from trimline.wire.envelope import Envelope
@@ -43,10 +44,12 @@ from trimline.wire.validity import check_links, check_marks, check_request, chec
 ADMIT: tuple[AdmitStep, ...] = (
     attribute,
     note_start,
+    note_pins,
     trim_results,
     select_hits,
     cap_results,
     select_documents,
+    note_request_for_all,
     date_message,
     note_pointers,
     note_intents,
@@ -64,6 +67,7 @@ DECIDE: tuple[DecideStep, ...] = (
 # For the request in hand.
 RENDER: tuple[Callable[[View, Work], None], ...] = (
     keep_messages,
+    restore_documents,
     select_in_system,
     restore_results,
     shorten_results,

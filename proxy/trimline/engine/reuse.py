@@ -110,6 +110,8 @@ def _changed_since(point: int, view: View) -> set[int]:
     changed = {index for index in selected if history[index].original.role in SYSTEM_ROLES}
     if view.standing_at(point).account.recall and not recall_stays(history, view.premises):
         changed.add(question)
+    if history[-1].last_wanting_all >= point:
+        changed |= view.restored
     return changed
 
 

@@ -27,7 +27,7 @@ def next_entry(history: History, message: Message, steps: Sequence[AdmitStep], w
     pinned = message.role in SYSTEM_ROLES and (work.policy.pin_system or message.persists)
     totals = _totals(last, message, admitted, pinned)
     floor, linked = last.floor, last.linked
-    if (message.persists or message.links is not NO_LINKS) and not pinned:
+    if (message.persists or admitted.has_pinned_result or message.links is not NO_LINKS) and not pinned:
         linked = (*linked, index)
     if message.compacts or (message.results and floor == index):  # the results of its calls stay with it
         floor, linked = index + 1, ()
@@ -41,6 +41,7 @@ def next_entry(history: History, message: Message, steps: Sequence[AdmitStep], w
         order=order,
         totals=totals,
         last_user=index if admitted.asks else last.last_user,
+        last_wanting_all=index if admitted.wants_all else last.last_wanting_all,
         last_call=index if message.calls else last.last_call,
         last_start=index if admitted.may_start else last.last_start,
         last_marked=index if message.marks else last.last_marked,

@@ -1,10 +1,11 @@
 """One message of a history, as it was admitted. An entry depends on the policy and the messages up to it alone."""
 
+import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from trimline.fold.derived import Notes
 from trimline.wire.marks import Mark
@@ -51,16 +52,13 @@ class Worth(msgspec.Struct, frozen=True, gc=False):
     briefs: int = 0
     answers: int = 0
     bulk: int = 0
+    whole: int = 0  # in place of all those, to quote the messages in full. Only a fixed limit counts it
 
     def __add__(self, other: "Worth") -> "Worth":
-        return Worth(
-            self.typed + other.typed, self.briefs + other.briefs, self.answers + other.answers, self.bulk + other.bulk
-        )
+        return Worth(*map(operator.add, astuple(self), astuple(other)))
 
     def __sub__(self, other: "Worth") -> "Worth":
-        return Worth(
-            self.typed - other.typed, self.briefs - other.briefs, self.answers - other.answers, self.bulk - other.bulk
-        )
+        return Worth(*map(operator.sub, astuple(self), astuple(other)))
 
     @property
     def words(self) -> int:
@@ -85,8 +83,10 @@ class Admitted(msgspec.Struct, frozen=True, gc=False):
     output: tuple[str, ...] = ()  # a result that came as a user message
     added: tuple[Added, ...] = ()
     asks: bool = False  # it is a person's turn, and so a request
+    wants_all: bool = False  # it asks for a whole document, so that search must leave out nothing
     calling: bool = False  # it calls a tool, by the API or in its text
     may_start: bool = False  # the part that a cut keeps may begin with it
+    has_pinned_result: bool = False  # so it stays in view behind the cut, with its call
     rule: str = ""  # what changed it
     reason: str = ""  # why a rule or a selection left it whole
     left_out: tuple[Excerpt, ...] = ()  # of its documents
@@ -155,11 +155,12 @@ class Entry(msgspec.Struct, frozen=True, gc=False):
     totals: Totals = Totals()
     # The index of the latest message of each kind, or -1
     last_user: int = -1  # a request
+    last_wanting_all: int = -1
     last_call: int = -1
     last_start: int = -1  # where a kept part may start
     last_marked: int = -1  # with a cache mark
     floor: int = 0  # the index after the latest compaction
-    linked: tuple[int, ...] = ()  # the messages since the floor that have links or load tools
+    linked: tuple[int, ...] = ()  # the messages since the floor that have links or pinned results, or load tools
     pointers: tuple[Pointer, ...] = ()  # of all messages so far
     digest: bytes = b""  # of all that was said so far
 

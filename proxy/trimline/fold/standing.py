@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from trimline.fold.entry import History
+from trimline.fold.entry import Entry, History
 from trimline.fold.premises import Premises
-from trimline.wire.message import Message
 
 OPENER = -1  # stands for the index of a user message that the history does not have
 
@@ -23,11 +22,12 @@ class Section(NamedTuple):
 class Shed(NamedTuple):
     """Before these indexes, they are no longer held behind the cut: the window has no room for them."""
 
-    documents: int = 0  # that the user attached
+    documents: int = 0  # that the user attached, and results that the policy pins
     sources: int = 0  # that tools gave
 
-    def spares(self, index: int, message: Message) -> bool:
-        return index >= (self.documents if message.links.documents else self.sources)
+    def spares(self, index: int, entry: Entry) -> bool:
+        goes_last = entry.original.links.documents or entry.admitted.has_pinned_result
+        return index >= (self.documents if goes_last else self.sources)
 
 
 class Cut(msgspec.Struct, frozen=True, gc=False):

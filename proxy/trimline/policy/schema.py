@@ -48,9 +48,18 @@ class ToolRule:
     tools: tuple[str, ...] | None = setting(ListOf(kinds.TEXT), "Tool names, with * and ?. Left out: every tool.")
     keep: tuple[str, ...] | None = setting(ListOf(kinds.TEXT), "The JSON fields to keep. The others are stripped.")
     drop: tuple[str, ...] = setting(ListOf(kinds.TEXT), "The JSON fields to strip.", ())
-    keep_numbers: bool = setting(kinds.FLAG, "Spare numbers, with their units and identifiers.", True)
+    keep_numbers: bool | None = setting(kinds.FLAG, "keep and drop spare numbers, units and ids. Left out: true.")
     compact: bool = setting(kinds.FLAG, "Minify JSON, and write uniform lists as columns and rows.", False)
     max_tokens: int | None = setting(kinds.tokens(40), "Leave out whole lines or rows beyond this size.")
+    pin: bool = setting(kinds.FLAG, "Never summarize or drop these results while they fit the window.", False)
+
+    @property
+    def spares_numbers(self) -> bool:
+        return self.keep_numbers is not False
+
+    @property
+    def strips_fields(self) -> bool:
+        return self.keep is not None or bool(self.drop)
 
 
 @dataclass(frozen=True)
@@ -103,7 +112,7 @@ class Policy(_Digested):
     name: str = ""
     models: Models = ()  # the file's, since they decide the rewrite as its own keys do
     extends: str | None = setting(kinds.TEXT, "A preset or another policy to start from.")
-    mode: str = setting(kinds.choice(*MODES), "shadow reports what would change and forwards the original.", "enforce")
+    mode: str = setting(kinds.choice(*MODES), "shadow only reports what it would trim.", "enforce")
     rollout: float = setting(kinds.SHARE, "The share of conversations enforced. The others are in shadow.", 100.0)
     pin_system: bool = setting(kinds.FLAG, "Never cut system and developer messages.", True)
     keep_last: tuple[Amount, ...] = setting(_KEEP, "The least that a cut keeps. Of a list, at least each.", ())
@@ -135,13 +144,18 @@ class Policy(_Digested):
         return self.beyond == AUTO
 
     @cached_property
+    def has_fixed_limit(self) -> bool:
+        """Whether the cut moves at a length that the policy states, whatever that costs."""
+        return bool(self.kept) and not self.priced
+
+    @cached_property
     def summarizes(self) -> bool:
         """Where only the window can force a cut, that cut gets a summary."""
         return bool(self.summarize_beyond) or (self.window != OFF and not (self.drop_beyond or self.keep_last))
 
     @cached_property
     def strips_results(self) -> bool:
-        return any(rule.keep is not None or rule.drop or rule.max_tokens for rule in self.tool_results)
+        return any(rule.strips_fields or rule.max_tokens for rule in self.tool_results)
 
     @property
     def may_remove_text(self) -> bool:

@@ -9,16 +9,13 @@ from trimline.policy.schema import SummarySettings
 from trimline.steps.cut.moving_price import MOST_RECAP_CALLS
 from trimline.steps.tool_results.truncate import within_tokens
 from trimline.text import values
+from trimline.text.reasoning import without_reasoning
 from trimline.text.spans import clip, sentences
 from trimline.text.tokens import TokenCounter
 from trimline.wire.dialects import Dialect
 from trimline.wire.message import Message
 
 _LONGEST_RESULT = 400  # tokens of one tool result in the transcript; code carries its values anyway
-_THINKING = re.compile(
-    r"\s*[<\[](think|thinking|thought|reasoning)[>\]].*?(?:[<\[]/\1[>\]]|\Z)", re.DOTALL | re.IGNORECASE
-)
-_THINKING_ENDS = re.compile(r"</think>|\[/THINK\]")  # some templates write the opening themselves
 _BULLET = re.compile(r"^ {0,8}(?:[-*•]|\d{1,2}[.)]) ", re.MULTILINE)
 _OWN_TAG = re.compile(r"<(?=/?(?:transcript|summary_so_far))", re.IGNORECASE)
 
@@ -48,7 +45,8 @@ def prompt_for(settings: SummarySettings, previous: str, transcript: str) -> str
 def _entry(message: Message, room: int, counter: TokenCounter) -> str:
     limit = min(room, _LONGEST_RESULT) if message.results else room
     calls = [f"(calls {call.name} with {clip(call.arguments, 300)})" for call in message.calls]
-    text = within_tokens("\n".join([*message.texts, *calls]), None, limit, counter)
+    texts = map(without_reasoning, message.texts) if message.role == "assistant" else message.texts
+    text = within_tokens("\n".join([*texts, *calls]), None, limit, counter)
     return f"{message.role}: " + _OWN_TAG.sub("&lt;", text).replace("\n", "\n  ")
 
 
@@ -81,12 +79,12 @@ def reply_text(status: int, body: bytes, dialect: Dialect) -> str:
         raise RecapFailed("error")
     try:
         content, finished = dialect.answers.recap_reply(json.loads(body))
-        text = content[thinking.end() :] if (thinking := _THINKING.match(content)) else content
+        text = without_reasoning(content)
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         raise RecapFailed("malformed") from None
     if not finished:
         raise RecapFailed("unfinished")
-    return str(_THINKING_ENDS.split(text)[-1]).strip()
+    return text.strip()
 
 
 def checked(text: str, material: str, settings: SummarySettings, counter: TokenCounter) -> str:

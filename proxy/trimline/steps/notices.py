@@ -46,6 +46,10 @@ def earlier_result(text: str) -> str:
     return f"{TOOL_DATA_REOPEN}\n{about}\n{_IMITATION.sub(_defused, text)}\n{TOOL_DATA_CLOSE}"
 
 
+def earlier_message(text: str) -> str:
+    return f"{RECALL_OPEN}\nAn earlier message, in full:\n{_IMITATION.sub(_defused, text)}\n{RECALL_CLOSE}"
+
+
 def _defused(match: re.Match[str]) -> str:
     return "&lt;" if match[0] == "<" else "("
 

@@ -1,11 +1,11 @@
 """What the user is asking, for search. An answer to "For which month?" means little without the question before it."""
 
-from trimline.fold.entry import History
+from trimline.fold.entry import Admitted, History
 from trimline.text.conditions import asks
 from trimline.text.cues import Cue, cues_in
 from trimline.text.spans import sentences
 
-_CLARIFICATION = 60  # tokens, up to which a reply that asks for something may do nothing else
+_MAX_CLARIFICATION_CHARS = 250  # a longer reply does more than ask for something
 _LEAD = 25  # characters
 _MOST_ROUNDS = 3
 
@@ -28,12 +28,16 @@ def open_question(history: History, end: int | None = None) -> str:
     for _ in range(_MOST_ROUNDS):
         if end < 2 or history[end - 1].last_user != end - 2:
             break
-        reply = history[end - 1].admitted.message
-        if reply.role != "assistant" or reply.tokens > _CLARIFICATION or not _only_asks(reply.text):
+        if not _is_clarification(history[end - 1].admitted):
             break
         end -= 2
         words[:0] = history[end].admitted.own_words
     return "\n".join(words)
+
+
+def _is_clarification(reply: Admitted) -> bool:
+    text = "\n".join(reply.own_words)
+    return reply.message.role == "assistant" and len(text) <= _MAX_CLARIFICATION_CHARS and _only_asks(text)
 
 
 def _only_asks(reply: str) -> bool:

@@ -1,5 +1,6 @@
 """Signed thinking is bound to the prefix that the provider got, so a move spoils the blocks written before it.
 
+So does a document that comes back whole.
 Blocks written since stay valid while the view only grows. The provider allows the oldest to be left out, but no gap.
 """
 
@@ -10,10 +11,12 @@ from trimline.wire.message import Message
 
 def strip_stale_thinking(view: View, work: Work) -> None:
     cut = view.cut
-    if view.premises.stale_thinking != "strip" or not (cut.removed or cut.longest_result):
+    moved_at = cut.point if cut.removed or cut.longest_result else 0
+    restored_at = view.history[-1].last_wanting_all if view.restored else 0
+    if view.premises.stale_thinking != "strip" or not (stale_before := max(moved_at, restored_at)):
         return
     for index, message in view.kept.items():
-        if message.signed and cut.floor <= index < cut.point:
+        if message.signed and cut.floor <= index < stale_before:
             view.kept[index] = view.conversation.derive(_without_thinking, work, message)
             view.add(index, "stale thinking")
 

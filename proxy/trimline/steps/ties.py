@@ -11,12 +11,15 @@ from trimline.fold.entry import Admitted, History
 from trimline.fold.work import Work
 from trimline.steps.remarks import spoken, whole_remark
 from trimline.text.conditions import Strength, asks, judge
-from trimline.text.cues import Cue, is_small_talk
+from trimline.text.cues import Cue, cues_in, is_pleasantry, is_small_talk
+from trimline.text.spans import sentence_spans
 
 LIST_ITEM = re.compile(r"^[ \t]{0,4}(?:[-*•] |\**\(?\d{1,2}[.)]|[A-Ea-e][.)] |[①-⑨]|\|).*\w.*", re.MULTILINE)
 _BY_NUMBER = re.compile(r"\(?1[.):] ")  # how a reply to a list of questions opens, however long it is
 _SHORT = 60  # tokens, up to which a message may lean on the one before
 _BARE = 12  # tokens, up to which it may say nothing by itself
+_MAX_REPLY_TOKENS = 24  # a longer reply to a question makes sense without it
+_ENDING_CHARS = 600  # in which a closing question is looked for
 _FEW_WORDS = 4
 _GROUP = 6  # messages, within which the same person's last words are looked for
 _SAME_SUBJECT = 0.25  # the share of its terms that a change must repeat to be about the same thing
@@ -54,6 +57,31 @@ def leans_on(history: History, index: int, work: Work) -> list[int]:
     return [*taken_back, *answered] if lean in (Lean.ANSWERS, Lean.TAKES_BACK) else taken_back
 
 
+def is_short_reply(history: History, index: int, work: Work) -> bool:
+    """Return whether a person answers the model's question there, in too few words to be understood without it."""
+    admitted = history[index].admitted
+    if index - 1 not in leans_on(history, index, work) or not work.note(_offers, history[index - 1].admitted):
+        return False
+    return whole_remark(admitted, work) is not None and not is_pleasantry(spoken(admitted))
+
+
+def needs_only_the_question(history: History, index: int, work: Work) -> bool:
+    """Return whether a short reply has words of its own. "Yes" and "the second one" need what was offered too."""
+    admitted = history[index].admitted
+    has_own_words = lean_of(admitted, work) in (Lean.BARE, Lean.TERSE) and not is_small_talk(spoken(admitted))
+    return has_own_words and is_short_reply(history, index, work)
+
+
+def closing_question(text: str) -> str:
+    """Return the end of a text from its closing question or request on. One more sentence may follow that."""
+    text = text.rstrip()
+    for start, end in list(sentence_spans(text, max(len(text) - _ENDING_CHARS, 0), len(text)))[-2:]:
+        sentence = text[start:end].strip()
+        if asks(sentence) or Cue.POLITE in cues_in(sentence):
+            return text[start:].lstrip()
+    return ""
+
+
 def lean_of(admitted: Admitted, work: Work) -> Lean:
     return work.note(_read_lean, admitted) if admitted.by_person and admitted.words != () else Lean.NONE
 
@@ -84,7 +112,7 @@ def _read_lean(admitted: Admitted, work: Work) -> Lean:
         return Lean.ANSWERS
     if is_terse and strength < Strength.RULE:
         return Lean.TERSE
-    return Lean.BARE if remark.tokens <= _BARE else Lean.NONE
+    return Lean.BARE if remark.tokens <= _MAX_REPLY_TOKENS else Lean.NONE
 
 
 def _revises(admitted: Admitted, work: Work) -> bool:
@@ -94,8 +122,8 @@ def _revises(admitted: Admitted, work: Work) -> bool:
 
 def _offers(reply: Admitted, work: Work) -> bool:
     """Whether it ends in a question, or lists choices."""
-    text = reply.message.text
-    return asks(text) or len(LIST_ITEM.findall(text[-4000:])) > 1
+    text = spoken(reply)
+    return bool(closing_question(text)) or len(LIST_ITEM.findall(text[-4000:])) > 1
 
 
 def _previous_words(history: History, index: int) -> list[int]:

@@ -25,6 +25,7 @@ class View:
     kept: dict[int, Message] = field(default_factory=dict)  # by index, in the order forwarded
     blocks: dict[int, list[Block]] = field(default_factory=dict)  # text to be added to kept messages
     rules: dict[int, list[str]] = field(default_factory=dict)  # what the render changed in them
+    restored: set[int] = field(default_factory=set)  # messages whose documents are whole again, at the user's request
     summaries: tuple[Summary, ...] = ()  # one for each section of the cut
     facts: Callable[[], Facts] = Facts  # of those
     added_system: Message | None = None

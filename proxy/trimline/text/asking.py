@@ -31,9 +31,14 @@ WANTS_ALL = re.compile(
     r"|(?:review|edit|check|convert|critique|analy[sz]e|compare|classify|rank|improve|fix)"
     r" (?:this|these|the|my|it|them)"
     r"|(?:main|key) (?:points?|ideas?|themes?|takeaways?)|(?:list|extract|find|count) (?:all|every|each)"
-    r"|(?:each|every|all|all the|all of the|whole|entire) (?:documents?|passages?|sections?|text)|typos"
+    r"|(?:each|every|all|all the|all of the) (?:documents?|passages?|sections?|text)|typos"
+    r"|(?:whole|entire|full|complete|rest of the) (?:doc(?:ument)?s?|passages?|sections?|text|files?|attachments?"
+    r"|pages?|pdf|article|report|paper|contract|agreement|transcript|thing)|word for word|verbatim"
+    r"|(?:read|show|print|quote|repeat|go through|give)(?: \w{1,12}){0,3} (?:whole|entire|in full|all of it)"
+    r"|zusammenfass\w*|übersetz\w*|résume[rz]?|tradui\w+|traduce|traduz\w*|resum(?:en|ir|a|o)|riassum\w+"
     r"|(?:is|are) (?:this|these|it)(?: \w{1,12})? about)\b"
     r"|요약|번역(?:해|하[여세라고]|을|좀| )|정리해|교정|검토해|다듬어|총정리"
+    r"|(?:문서|파일|내용|본문|계약서) ?(?:전체|전부)|(?:전체|모든) ?(?:문서|파일|내용|본문)|전문을|처음부터 끝까지|全文"
     r"|总结|總結|概括|摘要|翻译|翻譯|要約|翻訳|まとめ|校正",
     re.IGNORECASE,
 )

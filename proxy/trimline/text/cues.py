@@ -3,6 +3,7 @@
 A file has `phrases` or `patterns`, under the names of the cues. Phrases are whole words, with commas between. One
 that opens with ^ counts only at the start of a sentence, after any `filler` words, and of two that start alike the
 longer one counts. Patterns are regular expressions, for scripts whose words have no space around them.
+A language in Latin letters also lists its commonest `function_words`, by which `text/language.py` recognises it.
 """
 
 import functools
@@ -13,7 +14,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from enum import StrEnum, auto
 from importlib import resources
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 _SENTENCE_END = re.compile(r"[.!?;:]\s|\n")
 _WORD = re.compile(r"\w+")
@@ -30,6 +31,7 @@ class Cue(StrEnum):
     AMENDMENT = auto()  # does so only beside an amount or a date
     NUMBER = auto()
     OBJECTION = auto()  # a no
+    ASSENT = auto()  # a yes
     CHOICE = auto()  # picks from a list by position
     PRONOUN = auto()  # points to what was just said
     NEGATION = auto()
@@ -73,6 +75,11 @@ def is_small_talk(text: str) -> bool:
     )
 
 
+def is_pleasantry(text: str) -> bool:
+    """Return whether the text is small talk that cannot be a yes to a question, such as a greeting or thanks."""
+    return is_small_talk(text) and Cue.ASSENT not in cues_in(text)
+
+
 def _folded(text: str) -> str:
     """macOS saves Korean as separate letters, and word processors curl apostrophes."""
     return unicodedata.normalize("NFKC", text).lower().replace("’", "'")
@@ -104,11 +111,17 @@ def _longest_phrase(words: list[str], opens: bool, lexicon: _Lexicon) -> tuple[i
 
 
 @functools.cache
+def language_files() -> dict[str, dict[str, Any]]:
+    """Return the contents of each file in `languages/`, by the language's code."""
+    files = sorted(resources.files(__package__).joinpath("languages").iterdir(), key=str)
+    return {file.name.removesuffix(".toml"): tomllib.loads(file.read_text(encoding="utf-8")) for file in files}
+
+
+@functools.cache
 def load_lexicon() -> _Lexicon:
     listed: dict[Cue, list[str]] = defaultdict(list)
     patterns: dict[Cue, list[str]] = defaultdict(list)
-    for file in sorted(resources.files(__package__).joinpath("languages").iterdir(), key=str):
-        language = tomllib.loads(file.read_text(encoding="utf-8"))
+    for language in language_files().values():
         for name, text in language.get("phrases", {}).items():
             listed[Cue(name)] += [" ".join(phrase.split()) for phrase in text.split(",")]
         for name, text in language.get("patterns", {}).items():

@@ -13,6 +13,7 @@ _SLICE = 20_000
 _HANGUL = "가-힣"
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff\u0e00-\u0e7f"  # kana, Han, Thai
 _WORD = re.compile(rf"[{_HANGUL}]{{1,40}}|[{_UNSPACED}]{{1,200}}|[^\W_{_HANGUL}{_UNSPACED}]{{1,40}}")
+_WORD_OR_LETTER = re.compile(rf"[{_HANGUL}{_UNSPACED}]|[^\W_{_HANGUL}{_UNSPACED}]+")
 _ASCII_WORD = re.compile(r"[a-z0-9]{1,40}")
 _NAME_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _IS_UNSPACED = re.compile(f"[{_UNSPACED}]")
@@ -75,6 +76,11 @@ def term_counts(text: str) -> dict[str, int]:
             for term in (*word, *_pairs(word)) if unspaced else _spaced_terms(word):
                 counts[term] = counts.get(term, 0) + 1
     return counts
+
+
+def wording_of(text: str) -> tuple[str, ...]:
+    """Return all its words in order. Korean, Chinese and Japanese join words, so there each letter counts as one."""
+    return tuple(_WORD_OR_LETTER.findall(unicodedata.normalize("NFKC", text).lower()))
 
 
 def spelled_out(counts: dict[str, int]) -> str:

@@ -26,7 +26,7 @@ CAUSES = {
         "Use lossless, or remove select.keep_documents.",
     ),
     "fixed_limit": Cause(
-        lambda policy: policy.kept and not policy.priced,
+        lambda policy: policy.has_fixed_limit,
         "A fixed limit moves the cut whether or not that pays, and each move breaks the prompt cache.",
         "Set {beyond}: auto.",
     ),

@@ -8,7 +8,7 @@ from trimline.steps.cut.places import latest_start
 
 def move_by_length(standing: Standing, point: Point) -> Standing:
     history, policy, cut = point.history, point.premises.policy, standing.cut
-    if policy.priced or not policy.kept:
+    if not policy.has_fixed_limit:
         return standing
     if any(growth(history, cut.at, len(history), limit.unit) <= limit.size for limit in policy.limits):
         return standing

@@ -1,4 +1,4 @@
-"""The messages behind a cut that stay, since they cannot be had again or since what stays needs them."""
+"""The messages behind a cut that stay, since they are pinned, cannot be had again, or are needed by what stays."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -27,7 +27,7 @@ def _with_what_they_need(
         links = history[index].original.links
         for name in (*links.defines, *links.refers):
             by_id[name].append(index)
-        for name in links.offers if shed.spares(index, history[index].original) else ():
+        for name in links.offers if shed.spares(index, history[index]) else ():
             by_source[name].append(index)
 
     staying: set[int] = set()
@@ -55,14 +55,16 @@ def _unanswered(history: History) -> list[int]:
 
 def _lasts(index: int, history: History, shed: Shed) -> bool:
     """A step that loaded tools always does."""
-    message = history[index].original
-    is_wanted = message.links.is_numbered or message.links.documents > 0
-    return message.persists or (is_wanted and shed.spares(index, message))
+    entry, links = history[index], history[index].original.links
+    is_wanted = links.is_numbered or links.documents > 0 or entry.admitted.has_pinned_result
+    return entry.original.persists or (is_wanted and shed.spares(index, entry))
 
 
 def _step_of(history: History, index: int) -> range:
     """Calls and their results stay together, with any message between them."""
     start = end = index
+    if history[index].admitted.calls and not history[index].original.results:  # the call was written as text
+        start -= 1
     while start and history[start - 1].order.waiting:
         start -= 1
     while history[end].order.waiting and end + 1 < len(history):
@@ -71,14 +73,20 @@ def _step_of(history: History, index: int) -> range:
 
 
 def _answer_to(history: History, index: int, at: int, request: tuple[int, ...]) -> Iterator[int]:
-    """The first in words, or the question would look open. Strict templates need it too, since they alternate."""
-    turn = history[index].totals.turns
-    if history[index].original.role != "user" or (request and history[request[0]].totals.turns == turn):
+    """Yield the model's first answer in words to a held question or a pinned result, if that is behind the cut too.
+
+    Without it the question would look open. Strict templates need it too, since they alternate.
+    """
+    entry = history[index]
+    if entry.original.role != "user" and not entry.admitted.has_pinned_result:
+        return
+    turn = history[max(entry.last_user, 0)].totals.turns
+    if request and history[request[0]].totals.turns == turn:  # that turn is still going on
         return
     for later in range(index + 1, at):
-        message = history[later].original
-        if history[later].totals.turns != turn:
+        admitted = history[later].admitted
+        if admitted.asks and history[later].totals.turns != turn:
             return
-        if message.role == "assistant" and not message.calls:
+        if admitted.message.role == "assistant" and not admitted.calling:
             yield later
             return

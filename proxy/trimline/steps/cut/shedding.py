@@ -1,4 +1,6 @@
-"""What a full window takes from behind the cut: first the sources that tools gave, then the user's oldest documents."""
+"""What a full window takes from behind the cut: first the sources that tools gave, then the oldest of the user's
+documents and the pinned results.
+"""
 
 from bisect import bisect_left
 

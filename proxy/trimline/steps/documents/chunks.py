@@ -10,6 +10,7 @@ from trimline.fold.entry import Excerpt
 from trimline.policy.kinds import Amount
 from trimline.steps.documents.gaps import with_gaps_marked
 from trimline.text.documents import Piece, Role
+from trimline.text.language import foreign_passages
 from trimline.text.ranking import best_first, bm25, query_terms, with_neighbours
 from trimline.text.spans import Span, clip
 from trimline.text.terms import term_counts
@@ -51,6 +52,7 @@ def select_chunks(
     if not any(scores):  # search has nothing to go by, as with a question in another language
         return Selected(reason="documents_unmatched")
 
+    has_foreign = selection.keep_foreign(questions[0], scores)
     selection.keep_tables(scores, budget)
     selection.keep_frames()
     selection.keep_best(scores, budget)
@@ -59,7 +61,7 @@ def select_chunks(
 
     left_out = selection.left_out()
     if not left_out:
-        return Selected()
+        return Selected(reason="documents_unmatched" if has_foreign else "")
     return Selected(with_gaps_marked(parts, [*pinned, *selection.kept_spans()]), left_out)
 
 
@@ -87,6 +89,13 @@ class _Selection:
             title = titles[self._pieces[index].part] if titles else ""
             terms.append(term_counts(f"{title} {self._headings[index]} {self._texts[index]}"))
         return terms
+
+    def keep_foreign(self, question: str, scores: list[float]) -> bool:
+        """Keep the chunks in another language than the question's, and return whether there are any."""
+        texts = [self._texts[index] for index in self._chunks]
+        foreign = foreign_passages(question, texts, best_match=scores.index(max(scores)))
+        self._kept.update([self._chunks[position] for position in foreign])
+        return bool(foreign)
 
     def keep_tables(self, scores: list[float], budget: float) -> None:
         """Words cannot tell a look-up from a question about every row, so a table that may be meant stays whole."""

@@ -1,7 +1,7 @@
 """Select by search, for documents in a user's message or in the system message.
 
-A user's message is selected against its own question, with any that it completes, so it never changes on a later
-turn. The system message is selected against the latest question, so it does.
+A user's message is selected against its own question, with any that it completes, so a later question does not
+change it. The system message is selected against the latest question, so it does.
 """
 
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ from trimline.wire.message import SYSTEM_ROLES, Message
 
 RULE = "select.keep_documents"
 _UNCLEAR = Selected(reason="layout_unclear")
-_LONGEST_REQUEST = 2000  # characters
+MAX_REQUEST_CHARS = 2000  # a longer text holds more than a request
 
 
 def select_documents(admitted: Admitted, history: History, work: Work) -> Admitted:
@@ -54,7 +54,7 @@ def _select(admitted: Admitted, earlier: str, amount: Amount, work: Work) -> tup
     exact = [*admitted.output, *(text for tag, text in admitted.added if "context" not in tag.lower())]
     pinned = [*possible_requests(parts), *_places(exact, parts)]
     all_typed, client_added = "\n".join(typed), typed != parts
-    if client_added and len(all_typed) <= _LONGEST_REQUEST:
+    if client_added and len(all_typed) <= MAX_REQUEST_CHARS:
         questions: tuple[str, ...] = (all_typed,)
         own_words = typed
         pinned += _places(typed, parts)

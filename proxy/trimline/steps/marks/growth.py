@@ -25,7 +25,7 @@ def _depends_on_the_question(view: View) -> bool:
 
 def _will_pass_its_limit(view: View, previous: int) -> bool:
     history, policy, cut = view.history, view.premises.policy, view.cut
-    if policy.priced or not policy.kept:
+    if not policy.has_fixed_limit:
         return False
     rooms = [limit.size - growth(history, cut.at, len(history), limit.unit) for limit in policy.limits]
     if max(rooms) < 0 and not view.point.has_moved(cut):  # `keep_last` holds the cut, as through a long turn

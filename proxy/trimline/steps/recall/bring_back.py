@@ -35,6 +35,7 @@ class _Situation(NamedTuple):
     summaries: tuple[Summary, ...]
     allowance: int  # tokens that are left for its recall
     recalled: tuple[str, ...]  # the passages in view since the cut moved
+    restored: frozenset[int]  # the messages whose documents were whole again by then
     stays: bool
 
 
@@ -51,7 +52,8 @@ def add_recall(view: View, work: Work) -> None:
             continue
         if cut.point not in summaries:
             summaries[cut.point] = summaries_of(conversation, cut, "", work)
-        situation = _Situation(cut, summaries[cut.point], account.recall - spent, recalled, stays)
+        restored = frozenset([index for index in view.restored if index < history[question].last_wanting_all])
+        situation = _Situation(cut, summaries[cut.point], account.recall - spent, recalled, restored, stays)
         excerpts = conversation.derive_from(question + 1, _recall, work, situation)
         if excerpts.block:
             view.add(question, RULE, Block(excerpts.block))
@@ -90,6 +92,8 @@ def _recall(history: History, work: Work, situation: _Situation) -> Excerpts:
 
     def is_hidden(place: int) -> bool:
         passage, message = index.passages[place], index.messages[place]
+        if message in situation.restored:
+            return False
         is_cut = message in removed and message not in staying and earlier[message].original.digest not in whole
         return (passage.pasted or is_cut) and not (shown and index.text_of(place) in shown)
 

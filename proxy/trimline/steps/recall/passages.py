@@ -17,14 +17,17 @@ from trimline.fold.work import Work
 from trimline.steps import notices
 from trimline.steps.remarks import whole_remark
 from trimline.steps.ties import tied_with
+from trimline.text.asking import ASKS
 from trimline.text.conditions import judge
+from trimline.text.cues import Cue, cues_in
 from trimline.text.spans import chunk_size, chunk_spans
-from trimline.text.terms import spelled_out, term_counts
+from trimline.text.terms import spelled_out, term_counts, wording_of
 from trimline.text.values import calendar_date
 
 _WHOLE_MESSAGE_TOKENS = 300
 _PASSAGE_TOKENS = 160
 _SPEAKER_TOKENS = 2
+_MAX_QUESTION_TOKENS = 40
 
 
 class Passage(msgspec.Struct, frozen=True, gc=False):
@@ -37,6 +40,7 @@ class Passage(msgspec.Struct, frozen=True, gc=False):
     mention: str = ""  # a date that it names
     pasted: bool = False  # it was left out of a message's documents
     revises: bool = False  # the user changes something in it
+    wording: str = ""  # of a user's short question, with spaces between its words
 
 
 class Index(NamedTuple):
@@ -102,8 +106,15 @@ def _spoken(admitted: Admitted, work: Work) -> list[Passage]:
         else:
             passage = replace(_passage(speaker, piece, name, work), revises=admitted.by_person and judge(piece).revises)
         own = "" if len(pieces) == 1 and piece == text else piece
+        if admitted.asks and passage.tokens <= _MAX_QUESTION_TOKENS and _asks_for_information(text):
+            passage = replace(passage, wording=" ".join(wording_of(text)))
         passages.append(replace(passage, text=own, stamp=admitted.date, mention=calendar_date(piece)))
     return passages
+
+
+def _asks_for_information(text: str) -> bool:
+    """A polite request, such as "Can you book it for Friday?", gives information as well."""
+    return ASKS.search(text) is not None and Cue.POLITE not in cues_in(text)
 
 
 def _words(admitted: Admitted) -> str:

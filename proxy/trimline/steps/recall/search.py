@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from trimline.steps import notices
+from trimline.steps.recall.near_misses import near_misses
 from trimline.steps.recall.passages import Index, Passage
 from trimline.steps.ties import changes_subject
 from trimline.text.ranking import bm25, query_terms, rarity, scored
@@ -27,6 +28,9 @@ _JOINT_TOKENS = 2  # allowed for the line break, and any "…", before a passage
 # by its share of a perfect match: small talk matches something in any long history, but little of itself.
 _BESIDE_THE_VIEW = (0.1, 0.5)
 _OF_A_PERFECT_MATCH = (0.21, 0.47)
+# Recall that lasts one turn is scaled only if even its best match holds very little of the question's rarest terms.
+_WEAK_MATCH = (0.05, 0.2)
+_MAX_KEY_TERMS = 15
 
 _date_terms = functools.lru_cache(maxsize=4096)(term_counts)
 
@@ -48,18 +52,22 @@ def search(
     query = query_terms(question)
     postings = [index.holders(term) for term in sorted(query)]
     matches = scored(postings, [passage.length for passage in passages])
+    misses = near_misses(index, question, query, postings)
+    matches = {place: score for place, score in matches.items() if place not in misses}
     hidden = {place: score for place, score in matches.items() if is_hidden(place)}
     if not hidden:
         return _NOTHING
 
+    weights = sorted([rarity(len(holders), len(passages)) for holders in postings], reverse=True)
     if sparing:
-        perfect = sum([rarity(len(holders), len(passages)) for holders in postings])
-        budget = _spared(budget, matches, hidden, perfect)
+        budget = _spared(budget, matches, hidden, perfect=sum(weights))
+    else:
+        budget = int(budget * _ramp(max(hidden.values()) / sum(weights[:_MAX_KEY_TERMS]), *_WEAK_MATCH))
     room = budget - counter.count(notices.RECALL_OPEN + notices.RECALL_CLOSE)
     if room <= 0:
         return _NOTHING
 
-    ranking = _ranked(matches if sparing else hidden, passages, query)
+    ranking = [place for place in _ranked(matches if sparing else hidden, passages, query) if place not in misses]
     groups = _groups_that_fit(index, ranking, is_hidden, room, counter)
     return _written_within(budget, index, groups, counter)
 

@@ -15,6 +15,7 @@ from trimline.steps.speaker.prompted_calls import call_in, command_in
 from trimline.steps.speaker.tags import PERSON, SEARCHED, Voices
 from trimline.text import conditions
 from trimline.text.cues import Cue, is_small_talk
+from trimline.text.reasoning import without_reasoning
 from trimline.text.terms import name_words
 from trimline.wire.message import Call, Message
 
@@ -59,12 +60,15 @@ def attribute(admitted: Admitted, history: History, work: Work) -> Admitted:
 
 
 def _from_the_model(admitted: Admitted) -> Admitted:
+    """Its own words are its answer: neither its reasoning, nor a call that it wrote as text."""
     message = admitted.message
-    if message.calls:
-        return replace(admitted, calling=True)
-    if prompted := call_in(message.text):
-        return replace(admitted, calling=True, words=(message.text[: prompted[1]],))
-    return admitted
+    words = message.texts
+    text = "\n".join(words)
+    if not message.calls and (prompted := call_in(text)):
+        return replace(admitted, calling=True, words=(without_reasoning(text[: prompted[1]]),))
+    if (answer := without_reasoning(text)) != text:
+        words = (answer,) if answer else ()
+    return replace(admitted, calling=bool(message.calls), words=words)
 
 
 def _voices_beside_results(message: Message) -> Voices:

@@ -3,7 +3,7 @@
 from trimline.fold.entry import Admitted, History
 from trimline.fold.work import Work
 from trimline.steps.remarks import WHOLE, spoken, spoken_tokens
-from trimline.steps.ties import LIST_ITEM
+from trimline.steps.ties import LIST_ITEM, closing_question
 from trimline.text.conditions import asks
 from trimline.text.cues import Cue, cues_in, is_small_talk
 from trimline.text.spans import break_before, clip, sentence_spans, sentences
@@ -43,7 +43,8 @@ def offer_in(rest: str) -> str:
     """The choices and the closing question in the rest of an answer, for a reply that picks from them."""
     items = LIST_ITEM.findall(rest[-_READ:])
     lines = [clip(item, _LONGEST_ITEM) for item in items[-_MOST_ITEMS:]]
-    if (last := "".join(sentences(rest[-_READ:])[-1:])) and not (items and last in items[-1]):
+    last = closing_question(rest) or "".join(sentences(rest[-_READ:])[-1:])
+    if last and not (items and last in items[-1]):
         lines.append(last)
     return "\n".join(lines)
 

@@ -17,6 +17,7 @@ from trimline.steps.speaker.loaded import LOADED
 from trimline.steps.summary.calls import Effect, action_of, split_notes, unwrapped
 from trimline.steps.summary.ends import ends_of
 from trimline.steps.tool_results.calls import arguments_of, results_in
+from trimline.steps.tool_results.rules import is_pinned
 from trimline.text.shapes import is_prose
 from trimline.text.structured import parsed
 from trimline.text.terms import name_words
@@ -51,6 +52,8 @@ def find_briefs(admitted: Admitted, history: History, work: Work) -> Admitted:
 
 def _from_tools(admitted: Admitted, history: History, work: Work) -> Iterator[Brief]:
     for place, (call, result, failed) in enumerate(results_in(admitted)):
+        if is_pinned(call, work.policy):  # the result itself stays in view
+            continue
         text, notes = split_notes(result)
         text = unwrapped(text)
         if _is_an_answer(call, text, failed):

@@ -19,6 +19,7 @@ from trimline.steps.summary.fact import Fact, Position, Tier, Voice
 from trimline.steps.summary.outcomes import DONE, Outcome, data_outcome, text_outcome
 from trimline.steps.summary.records import records
 from trimline.steps.tool_results.calls import arguments_of, results_in
+from trimline.steps.tool_results.rules import is_pinned
 from trimline.text.spans import clip
 from trimline.text.structured import data_in
 from trimline.wire.message import Call
@@ -72,6 +73,24 @@ def bulk_facts(history: History, indexes: Sequence[int], work: Work) -> list[Fac
     outcomes: set[Outcome] = set()
     for group in sorted(groups.values(), key=lambda group: group[-1][0]):
         facts += _line(group, outcomes, len(history), work)
+    return facts
+
+
+def bulk_in_full(history: History, indexes: Sequence[int], work: Work) -> list[Fact]:
+    """Return a fact for each call with all its arguments and its whole result, and the client's lasting text."""
+    facts = []
+    for index in indexes:
+        admitted = history[index].admitted
+        results = [*admitted.message.served_calls(), *results_in(admitted)]
+        for number, ((call, text, _), step) in enumerate(zip(results, steps_of(admitted, work), strict=True)):
+            outcome = step.outcome
+            if text.strip() and not is_pinned(call, work.policy):
+                outcome = outcome._replace(text=text.strip())
+            line = f"{call.name}({call.arguments}) {outcome}"
+            facts.append(Fact(Voice.CALL, line, work.count(line), (index, _RESULTS + _PLACES * number), Tier.STEP))
+        for number, brief in enumerate(admitted.briefs):
+            if brief.result < 0:
+                facts.append(_brief_fact(admitted, index, number, brief, brief.text, brief.tokens, work))
     return facts
 
 
@@ -177,6 +196,8 @@ def _step(call: Call, text: str, failed: bool, work: Work) -> Step:
         details = [(line, is_unusual or not place) for place, (line, is_unusual) in enumerate(rows)]
         texts = [item for item in data.values() if isinstance(item, str)] if isinstance(data, dict) else []
         details += [(clip(item, _LONGEST_TEXT), True) for item in texts if len(item) > _LONGEST_VALUE][:_MOST_TEXTS]
+    if is_pinned(call, work.policy):  # the result itself stays in view
+        details = []
     counted = tuple([Detail(line, work.counter.count(line) + 1, is_chief) for line, is_chief in details])
     return Step(action, outcome, work.counter.count(action.shown), work.counter.count(str(outcome)), counted)
 

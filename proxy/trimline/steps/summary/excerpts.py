@@ -1,11 +1,12 @@
 """What is kept of a person's words where they do not all fit.
 
-What they pasted goes first. If their own words are still too many, as in a long chat, their conditions come first and
-the rest competes with the model's answers by how much it says that is new.
+What they pasted goes first. If their own words are still too many, as in a long chat, their conditions come first,
+and then their short replies with the questions. The rest competes with the model's answers by how much it says that is
+new, and small talk comes last.
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 from msgspec.structs import replace
 
@@ -14,7 +15,7 @@ from trimline.fold.work import Work
 from trimline.steps.remarks import Remark, remark, remarks_of, spoken, whole_remark
 from trimline.steps.summary.fact import Fact, Tier, Voice
 from trimline.steps.summary.picking import cost_of
-from trimline.steps.ties import changes_subject
+from trimline.steps.ties import changes_subject, is_short_reply
 from trimline.text.conditions import Strength, asks
 from trimline.text.cues import is_small_talk
 
@@ -29,13 +30,15 @@ _QUIET_SIDE = 1.5  # times as much at most, for the side that says less
 _READ = 4000  # characters of a long quote
 
 
-def excerpts_of(history: History, indexes: Sequence[int], room: int, work: Work) -> list[Fact]:
-    """`indexes` are those of the messages that a person typed."""
+def excerpts_of(history: History, indexes: Sequence[int], room: int, for_questions: int, work: Work) -> list[Fact]:
+    """Rank the messages at `indexes`, which a person typed. Of the room, their questions take `for_questions`."""
     said = [pair for index in indexes for pair in _divided(history, index, work)]
-    if cost_of([fact for fact, each in said if not each.pasted]) <= room:
+    if cost_of([fact for fact, each in said if not each.pasted]) + for_questions <= room:
         return [fact if each.pasted else replace(fact, tier=Tier.TYPED) for fact, each in said]
-    said = _without_repeats(said)
+    replies = {index for index in indexes if is_short_reply(history, index, work)}
+    said = _without_repeats(said, replies, history)
     facts = _conditions_first(said, _acknowledged(history, indexes), _common_terms(history, indexes[0], said, work))
+    facts = [_as_a_reply(fact) if fact.position[0] in replies else fact for fact in facts]
     is_opening = not indexes[0] or history[indexes[0] - 1].last_user < 0
     return _task_first(facts, int(_OF_THE_ROOM * room)) if is_opening else facts
 
@@ -52,7 +55,9 @@ def by_news(facts: list[Fact], history: History, work: Work) -> list[Fact]:
         if fact.tier <= Tier.EXCERPT:
             read = _remark_of(fact, history, work)
             terms = _terms(read)
-            if fact.tier is Tier.EXCERPT:
+            if fact.tier is Tier.EXCERPT and is_small_talk(fact.text):
+                fact = replace(fact, score=0)
+            elif fact.tier in (Tier.REPLY, Tier.EXCERPT):
                 news = sum([(1 + seen[term]) ** -0.5 for term in terms]) / (fact.tokens + _SHORT_QUOTE)
                 weight = (_PERSONAL if read.personal else 1) * min(mean / max(volume[fact.speaker], 1), _QUIET_SIDE)
                 fact = replace(fact, score=news * weight)
@@ -78,10 +83,23 @@ def _divided(history: History, index: int, work: Work) -> list[tuple[Fact, Remar
     return said
 
 
-def _without_repeats(said: list[tuple[Fact, Remark]]) -> list[tuple[Fact, Remark]]:
-    """Only the latest of a repeated message counts, so that going back to an earlier choice reads as the last word."""
-    latest = {(fact.speaker, fact.text): fact for fact, _ in said}
-    return [(fact, each) for fact, each in said if not fact.is_whole or latest[fact.speaker, fact.text] is fact]
+def _without_repeats(said: list[tuple[Fact, Remark]], replies: set[int], history: History) -> list[tuple[Fact, Remark]]:
+    """Keep only the latest of a repeated message, so that going back to an earlier choice reads as the last word.
+
+    The same short reply to another question is not a repeat.
+    """
+
+    def meaning_of(fact: Fact) -> Hashable:
+        index = fact.position[0]
+        question = history[index - 1].original.digest if index in replies else None
+        return fact.speaker, fact.text, question
+
+    latest = {meaning_of(fact): fact for fact, _ in said}
+    return [(fact, each) for fact, each in said if not fact.is_whole or latest[meaning_of(fact)] is fact]
+
+
+def _as_a_reply(fact: Fact) -> Fact:
+    return replace(fact, tier=min(fact.tier, Tier.REPLY))
 
 
 def _conditions_first(said: list[tuple[Fact, Remark]], acknowledged: set[int], common: set[str]) -> list[Fact]:
@@ -101,8 +119,8 @@ def _conditions_first(said: list[tuple[Fact, Remark]], acknowledged: set[int], c
                 facts[place] = replace(facts[place], needs=(*facts[place].needs, fact.position))
             if changed or strength >= Strength.RULE:
                 conditions[len(facts)] = own
-                fact = replace(fact, tier=Tier.CONDITION, score=score)
-        facts.append(fact)
+                fact = replace(fact, tier=Tier.CONDITION, score=score, is_condition=bool(changed))
+        facts.append(replace(fact, is_condition=True) if each.strength >= Strength.RULE and not each.pasted else fact)
     return facts
 
 
@@ -112,7 +130,7 @@ def _task_first(facts: list[Fact], room: int) -> list[Fact]:
         room -= fact.tokens
         if room < 0 or fact.position[0] != opening:
             break
-        if fact.tier is Tier.EXCERPT and not is_small_talk(fact.text):
+        if fact.tier in (Tier.REPLY, Tier.EXCERPT) and not is_small_talk(fact.text):
             facts[place] = replace(fact, tier=Tier.BRIEF, score=-place)
     return facts
 
@@ -127,7 +145,8 @@ def _acknowledged(history: History, indexes: Sequence[int]) -> set[int]:
     lengths = sorted(entry.original.tokens for entry in around if entry.original.role == "assistant")
     brief = min(_ACKNOWLEDGEMENT, lengths[len(lengths) * 3 // 4] / 2) if lengths else 0
     short = [index for index, reply in replies.items() if reply.message.tokens <= brief]
-    return {index for index in short if not asks(spoken(history[index].admitted)) and not asks(spoken(replies[index]))}
+    said = {index: spoken(history[index].admitted) for index in short if not asks(spoken(replies[index]))}
+    return {index for index, text in said.items() if not (asks(text) or is_small_talk(text))}
 
 
 def _common_terms(history: History, start: int, said: list[tuple[Fact, Remark]], work: Work) -> set[str]:
@@ -148,5 +167,5 @@ def _remark_of(fact: Fact, history: History, work: Work) -> Remark:
 
 
 def _terms(each: Remark) -> list[str]:
-    """Once each, and without numbers, which are always new."""
-    return [term for term in dict.fromkeys(each.terms.split()) if not term.isdigit()]
+    """Return each term once. Numbers count, since two statements that differ in one are not repeats."""
+    return list(dict.fromkeys(each.terms.split()))

@@ -17,6 +17,7 @@ class Tier(IntEnum):
     CONDITION = auto()  # where they don't: what they laid down
     RECAP = auto()
     BRIEF = auto()
+    REPLY = auto()  # a person's short reply, which needs its question
     EXCERPT = auto()  # the model's answers, and whatever else was said
     CHANGE = auto()  # a call that changed something, and the chief rows of data
     FAILURE = auto()
@@ -47,6 +48,7 @@ class Fact(msgspec.Struct, frozen=True, gc=False):
     opens: bool = True  # no word of its message stands before it
     closes: bool = True
     needs: tuple[Position, ...] = ()  # facts without which it would mislead, or mean nothing
+    is_condition: bool = False  # a person lays something down in it, or changes that
     covers: tuple[int, ...] = ()  # other messages that it stands for
 
     @property

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from trimline.fold.entry import Admitted, History
 from trimline.fold.work import Work
 from trimline.steps.summary.fact import Fact, Tier, Voice
+from trimline.text.reasoning import without_reasoning
 from trimline.text.spans import clip
 
 _MOST_MATCHES = 200  # of one pattern in one message
@@ -21,7 +22,8 @@ def _matches(admitted: Admitted, work: Work) -> tuple[tuple[str, str, str], ...]
     message, patterns = admitted.message, work.policy.summary.carry
     work.spend(len(message.raw))
     found = []
-    for tool, text in [("", message.text), *((call.name, call.arguments) for call in message.calls)]:
+    said = without_reasoning(message.text) if message.role == "assistant" else message.text
+    for tool, text in [("", said), *((call.name, call.arguments) for call in message.calls)]:
         for pattern in patterns:
             for match in islice(re.finditer(pattern, text), _MOST_MATCHES):
                 before = text[max(match.start() - 40, 0) : match.start()].rpartition("\n")[2].rpartition(". ")[2]

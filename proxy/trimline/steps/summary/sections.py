@@ -3,16 +3,22 @@
 This is arithmetic on allowances. With real sizes, a cold request would have to write every earlier summary.
 """
 
+from collections.abc import Iterable
+from itertools import accumulate
+
 from trimline.fold.entry import History, Worth, growth, totals_before
 from trimline.fold.standing import Cut, Point, Section
+from trimline.policy.schema import Policy
 from trimline.steps.cut.sizes import pinned_tokens, tokens_at
 from trimline.wire.message import MESSAGE_OVERHEAD
 
-SHARE = 0.38  # of what went: the most that the summary takes. Above it, a move in a chat would seldom pay
+SHARE = 0.38  # of what went: the most that the summary takes under `auto`. Above it, a move in a chat would seldom pay
 _FRAME = 70  # tokens of a section's heading, fence and closing
 _NOTICE = 14  # tokens of the notice that a section is when nothing fits its allowance
 _LEAST_FIRST, _LEAST_LATER = 900, 300  # tokens that a section may take although they are more than its share
 _TINY = 200  # tokens of messages, which are not worth a heading of their own
+_MAX_OVERESTIMATE = 2  # times the real size of messages that are quoted in full
+_PLENTY = 2000  # tokens
 _OF_THE_WINDOW = 4  # the summary takes at most this part of what the window leaves
 
 Span = tuple[int, int]
@@ -25,16 +31,18 @@ def sections_after(
 
     The `held` messages stay behind the cut, so they earn the summary no room.
     """
-    history, settings = point.history, point.premises.policy.summary
+    history, policy = point.history, point.premises.policy
     floor, most = history[-1].floor, _most_tokens(at, (*request, *held), point)
-    if not point.premises.policy.summary_is_a_log:
+    if not policy.summary_is_a_log:
+        if policy.has_fixed_limit:
+            return (Section(floor, at, most),)
         replaced = growth(history, floor, at, "tokens") - tokens_at(history, (*request, *held))
         return (Section(floor, at, max(min(most, replaced - _framing(history, floor, at, len(request))), 0)),)
 
     asked = [index for index in request if history[index].original.role == "user"]
     spans = [(floor, asked[0]), (asked[-1] + 1, at)] if asked else [(floor, at)]
     spans = [span for span in spans if growth(history, *span, "messages")]
-    log = _Log(history, spans, held, most, bool(settings.carry))
+    log = _Log(history, spans, held, most, policy)
     overlaps = any(section.start <= index < section.end for section in cut.sections for index in asked)
     if not cut.sections or overlaps or log.words_fit_only_now(cut.sections):
         return log.written_anew(most)
@@ -56,14 +64,23 @@ def words_will_fit_later(cut: Cut, point: Point) -> bool:
     return words + staying <= most and staying < SHARE * growth(history, cut.at, len(history), "tokens")
 
 
-class _Log:
-    """A summary of these spans, in at most `most` tokens. If it `carries` a team's patterns, their size is unknown."""
+def may_fit_whole(history: History, indexes: Iterable[int], room: int) -> bool:
+    """Return whether these messages, quoted in full, may fit so many tokens. Only writing them out can tell."""
+    sizes = accumulate(_worth(history, index, index + 1).whole for index in indexes)
+    return all(size <= _MAX_OVERESTIMATE * room for size in sizes)
 
-    def __init__(self, history: History, spans: list[Span], held: tuple[int, ...], most: int, carries: bool) -> None:
+
+class _Log:
+    """A summary of these spans, in at most `most` tokens."""
+
+    def __init__(self, history: History, spans: list[Span], held: tuple[int, ...], most: int, policy: Policy) -> None:
         self._held = held
-        self._history, self._spans, self._most, self._carries = history, spans, most, carries
         self._worth = sum([_worth(history, *span) for span in spans], Worth())
-        self._share = int(SHARE * sum(map(self._tokens, spans)))
+        self._history, self._spans, self._most = history, spans, most
+        self._carries = bool(policy.summary.carry)  # the size of those matches is unknown
+        self._may_use_all = policy.has_fixed_limit
+        self._is_whole = policy.has_fixed_limit and self._worth.whole <= _MAX_OVERESTIMATE * most
+        self._share = most if self._may_use_all else int(SHARE * sum(map(self._tokens, spans)))
 
     def words_fit_only_now(self, sections: tuple[Section, ...]) -> bool:
         """Whether a section holds only excerpts of what was typed, although all of that would now fit."""
@@ -86,8 +103,14 @@ class _Log:
         return tuple(sorted(sections)) if fits else ()
 
     def with_room_to_grow(self) -> int:
-        """All the words that fit, and half of the room that they leave. So it is the bulk that shrinks."""
+        """Return the tokens of all the words that fit, and half of the room that they leave, so that bulk shrinks.
+
+        Later sections go into the other half, which lets the prompt cache keep this one. A fixed limit sets that room
+        aside only if there is plenty.
+        """
         worth = self._worth
+        if self._is_whole or (self._may_use_all and self._most - worth.words - worth.answers < _PLENTY):
+            return self._most
         needed = next(
             (size for size in (worth.words + worth.answers, worth.words, worth.typed) if size < self._most), 0
         )
@@ -113,11 +136,16 @@ class _Log:
     def _section(self, start: int, end: int, others: list[Section]) -> Section:
         """It takes what it is worth, within its share and what the `others` have left of theirs."""
         history, tokens = self._history, self._tokens((start, end))
-        wanted = _worth(history, start, end).all + _FRAME
+        worth = _worth(history, start, end)
+        wanted = worth.all + _FRAME
+        if self._may_use_all:  # results are quoted in full, or else in more detail than the average
+            wanted = max(wanted + worth.bulk, worth.whole + _FRAME if self._is_whole else 0)
         if self._carries:
             wanted = max(wanted, int(SHARE * tokens))
         unused = self._share - sum([section.allowance for section in others])
-        if others:  # the room that they saved pays for this one's heading
+        if self._may_use_all:
+            room = self._most
+        elif others:  # the room that they saved pays for this one's heading
             room = max(unused, int(SHARE * tokens), _LEAST_LATER)
         else:
             room = min(max(unused, _LEAST_FIRST), tokens - _framing(history, start, end))

@@ -6,7 +6,7 @@ from trimline.fold.entry import Admitted, History, Worth
 from trimline.fold.work import Work
 from trimline.steps.remarks import WHOLE, spoken, spoken_tokens
 from trimline.steps.summary.answers import answer_limit
-from trimline.wire.message import SYSTEM_ROLES
+from trimline.wire.message import MESSAGE_OVERHEAD, SYSTEM_ROLES
 
 LINE = 8  # tokens beside a quote: its speaker, and a gap or a date
 _FENCE = 12  # tokens of closing a fence before a person's words, and opening it after them
@@ -18,15 +18,33 @@ def weigh_message(admitted: Admitted, history: History, work: Work) -> Admitted:
     message = admitted.message
     if not work.policy.summarizes or message.role in SYSTEM_ROLES:
         return admitted
-    if admitted.by_person:
-        return replace(admitted, worth=_of_a_user_message(admitted, history, work))
-    limit = answer_limit(admitted, history, len(history), work)
-    answer = min(message.tokens + message.text.count("\n"), limit) + LINE if limit else 0
-    if WHOLE < limit < message.tokens:
-        answer += _FOR_AN_OFFER
+    worth = (
+        _of_a_user_message(admitted, history, work) if admitted.by_person else _of_an_answer(admitted, history, work)
+    )
+    if work.policy.has_fixed_limit:
+        worth = replace(worth, whole=_tokens_in_full(admitted, work))
+    return replace(admitted, worth=worth)
+
+
+def _tokens_in_full(admitted: Admitted, work: Work) -> int:
+    message = admitted.message
+    if admitted.calling or admitted.steps or admitted.briefs:
+        line_breaks = message.raw.count(b"\\n")  # each is followed by an indent
+        return message.tokens + line_breaks + _FENCE * max(admitted.steps, 1)
+    return spoken_tokens(admitted, spoken(admitted), work) + LINE
+
+
+def _of_an_answer(admitted: Admitted, history: History, work: Work) -> Worth:
+    message, limit = admitted.message, answer_limit(admitted, history, len(history), work)
+    answer = 0
+    if limit:
+        tokens = spoken_tokens(admitted, spoken(admitted), work)
+        answer = (tokens if work.policy.has_fixed_limit else min(tokens + MESSAGE_OVERHEAD, limit)) + LINE
+        if WHOLE < limit < tokens:
+            answer += _FOR_AN_OFFER
     calls = _FOR_A_CALL * max(len(message.calls), 1) if admitted.calling else 0
     calls += (_FOR_A_CALL + _FOR_TEXT) * message.served
-    return replace(admitted, worth=Worth(answers=answer, bulk=min(message.tokens + _FENCE * message.served, calls)))
+    return Worth(answers=answer, bulk=min(message.tokens + _FENCE * message.served, calls))
 
 
 def _of_a_user_message(admitted: Admitted, history: History, work: Work) -> Worth:

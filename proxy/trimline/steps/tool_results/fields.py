@@ -1,6 +1,7 @@
 """`keep` and `drop`: strips fields from a JSON tool result, sparing numbers and what gives them meaning.
 
-A pattern without a dot is a name, which matches a key at any depth. One with dots is a path from the top.
+An error's message survives `keep`, but not `drop`. A pattern without a dot is a name, which matches a key at any
+depth. One with dots is a path from the top.
 """
 
 from collections import Counter
@@ -11,6 +12,7 @@ from typing import Any
 import msgspec
 
 from trimline.policy.schema import ToolRule
+from trimline.steps.tool_results.errors import message_keys
 from trimline.steps.tool_results.quantities import LONGEST_LABEL, holds_number, label_keys, states_number
 from trimline.text.exact_json import dumps
 from trimline.text.structured import parsed
@@ -23,14 +25,19 @@ _LONGEST_NAME = 30  # characters of each
 Paths = tuple[tuple[str, ...], ...]
 
 
-def strip_fields(value: dict[str, Any] | list[Any], rule: ToolRule) -> tuple[Any, str] | None:
-    """The stripped value, and a note of what went, if anything did. None if it has no field that `keep` names."""
-    top = _Scope(wanted=rule.keep is None, dropped=False, keep=_paths(rule.keep or ()), drop=_paths(rule.drop))
+def strip_fields(value: dict[str, Any] | list[Any], rule: ToolRule, *, failed: bool) -> tuple[Any, str] | None:
+    """Return the stripped value, and a note of what went, if anything did. `failed` says that the call did.
+
+    Return None if the value is no error and has no field that `keep` names, since the rule was not meant for it.
+    """
+    keep, drop = _paths(rule.keep or ()), _paths(rule.drop)
+    top = _Scope(wanted=rule.keep is None, dropped=False, keep=keep, drop=drop, is_error=failed)
     stripper = _Stripper(rule)
     left = stripper.visit(value, top)
     if not stripper.removed:
         return value, ""
-    if rule.keep and not stripper.found_wanted:
+    has_error_message = isinstance(value, dict) and message_keys(value, is_error=failed)
+    if rule.keep and not (stripper.found_wanted or has_error_message):
         return None
     if left is _GONE:
         left = type(value)()
@@ -52,6 +59,7 @@ class _Scope(msgspec.Struct, frozen=True, gc=False):
     dropped: bool  # `drop` names it or something around it
     keep: Paths  # what is left of the paths that lead here
     drop: Paths
+    is_error: bool = False  # it is an error, or an error's message
 
     @property
     def stays(self) -> bool:
@@ -62,7 +70,7 @@ class _Stripper:
     def __init__(self, rule: ToolRule) -> None:
         self.removed: Counter[str] = Counter()
         self.found_wanted = False  # whether any field is one that `keep` names
-        self._spares_numbers = rule.keep_numbers
+        self._spares_numbers = rule.spares_numbers
         self._keep_names = [name for name in rule.keep or () if "." not in name]
         self._drop_names = [name for name in rule.drop if "." not in name]
 
@@ -76,7 +84,7 @@ class _Stripper:
             return self._data_in_text(value, inner, scope)
         if scope.stays or (self._spares_numbers and states_number(value)):
             return value
-        return _GONE
+        return value if scope.is_error and not scope.dropped else _GONE
 
     def _data_in_text(self, text: str, inner: Any, scope: _Scope) -> Any:
         """A string that holds JSON keeps its spelling unless something in it goes."""
@@ -90,8 +98,9 @@ class _Stripper:
 
     def _object(self, row: dict[str, Any], scope: _Scope, in_list: bool) -> Any:
         visited = {}
+        messages = set() if scope.wanted else message_keys(row, is_error=scope.is_error)
         for key, value in row.items():
-            visited[key] = self.visit(value, self._field_scope(scope, key))
+            visited[key] = self.visit(value, self._field_scope(scope, key, is_error=key in messages))
         labels: set[str] = set()
         if self._needs_labels(visited):
             labels = label_keys(row, any_text=in_list and not scope.stays)
@@ -133,11 +142,11 @@ class _Stripper:
             return item
         return _ITEM_GONE
 
-    def _field_scope(self, scope: _Scope, key: str) -> _Scope:
+    def _field_scope(self, scope: _Scope, key: str, *, is_error: bool) -> _Scope:
         wanted, keep = _follow(scope.keep, key, self._keep_names)
         dropped, drop = _follow(scope.drop, key, self._drop_names)
         self.found_wanted |= wanted
-        return _Scope(scope.wanted or wanted, scope.dropped or dropped, keep, drop)
+        return _Scope(scope.wanted or wanted, scope.dropped or dropped, keep, drop, is_error)
 
     def _item_scope(self, scope: _Scope, index: int) -> _Scope:
         wanted, keep = _follow(scope.keep, str(index))
@@ -145,7 +154,7 @@ class _Stripper:
         self.found_wanted |= wanted
         keep += _passing_through_list(scope.keep)
         drop += _passing_through_list(scope.drop)
-        return _Scope(scope.wanted or wanted, scope.dropped or dropped, keep, drop)
+        return _Scope(scope.wanted or wanted, scope.dropped or dropped, keep, drop, scope.is_error)
 
 
 def _paths(patterns: Sequence[str]) -> Paths:

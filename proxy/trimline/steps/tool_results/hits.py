@@ -1,7 +1,7 @@
 """Select by search, for documents in a tool's result: once, against the call and the request before it.
 
 In JSON only long prose is shortened, so every hit keeps its other fields. What goes is not kept for recall, which would
-give it the authority of a user's message.
+give it the authority of a user's message. The model gets it by making the same call again.
 """
 
 from collections.abc import Callable
@@ -17,15 +17,16 @@ from trimline.steps.documents import marked
 from trimline.steps.documents.chunks import SHORTEST, Selected, select_chunks
 from trimline.steps.documents.select import RULE
 from trimline.steps.questions import latest_questions
+from trimline.steps.repeats import intent_of
 from trimline.steps.tool_results.calls import EXACT_TOOLS, is_among, query_of
-from trimline.steps.tool_results.rules import Edit, edit_results
+from trimline.steps.tool_results.rules import Edit, edit_results, is_pinned
 from trimline.text import exact_json
 from trimline.text.asking import WANTS_ALL
 from trimline.text.documents import read_documents
 from trimline.text.shapes import is_prose
 from trimline.text.spans import Span
 from trimline.text.structured import parsed
-from trimline.wire.message import Call
+from trimline.wire.message import Call, Result
 
 _SHORTEST_PASSAGE = 200  # bytes
 _STATUS_LINE = 160  # characters of a first or last line that may give a count or a next page
@@ -42,13 +43,20 @@ def select_hits(admitted: Admitted, history: History, work: Work) -> Admitted:
     if WANTS_ALL.search(request):
         return admitted
 
-    def edit(own: tuple[str, ...], call: Call) -> Edit:
-        if is_among(call.name, EXACT_TOOLS):
+    def edit(own: tuple[str, ...], call: Call, result: Result) -> Edit:
+        if is_among(call.name, EXACT_TOOLS) or is_pinned(call, work.policy) or _was_selected_before(call, history):
             return Edit()
         selected = _select(own, tuple(filter(None, (query_of(call), request))), amount, work)
         return Edit(selected.texts, RULE, selected.reason)
 
     return edit_results(admitted, edit, work)
+
+
+def _was_selected_before(call: Call, history: History) -> bool:
+    """Return whether the same call has had a result shortened by search. A model that asks again wants the rest."""
+    shortened = (entry.admitted for entry in history if RULE in entry.admitted.rule)
+    earlier = (each for admitted in shortened for each in admitted.calls if each.name == call.name)
+    return intent_of(call) in map(intent_of, earlier)
 
 
 def _select(own: tuple[str, ...], questions: tuple[str, ...], amount: Amount, work: Work) -> Selected:

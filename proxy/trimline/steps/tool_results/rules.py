@@ -16,7 +16,7 @@ from trimline.steps.tool_results.tables import tabulate
 from trimline.steps.tool_results.truncate import within_tokens
 from trimline.text import exact_json
 from trimline.text.structured import parsed, text_parts
-from trimline.wire.message import Call
+from trimline.wire.message import Call, Result
 
 _WORTH_A_REASON = 200  # characters: "OK" or "not found" is no sign of a rule that does not fit
 _NO_RULE = ToolRule()
@@ -28,14 +28,14 @@ class Edit(NamedTuple):
     reason: str = ""
 
 
-def edit_results(admitted: Admitted, edit: Callable[[tuple[str, ...], Call], Edit], work: Work) -> Admitted:
+def edit_results(admitted: Admitted, edit: Callable[[tuple[str, ...], Call, Result], Edit], work: Work) -> Admitted:
     """The message changes only if that makes it smaller."""
     message = admitted.message
     texts: list[str | None] = list(message.texts)
     rules = dict.fromkeys(filter(None, admitted.rule.split(", ")))
     for result, call in zip(message.results, admitted.calls, strict=False):
         own = message.texts[result.start : result.end]
-        done = edit(own, call)
+        done = edit(own, call, result)
         if done.texts and tuple(done.texts) != own:
             texts[result.start : result.end] = done.texts
             rules[done.rule] = None
@@ -48,11 +48,11 @@ def edit_results(admitted: Admitted, edit: Callable[[tuple[str, ...], Call], Edi
 def trim_results(admitted: Admitted, history: History, work: Work) -> Admitted:
     """`keep`, `drop` and `compact`."""
 
-    def edit(own: tuple[str, ...], call: Call) -> Edit:
+    def edit(own: tuple[str, ...], call: Call, result: Result) -> Edit:
         name, rule = _rule_for(call.name, work.policy)
-        if rule.keep is None and not (rule.drop or rule.compact):
+        if not (rule.strips_fields or rule.compact):
             return Edit()
-        return _trim(own, rule, work)._replace(rule=name)
+        return _trim(own, rule, result.failed, work)._replace(rule=name)
 
     return edit_results(admitted, edit, work) if admitted.calls and work.policy.tool_results else admitted
 
@@ -60,7 +60,7 @@ def trim_results(admitted: Admitted, history: History, work: Work) -> Admitted:
 def cap_results(admitted: Admitted, history: History, work: Work) -> Admitted:
     """`max_tokens`."""
 
-    def edit(own: tuple[str, ...], call: Call) -> Edit:
+    def edit(own: tuple[str, ...], call: Call, result: Result) -> Edit:
         name, rule = _rule_for(call.name, work.policy)
         if not rule.max_tokens or admitted.message.tokens <= rule.max_tokens:
             return Edit()
@@ -68,6 +68,17 @@ def cap_results(admitted: Admitted, history: History, work: Work) -> Admitted:
         return Edit(_cap(own, rule.max_tokens, " ".join([query_of(call), *request]), work), name)
 
     return edit_results(admitted, edit, work) if admitted.calls and work.policy.tool_results else admitted
+
+
+def note_pins(admitted: Admitted, history: History, work: Work) -> Admitted:
+    """Note whether the message holds a result whose rule has `pin: true`."""
+    if any(is_pinned(call, work.policy) for call in admitted.calls):
+        return replace(admitted, has_pinned_result=True)
+    return admitted
+
+
+def is_pinned(call: Call, policy: Policy) -> bool:
+    return _rule_for(call.name, policy)[1].pin
 
 
 def _rule_for(tool: str, policy: Policy) -> tuple[str, ToolRule]:
@@ -86,46 +97,46 @@ def _cap(own: tuple[str, ...], max_tokens: int, query: str, work: Work) -> Seque
     return own if capped == text else [*[None] * (len(own) - 1), capped]
 
 
-def _trim(own: tuple[str, ...], rule: ToolRule, work: Work) -> Edit:
+def _trim(own: tuple[str, ...], rule: ToolRule, failed: bool, work: Work) -> Edit:
     size = sum(map(len, own))
     work.spend(size)
     parts = ["".join(own)] if len(own) > 1 and parsed("".join(own)) is not None else own
-    trimmed = [_trim_text(text, rule) for text in parts]
+    trimmed = [_trim_text(text, rule, failed) for text in parts]
     if any(text is not None for text in trimmed):
         texts = [new or old for old, new in zip(parts, trimmed, strict=True)]
         return Edit([*[None] * (len(own) - len(parts)), *texts])
-    names_fields = rule.keep is not None or rule.drop
-    return Edit(reason="rule_not_applied" if names_fields and size >= _WORTH_A_REASON else "")
+    return Edit(reason="rule_not_applied" if rule.strips_fields and size >= _WORTH_A_REASON else "")
 
 
-def _trim_text(text: str, rule: ToolRule) -> str | None:
+def _trim_text(text: str, rule: ToolRule, failed: bool) -> str | None:
     """None if the rule has nothing to work on."""
     if (value := parsed(text)) is None:
         return None
-    trimmed = _trim_envelope(value, rule) if text_parts(value) else _trim_value(value, rule)
+    trimmed = _trim_envelope(value, rule, failed) if text_parts(value) else _trim_value(value, rule, failed)
     if trimmed is None:
         return None
     return exact_json.dumps(trimmed) if rule.compact or trimmed != value else text
 
 
-def _trim_envelope(envelope: Any, rule: ToolRule) -> Any:
+def _trim_envelope(envelope: Any, rule: ToolRule, failed: bool) -> Any:
     """The rule is for the data inside. Of the envelope's own fields, only those that `drop` names go."""
-    inside = {id(part): _trim_text(part["text"], rule) for part in text_parts(envelope)}
+    failed = failed or (isinstance(envelope, dict) and envelope.get("isError") is True)
+    inside = {id(part): _trim_text(part["text"], rule, failed) for part in text_parts(envelope)}
     parts = envelope["content"] if isinstance(envelope, dict) else envelope
     trimmed: Any = [{**part, "text": text} if (text := inside.get(id(part))) else part for part in parts]
     applied = any(inside.values())
     if isinstance(envelope, dict):
         trimmed = {**envelope, "content": trimmed}
-        if isinstance(data := envelope.get("structuredContent"), dict) and (left := _trim_value(data, rule)):
+        if isinstance(data := envelope.get("structuredContent"), dict) and (left := _trim_value(data, rule, failed)):
             trimmed["structuredContent"], applied = left, True
-    trimmed = _trim_value(trimmed, dataclasses.replace(rule, keep=None, compact=False))
-    return trimmed if applied or trimmed != envelope or (rule.keep is None and not rule.drop) else None
+    trimmed = _trim_value(trimmed, dataclasses.replace(rule, keep=None, compact=False), failed)
+    return trimmed if applied or trimmed != envelope or not rule.strips_fields else None
 
 
-def _trim_value(value: Any, rule: ToolRule) -> Any:
+def _trim_value(value: Any, rule: ToolRule, failed: bool) -> Any:
     note = ""
-    if rule.keep is not None or rule.drop:
-        if (stripped := strip_fields(value, rule)) is None:
+    if rule.strips_fields:
+        if (stripped := strip_fields(value, rule, failed=failed)) is None:
             return None
         value, note = stripped
     value = tabulate(value) if rule.compact else value

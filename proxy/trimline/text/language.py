@@ -1,0 +1,84 @@
+"""Tells which passages are in another language than a question, since shared words say nothing about those.
+
+A language in Latin letters is known by its function words, and any other by its script. Where a text is too short to
+tell, the result is the set of all the languages that it may be in.
+"""
+
+import functools
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+
+from trimline.text.cues import language_files
+
+Languages = frozenset[str]
+
+_LATIN = "a-zA-ZÀ-ÖØ-öø-ɏḀ-ỿ"
+_LATIN_WORD = re.compile(f"[{_LATIN}]+")
+_OTHER_WORD = re.compile(rf"[^\W\d_{_LATIN}]+")
+_KANA = re.compile("[\u3040-\u30ff]")
+_UNSPACED_SCRIPTS = ("CJK", "HIRAGANA", "KATAKANA", "THAI")
+_UNLISTED = "unlisted"  # a language in Latin letters whose function words are not known here
+_SAMPLE_CHARS = 500
+_MIN_PROSE_WORDS = 20  # in lower case, which names and headings are not
+_MIN_FUNCTION_SHARE = 0.12  # of those words. Prose in a listed language has two or three times as many
+
+
+def foreign_passages(question: str, passages: Sequence[str], best_match: int) -> list[int]:
+    """Return the indexes of the passages that are not in the question's language.
+
+    An unclear passage is taken to be in the language of most others, and an unclear question in that of its best match.
+    """
+    found = [_languages_of(passage, min_words=2) for passage in passages]
+    clear = Counter([languages for languages in found if len(languages) == 1])
+    for commonest, _ in clear.most_common(1):
+        found = [languages & commonest or languages for languages in found]
+
+    asked = _languages_of(question, min_words=1)
+    asked = asked & found[best_match] or asked
+    return [index for index, languages in enumerate(found) if asked and languages and asked.isdisjoint(languages)]
+
+
+def _languages_of(text: str, min_words: int) -> Languages:
+    """Return the languages with the most words in the text, or none if it has no letters."""
+    text = unicodedata.normalize("NFKC", text[:_SAMPLE_CHARS])
+    latin = _LATIN_WORD.findall(text)
+    by_word = _languages_by_word()
+    votes = Counter([language for word in latin for language in by_word.get(word.lower(), ())])
+    by_script = _words_by_script(text)
+    prose_words = sum(map(str.islower, latin))
+    if prose_words >= _MIN_PROSE_WORDS and max(votes.values(), default=0) < _MIN_FUNCTION_SHARE * prose_words:
+        votes = Counter({_UNLISTED: prose_words // 2})
+
+    votes += by_script
+    most = max(votes.values(), default=0)
+    if most >= min_words or (most and not latin):
+        return frozenset([language for language, count in votes.items() if count == most])
+    return _latin_languages().union(by_script) if latin else frozenset()
+
+
+def _words_by_script(text: str) -> Counter[str]:
+    words: Counter[str] = Counter()
+    is_japanese = _KANA.search(text) is not None
+    for word in () if text.isascii() else _OTHER_WORD.findall(text):
+        script = unicodedata.name(word[0], "").partition(" ")[0]
+        if script in _UNSPACED_SCRIPTS:
+            words["JAPANESE" if is_japanese else script] += (len(word) + 1) // 2
+        else:
+            words[script] += 1
+    return words
+
+
+@functools.cache
+def _languages_by_word() -> dict[str, list[str]]:
+    languages: dict[str, list[str]] = {}
+    for code, file in language_files().items():
+        for word in file.get("function_words", "").split():
+            languages.setdefault(word, []).append(code)
+    return languages
+
+
+@functools.cache
+def _latin_languages() -> Languages:
+    return frozenset([_UNLISTED]).union(*_languages_by_word().values())

@@ -1,0 +1,76 @@
+"""`pin: true` keeps a tool's results in view, where they were, for as long as they fit the window."""
+
+import json
+
+import pytest
+
+from tests.support.apis import Messages, Responses
+from tests.support.messages import (
+    assistant,
+    chatter,
+    new_engine,
+    policy,
+    replayed,
+    report_of,
+    rewrite,
+    step,
+    text_of,
+    user,
+)
+
+TERMS = " ".join(f"Clause {n} says that jar {n} may be sent back within {n + 10} days." for n in range(60))
+PINNED = "tool_results: [{tools: [get_terms], pin: true}]"
+OPENING = [user("Your terms?"), *step("get_terms", {}, TERMS), assistant("Those are they.")]
+
+
+@pytest.mark.parametrize(
+    "cut",
+    [
+        "keep_last: 2",
+        "keep_last: 2, drop_beyond: 8",
+        "keep_last: 2, summarize_beyond: 8",
+        "extends: chat",
+        "window: 2500",
+    ],
+)
+def test_a_pinned_result_outlasts_every_kind_of_cut(cut):
+    history = [
+        *OPENING,
+        user("And the weather?"),
+        *step("weather", {}, "Fog. " * 200),
+        assistant("Fog."),
+        *chatter(250),
+    ]
+    got = rewrite([*history, user("So?")], f"{cut}, {PINNED}")
+    assert got[1:4] == OPENING[1:] and text_of(*got).count("Clause 30 ") == 1 and "Fog. " * 200 not in text_of(*got)
+
+
+def test_a_pinned_result_stays_inside_a_tool_loop():
+    loop = [m for n in range(9) for m in step("weather", {"day": n}, "Fog.")]
+    history = [*OPENING[:3], *loop, assistant("Done."), *chatter(3)]
+    for sent, got, _ in replayed(history, f"keep_last: 2, summarize_beyond: 4, {PINNED}", "gpt-4o"):
+        assert (OPENING[2] in got) == (len(sent) > 2)
+
+
+@pytest.mark.parametrize("api", [Messages, Responses])
+def test_a_pinned_result_stays_in_the_other_apis(api):
+    sent = api.request([*OPENING, *chatter(30), user("So?")], {})
+    chosen = policy(f"keep_last: 2, summarize_beyond: 8, {PINNED}")
+    body, report = new_engine().rewrite(json.dumps(sent).encode(), chosen, "enforce", api.dialect)
+    assert report.outcome == "rewritten" and body.decode().count(TERMS) == 1
+
+
+def test_a_result_that_came_as_a_user_message_can_be_pinned():
+    call, answer = assistant('{"tool": "get_terms", "args": {"of": "jars"}}'), user(f"Observation: {TERMS}")
+    got = rewrite([OPENING[0], call, answer, OPENING[3], *chatter(30), user("So?")], f"keep_last: 2, {PINNED}")
+    assert got[1:4] == [call, answer, OPENING[3]]
+
+
+def test_search_leaves_a_pinned_result_whole():
+    history = [user("When may jar 7 be sent back?"), *step("get_terms", {}, TERMS)]
+    assert rewrite(history, f"extends: rag, {PINNED}") == history != rewrite(history, "rag")
+
+
+def test_only_the_window_takes_a_pinned_result_out_of_view_and_that_is_reported():
+    report = report_of([*OPENING, *chatter(30), user("So?")], f"window: 900, {PINNED}")
+    assert report.reasons == ["pinned_results_dropped"] and report.tokens_after < 900
