@@ -1,5 +1,5 @@
 apiVersion: v2
 name: trimline
 description: A proxy that shrinks LLM request histories by each team's policy
-version: 0.2.0
-appVersion: 0.2.0
+version: 0.3.0
+appVersion: 0.3.0

@@ -7,6 +7,10 @@ workers: 1  # each uses one core
 config: |
   upstream: https://api.openai.com/v1
 
+# Policy files, for "policies_dir: policies" in that file. Both maps go by the policy's name.
+policies: {}  # the text of each file
+policyConfigMaps: {}  # an existing ConfigMap that a team owns, with the key NAME.yaml
+
 secrets: []  # names of existing Secrets, whose entries become environment variables
 env: {}  # plain variables, such as OTEL_EXPORTER_OTLP_ENDPOINT
 

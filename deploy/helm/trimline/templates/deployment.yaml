@@ -55,9 +55,21 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: config, mountPath: /etc/trimline, readOnly: true}  # a file mounted alone is never updated
+            - {name: policies, mountPath: /etc/trimline/policies, readOnly: true}
             - {name: state, mountPath: /var/lib/trimline}
             - {name: tmp, mountPath: /tmp}
       volumes:
         - {name: config, configMap: {name: {{ .Release.Name | quote }}}}
+        - name: policies
+          projected:
+            sources:
+              - configMap: {name: {{ printf "%s-policies" .Release.Name | quote }}}
+              {{- range $name, $configMap := .Values.policyConfigMaps }}
+              {{- $file := printf "%s.yaml" $name | quote }}
+              - configMap:  # it can supply its own file only, and a missing one stops no pod
+                  name: {{ quote $configMap }}
+                  optional: true
+                  items: [{key: {{ $file }}, path: {{ $file }}}]
+              {{- end }}
         - {name: state, emptyDir: {}}
         - {name: tmp, emptyDir: {}}
