@@ -13,6 +13,7 @@ admin_key: ${ADMIN_KEY}
 
 # What the price table cannot know: the gateway's own names. Prices are dollars for a million tokens.
 models:
+  support-prod: {same_as: claude-sonnet-4-5}
   "house-*": {window: 32000, input: 0.20, cache_read: 0.02, cache: prefix}
 
 default_policy: observe
@@ -40,17 +41,16 @@ policies:
     select:
       recall: 800 tokens
 
-  coding:
-    extends: agent
-    keep_last: [10 steps, 6000 tokens]
-
 teams:
   # Chosen by name: base_url is http://HOST:8080/t/support/v1, or the header is X-Trimline-Team: support.
   support:
     policy: support
+    by_model: {"house-*": chat}
 
   platform:
-    policy: coding
+    policy:
+      extends: agent
+      keep_last: [10 steps, 6000 tokens]
     record: {path: recordings/platform.jsonl, max_size: 200 MB}
 
   # Chosen by its key. Trimline holds the provider's key, and the team never sees it.

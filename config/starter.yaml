@@ -12,7 +12,7 @@ default_policy: starter
 
 policies:
   starter:
-    # shadow works out the rewrite, reports it in headers, logs and metrics, and forwards the original.
+    # shadow works out the rewrite, reports it in headers, logs and metrics, and changes no text.
     # Change it to enforce once you like what you see.
     mode: shadow
 
@@ -40,5 +40,7 @@ policies:
     # tool_results:
     #   - tools: [search_*]
     #     keep: [name, status]    # other fields are stripped, except numbers
+    #   - tools: [get_terms]
+    #     pin: true               # never summarized or dropped
     #   - tools: [run_tests]
     #     max_tokens: 2000

@@ -11,14 +11,14 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.servers import eventually
+from tests.support.servers import eventually, need
 from trimline.cli.main import build_parser, main
 from trimline.policy.describe import json_schema
 from trimline.policy.load import load_config, parse_config
 from trimline.server.watch.metrics import Metrics
 
 ROOT = Path(__file__).parents[1]
-PAGES = {page: page.read_text("utf-8") for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+PAGES = {page: page.read_text("utf-8") for page in [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]}
 MANUAL = "\n".join(PAGES.values())
 README = PAGES[ROOT / "README.md"]
 
@@ -71,17 +71,21 @@ async def test_the_readmes_example_runs_in_the_environment_that_its_first_comman
         await eventually(lambda: shell.poll() is not None or "/v1 " in errors.read_text(), 280)
         assert shell.poll() is None, errors.read_text()
         url = re.search(r"(http://[\d.]+:\d+)/v1 ", errors.read_text())[1]
-        (code,) = blocks("python", README)
-        example = [".venv/bin/python", "-I", "-X", "utf8", "-c", code.replace("http://127.0.0.1:8080", url)]
-        done = subprocess.run(example, capture_output=True, encoding="utf-8")
-        assert (done.returncode, done.stderr) == (0, "") and "assert " in code
+        curl = re.search("^curl .*", README, re.MULTILINE)[0].replace("http://127.0.0.1:8080", url)
+        need("curl")
+        done = subprocess.run(curl, shell=True, capture_output=True, encoding="utf-8")
+        assert [done.stdout] == blocks("text", README), done.stderr
     finally:
         with contextlib.suppress(ProcessLookupError):
             os.killpg(shell.pid, signal.SIGKILL)
         shell.wait()
 
 
-@pytest.mark.parametrize("code", blocks("python", MANUAL.replace(README, "")), ids=first_words)
+def test_the_readmes_first_policy_is_the_file_that_it_serves():
+    assert blocks("yaml", README)[0] == Path("config/four-policies.yaml").read_text("utf-8")
+
+
+@pytest.mark.parametrize("code", blocks("python"), ids=first_words)
 def test_each_python_example_runs(code):
     names = {}
     exec(code, names)

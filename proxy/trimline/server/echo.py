@@ -1,16 +1,25 @@
-"""The built-in upstream. It answers with the history that it was sent, so that a rewrite can be watched."""
+"""The built-in upstream. It answers with the history that it was sent, so that a rewrite can be watched.
+
+The answer has the API's own form, except that a request with `Accept: text/plain` gets a transcript to read.
+"""
 
 import json
 
 import httpx
 
+from trimline.engine.report import shown
 from trimline.policy.schema import Limits
 from trimline.policy.teams import Refusal
 from trimline.server.encodings import READABLE, decompress
 from trimline.server.errors import error_body
 from trimline.text.tokens import ESTIMATE
 from trimline.wire.addresses import MODELS_ROUTE, model_list
+from trimline.wire.body import BadRequest, UnknownShape, joined
 from trimline.wire.dialects import Dialect, route_at
+from trimline.wire.dialects.base import field_value
+from trimline.wire.dialects.parts import as_text
+
+_PLAIN_TEXT = "text/plain"
 
 
 class EchoTransport(httpx.AsyncBaseTransport):
@@ -31,11 +40,26 @@ class EchoTransport(httpx.AsyncBaseTransport):
             return _refuse(400, f'The request has no "{dialect.history_field}".', dialect)
         text = text.encode("utf-8", "backslashreplace").decode()
 
+        if request.headers.get("accept") == _PLAIN_TEXT:
+            return _transcript(data, dialect)
         tokens = ESTIMATE.count(text)
         if route.counts:
             return _whole(dialect.answers.made_up_count(tokens))
         answer = dialect.answers.made_up(body, text, tokens)
         return _stream(answer) if isinstance(answer, list) else _whole(answer)
+
+
+def _transcript(data: bytes, dialect: Dialect) -> httpx.Response:
+    try:
+        body = dialect.split(data)
+        messages = [dialect.read(joined(items), len) for items in dialect.group(body.items)]
+    except (BadRequest, UnknownShape):
+        return _refuse(400, "The request's history is not a list of messages.", dialect)
+    turns = [(message.role, shown(message)) for message in messages]
+    if dialect.system_field in body.fields:
+        turns.insert(0, ("system", as_text(field_value(body.fields, dialect.system_field))))
+    text = "".join([f"--- {role}\n{words}\n" for role, words in turns])
+    return _response(200, text.encode("utf-8", "backslashreplace"), f"{_PLAIN_TEXT}; charset=utf-8")
 
 
 def _whole(body: object) -> httpx.Response:
