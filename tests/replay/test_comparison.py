@@ -74,7 +74,7 @@ def test_a_lost_value_is_shown_with_where_it_stood_and_fails_the_gate(replay):
     assert [(e["value"], e["used_in"], e["stated"]) for e in rows[2]["examples"]] == [
         ("A-1042", 9, "user: …My order is A-1042.…")
     ]
-    assert replay(ORDER, "--max-bill", "1", policy="keep_last: 2, summarize_beyond: 2")[0] == 0
+    assert replay(ORDER, "--max-bill", "1")[0] == 0
     assert replay(ORDER, "--max-bill", "0.1")[0] == 1
 
 

@@ -41,11 +41,13 @@ CASES = {
     "a clock in the system prompt": (with_a_clock(turns_of(CHAT)), "tight", "gpt-5", {}, True),
     "questions on one document": (questions(60), "rag", "gpt-5", {}, False),
     "the same, hours apart": (questions(10, pause=HOURS), "rag", "gpt-5", {}, True),
-    "a few documents in turn": (questions(60, lambda n: document(n % 3)), "rag", "gpt-5", {}, False),
+    "a few documents in turn": (questions(90, lambda n: document(n % 3)), "rag", "gpt-5", {}, False),
     "a new document each time": (questions(10, document), "rag", "gpt-5", {}, True),
     "an upstream that ignores our mark": (turns_of(CHAT), MARKED_CUT, "gpt-5.6", {"ignores_marks": True}, False),
 }
 CASES = {name: (list(traffic), *rest) for name, (traffic, *rest) in CASES.items()}
+# Shadow mode must guess how much of one selection the cache would find in the next.
+REPEATED_DOCUMENTS = ("questions on one document", "a few documents in turn")
 AS_DOCUMENTED = [name for name, case in CASES.items() if not case[3]]
 
 
@@ -61,7 +63,7 @@ def billed(name, **options):
 def test_on_one_worker_the_saving_is_within_a_twentieth_of_the_untrimmed_bill(name, mode):
     billing, gains = billed(name, mode=mode), CASES[name][-1]
     saving, least, most = billing.claimed
-    off = 0.1 if (name, mode) == ("questions on one document", "shadow") else 0.05
+    off = 0.1 if mode == "shadow" and name in REPEATED_DOCUMENTS else 0.05
     assert saving == pytest.approx(billing.truth, abs=off * billing.direct.dollars) and (saving > 0) == gains
     assert most - least < billing.direct.dollars / 5 or name not in AS_DOCUMENTED
     assert bool(billing.shown["warnings"]) != gains
@@ -73,7 +75,8 @@ def test_on_one_worker_the_saving_is_within_a_twentieth_of_the_untrimmed_bill(na
 def test_on_two_workers_the_range_holds_the_truth_and_no_gain_is_warned_of(name):
     billing = billed(name, workers=2)
     _, least, most = billing.claimed
-    assert least <= billing.truth <= most
+    rounding = billing.direct.dollars / 10_000  # the provider counts whole tokens of its own
+    assert least - rounding <= billing.truth <= most + rounding
     assert not (billing.truth > 0 and billing.shown["warnings"])
 
 

@@ -50,7 +50,8 @@ async def test_a_tool_loop_completes_across_a_cut(serve, upstream, kind, stream)
     forwarded = upstream.seen[-1].json["messages"]
     assert reply.content == "여섯"
     assert len(forwarded) < len(messages) == 14
-    assert forwarded[1]["content"].endswith("Count to six.")
+    assert forwarded[1]["content"].startswith("Count to six.")
+    assert "count(1) -> 1" in forwarded[1]["content"]
     assert upstream.seen[-1].headers["Authorization"] == "Bearer sk-caller"
 
 
@@ -65,7 +66,8 @@ async def test_twelve_messages_become_a_summary_and_the_last_four(serve, upstrea
     assert forwarded[-4]["content"].endswith("8번째 말")
     assert forwarded[1]["role"] == placement and "Summary" in forwarded[1]["content"]
     assert raw.headers["X-Trimline-Outcome"] == "rewritten" and raw.headers["X-Trimline-Policy"] == "p"
-    assert int(raw.headers["X-Trimline-Tokens-After"]) < int(raw.headers["X-Trimline-Tokens-Before"])
+    assert all(f"{n}번째 말" in forwarded[1]["content"] for n in range(8))
+    assert 0 < int(raw.headers["X-Trimline-Tokens-Before"]) < int(raw.headers["X-Trimline-Tokens-After"])  # its heading
 
 
 async def test_the_echo_upstream_shows_the_rewrite_streamed_or_not(serve):

@@ -46,7 +46,7 @@ def test_an_ambiguous_word_counts_only_beside_an_amount_or_in_an_order(sentence,
 @pytest.mark.parametrize("name", sorted(LANGUAGES))
 def test_every_listed_phrase_can_be_found(name):
     listed = tomllib.loads(LANGUAGES[name].read_text(encoding="utf-8"))
-    assert listed.keys() in ({"phrases"}, {"patterns"})
+    assert listed.keys() in ({"function_words", "phrases"}, {"phrases"}, {"patterns"})
     for cue, phrases in listed.get("phrases", {}).items():
         if cue not in (Cue.FILLER, Cue.SMALL_TALK):
             assert [each for each in phrases.split(",") if cue not in cues_in(each.strip(" ^\n") + " x")] == []

@@ -9,7 +9,7 @@ from trimline.cli.main import main
 POLICIES = """
 policies:
   drops: {keep_last: 1}
-  keeps: {keep_last: 1, summarize_beyond: 2, summary: {carry: ['L-\\d+']}}
+  keeps: {keep_last: 1, summarize_beyond: 2, summary: {max_tokens: 200, carry: ['L-\\d+']}}
 """
 
 
