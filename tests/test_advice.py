@@ -55,7 +55,10 @@ def test_cache_prices_need_an_input_price_from_the_entry_or_the_table():
     [
         ("{tools: [a]}", "[0] does nothing: add keep"),
         ("{tools: [a], drop: []}, {tools: [b], compact: true}", "[0] does nothing: add keep"),
-        ("{keep: ['*']}", "[0] does nothing"),
+        ("{keep: ['*']}", "[0] does nothing: keep has"),
+        ("{keep: ['name, status']}", '"name, status" is unlikely to match'),
+        ("{drop: ['items[].url']}", "items.*.url"),
+        ("{drop: [$.url]}", "items.*.url"),
         ("{tools: [a], keep_numbers: true}, {compact: true}", '"keep: []"'),
         ("{tools: [], compact: true}", "list of tools is empty"),
         ("{compact: true}, {tools: [a], pin: true}", "[1] does nothing: an earlier rule"),
@@ -80,3 +83,10 @@ def test_check_prints_an_empty_keep_as_it_was_written(tmp_path, capsys):
     assert main(["check", str(tmp_path / "c.yaml")]) == 0
     printed = capsys.readouterr().out
     assert "keep: []" in printed and "drop" not in printed
+
+
+@pytest.mark.parametrize(("patterns", "count"), [(["gpt-*", "gpt-4o-mini*"], 1), (["gpt-4o-mini*", "gpt-*"], 0)])
+def test_a_model_pattern_that_an_earlier_one_hides_is_warned_of(patterns, count):
+    by_model = ", ".join(f"'{pattern}': lossless" for pattern in patterns)
+    config = parse_config(f"admin_key: k\nteams: {{a: {{by_model: {{{by_model}}}}}}}".encode(), "f")
+    assert ['never reaches "gpt-4o-mini*"' in warning for warning in config_warnings(config)] == [True] * count

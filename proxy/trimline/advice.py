@@ -1,14 +1,18 @@
 """Warnings about a configuration that is valid but unlikely to do what its author wants, each with its remedy."""
 
 import dataclasses
+import itertools
+import re
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 
 from trimline.policy.kinds import OFF, Amount
 from trimline.policy.load import load_config
-from trimline.policy.schema import Config, Policy, SummarySettings, ToolRule
+from trimline.policy.schema import Config, Policy, SummarySettings, ToolRule, model_matches
 from trimline.pricing.models import model_from, model_named
 from trimline.pricing.price import USUAL_READ, USUAL_WRITE
+
+_OTHER_PATH_SYNTAX = re.compile(r"^\$\.|\[[*\d]*\]|,")  # JSONPath, jq, or several names in one string
 
 _TYPICAL_TOKENS = {"tokens": 1, "messages": 100, "turns": 200, "steps": 200}
 _LEAST_GROWTH = 2  # times keep_last. With a lower limit, the history reaches it again within a few requests
@@ -88,6 +92,8 @@ def _tool_result_warnings(policy: Policy) -> Iterator[str]:
     for number, rule in enumerate(rules):
         if cause := _why_useless(rule, rules[:number], rules[number + 1 :]):
             yield f"tool_results[{number}] does nothing: {cause}"
+        for field in filter(_OTHER_PATH_SYNTAX.search, [*(rule.keep or ()), *rule.drop]):
+            yield f'tool_results[{number}]: "{field}" is unlikely to match. Write fields as in [name, items.*.url].'
 
 
 def _why_useless(rule: ToolRule, earlier: Sequence[ToolRule], later: Sequence[ToolRule]) -> str:
@@ -102,6 +108,8 @@ def _why_useless(rule: ToolRule, earlier: Sequence[ToolRule], later: Sequence[To
         return 'keep_numbers only says what keep and drop spare. To strip everything except numbers, write "keep: []".'
     if any(_has_effect(each) and _overlap(rule, each) for each in later):
         return ""  # it exempts its tools from that later rule
+    if rule.keep:
+        return 'keep has "*", which keeps every field. Name the fields to keep.'
     return "add keep, drop, compact, max_tokens or pin."
 
 
@@ -153,6 +161,13 @@ def _model_warnings(config: Config) -> Iterator[str]:
             yield f"model {name}: its cache prices count as shares of an input price, and none is known. Add input."
 
 
+def _by_model_warnings(config: Config) -> Iterator[str]:
+    for name, team in config.teams.items():
+        for earlier, later in itertools.combinations(team.by_model, 2):
+            if model_matches(later, earlier):
+                yield f'team {name}: by_model never reaches "{later}", since "{earlier}" matches first. Move it up.'
+
+
 def _key_warnings(config: Config) -> Iterator[str]:
     for name, team in config.teams.items():
         if config.upstream_of(team).lends_credential and not team.keys:
@@ -176,4 +191,9 @@ def refusal_warnings(config: Config) -> Iterator[str]:
 
 
 def config_warnings(config: Config) -> list[str]:
-    return [*_own_policy_warnings(config), *_model_warnings(config), *_key_warnings(config)]
+    return [
+        *_own_policy_warnings(config),
+        *_model_warnings(config),
+        *_by_model_warnings(config),
+        *_key_warnings(config),
+    ]

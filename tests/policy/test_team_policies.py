@@ -112,6 +112,7 @@ def test_a_policy_file_cannot_read_the_environment(tmp_path, monkeypatch):
         write(tmp_path, first="summary: {instructions: 'Say ${SECRET}'}", second="keep_last: ${SECRET}")
     )
     assert config.policies["first"].summary.instructions == "Say ${SECRET}"
+    assert "Variables are not expanded" in config.refused["second"][0]
     assert "hush" not in config.refused["second"][0]
 
 

@@ -68,6 +68,30 @@ async def test_a_bad_policy_file_keeps_its_last_good_version_and_blocks_no_other
     assert (await proxy.metric("config_ok"), await proxy.metric("policy_refused", policy="first")) == (0, 1)
 
 
+async def test_a_policy_can_change_while_the_one_that_it_extends_is_bad(serve, tmp_path):
+    proxy, folder = await serve_with_files(serve, tmp_path, first="mode: shadow", second="extends: first")
+    (folder / "first.yaml").write_text("mode: sometimes")
+    await eventually(lambda: proxy.log("policy_refused"))
+    assert await policy_and_outcome(proxy, "b") == ("second", "shadow")
+
+    (folder / "second.yaml").write_text("extends: first\nmode: off")
+    await eventually(lambda: len(proxy.log("config_reloaded")) == 2)
+    assert [await policy_and_outcome(proxy, team) for team in "ab"] == [("first", "shadow"), ("second", "off")]
+    assert [each["policy"] for each in proxy.log("policy_refused")] == ["first"]
+
+
+async def test_a_main_file_that_names_a_missing_policy_waits_for_its_file(serve, tmp_path):
+    proxy, folder = await serve_with_files(serve, tmp_path, first="mode: shadow", second="mode: shadow")
+    proxy.config.write_text(proxy.config.read_text().replace("first", "third"))
+    (failure,) = await eventually(lambda: proxy.log("config_reload_failed"))
+    assert 'unknown policy "third"' in failure["errors"][0]
+    assert await policy_and_outcome(proxy, "a") == ("first", "shadow")
+
+    (folder / "third.yaml").write_text("mode: off")
+    await eventually(lambda: proxy.log("config_reloaded"))
+    assert await policy_and_outcome(proxy, "a") == ("third", "off")
+
+
 async def test_a_policy_file_that_is_bad_at_the_start_gives_lossless_until_it_is_fixed(serve, tmp_path):
     proxy, folder = await serve_with_files(serve, tmp_path, first="mode: sometimes", second="mode: shadow")
     assert [await policy_and_outcome(proxy, team) for team in "ab"] == [("lossless", "unchanged"), ("second", "shadow")]

@@ -35,6 +35,12 @@ class ConfigFiles(NamedTuple):
     main: bytes = b""
     policies: tuple[PolicyFile, ...] = ()
 
+    def replacing(self, versions: set[PolicyFile]) -> "ConfigFiles":
+        """Return these files with other versions of some policies."""
+        names = {file.name for file in versions}
+        others = [file for file in self.policies if file.name not in names]
+        return ConfigFiles(self.main, tuple(sorted([*others, *versions])))
+
 
 def read_files(path: str | os.PathLike[str] | None) -> ConfigFiles:
     """Read the main file and the policy files that it points to. Raises ConfigError if the main one is unreadable."""

@@ -170,4 +170,7 @@ class Reader:
             return kind.parse(text.strip())
         except ValueError as error:
             given = "" if kind.secret else f", not {json.dumps(node.value[:80], ensure_ascii=False)}"
-            return self._refuse(node, f"{path}: expected {error}{given}")
+            hint = (
+                ". Variables are not expanded in a policy file" if "${" in text and not self._expands_variables else ""
+            )
+            return self._refuse(node, f"{path}: expected {error}{given}{hint}")

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from trimline.advice import config_warnings
-from trimline.policy.files import ConfigError, ConfigFiles, read_files
+from trimline.policy.files import ConfigError, ConfigFiles, PolicyFile, read_files
 from trimline.policy.load import parse_config
 from trimline.policy.schema import Config, Policy, Recording, Team, Upstream
 from trimline.policy.teams import Directory
@@ -29,7 +29,15 @@ class Snapshot(NamedTuple):
     """All that a worker needs to serve what the other workers serve."""
 
     files: ConfigFiles  # whose main file is valid
+    good_files: tuple[PolicyFile, ...]  # the latest version without errors of each policy file
     last_good: dict[str, Policy]  # the latest version without errors of each policy
+
+
+class _Parsed(NamedTuple):
+    files: ConfigFiles  # as they are on disk
+    good_files: tuple[PolicyFile, ...]
+    config: Config  # of the main file and the good files
+    errors: dict[str, list[str]]  # by policy
 
 
 @dataclass(frozen=True)
@@ -64,15 +72,15 @@ class Source:
         if self.snapshot and self.snapshot.exists():
             kept: Snapshot = pickle.loads(self.snapshot.read_bytes())
             return kept
-        return Snapshot(read_files(self.path), {})
+        return Snapshot(read_files(self.path), (), {})
 
 
 class LiveConfig:
     def __init__(self, source: Source, log: Log, metrics: Metrics) -> None:
         self._source, self._log, self._metrics = source, log, metrics
-        self._files, self._last_good = source.restore()
+        self._files, self._good_files, self._last_good = source.restore()
         self._refused: dict[str, list[str]] = {}
-        self._adopt(source.parse(self._files), self._files)
+        self._adopt(self._parse(self._files))
 
     async def follow(self) -> None:
         """A change is acted on once two polls agree, so that a file is not read while it is being written."""
@@ -96,18 +104,39 @@ class LiveConfig:
         try:
             if problem:
                 raise ConfigError(problem)
-            config = await asyncio.to_thread(self._source.parse, files)
-            if loss := self._loss(config):
+            parsed = await asyncio.to_thread(self._parse, files)
+            if loss := self._loss(parsed.config):
                 raise ConfigError(f"{self._source.path}: {loss}. If that is meant, restart Trimline")
+            if errors := self._new_faults_of_the_main_file(parsed):
+                raise ConfigError("\n".join(errors))
         except Exception as error:
             self._metrics.config_ok.set(0)
             self._metrics.reloads.labels("failed").inc()
             self._log.event("config_reload_failed", errors=str(error).splitlines())
             return
-        warnings = config_warnings(config)
-        self._adopt(config, files)
+        warnings = config_warnings(parsed.config)
+        self._adopt(parsed)
         self._metrics.reloads.labels("ok").inc()
         self._log.event("config_reloaded", config_version=self.version, warnings=warnings)
+
+    def _parse(self, files: ConfigFiles) -> _Parsed:
+        """Parse the files with each bad one in its last good version, so that a policy which extends it can change."""
+        errors = self._source.parse(files).refused
+        stand_ins = {file for file in self._good_files if file.name in errors and file not in files.policies}
+        for file in sorted(stand_ins):  # its new version may have been refused only for its parent's fault
+            if file.name not in self._source.parse(files.replacing(stand_ins - {file})).refused:
+                stand_ins.remove(file)
+
+        usable = files.replacing(stand_ins)
+        config = self._source.parse(usable)
+        good_files = tuple([file for file in usable.policies if file.name not in config.refused])
+        return _Parsed(files, good_files, config, config.refused | {file.name: errors[file.name] for file in stand_ins})
+
+    def _new_faults_of_the_main_file(self, parsed: _Parsed) -> list[str]:
+        """Return the errors of new policies that have no file. A misspelt name must not turn a team to `lossless`."""
+        known = {*self.current[0].policies, *(file.name for file in parsed.files.policies)}
+        new = [name for name in parsed.config.policies if name not in known]
+        return [error for name in new for error in parsed.errors.get(name, ())]
 
     def _loss(self, config: Config) -> str:
         """A file that is empty or half written is valid, but would open the proxy or give callers made-up answers."""
@@ -118,8 +147,9 @@ class LiveConfig:
             return "the file no longer names an upstream"
         return "the file no longer has admin_key" if current.admin_key and not config.admin_key else ""
 
-    def _adopt(self, config: Config, files: ConfigFiles) -> None:
+    def _adopt(self, parsed: _Parsed) -> None:
         """Put the configuration in force. A refused policy keeps its last good version, if it has had one."""
+        files, self._good_files, config, errors = parsed
         self._last_good = {name: policy for name, policy in self._last_good.items() if name in config.policies}
         for name, policy in config.policies.items():
             if name not in config.refused:
@@ -130,17 +160,17 @@ class LiveConfig:
         contents = [files.main, *(file.name.encode() + file.data for file in files.policies)]
         self.version = hashlib.sha256(b"\0".join(contents)).hexdigest()[:12]
         self.current = (config, Directory(config))
-        self._source.keep(Snapshot(files, self._last_good))
-        self._report_refused(config)
+        self._source.keep(Snapshot(files, self._good_files, self._last_good))
+        self._report_refused(errors, config)
 
-    def _report_refused(self, config: Config) -> None:
-        self._metrics.config_ok.set(not config.refused)
-        for name in self._refused.keys() | config.refused.keys():
-            self._metrics.policy_refused.labels(name).set(name in config.refused)
-        for name, errors in config.refused.items():
+    def _report_refused(self, refused: dict[str, list[str]], config: Config) -> None:
+        self._metrics.config_ok.set(not refused)
+        for name in self._refused.keys() | refused.keys():
+            self._metrics.policy_refused.labels(name).set(name in refused)
+        for name, errors in refused.items():
             if errors != self._refused.get(name):
                 self._log.event("policy_refused", policy=name, errors=errors, using=self._stand_in_for(name, config))
-        self._refused = config.refused
+        self._refused = refused
 
     def _stand_in_for(self, name: str, config: Config) -> str | None:
         if name in self._last_good:

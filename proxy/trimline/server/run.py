@@ -54,7 +54,7 @@ def run(
     with tempfile.TemporaryDirectory(prefix="trimline-") as folder:
         os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder
         source = dataclasses.replace(source, snapshot=Path(folder, "config"))
-        source.keep(Snapshot(files, {}))
+        source.keep(Snapshot(files, (), {}))
         _Supervisor(configured(functools.partial(_worker, source, vocabularies), workers, grace), [listener]).run()
 
 
