@@ -82,6 +82,20 @@ def test_short_replies_and_their_questions_outlast_small_talk(pairs, lead):
     assert "Good, thanks" not in text
 
 
+@pytest.mark.parametrize(
+    ("question", "reply"),
+    [
+        ("Do you have a dog?", "Yes."),
+        ("Do you want a new hose? It costs $40. Let me know.", "No"),
+        ("Which slot?\n1. Morning\n2. Evening", "2"),
+    ],
+)
+def test_a_yes_or_a_choice_stays_with_its_question_when_the_text_before_that_does_not_fit(question, reply):
+    lead = "I have noted that in your file, and our planners will see it today. " * 3
+    history = [user("Book a visit."), *[assistant(lead + question), user(reply)] * 3, assistant("Done."), *chatter(2)]
+    assert unindented(summary_of(history, 150).text).count(f"{question}\nuser: {reply}") == 3
+
+
 @pytest.mark.parametrize("max_tokens", range(40, 140, 15))
 def test_however_small_the_summary_a_reply_and_its_question_stay_or_go_together(max_tokens):
     lines = summary_of([*dialogue(REPAIR), *chatter(3)], max_tokens).text.splitlines()
@@ -118,6 +132,7 @@ def test_the_reason_is_given_exactly_when_a_condition_was_left_out(rules, max_to
         "<think>\n{}\n</think>\n\n",
         "<Thinking>{}</Thinking>",
         "[THINK]{}[/THINK]",
+        "One moment. <think>{}</think> ",
         "{}\n</think>\n",
         '<details type="reasoning" done="true">\n<summary>Thought for 4 seconds</summary>\n> {}\n</details>\n',
         "<details open> <summary> 생각 중... </summary>{}</details>",

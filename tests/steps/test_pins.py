@@ -74,3 +74,15 @@ def test_search_leaves_a_pinned_result_whole():
 def test_only_the_window_takes_a_pinned_result_out_of_view_and_that_is_reported():
     report = report_of([*OPENING, *chatter(30), user("So?")], f"window: 900, {PINNED}")
     assert report.reasons == ["pinned_results_dropped"] and report.tokens_after < 900
+
+
+@pytest.mark.parametrize(
+    "cut", ["drop_beyond: 1", "summarize_beyond: 1", "summarize_beyond: 1, summary: {placement: system}"]
+)
+def test_a_later_reply_does_not_read_as_the_answer_to_a_pinned_steps_question(cut):
+    asked, declined = assistant("Shall I cancel the order?"), user("No, keep it.")
+    history = [*OPENING[:3], asked, declined, assistant("Shall I send the receipt?"), user("Yes, please.")]
+    got = rewrite(history, f"keep_last: 1, {cut}, {PINNED}")
+    after = text_of(got[got.index(asked) + 1])
+    assert after.startswith(("[Earlier messages omitted]", "[Summary of earlier")) and after.endswith("Yes, please.")
+    assert all(message["role"] != "system" for message in got[1:])

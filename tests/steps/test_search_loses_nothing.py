@@ -25,6 +25,12 @@ def test_a_repeated_call_gets_its_result_whole_and_the_first_stays_as_it_was():
     assert again[:3] == first and [text_of(each) == DOCUMENT for each in again[2::2]] == [False, False, True]
 
 
+@pytest.mark.parametrize(("tool", "is_told"), [("fetch_page", True), ("create_order", False)])
+def test_the_model_is_told_that_it_can_call_again_only_if_the_call_changes_nothing(tool, is_told):
+    text = text_of(rewrite([user(QUESTION), *step(tool, {"url": "https://depots.example"}, DOCUMENT)], "rag")[-1])
+    assert "omitted" in text and ("The same call again" in text) == is_told
+
+
 def test_a_call_that_first_failed_is_no_repeat():
     failed = step("fetch_page", {"url": "https://depots.example"}, "Timed out.")
     assert text_of(rewrite([user(QUESTION), *failed, *FETCH], "rag")[-1]) != DOCUMENT

@@ -197,6 +197,10 @@ WHY = "That parcel was handed to another carrier"
         {"success": False, "reason": WHY},
         {"ok": False, "description": WHY},
         {"status": 409, "detail": WHY},
+        {"status": "declined", "decline_reason": WHY},
+        {"code": "NOT_FOUND", "message": WHY},
+        {"statusCode": 500, "body": WHY},
+        {"exit_code": 1, "stderr": WHY},
         {"name": "batch", "rows": [{"status": "failed", "msg": WHY}]},
         {"isError": True, "content": [{"type": "text", "text": json.dumps({"message": WHY, "stack": PROSE})}]},
     ],
@@ -206,12 +210,24 @@ def test_an_errors_message_survives_keep_and_its_other_fields_do_not(error, keep
     assert WHY in text and "nobody needs" not in text
 
 
+@pytest.mark.parametrize("failure", [{"success": False}, {"status": "failed"}, {"isError": True}])
+def test_a_failure_never_reads_as_a_success(failure):
+    result = json.loads(trimmed(failure | {"amount": 50, "stack": PROSE}, "{keep: []}"))
+    assert result == failure | {"amount": 50, "…": "omitted from this view: stack"}
+
+
 def test_drop_takes_even_an_errors_message():
     assert "nobody" not in trimmed({"status": "error", "message": PROSE}, "{keep: [status], drop: [message]}")
 
 
 @pytest.mark.parametrize(
-    "fields", [{"status": "sent"}, {"status": 200, "error": None}, {"status": "ok", "error_count": 2}]
+    "fields",
+    [
+        {"status": "sent"},
+        {"status": 200, "error": None},
+        {"status": "ok", "error_count": 2},
+        {"status": "not_started", "exit_code": 0},
+    ],
 )
 def test_a_message_that_is_no_error_follows_keep(fields):
     assert "nobody" not in trimmed(fields | {"message": PROSE}, "{keep: [status]}")

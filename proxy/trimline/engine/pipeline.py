@@ -130,7 +130,8 @@ def render(view: View, envelope: Envelope, work: Work) -> list[Placed]:
             view.kept[index] = view.conversation.derive(_with_blocks, work, view.kept[index], tuple(blocks))
     placed: list[Placed] = [(None if index == OPENER else index, message) for index, message in view.kept.items()]
     if view.added_system:
-        placed.insert(list(view.kept).index(view.cut.first), (None, view.added_system))
+        ahead_of = OPENER if view.cut.opens else view.cut.first
+        placed.insert(list(view.kept).index(ahead_of), (None, view.added_system))
     _check(view, envelope, work)
     return placed if is_changed or view.rules else []
 

@@ -37,7 +37,7 @@ class Cut(msgspec.Struct, frozen=True, gc=False):
     request: tuple[int, ...] = ()  # inside a tool loop, the messages that began it, which stay
     held: tuple[int, ...] = ()  # other messages that stay, such as those which kept ones refer to
     floor: int = 0  # messages before this index stay, since a compaction stands for them
-    opens: bool = False  # a new user message must hold the summary
+    opens: bool = False  # a new user message must open the view, since the first that stays is the model's
     removed: int = 0  # messages
     removed_tokens: int = 0
     sections: tuple[Section, ...] = ()
@@ -57,8 +57,11 @@ class Cut(msgspec.Struct, frozen=True, gc=False):
 
     @property
     def first(self) -> int:
-        """The user message that opens the view."""
-        if self.opens:
+        """The user message that holds the summary.
+
+        It comes after the held messages, so that it does not read as the reply to the last of them.
+        """
+        if self.opens and not self.held:
             return OPENER
         return self.request[0] if self.request else self.at
 

@@ -21,6 +21,7 @@ EARLIER_RESULT_TOKENS = 40
 DOCUMENTS_GONE_TOKENS = 20
 GAP = "[…]"
 DOCUMENTS = "[… marks passages omitted from this view by a word search; they may still be relevant]"
+DOCUMENTS_OF_A_READ = DOCUMENTS.replace("]", ". The same call again returns everything]")
 
 _IMITATION = re.compile(
     r"<(?=[ /]{0,4}(?:tool_data|client_text))"

@@ -73,9 +73,9 @@ def needs_only_the_question(history: History, index: int, work: Work) -> bool:
 
 
 def closing_question(text: str) -> str:
-    """Return the end of a text from its closing question or request on. One more sentence may follow that."""
+    """Return the end of a text from its closing question or request on. Two more sentences may follow that."""
     text = text.rstrip()
-    for start, end in list(sentence_spans(text, max(len(text) - _ENDING_CHARS, 0), len(text)))[-2:]:
+    for start, end in list(sentence_spans(text, max(len(text) - _ENDING_CHARS, 0), len(text)))[-3:]:
         sentence = text[start:end].strip()
         if asks(sentence) or Cue.POLITE in cues_in(sentence):
             return text[start:].lstrip()

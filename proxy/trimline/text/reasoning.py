@@ -3,9 +3,10 @@
 import re
 
 _TAG = r"think|thinking|thought|reasoning"
-# A block opens a line, unlike a mention of its tag. Code fences are matched too, so that they can be passed over.
+# A block opens a line or a sentence, unlike a mention of its tag. Code fences are matched so as to pass them over.
 _OPENING = re.compile(
-    rf"^[ \t]*(?:(?P<fence>```)|<(?P<tag>{_TAG})\b[^<>\n]{{0,200}}>|\[(?P<bracket>{_TAG})\]|(?P<folded><details\b))",
+    r"^[ \t]*(?P<fence>```)|(?:^|(?<=[.!?。]))[ \t]*"
+    rf"(?:<(?P<tag>{_TAG})\b[^<>\n]{{0,200}}>|\[(?P<bracket>{_TAG})\]|(?P<folded><details\b))",
     re.IGNORECASE | re.MULTILINE,
 )
 # Apps fold reasoning into <details>, and say so in its attributes or in its <summary>.

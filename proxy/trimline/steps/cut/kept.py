@@ -2,13 +2,17 @@
 
 from trimline.fold.standing import OPENER
 from trimline.fold.work import Work
+from trimline.steps import notices
 from trimline.steps.view import View
+from trimline.wire.message import Block
 
 
 def keep_messages(view: View, work: Work) -> None:
     history = view.history
     for index in _kept(view) if view.cut.removed else range(len(history)):
         view.kept[index] = work.new_message("user", "") if index == OPENER else history[index].admitted.message
+    if view.cut.opens and view.cut.first != OPENER:
+        view.add(OPENER, "mark of the cut", Block(notices.CUT))
 
 
 def _kept(view: View) -> list[int]:

@@ -34,6 +34,8 @@ def moved(cut: Cut, at: int, cause: str, point: Point) -> Cut:
         added += DOCUMENTS_GONE_TOKENS
     if opens:
         added += MESSAGE_OVERHEAD
+    if held:  # a notice on each side of them
+        added += 2 * CUT_TOKENS
     return Cut(
         at, len(history), cause, request, held, floor, opens, removed, removed_tokens, sections, added, shed=shed
     )

@@ -7,6 +7,7 @@ its answer are a near miss for any later question that does not name that subjec
 
 import operator
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import pairwise, takewhile
@@ -18,12 +19,14 @@ Wording = tuple[str, ...]
 
 _CLAUSE = re.compile(r"[^,.:;!?。，！？\n]+")
 _MAX_QUESTION_CHARS = 600  # at the end of a message
-# These words ask for something that was said, and are no part of it.
-_ABOUT_THE_CHAT = frozenset(
-    term_counts(
-        "ask earlier mention please recap remember remind repeat say tell 아까 다시 뭐라고 했죠 말해 알려 줘 주세요"
-    )
+# These words ask for something, and are no part of it. English question words are stop words, and so have no terms.
+_ASKING = re.compile(
+    r"\b(?:ask|earlier|mention|please|recap|remember|remind|repeat|sa(?:y|id)|tell|told"
+    r"|아까|다시|뭐|뭔|무엇|언제|어디|얼마|어떻|누구|몇|되나|됐|했|말해|말씀|알려|줘|주세요|좀)(?:s|ed|[가-힣]*)\b",
+    re.IGNORECASE,
 )
+# Particles and endings join a Korean word, so only its first two syllables say what it is about.
+_KOREAN_ENDING = re.compile(r"(?<=[가-힣]{2})[가-힣]+")
 _MIN_SHARED = 0.5  # of a question's wording, with which a look-alike begins and ends
 _MIN_NAMED = 0.5  # of the terms of a subject
 
@@ -40,8 +43,8 @@ def near_misses(index: Index, question: str, query: frozenset[str], postings: It
     if not asked_in:
         return set()
     question = question[-_MAX_QUESTION_CHARS:]
-    own = {wording_of(clause): set(term_counts(clause)) for clause in [question, *_CLAUSE.findall(question)]}
-    terms |= own
+    own = {wording_of(clause): clause for clause in [question, *_CLAUSE.findall(question)]}
+    terms |= {wording: set(term_counts(clause)) for wording, clause in own.items()}
 
     found: set[int] = set()
     rare = [holders.keys() for holders in postings if holders]
@@ -54,12 +57,18 @@ def near_misses(index: Index, question: str, query: frozenset[str], postings: It
             places = {place for place in exchange if not index.passages[place].pasted}
             said = set().union(*map(index.terms_of, places))
             if rivals := [own[other] for other in others if other in own]:
-                is_relevant = any(rival <= said for rival in rivals)
+                is_relevant = any(_asked_about(rival) <= said for rival in rivals)
             else:  # the question may be about all of them, or about something that only this answer has
-                is_relevant = query - _ABOUT_THE_CHAT <= said or any(holders <= places for holders in rare)
+                is_relevant = _asked_about(question) <= said or any(holders <= places for holders in rare)
             if not is_relevant:
                 found |= places
     return found
+
+
+def _asked_about(question: str) -> set[str]:
+    """Return the terms of a question that an exchange must hold in order to answer it."""
+    question = unicodedata.normalize("NFKC", question)
+    return set(term_counts(_KOREAN_ENDING.sub("", _ASKING.sub(" ", question))))
 
 
 def _look_alikes(wordings: Iterable[Wording]) -> dict[Wording, set[Wording]]:

@@ -31,6 +31,8 @@ def add_summary(view: View, work: Work) -> None:
     if work.policy.summary.placement == "system":
         (summary,) = summaries
         view.added_system = view.conversation.derive(_system_message, work, summary.text)
+        if cut.held:
+            view.add(cut.first, "mark of the cut", Block(notices.CUT))
         if summary.tool_data:
             view.add(cut.first, "summary", Block(summary.tool_data))
     elif not all(summary.is_notice for summary in summaries):

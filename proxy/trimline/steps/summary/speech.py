@@ -21,11 +21,13 @@ from trimline.steps.ties import (
     tied_with,
 )
 from trimline.text.cues import is_pleasantry
+from trimline.text.spans import sentence_spans
 
 _QUESTION = 1  # the place of a closing question that follows the rest of its message
 _OFFER = 10_000  # the place of an answer's ending, after its start and a gap
 _SURE = 100  # a score above that of any condition
-_MAX_LEAD_TOKENS = 20  # before a closing question, up to which the message stays in one piece
+_AFTER_THE_REPLIES = -1  # a score below that of any reply
+_MAX_LEAD_TOKENS = 10  # before a closing question, up to which the message stays in one piece
 
 
 def speech_in_full(history: History, indexes: Sequence[int], work: Work) -> list[Fact]:
@@ -79,18 +81,33 @@ def _by_the_model(history: History, index: int, longer_by: int, work: Work) -> I
 
 
 def _with_its_question_apart(fact: Fact, history: History, work: Work) -> list[Fact]:
-    """Split a whole answer before its closing question, if that question is all that the next message needs."""
+    """Split a whole answer before its closing question, so that a short reply can stay with that question alone."""
     index = fact.position[0]
-    if not (fact.is_whole and fact.tokens > _MAX_LEAD_TOKENS and needs_only_the_question(history, index + 1, work)):
+    if not (fact.is_whole and fact.tokens > _MAX_LEAD_TOKENS and is_short_reply(history, index + 1, work)):
         return [fact]
-    question = closing_question(fact.text)
-    lead, tokens = fact.text.removesuffix(question).rstrip(), work.count(question)
-    if not question or fact.tokens - tokens <= _MAX_LEAD_TOKENS or LIST_ITEM.search(lead):
+    question = _question_with_choices(fact.text)
+    lead, tokens = fact.text.removesuffix(question).rstrip(), work.count(question) + question.count("\n")
+    if not question or fact.tokens - tokens <= _MAX_LEAD_TOKENS:
         return [fact]
     return [
         replace(fact, text=lead, tokens=fact.tokens - tokens, closes=False),
         replace(fact, text=question, tokens=tokens, position=(index, _QUESTION), tier=Tier.DETAIL, opens=False),
     ]
+
+
+def _question_with_choices(text: str) -> str:
+    """Return the end of a text from its question on. A list of choices comes with the sentence that introduces it."""
+    if not (item := LIST_ITEM.search(text)):
+        return closing_question(text)
+    starts = [start for start, _ in sentence_spans(text, 0, len(text[: item.start()].rstrip()))]
+    return text[max(starts, default=0) :].lstrip()
+
+
+def _leads_up_to_a_yes(fact: Fact, history: History, work: Work) -> bool:
+    """Return whether it is the text before a question whose reply, such as "Yes", may be about that text too."""
+    reply = fact.position[0] + 1
+    is_lead = not fact.closes and is_short_reply(history, reply, work)
+    return is_lead and not needs_only_the_question(history, reply, work)
 
 
 def _cost_of_questions(said: list[Fact], history: History, work: Work) -> int:
@@ -105,7 +122,7 @@ def _tied(facts: list[Fact], history: History, work: Work) -> list[Fact]:
         by_message.setdefault(fact.position[0], []).append(fact)
 
     def ends_of(indexes: list[int], needed_by: int) -> list[Position]:
-        count = 1 if needs_only_the_question(history, needed_by, work) else 2
+        count = 1 if is_short_reply(history, needed_by, work) else 2
         return [fact.position for index in indexes for fact in by_message.get(index, ())[-count:]]
 
     last = len(history) - 1
@@ -126,9 +143,12 @@ def _tied(facts: list[Fact], history: History, work: Work) -> list[Fact]:
 
     tied = []
     for fact in facts:
+        index = fact.position[0]
+        ending = by_message[index][-1].position
         if fact.position in promoted and fact.tier >= Tier.CONDITION:
             fact = replace(fact, tier=Tier.CONDITION, score=_SURE)
-        index = fact.position[0]
+        elif (index in answered or ending in promoted) and _leads_up_to_a_yes(fact, history, work):
+            fact = replace(fact, tier=Tier.REPLY, score=_AFTER_THE_REPLIES, needs=(ending,))
         reply = [answered[index]] if fact.closes and index in answered else []
         tied.append(replace(fact, needs=(*fact.needs, *needs.get(index, ()), *reply)))
     return tied

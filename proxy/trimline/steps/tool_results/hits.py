@@ -18,6 +18,7 @@ from trimline.steps.documents.chunks import SHORTEST, Selected, select_chunks
 from trimline.steps.documents.select import RULE
 from trimline.steps.questions import latest_questions
 from trimline.steps.repeats import intent_of
+from trimline.steps.summary.calls import action_of
 from trimline.steps.tool_results.calls import EXACT_TOOLS, is_among, query_of
 from trimline.steps.tool_results.rules import Edit, edit_results, is_pinned
 from trimline.text import exact_json
@@ -47,7 +48,10 @@ def select_hits(admitted: Admitted, history: History, work: Work) -> Admitted:
         if is_among(call.name, EXACT_TOOLS) or is_pinned(call, work.policy) or _was_selected_before(call, history):
             return Edit()
         selected = _select(own, tuple(filter(None, (query_of(call), request))), amount, work)
-        return Edit(selected.texts, RULE, selected.reason)
+        texts = selected.texts
+        if texts and not action_of(call).changes:  # so it is safe to call again
+            texts = [text and text.replace(notices.DOCUMENTS, notices.DOCUMENTS_OF_A_READ) for text in texts]
+        return Edit(texts, RULE, selected.reason)
 
     return edit_results(admitted, edit, work)
 
