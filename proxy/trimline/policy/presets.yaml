@@ -59,4 +59,4 @@ policies:
       max_tokens: 400
     tool_results: *compact
     select:
-      recall: 2000 tokens
+      recall: 1900 tokens
