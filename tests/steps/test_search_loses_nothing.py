@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.apis import Messages
 from tests.support.messages import assistant, chatter, new_engine, policy, report_of, rewrite, step, text_of, user
+from trimline.text.language import foreign_passages
 
 TOPICS = "granite willow copper falcon meadow lantern glacier saffron timber marble orchid canyon".split()
 PASSAGES = [
@@ -100,6 +101,18 @@ def test_passages_in_the_questions_own_language_are_still_selected():
     foreign = "Das Lager am Fluss ist seit dem Hochwasser geschlossen, und es wird nicht wieder geöffnet."
     text = text_of(*rewrite([user("\n\n".join([*PASSAGES[:9], foreign, *PASSAGES[9:], QUESTION]))], "rag"))
     assert foreign in text and "1903" in text and "1906" not in text
+
+
+@pytest.mark.parametrize(
+    ("question", "passage"),
+    [
+        (QUESTION, "We have branches in Los Gatos, Los Altos, La Jolla, El Paso, Las Cruces, Los Lunas and Del Mar."),
+        (QUESTION, "Guests: Ana de la Cruz, " + "Tom Reed, Sue Park, Ian Bell, " * 5 + "and Joe Hill."),
+        ("민법은 언제 제정했나요?", "민법(民法總則)과 상법(商法總則), 형사소송법(刑事訴訟法施行規則)을 제정하였다."),
+    ],
+)
+def test_foreign_names_do_not_make_a_passage_foreign(question, passage):
+    assert foreign_passages(question, [question, passage], best_match=0) == []
 
 
 def test_a_result_is_judged_in_the_language_of_the_models_query():

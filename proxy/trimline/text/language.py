@@ -17,7 +17,9 @@ Languages = frozenset[str]
 _LATIN = "a-zA-ZÀ-ÖØ-öø-ɏḀ-ỿ"
 _LATIN_WORD = re.compile(f"[{_LATIN}]+")
 _OTHER_WORD = re.compile(rf"[^\W\d_{_LATIN}]+")
+_SENTENCE_START = re.compile(r"(?:^|[.:!?¿\n])\W{0,8}\w")
 _KANA = re.compile("[\u3040-\u30ff]")
+_HANGUL = re.compile("[가-힣]")
 _UNSPACED_SCRIPTS = ("CJK", "HIRAGANA", "KATAKANA", "THAI")
 _UNLISTED = "unlisted"  # a language in Latin letters whose function words are not known here
 _SAMPLE_CHARS = 500
@@ -30,22 +32,23 @@ def foreign_passages(question: str, passages: Sequence[str], best_match: int) ->
 
     An unclear passage is taken to be in the language of most others, and an unclear question in that of its best match.
     """
-    found = [_languages_of(passage, min_words=2) for passage in passages]
+    found = [_languages_of(passage, is_passage=True) for passage in passages]
     clear = Counter([languages for languages in found if len(languages) == 1])
     for commonest, _ in clear.most_common(1):
         found = [languages & commonest or languages for languages in found]
 
-    asked = _languages_of(question, min_words=1)
+    asked = _languages_of(question, is_passage=False)
     asked = asked & found[best_match] or asked
     return [index for index, languages in enumerate(found) if asked and languages and asked.isdisjoint(languages)]
 
 
-def _languages_of(text: str, min_words: int) -> Languages:
+def _languages_of(text: str, *, is_passage: bool) -> Languages:
     """Return the languages with the most words in the text, or none if it has no letters."""
     text = unicodedata.normalize("NFKC", text[:_SAMPLE_CHARS])
     latin = _LATIN_WORD.findall(text)
     by_word = _languages_by_word()
-    votes = Counter([language for word in latin for language in by_word.get(word.lower(), ())])
+    words = _LATIN_WORD.findall(_SENTENCE_START.sub(lambda start: start[0].lower(), text))  # names keep their capitals
+    votes = Counter([language for word in words for language in by_word.get(word, ())])
     by_script = _words_by_script(text)
     prose_words = sum(map(str.islower, latin))
     if prose_words >= _MIN_PROSE_WORDS and max(votes.values(), default=0) < _MIN_FUNCTION_SHARE * prose_words:
@@ -53,6 +56,7 @@ def _languages_of(text: str, min_words: int) -> Languages:
 
     votes += by_script
     most = max(votes.values(), default=0)
+    min_words = max(2, _MIN_FUNCTION_SHARE * len(latin)) if is_passage else 1  # a list of names has a few by chance
     if most >= min_words or (most and not latin):
         return frozenset([language for language, count in votes.items() if count == most])
     return _latin_languages().union(by_script) if latin else frozenset()
@@ -61,8 +65,11 @@ def _languages_of(text: str, min_words: int) -> Languages:
 def _words_by_script(text: str) -> Counter[str]:
     words: Counter[str] = Counter()
     is_japanese = _KANA.search(text) is not None
+    is_korean = _HANGUL.search(text) is not None
     for word in () if text.isascii() else _OTHER_WORD.findall(text):
         script = unicodedata.name(word[0], "").partition(" ")[0]
+        if script == "CJK" and is_korean:  # Korean spells out a term in Chinese characters beside it
+            continue
         if script in _UNSPACED_SCRIPTS:
             words["JAPANESE" if is_japanese else script] += (len(word) + 1) // 2
         else:
