@@ -133,7 +133,7 @@ def test_a_value_in_the_system_prompt_is_not_counted(run, field):
     assert [run("replay", [history | {field: text}])["values_used"] for text in ("Be brief.", "See A-1234.")] == [1, 0]
 
 
-def test_a_summary_in_an_added_user_message_is_shown_and_billed(run, tmp_path):
+def test_an_added_user_message_and_the_summary_after_a_held_step_are_shown_and_billed(run, tmp_path):
     turns = [[user(f"Order A-{1000 + n} is late."), assistant("Noted. " * 200)] for n in range(30)]
     search = assistant([{"type": "tool_use", "id": "t", "name": "search", "input": {}}])
     found = user(
@@ -143,7 +143,7 @@ def test_a_summary_in_an_added_user_message_is_shown_and_billed(run, tmp_path):
     request = {"api": "messages", "model": "m", "messages": [first, search, found, *rest[:-1]]}
     result = run("explain", [request])
     assert [each["role"] for each in result["messages"] if each["fate"] == "added"] == ["user"]
-    assert "is late" in json.dumps(result["forwarded"][0]) and result["forwarded"][1:3] == [search, found]
+    assert result["forwarded"][1:3] == [search, found] and "A-1000 is late" in json.dumps(result["forwarded"][3:5])
     row = run("replay", [request], "--as", "conversations", "--html", "page.html")["policies"][2]
     assert row["warm_dollars"] < 0.6 * row["cold_dollars"] and "after summary" in (tmp_path / "page.html").read_text(
         "utf-8"

@@ -86,3 +86,13 @@ def test_a_later_reply_does_not_read_as_the_answer_to_a_pinned_steps_question(cu
     after = text_of(got[got.index(asked) + 1])
     assert after.startswith(("[Earlier messages omitted]", "[Summary of earlier")) and after.endswith("Yes, please.")
     assert all(message["role"] != "system" for message in got[1:])
+
+
+def test_with_no_user_message_after_a_compaction_the_summary_opens_the_view():
+    loop = [m for n in range(9) for m in step("weather", {"day": n}, "Fog.")]
+    sent = Responses.request([*OPENING[:3], *loop], {})
+    sent["input"].insert(1, {"type": "compaction", "encrypted_content": "x"})
+    chosen = policy(f"keep_last: 2, summarize_beyond: 4, {PINNED}")
+    body, _ = new_engine().rewrite(json.dumps(sent).encode(), chosen, "enforce", Responses.dialect)
+    opener = json.loads(body)["input"][2]
+    assert opener["role"] == "user" and "[Summary" in json.dumps(opener) and TERMS in body.decode()

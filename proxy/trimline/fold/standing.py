@@ -45,6 +45,7 @@ class Cut(msgspec.Struct, frozen=True, gc=False):
     longest_result: int = 0  # tokens, to which the results before `point` are shortened; 0 if they are not
     shortened_tokens: int = 0  # the least that this saves
     shed: Shed = Shed()
+    first: int = OPENER  # the user message that holds the summary
 
     @property
     def staying(self) -> list[int]:
@@ -54,16 +55,6 @@ class Cut(msgspec.Struct, frozen=True, gc=False):
     def keeps(self, index: int) -> bool:
         """Of a message that is not pinned."""
         return not self.floor <= index < self.at or index in self.request or index in self.held
-
-    @property
-    def first(self) -> int:
-        """The user message that holds the summary.
-
-        It comes after the held messages, so that it does not read as the reply to the last of them.
-        """
-        if self.opens and not self.held:
-            return OPENER
-        return self.request[0] if self.request else self.at
 
 
 class Account(msgspec.Struct, frozen=True, gc=False):

@@ -1,7 +1,7 @@
 """What a move makes of the cut: which messages go and stay, and the most that stands in for those that go."""
 
-from trimline.fold.entry import totals_before
-from trimline.fold.standing import Cut, Point, Shed
+from trimline.fold.entry import History, totals_before
+from trimline.fold.standing import OPENER, Cut, Point, Shed
 from trimline.steps.client_text import lasting_tokens
 from trimline.steps.cut.held import held_behind
 from trimline.steps.cut.places import request_before
@@ -27,7 +27,8 @@ def moved(cut: Cut, at: int, cause: str, point: Point) -> Cut:
         return Cut(at, len(history), cause)
 
     sections = sections_after(cut, at, request, held, point) if summarizes else ()
-    opens = history[min((*staying, at))].original.role != "user"
+    first = _place_of_summary(history, min((*request, at)))
+    opens = first == OPENER or history[min((*staying, at))].original.role != "user"
     added = sum([max(section.allowance, CUT_TOKENS) for section in sections]) or CUT_TOKENS
     added += lasting_tokens(history, floor, at, staying)
     if shed.documents:
@@ -37,5 +38,25 @@ def moved(cut: Cut, at: int, cause: str, point: Point) -> Cut:
     if held:  # a notice on each side of them
         added += 2 * CUT_TOKENS
     return Cut(
-        at, len(history), cause, request, held, floor, opens, removed, removed_tokens, sections, added, shed=shed
+        at,
+        len(history),
+        cause,
+        request=request,
+        held=held,
+        floor=floor,
+        opens=opens,
+        removed=removed,
+        removed_tokens=removed_tokens,
+        sections=sections,
+        added_tokens=added,
+        shed=shed,
+        first=first,
     )
+
+
+def _place_of_summary(history: History, start: int) -> int:
+    """Return the message at `start`, where the conversation goes on, unless it is the model's.
+
+    The summary then follows the held messages, so that the user's words do not read as a reply to the last of those.
+    """
+    return start if history[start].original.role == "user" else OPENER
