@@ -37,7 +37,7 @@ class Cut(msgspec.Struct, frozen=True, gc=False):
     request: tuple[int, ...] = ()  # inside a tool loop, the messages that began it, which stay
     held: tuple[int, ...] = ()  # other messages that stay, such as those which kept ones refer to
     floor: int = 0  # messages before this index stay, since a compaction stands for them
-    opens: bool = False  # a new user message must open the view, since the first that stays is the model's
+    opens: bool = False  # a new user message must open the view, to hold the summary or to precede the model's
     removed: int = 0  # messages
     removed_tokens: int = 0
     sections: tuple[Section, ...] = ()

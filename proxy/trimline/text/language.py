@@ -43,11 +43,16 @@ def foreign_passages(question: str, passages: Sequence[str], best_match: int) ->
 
 
 def _languages_of(text: str, *, is_passage: bool) -> Languages:
-    """Return the languages with the most words in the text, or none if it has no letters."""
+    """Return the languages with the most words in the text, or none if it has no letters.
+
+    A passage needs more evidence than a question, because a list of names contains some function words by chance.
+    """
     text = unicodedata.normalize("NFKC", text[:_SAMPLE_CHARS])
     latin = _LATIN_WORD.findall(text)
     by_word = _languages_by_word()
-    words = _LATIN_WORD.findall(_SENTENCE_START.sub(lambda start: start[0].lower(), text))  # names keep their capitals
+    # Only a sentence's first letter is lowered, so "Los" in "Los Gatos" does not count as a Spanish article.
+    lowered = _SENTENCE_START.sub(lambda start: start[0].lower(), text)
+    words = _LATIN_WORD.findall(lowered)
     votes = Counter([language for word in words for language in by_word.get(word, ())])
     by_script = _words_by_script(text)
     prose_words = sum(map(str.islower, latin))
@@ -56,7 +61,7 @@ def _languages_of(text: str, *, is_passage: bool) -> Languages:
 
     votes += by_script
     most = max(votes.values(), default=0)
-    min_words = max(2, _MIN_FUNCTION_SHARE * len(latin)) if is_passage else 1  # a list of names has a few by chance
+    min_words = max(2, _MIN_FUNCTION_SHARE * len(latin)) if is_passage else 1
     if most >= min_words or (most and not latin):
         return frozenset([language for language, count in votes.items() if count == most])
     return _latin_languages().union(by_script) if latin else frozenset()

@@ -27,8 +27,9 @@ def moved(cut: Cut, at: int, cause: str, point: Point) -> Cut:
         return Cut(at, len(history), cause)
 
     sections = sections_after(cut, at, request, held, point) if summarizes else ()
-    first = _place_of_summary(history, min((*request, at)))
-    opens = first == OPENER or history[min((*staying, at))].original.role != "user"
+    # The summary follows the held messages, or the user's words in it would read as a reply to the last of them.
+    first = _user_message_or_opener(history, min((*request, at)))
+    opens = first == OPENER or _user_message_or_opener(history, min((*staying, at))) == OPENER
     added = sum([max(section.allowance, CUT_TOKENS) for section in sections]) or CUT_TOKENS
     added += lasting_tokens(history, floor, at, staying)
     if shed.documents:
@@ -54,9 +55,6 @@ def moved(cut: Cut, at: int, cause: str, point: Point) -> Cut:
     )
 
 
-def _place_of_summary(history: History, start: int) -> int:
-    """Return the message at `start`, where the conversation goes on, unless it is the model's.
-
-    The summary then follows the held messages, so that the user's words do not read as a reply to the last of those.
-    """
-    return start if history[start].original.role == "user" else OPENER
+def _user_message_or_opener(history: History, index: int) -> int:
+    """Return `index` if that message is the user's, or else `OPENER`, which stands for an added user message."""
+    return index if history[index].original.role == "user" else OPENER
