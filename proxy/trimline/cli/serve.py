@@ -1,6 +1,8 @@
 """`trimline serve`."""
 
 import argparse
+import dataclasses
+import ipaddress
 
 from trimline.advice import config_warnings, refusal_warnings
 from trimline.cli.terminal import Failure, complain
@@ -20,9 +22,11 @@ def run(options: argparse.Namespace) -> int:
         listener = server.listen(options.host, options.port)
     except OSError as error:
         raise Failure(f"cannot listen on {options.host}:{options.port}: {error.strerror}") from None
+    address, port = listener.getsockname()[:2]
+    source = dataclasses.replace(source, is_loopback=ipaddress.ip_address(address).is_loopback)
     host = f"[{options.host}]" if ":" in options.host else options.host
     complain(
-        f"Trimline is at http://{host}:{listener.getsockname()[1]}/v1 "
+        f"Trimline is at http://{host}:{port}/v1 "
         f"(policy {config.policy_of(None).name}, upstream {public_url(config.upstream)})"
     )
     for warning in [*refusal_warnings(config), *config_warnings(config)]:

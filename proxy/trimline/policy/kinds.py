@@ -206,6 +206,20 @@ def upstream_url(text: str) -> str:
     return parts._replace(path=parts.path.rstrip("/"), fragment="").geturl()
 
 
+def host_in(address: str) -> str:
+    """Return the host's name in a URL or in HOST:PORT, in lower case. It is empty if there is none."""
+    try:
+        return (urlsplit(address if "://" in address else f"//{address}").hostname or "").removesuffix(".")
+    except ValueError:
+        return ""
+
+
+def _host(text: str) -> str:
+    if not re.fullmatch(r"[a-z0-9_.:*-]+", name := host_in(text)):
+        raise ValueError('one host name in ASCII, such as "llm.example.com" or "*.example.com"')
+    return name
+
+
 def _store(text: str) -> str:
     expected = ValueError('"redis://HOST:PORT/DB", with numbers for PORT and DB, or the path of a SQLite file')
     if not re.fullmatch(r"(?:rediss?|unix)://\S+|sqlite:///.+|(?!.*://|rediss?:).+", text):
@@ -240,6 +254,7 @@ DURATION = _scaled(_SECONDS, "30s", whole=False, least=0.001)
 SIZE = _scaled(_BYTES, "64 MB", whole=True, least=0)
 SHARE = Scalar(_share, _quantity_schema("10%"))
 PRICE = Scalar(_price, {"type": ["number", "string"]})
+HOST = Scalar(_host, {"type": "string"})
 PATTERN = Scalar(_pattern, {"type": "string"})
 URL = Scalar(upstream_url, {"type": "string"}, secret=True)
 SECRET = _matching(r"[!-~]+", "a key of printable ASCII without spaces", secret=True)

@@ -262,6 +262,9 @@ class Config:
     summary_upstream: Upstream | None = setting(UPSTREAM, "Where summary calls go. Left out: the request's upstream.")
     store: str | None = setting(kinds.STORE, "Where model-written summaries are kept: a Redis URL or a SQLite file.")
     admin_key: str | None = setting(kinds.SECRET, "The key for /metrics, which needs one once there are teams.")
+    allowed_hosts: tuple[str, ...] = setting(
+        ListOf(kinds.HOST), "Further names to accept in Origin, and in Host on a loopback listener.", ()
+    )
     default_policy: str = setting(NameOr(POLICY), "The policy for callers of no team, or its name.", "default")
     models: dict[str, ModelSettings] = setting(MapOf(Group(ModelSettings)), "Windows and prices, by name.")
     policies: dict[str, Policy] = setting(MapOf(POLICY), "Policies by name.")

@@ -51,6 +51,11 @@ class Directory:
             raise Refusal(401, "invalid_api_key", "This team needs one of its keys, as a bearer token or in api-key.")
         return Caller(team, False)
 
+    def knows_any(self, keys: Sequence[bytes]) -> bool:
+        """Return whether one of the keys is a team's key or the admin key."""
+        known = {self._admin, *(digest for digest, _ in self._keys)}
+        return any(hashlib.sha256(key).digest() in known for key in keys)
+
     def require_admin(self, keys: Sequence[bytes], route: str) -> None:
         if self._admin is None:
             if self._teams:

@@ -59,10 +59,16 @@ def build_app(
         return JSONResponse({"status": "ok"})
 
     async def scrape(request: Request) -> Response:
+        live.check_origin(request.scope["headers"])
         live.current[1].require_admin(keys_in(request.scope["headers"]), "/metrics")
         return Response(await asyncio.to_thread(metrics.render), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
+    async def show_page(request: Request) -> Response:
+        live.check_origin(request.scope["headers"])
+        return page_response()
+
     async def show_savings(request: Request) -> Response:
+        live.check_origin(request.scope["headers"])
         config, directory = live.current
         directory.require_admin(keys_in(request.scope["headers"]), "/trimline/savings")
         hours = hours_since(request.query_params.get("since", "7d"), time.time())
@@ -92,7 +98,7 @@ def build_app(
         Route("/readyz", health),  # it fails with the port, which closes as shutdown begins
         Route("/metrics", scrape),
         Route("/trimline", lambda request: RedirectResponse("trimline/")),  # relative, so it holds behind a prefix
-        Route("/trimline/", lambda request: page_response()),
+        Route("/trimline/", show_page),
         Route("/trimline/savings", show_savings),
     ]
     own = Starlette(routes=routes, exception_handlers={Refusal: refuse}, lifespan=lifespan)

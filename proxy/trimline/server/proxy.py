@@ -118,6 +118,7 @@ class Proxy:
         config, directory = self._live.current  # one version for the whole request, whatever is reloaded meanwhile
         exchange.config_version, exchange.trace_id = self._live.version, client.trace_id
         exchange.traceparent = client.header.get(b"traceparent", b"").decode("latin-1")
+        self._live.check_origin(client.headers)
         caller = directory.identify(keys_in(client.headers), client.team_name)
         upstream = config.upstream_of(caller.team)
         exchange.team, exchange.policy = caller.team.name if caller.team else "", config.policy_of(caller.team).name

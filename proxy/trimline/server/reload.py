@@ -18,6 +18,8 @@ from trimline.policy.files import ConfigError, ConfigFiles, PolicyFile, read_fil
 from trimline.policy.load import parse_config
 from trimline.policy.schema import Config, Policy, Recording, Team, Upstream
 from trimline.policy.teams import Directory
+from trimline.server.client import Headers
+from trimline.server.origins import check_origin
 from trimline.server.watch.log import Log
 from trimline.server.watch.metrics import Metrics
 
@@ -48,6 +50,7 @@ class Source:
     snapshot: Path | None = None  # in a private folder, for a worker that restarts while a file is bad
     routes: tuple[tuple[str, str], ...] = ()  # names and URLs, which replace the file's teams and upstream
     record: str | None = None  # the file to which their requests are added
+    is_loopback: bool = False  # the server listens on a loopback address only
 
     def parse(self, files: ConfigFiles) -> Config:
         config = parse_config(files.main, str(self.path), files.policies, preset=self.preset, upstream=self.upstream)
@@ -81,6 +84,10 @@ class LiveConfig:
         self._files, self._good_files, self._last_good = source.restore()
         self._refused: dict[str, list[str]] = {}
         self._adopt(self._parse(self._files))
+
+    def check_origin(self, headers: Headers) -> None:
+        """Raise a Refusal if the request may come from a foreign web page."""
+        check_origin(headers, *self.current, is_loopback=self._source.is_loopback)
 
     async def follow(self) -> None:
         """A change is acted on once two polls agree, so that a file is not read while it is being written."""
