@@ -112,8 +112,36 @@ def test_a_fallback_has_the_provider_drop_what_is_bound_to_the_view(monkeypatch)
 )
 def test_chat_is_cut_too_and_loses_only_claudes_stale_blocks(carried, left):
     history = [message | carried if message["role"] == "assistant" else message for message in LOOP]
-    got, _ = forwarded({"model": "a-gateway-name", "messages": history}, CHAT)
+    got, _ = forwarded({"model": "bedrock/opus-5.5", "messages": history}, CHAT)
     assert (len(got["messages"]), json.dumps(got).count("Hm.")) == (8, left)
+
+
+@pytest.mark.parametrize("thinking", [{}, ADAPTIVE])
+@pytest.mark.parametrize("model", ["deepseek-v4-pro", "kimi-k2.5", "a-gateway-name"])
+def test_thinking_stays_as_it_is_for_a_model_that_is_not_claude(model, thinking):
+    got, report = forwarded(Messages.request(LOOP, SEALS, model=model, **thinking), MESSAGES)
+    assert (json.dumps(got).count("signature"), got.get("thinking"), report.headers) == (
+        3,
+        thinking.get("thinking"),
+        {},
+    )
+
+
+@pytest.mark.parametrize(
+    ("model", "blocks"),
+    [
+        ("claude-3-7-sonnet", 3),
+        ("claude-opus-4-6", 3),
+        ("claude-opus-5", 3),
+        ("claude-opus-5-20260601", 3),
+        ("claude-opus-5-5", 1),
+        ("anthropic/claude-fable-5.1", 1),
+        ("claude-sonnet-6", 1),
+    ],
+)
+def test_only_newer_claude_models_lose_their_stale_thinking(model, blocks):
+    got, _ = forwarded(Messages.request(LOOP, SEALS, model=model), MESSAGES)
+    assert json.dumps(got).count("signature") == blocks
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.messages import assistant, body_of, chatter, new_engine, policy, user
 from trimline.cache import ByteCache
-from trimline.engine import Engine, pipeline
+from trimline.engine import Engine, lanes, pipeline
 from trimline.engine.lanes import ONCE_SENT
 from trimline.fold import conversations
 from trimline.text.tokens import ESTIMATE, TokenCounter, Tokenizers
@@ -74,3 +74,28 @@ def test_the_cache_stays_within_its_bytes_and_drops_the_least_recently_used():
         cache.put(number, "value", 1000)
         assert cache.get(0) == "value" and cache.size <= 50_000
     assert (cache.get(1), cache.get(99)) == (None, "value")
+
+
+async def test_a_request_waits_one_deadline_for_a_busy_thread_and_runs_on_if_it_cannot_fit(monkeypatch):
+    release, counted = threading.Event(), []
+
+    def slow(text):
+        counted.append(text[:6])
+        release.wait(60 if text.startswith("slow") else 0)
+        return ESTIMATE.count(text)
+
+    async def served(name, settings, mode="enforce", deadline=0.05):
+        history = [user(f"{name} " + " ".join(map(str, range(30_000)))), assistant("Ok."), user(f"So, {name}?")]
+        return (await engine.serve(body_of(history), policy(settings), mode, deadline, None)).report
+
+    engine = Engine(Tokenizers({"o200k_base": TokenCounter("slow", lambda text: slow(text) if len(text) > 99 else 1)}))
+    monkeypatch.setattr(lanes, "INLINE_WORK", 0)
+    assert (await served("slow", "keep_last: 1")).reasons == ["deadline"]
+    fits = await served("fitted", "keep_last: 1")
+    in_shadow = await served("shadow", "window: 5000", "shadow")
+    too_long = await served("longer", "window: 5000")
+    assert [each.reasons for each in (fits, in_shadow, too_long)] == [["deadline"]] * 2 + [["deadline", "over_window"]]
+
+    release.set()
+    await served("behind", "keep_last: 1", deadline=60)
+    assert {"fitted", "shadow", "longer"}.intersection(counted) == {"longer"}

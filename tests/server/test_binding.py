@@ -39,23 +39,47 @@ async def test_the_beta_joins_those_already_asked_for(serve, upstream, own, conf
     assert reply.headers["X-Trimline-Reason"] == "drop_stale_thinking"
 
 
-@pytest.mark.parametrize("path", [MESSAGES, f"{MESSAGES}/count_tokens", CHAT])
-async def test_refused_blocks_are_left_out_of_one_retry(serve, upstream, path):
-    refusing(upstream, signature=STALE)
-    proxy = await serve()
-    reply = await proxy.chat(asked(), path)
-    assert (reply.status, reply.headers["X-Trimline-Reason"]) == (200, "retried_without_thinking")
-    assert len(upstream.seen) == 2 and len(upstream.seen[1].json["messages"]) == 13
+def checking_the_prefix(upstream):
+    """Refuses the oldest thinking, as if it had been written under another view, unless it is asked to drop that."""
+
+    async def answer(request, body):
+        may_drop = b"drop_block" in body and BETA in request.headers.get("anthropic-beta", "")
+        is_stale = (b'"s0"' in body or (b"omitted" in body and b'"s5"' in body)) and not may_drop
+        return web.json_response({"error": {"message": STALE}} if is_stale else {}, status=400 if is_stale else 200)
+
+    upstream.handler = answer
+
+
+async def test_stale_thinking_never_reaches_the_client_whatever_the_mode(serve, upstream):
+    checking_the_prefix(upstream)
+    proxy = await serve("teams: {all: {}, none: {policy: {keep_last: 3, rollout: 0%}}}")
+    for team, mode in [("all", "enforce"), ("all", "shadow"), ("all", "off"), ("none", "enforce")]:
+        for path, thinking, repair, blocks in [
+            (MESSAGES, "adaptive", "drop_stale_thinking", 6),
+            (f"{MESSAGES}/count_tokens", "adaptive", "drop_stale_thinking", 6),
+            (MESSAGES, "disabled", "retried_without_thinking", 0),
+            (CHAT, "adaptive", "retried_without_thinking", 0),
+        ]:
+            upstream.seen.clear()
+            reply = await proxy.chat(asked(type=thinking), f"/t/{team}{path}", headers={"X-Trimline-Mode": mode})
+            assert (reply.status, reply.headers["X-Trimline-Reason"], len(upstream.seen)) == (200, repair, 2)
+            assert (upstream.seen[1].body.count(b"signature"), len(upstream.seen[1].json["messages"])) == (blocks, 13)
+
+
+async def test_the_refusal_is_relayed_if_no_repair_helps_or_the_caller_wants_it(serve, upstream):
     refusing(upstream, messages=STALE)
-    assert (await proxy.chat(asked(), path)).json["error"]["message"] == STALE and len(upstream.seen) == 4
-
-
-async def test_refused_blocks_stay_in_shadow_mode_or_when_the_caller_wants_the_error(serve, upstream):
-    refusing(upstream, signature=STALE)
-    proxy = await serve(CUT)
-    shadow = await proxy.chat(asked(), MESSAGES, headers={"X-Trimline-Mode": "shadow"})
+    proxy = await serve()
+    assert (await proxy.chat(asked(), MESSAGES)).json["error"]["message"] == STALE and len(upstream.seen) == 3
     strict = await proxy.chat(asked(block_binding={"prefix_mismatch_behavior": "error"}), MESSAGES)
-    assert (shadow.status, strict.status, len(upstream.seen)) == (400, 400, 2)
+    assert (strict.status, len(upstream.seen)) == (400, 4)
+
+
+@pytest.mark.parametrize("thinking", ["adaptive", "disabled"])
+async def test_a_claude_under_another_name_is_known_after_one_refusal(serve, upstream, thinking):
+    checking_the_prefix(upstream)
+    proxy, body = await serve(CUT), asked(type=thinking) | {"model": "house"}
+    assert [(await proxy.chat(body, MESSAGES)).status for _ in range(2)] == [200, 200]
+    assert len(upstream.seen) == 3
 
 
 @pytest.mark.parametrize("message", ["block_binding: Extra inputs are not permitted", f"Unexpected value(s) `{BETA}`"])

@@ -71,14 +71,22 @@ async def test_a_result_is_marked_where_its_gateway_takes_that(serve, upstream):
     assert on_text == result("c", [{"type": "text", "text": "done", **ours}]) and on_message == result("c") | ours
 
 
-async def test_a_passing_refusal_does_not_turn_off_marks_that_were_being_taken(serve, upstream):
+async def test_marks_that_were_being_taken_stop_only_after_three_refusals_and_for_that_key(serve, upstream):
     proxy = await serve()
     for question in ("One", "Two"):
         await proxy.chat(asked(question))
-    refusing(upstream, "cache_control")
-    assert "retried_without_cache_marks" in (await proxy.chat(asked("Three"))).headers["X-Trimline-Reason"]
-    refusing(upstream, "nothing of the kind")
-    assert (await proxy.chat(asked("Four"))).headers["X-Trimline-Reason"] == "cache_marks_added"
+
+    async def reason_for(question, **options):
+        return (await proxy.chat(asked(question), **options)).headers.get("X-Trimline-Reason")
+
+    async def naming_them(request, body):
+        is_refused = b"cache_control" in body and b"Odd" in body
+        return web.json_response({"error": "cache_control is not allowed here"}, status=400 if is_refused else 200)
+
+    upstream.handler, added, retried = naming_them, "cache_marks_added", "retried_without_cache_marks"
+    assert [await reason_for(each) for each in ("Odd", "Four")] == [retried, added]
+    assert [await reason_for(each) for each in ("Odd 1", "Odd 2", "Odd 3", "Five")] == [*[retried] * 3, None]
+    assert await reason_for("Six", key="another") == added
 
 
 def stating(usage):

@@ -103,3 +103,43 @@ async def test_the_original_goes_with_what_signed_thinking_needs(serve, upstream
     reply = await (await serve(CUT)).chat(sent, "/v1/messages")
     assert reply.status == 200 and "rewrite_refused" in reply.headers["X-Trimline-Reason"]
     assert "sight 0" in json.dumps(upstream.seen[-1].json)
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        {"message": "Failed to call a function. Please adjust your prompt.", "code": "tool_use_failed"},
+        {"message": "Something else.", "failed_generation": "<function="},
+        {"message": "max completion tokens reached before generating a valid document"},
+        {"message": "Could not finish the message because max_tokens or model output limit was reached."},
+        {"message": "Model produced invalid sequence as part of ToolUse."},
+    ],
+)
+async def test_an_error_about_the_models_output_is_not_paid_for_twice(serve, upstream, error):
+    refusing(upstream, refusal={"error": error})
+    assert await calls_for(await serve(CUT), upstream, talk(5, stream=True)) == (400, "rewritten", "", [False])
+
+
+async def test_a_413_is_never_retried_with_the_larger_original(serve, upstream):
+    async def answer(request, body):
+        return web.Response(status=413, text="<h1>Request Entity Too Large</h1>")
+
+    upstream.handler = answer
+    assert await calls_for(await serve(CUT), upstream, talk(5, stream=True)) == (413, "rewritten", "", [False])
+
+
+async def test_retries_that_keep_failing_stop_for_that_error_and_key_alone(serve, upstream):
+    async def answer(request, body):
+        if b"temperature" in body:
+            message = f"Unsupported value: 'temperature' is {len(body)} (request req_{len(upstream.seen)}a)"
+            return web.json_response({"error": {"message": message}}, status=400)
+        return web.json_response(UNKNOWN, status=400) if b"omitted" in body else web.json_response({})
+
+    async def calls(body, **options):
+        return len((await calls_for(proxy, upstream, body, **options))[-1])
+
+    upstream.handler = answer
+    proxy = await serve(CUT)
+    assert [await calls(talk(5, start=10 * n, temperature=9)) for n in range(6)] == [2, 2, 2, 1, 1, 1]
+    assert await calls(talk(5, start=70, temperature=9), key="another") == 2
+    assert (await calls_for(proxy, upstream, talk(5, start=80)))[0] == 200

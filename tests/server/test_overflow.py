@@ -277,3 +277,20 @@ def test_what_was_learnt_expires_and_is_bounded():
     assert "0" not in windows.of(scopes[0]) and "199" in windows.of(scopes[0])
     now[0] += 3601
     assert windows.of(scopes[0]) == {}
+
+
+async def test_one_keys_limit_says_nothing_of_another_keys(serve, upstream):
+    with_windows(upstream, {"house": 8000})
+    proxy = await serve()
+    assert "retried_for_length" in reasons(await proxy.chat(chat(600), key="small-plan"))
+    with_windows(upstream, {"house": 10**6})
+    assert "learnt_window" in reasons(await proxy.chat(chat(600), key="small-plan"))
+    assert (await proxy.chat(chat(600), key="large-plan")).headers["X-Trimline-Outcome"] == "unchanged"
+
+
+@pytest.mark.parametrize(("models", "calls"), [("models: {house: {window: 8000}}", 0), ("", 1)])
+async def test_past_the_deadline_an_original_that_cannot_fit_gets_503(serve, upstream, models, calls):
+    with_windows(upstream, {"house": 8000})
+    proxy = await serve(f"limits: {{rewrite_deadline: 1ms}}\n{models}")
+    reply = await proxy.chat(chat(3000))
+    assert (reply.code, reply.headers["Retry-After"], len(upstream.seen)) == ((503, "rewrite_pending"), "1", calls)

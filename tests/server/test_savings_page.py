@@ -123,7 +123,7 @@ async def test_no_amount_is_cut_and_a_refresh_keeps_scroll_focus_and_selection(s
     async with browse(f"{proxy.url}/trimline/", tmp_path / "profile") as tab:
         text = await tab.shows("$222,222.88 to $322,221.88")
         assert "no price\n4,321 tokens fewer" in text and "$0.00\t" not in text
-        assert text.index("Estimated: 250,000 of") < text.index("ask_usage: true") < text.index("Prompts cost")
+        assert text.index("Estimated: 250,000 of") < text.index("Trimline asks for it") < text.index("Prompts cost")
         for width in (1280, 700, 390):
             await tab.resize(width, 600)
             assert await tab.run(CUT_AMOUNTS) == []

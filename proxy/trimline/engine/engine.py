@@ -6,8 +6,9 @@ import math
 from collections.abc import Callable
 
 from trimline.cache import ByteCache
-from trimline.engine.lanes import ONCE_SENT, Clock, Lanes
+from trimline.engine.lanes import ONCE_SENT, Clock, Lanes, Overdue
 from trimline.engine.reading import Worker
+from trimline.engine.report import OVER_WINDOW
 from trimline.engine.request import Destination, Request
 from trimline.engine.rewrite import Rewrite
 from trimline.engine.sending import Rewritten
@@ -64,7 +65,7 @@ class Engine:
     ) -> Rewritten:
         """The same for a live request, with a model's recap if there is `access` to one.
 
-        It never holds the event loop for long. The deadline leaves out waits: for a thread, or for a model.
+        It never holds the event loop for long. The deadline covers the wait for a thread, but not for a model.
         """
         rewrite = Rewrite(Request(data, policy, mode, dialect, destination, True, deadline), self._worker)
         clock, recap = Clock(deadline), Recap()
@@ -75,7 +76,9 @@ class Engine:
             rewritten = await self._lanes.run(functools.partial(rewrite.result, recap), len(data), clock)
         except BadRequest:
             raise
-        except Exception as error:  # past the deadline a thread may still be at it, so nothing else touches its work
+        except Overdue as overdue:
+            rewritten = await self._past_the_deadline(rewrite, overdue)
+        except Exception as error:
             rewritten = rewrite.failed(error)
         else:
             if rewrite.has_folded:
@@ -86,6 +89,18 @@ class Engine:
     async def close(self) -> None:
         self._lanes.close()
         await self._writer.close()
+
+    async def _past_the_deadline(self, rewrite: Rewrite, overdue: Overdue) -> Rewritten:
+        """Return the original, with the reason `over_window` if it must not be sent."""
+        is_too_long = False
+        try:
+            is_too_long = await asyncio.to_thread(rewrite.surely_overflows)
+        finally:
+            self._lanes.give_up(overdue, is_retried=is_too_long)
+        rewritten = rewrite.failed(overdue)
+        if is_too_long:
+            rewritten.report.reasons.append(OVER_WINDOW)
+        return rewritten
 
     def _afterwards(self, rewrite: Rewrite) -> None:
         try:

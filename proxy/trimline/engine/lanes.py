@@ -10,8 +10,8 @@ import math
 import time
 from bisect import bisect_left
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
 
 from trimline.fold.work import TooMuchWork
 from trimline.text.pauses import HUGE
@@ -22,45 +22,57 @@ ONCE_SENT = 0.002  # seconds after a rewrite by which the upstream is at work, a
 INLINE_WORK = 80_000  # bytes of text that is not yet cached. Handing less to a thread costs more than it does
 _ONE_PASS = 0.01  # seconds of rewriting in one pass of the loop, by all requests together
 _SIZES = (HUGE // 4, HUGE)
-_LONGEST_QUEUE = 12  # deadlines
+_MAX_OVERDUE = 8  # steps that may stay queued past their deadline. Each holds a request's body
 
 
 class Clock:
-    """One request's deadline, which runs only while its own work does."""
+    """One request's deadline. It runs while the request is rewritten or queued, but not while a model summarizes."""
 
     def __init__(self, deadline: float) -> None:
         self.deadline, self.spent = deadline, 0.0
+
+
+class Overdue(TimeoutError):
+    """The deadline has passed, and the step is still queued or running."""
+
+    def __init__(self, work: Future[Any]) -> None:
+        self.work = work
 
 
 class Lanes:
     def __init__(self) -> None:
         self._threads = [ThreadPoolExecutor(1, thread_name_prefix="trimline-rewrite") for _ in range(len(_SIZES) + 1)]
         self._this_pass = 0.0
+        self._overdue: set[Future[Any]] = set()
 
     async def run(self, step: Callable[[float], T], size: int, clock: Clock) -> T:
-        """`step` takes its allowance of work. Raises TimeoutError."""
+        """`step` takes its allowance of work. Raises Overdue."""
         if size <= HUGE:
             with contextlib.suppress(TooMuchWork):
                 return self.inline(step, clock)
         await asyncio.sleep(0)  # a thread would slow the rest of this pass, in which a whole burst may be arriving
-        loop = asyncio.get_running_loop()
-        begun = asyncio.Event()
-
-        def work() -> T:
-            loop.call_soon_threadsafe(begun.set)
-            return step(math.inf)
-
-        # Past the deadline a thread that has begun runs on, and the conversation that it keeps serves the next turn.
-        result = asyncio.wrap_future(self._threads[bisect_left(_SIZES, size)].submit(work))
+        work = self._threads[bisect_left(_SIZES, size)].submit(step, math.inf)
+        started = time.perf_counter()
         try:
-            await asyncio.wait_for(begun.wait(), max(_LONGEST_QUEUE * clock.deadline, 1))
-            started = time.perf_counter()
-            try:
-                return await asyncio.wait_for(result, clock.deadline - clock.spent)
-            finally:
-                clock.spent += time.perf_counter() - started
+            return await asyncio.wait_for(asyncio.shield(asyncio.wrap_future(work)), clock.deadline - clock.spent)
+        except TimeoutError:
+            raise Overdue(work) from None
+        except asyncio.CancelledError:
+            work.cancel()
+            raise
         finally:
-            result.cancel()
+            clock.spent += time.perf_counter() - started
+
+    def give_up(self, overdue: Overdue, *, is_retried: bool) -> None:
+        """Drop a step that has not begun, unless the client's retry will need it.
+
+        One that has begun runs on in any case, and the conversation that it keeps serves the next request.
+        """
+        if is_retried and len(self._overdue) < _MAX_OVERDUE:
+            self._overdue.add(overdue.work)
+            overdue.work.add_done_callback(self._overdue.discard)
+        else:
+            overdue.work.cancel()
 
     def inline(self, step: Callable[[float], T], clock: Clock) -> T:
         """Raises TooMuchWork."""

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
+from trimline.engine.report import OVER_WINDOW
 from trimline.fold.admission import AdmitStep
 from trimline.fold.conversation import Conversation
 from trimline.fold.entry import Admitted, History, marks_of
@@ -140,7 +141,7 @@ def _explain(view: View) -> None:
     """Gives the reasons that need no render."""
     history, cut, most = view.history, view.cut, view.premises.most_tokens
     if most is not None and view_tokens(cut, view.point) > most:
-        view.explain("over_window")
+        view.explain(OVER_WINDOW)
     if history[-1].totals.reasons:
         for index in (*cut.request, *range(cut.at, len(history))):
             if reason := history[index].admitted.reason:

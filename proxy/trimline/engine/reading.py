@@ -42,6 +42,8 @@ class Reading:
         self.envelope = self.dialect.envelope(body, same_as or model, self.work, pins_system=self.policy.pin_system)
         if same_as:  # the request follows the real model's rules, but is priced and reported under its own name
             self.envelope = replace(self.envelope, model=model)
+        if model in request.destination.binding_thinking:
+            self.envelope = replace(self.envelope, stale_thinking=self.dialect.stale_thinking(body.fields, "claude"))
         self.items = body.items[len(self.envelope.opening) :]  # of the history, after its opening
         if self.policy.select.keep_documents:
             self.work.marked = marked_in(body, self.dialect)

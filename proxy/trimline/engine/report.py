@@ -20,6 +20,8 @@ from trimline.wire.envelope import Envelope
 from trimline.wire.message import Message
 
 LEFT_WHOLE, LEARNT_WINDOW = "left_whole", "learnt_window"
+DROP_STALE_THINKING = "drop_stale_thinking"
+DEADLINE, OVER_WINDOW = "deadline", "over_window"
 
 
 class Change(NamedTuple):

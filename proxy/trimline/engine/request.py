@@ -21,6 +21,7 @@ class Destination(NamedTuple):
     has_long_window: bool = False  # the caller asks for it by a header
     refusing_marks: Container[str] = ()  # models
     marking_results: Container[str] = ()  # models that take a mark on a result as a whole, and not on its text
+    binding_thinking: Container[str] = ()  # models that have refused stale thinking, whatever their names say
     left_whole: Collection[str] = ()  # conversations whose rewrite was refused, though their original was not
     refused_anyway: Collection[str] = ()  # those whose original was refused too
 

@@ -4,24 +4,29 @@ import contextlib
 import math
 import time
 from collections.abc import Collection
+from itertools import accumulate
 
 from trimline.engine import pipeline, rollout, short_way
 from trimline.engine.reading import Reading, Worker
-from trimline.engine.report import LEARNT_WINDOW, LEFT_WHOLE, Report, outcome_of
+from trimline.engine.report import DEADLINE, LEARNT_WINDOW, LEFT_WHOLE, Report, outcome_of
 from trimline.engine.request import Request
 from trimline.engine.sending import Rewritten, as_it_came, marked
 from trimline.engine.turn import Turn
 from trimline.fold.entry import History, marks_of, totals_before
+from trimline.pricing.models import model_named
 from trimline.recaps.job import Job, job_for, wants_recap
 from trimline.recaps.writer import Recap
 from trimline.steps.view import View
-from trimline.wire.body import Body, UnknownShape
+from trimline.text.tokens import ESTIMATE, Tokenizers
+from trimline.wire.body import BadRequest, Body, UnknownShape, joined
 from trimline.wire.validity import InvalidRewrite
 
 # These send the history as it came, although earlier requests of its conversation may have been cut.
 _UNCUT_THIS_TIME = ("invalid_history", "request_over_window")
 _DEAR = 0.5  # of the deadline. A conversation that took so long might miss it if it were folded again
 _LONG = 8192  # bytes of history, from which it matters whether a conversation was remembered
+_QUICK = Tokenizers({})  # estimates, for every model
+_ESTIMATE_ERROR = 1.15  # the factor by which an estimate may be too high
 
 
 class Rewrite:
@@ -59,17 +64,38 @@ class Rewrite:
         self._keep(turn, allowance)
 
         if report.outcome == "fallback" or view.skipped in _UNCUT_THIS_TIME:
-            return as_it_came(request, report)
+            return as_it_came(request, report, reading.envelope.stale_thinking)
         return Rewritten(request.data, report) if view.skipped else marked(request, reading.body, report)
 
     def failed(self, error: Exception) -> Rewritten:
         """The original goes. Only the error's kind is reported, since its text may quote the prompt."""
         request, tokenizer = self._request, self._worker.tokenizers.default.name
+        fields = self._body.fields if self._body else {}
+        model = request.dialect.model(fields)
         if isinstance(error, UnknownShape):
-            model = request.dialect.model(self._body.fields) if self._body else ""
             report = Report.unread(request.policy.name, request.mode, error.reason, tokenizer, model)
             return Rewritten(request.data, report)
-        return as_it_came(request, Report(request.policy.name, "fallback", [_reason_of(error)], tokenizer))
+        report = Report(request.policy.name, "fallback", [_reason_of(error)], tokenizer)
+        return as_it_came(request, report, request.dialect.stale_thinking(fields, model))
+
+    def surely_overflows(self) -> bool:
+        """Return whether the original cannot fit its window although a rewrite might, by a quick estimate.
+
+        A thread may still be rewriting, so this reads the request anew.
+        """
+        request, dialect = self._request, self._request.dialect
+        if request.mode != "enforce" or not request.policy.may_remove_text:
+            return False
+        with contextlib.suppress(BadRequest, UnknownShape):
+            reading = Reading(request, dialect.split(request.data), self._worker._replace(tokenizers=_QUICK), math.inf)
+            envelope = reading.envelope
+            window = (
+                reading.window.tokens if reading.window else model_named(envelope.model, reading.policy.models).window
+            )
+            sizes = (dialect.read(joined(items), ESTIMATE.count).tokens for items in dialect.group(reading.items))
+            totals = accumulate(sizes, initial=envelope.fixed_tokens + envelope.opening_tokens)
+            return window is not None and any(total > _ESTIMATE_ERROR * window for total in totals)
+        return False
 
     @property
     def has_folded(self) -> bool:
@@ -160,4 +186,4 @@ def _is_among(history: History, conversations: Collection[str]) -> bool:
 def _reason_of(error: Exception) -> str:
     if isinstance(error, InvalidRewrite):
         return f"check_failed:{error}"
-    return "deadline" if isinstance(error, TimeoutError) else f"error:{type(error).__name__}"
+    return DEADLINE if isinstance(error, TimeoutError) else f"error:{type(error).__name__}"

@@ -3,11 +3,12 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from trimline.engine.report import Report
+from trimline.engine.report import DROP_STALE_THINKING, Report
 from trimline.engine.request import Request
 from trimline.steps.marks.choose import ADDED, Marking, marking_of
 from trimline.steps.marks.seen import Seen
 from trimline.wire.body import Body, Outgoing
+from trimline.wire.envelope import Stale
 from trimline.wire.marking import with_marks
 
 
@@ -50,14 +51,14 @@ def _written(request: Request, body: Body, report: Report) -> Rewritten:
     on_results = report.model in request.destination.marking_results
     messages, fields = with_marks(body, report.as_written, report.marking.marks, dialect, on_results=on_results)
     report.outcome, report.marked = "rewritten", messages
-    if report.after:
-        return _sent(dialect.outgoing(body, messages, fields), report)
+    if report.after and report.premises and report.premises.stale_thinking == "drop":
+        return _sent(dialect.dropping_stale_thinking(body, messages, fields), report)
     return Rewritten(dialect.written(body, messages, fields), report)
 
 
-def as_it_came(request: Request, report: Report) -> Rewritten:
+def as_it_came(request: Request, report: Report, stale_thinking: Stale) -> Rewritten:
     """With what its signed thinking needs, since earlier requests of its conversation may have been cut."""
-    if not _is_enforced(request, report):
+    if stale_thinking != "drop" or not _is_enforced(request, report):
         return Rewritten(request.data, report)
     return _sent(request.dialect.fallback(request.data), report)
 
@@ -69,5 +70,5 @@ def _is_enforced(request: Request, report: Report) -> bool:
 def _sent(outgoing: Outgoing, report: Report) -> Rewritten:
     if outgoing.headers:
         report.headers = outgoing.headers
-        report.reasons.append("drop_stale_thinking")
+        report.reasons.append(DROP_STALE_THINKING)
     return Rewritten(outgoing.body, report)

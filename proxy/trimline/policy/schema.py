@@ -207,7 +207,7 @@ class Upstream:
     timeouts: Timeouts = setting(Group(Timeouts), "Time limits of the upstream call.", Timeouts())
     ca_file: str | None = setting(kinds.TEXT, "A PEM file with the certificate authorities to trust.")
     ask_usage: bool = setting(
-        kinds.FLAG, "Ask chat streams for their usage, and hide it from callers who did not ask.", False
+        kinds.FLAG, "Ask chat streams for their usage, and hide it from callers who did not ask.", True
     )
 
     @cached_property

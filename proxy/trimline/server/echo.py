@@ -10,7 +10,7 @@ import httpx
 from trimline.engine.report import shown
 from trimline.policy.schema import Limits
 from trimline.policy.teams import Refusal
-from trimline.server.encodings import READABLE, decompress
+from trimline.server.encodings import READABLE, content_encoding, decompress
 from trimline.server.errors import error_body
 from trimline.text.tokens import ESTIMATE
 from trimline.wire.addresses import MODELS_ROUTE, model_list
@@ -31,7 +31,7 @@ class EchoTransport(httpx.AsyncBaseTransport):
             return _refuse(404, "The echo upstream answers only conversations and models. Set --upstream.")
 
         data, dialect = request.content, route.dialect
-        if (encoding := request.headers.get("content-encoding", "").lower().encode()) in READABLE:
+        if (encoding := content_encoding(request.headers)) in READABLE:
             data = decompress(data, encoding, Limits.max_body)
         try:
             body = json.loads(data)

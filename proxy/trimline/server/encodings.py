@@ -2,6 +2,7 @@
 
 import sys
 import zlib
+from collections.abc import Iterator, Mapping
 
 from trimline.policy.teams import Refusal
 
@@ -10,39 +11,60 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
-ZLIB_ENCODINGS = (b"gzip", b"x-gzip", b"deflate")
-READABLE = (*ZLIB_ENCODINGS, b"zstd")  # in a whole body. An answer is read as it passes, and only through zlib
-ANY_ZLIB_HEADER = 32 + zlib.MAX_WBITS
+_ZLIB_ENCODINGS = (b"gzip", b"x-gzip", b"deflate")
+READABLE = (*_ZLIB_ENCODINGS, b"zstd")  # in a whole body. An answer is read as it passes, and only through zlib
+_ANY_ZLIB_HEADER = 32 + zlib.MAX_WBITS
+_PIECE_BYTES = 2**16
 
 
-def content_encoding(header: dict[bytes, bytes]) -> bytes:
-    """Empty if the body is not compressed."""
-    return header.get(b"content-encoding", b"").lower().removeprefix(b"identity")
+class Inflater:
+    """Decompresses an answer as it arrives. A gzip stream may have many members, even one for each event."""
+
+    def __init__(self, encoding: bytes) -> None:
+        self.is_supported = not encoding or encoding in _ZLIB_ENCODINGS
+        self._encoding = encoding
+        self._member: zlib._Decompress | None = None
+
+    def feed(self, data: bytes) -> Iterator[bytes]:
+        """Yield the plain bytes in pieces of bounded size. Raises zlib.error."""
+        if not self._encoding:
+            yield data
+            return
+        while data:
+            if self._member is None or self._member.eof:
+                self._member = _zlib_member(data, self._encoding)
+            while piece := self._member.decompress(data, _PIECE_BYTES):
+                yield piece
+                if self._member.eof:
+                    break
+                data = self._member.unconsumed_tail
+            data = self._member.unused_data
+
+
+def _zlib_member(start: bytes, encoding: bytes) -> "zlib._Decompress":
+    """Return a decompressor for data that starts so. Some programs send deflate without its header."""
+    has_header = encoding != b"deflate" or start[0] == 0x1F or start[0] & 15 == 8
+    return zlib.decompressobj(_ANY_ZLIB_HEADER if has_header else -zlib.MAX_WBITS)
+
+
+def content_encoding(headers: Mapping[str, str]) -> bytes:
+    """Return the body's encoding in lower case, which is empty if the body is not compressed."""
+    return headers.get("content-encoding", "").lower().removeprefix("identity").encode("latin-1", "replace")
 
 
 def narrowed(accepted: bytes) -> bytes:
     """An Accept-Encoding that leaves the answer's usage and refusals readable."""
     offers = [offer.strip() for offer in accepted.split(b",")]
-    kept = [offer for offer in offers if offer.partition(b";")[0].strip().lower() in ZLIB_ENCODINGS]
+    kept = [offer for offer in offers if offer.partition(b";")[0].strip().lower() in _ZLIB_ENCODINGS]
     return b", ".join(kept) or b"identity"
 
 
 def decompress(data: bytes, encoding: bytes, limit: int) -> bytes:
     parts: list[bytes] = []
     room = limit
-    # Some clients send deflate with no header, and a header is a multiple of 31.
-    is_raw = (
-        encoding == b"deflate"
-        and data[:2] != b"\x1f\x8b"
-        and ((data[:1] and data[0] & 15 != 8) or int.from_bytes(data[:2]) % 31)
-    )
     # Both formats allow members one after another. No real client sends many, and each one copies the rest.
     while data and len(parts) < 100:
-        stream = (
-            zstd.ZstdDecompressor()
-            if encoding == b"zstd"
-            else zlib.decompressobj(-zlib.MAX_WBITS if is_raw else ANY_ZLIB_HEADER)
-        )
+        stream = zstd.ZstdDecompressor() if encoding == b"zstd" else _zlib_member(data, encoding)
         try:
             parts.append(stream.decompress(data, room + 1))
         except (zlib.error, zstd.ZstdError):

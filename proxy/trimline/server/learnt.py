@@ -6,7 +6,7 @@ from collections.abc import Callable
 from trimline.engine import Destination
 from trimline.engine.report import Report
 from trimline.server.learnt_marks import LearntMarks
-from trimline.server.lessons import Lessons, Scope
+from trimline.server.lessons import Addition, Lessons, Scope
 from trimline.server.overflow import is_of_the_model
 from trimline.server.watch.sightings import Sightings
 
@@ -16,23 +16,27 @@ _LEFT_WHOLE = 600.0  # seconds
 class Learnt:
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._windows: Lessons[int] = Lessons(clock)
-        self.lacking_beta: Lessons[bool] = Lessons(clock)  # by the upstream's URL alone
+        self.lacking_beta: Lessons[bool] = Lessons(clock)  # whatever the model
         self.left_whole: Lessons[bool] = Lessons(clock, _LEFT_WHOLE)  # these three by conversation, and not by model
         self.refused_anyway: Lessons[bool] = Lessons(clock)
         self._own_windows: Lessons[tuple[int, bool]] = Lessons(clock)
         self._overflowed: Lessons[bool] = Lessons(clock)  # with no attachment
-        self.refusing_usage: Lessons[bool] = Lessons(clock)
+        self.binding_thinking: Lessons[bool] = Lessons(clock)
+        self.failed_retries: Lessons[int] = Lessons(clock, _LEFT_WHOLE)  # in a row, by the kind of refusal
+        self.asking_usage = Addition(clock)
+        self.adding_marks = Addition(clock)
         self.marks = LearntMarks(clock)
         self.sightings = Sightings()
 
     def destination(self, scope: Scope) -> Destination:
         return Destination(
-            seen=self.marks.seen(scope),
+            seen=self.marks.seen(scope.for_any_key),
             windows=self._windows.of(scope),
             own_windows=self._own_windows.of(scope),
             has_long_window=scope.has_long_window,
-            refusing_marks=self.marks.refusing.of(scope),
-            marking_results=self.marks.on_results.of(scope),
+            refusing_marks=self.adding_marks.refusing(scope),
+            marking_results=self.marks.on_results.of(scope.for_any_key),
+            binding_thinking=self.binding_thinking.of(scope),
             left_whole=self.left_whole.of(scope),
             refused_anyway=self.refused_anyway.of(scope),
         )

@@ -1,4 +1,4 @@
-"""What answers and refusals have shown this worker of cache marks: where they are taken, found, or added by others."""
+"""What answers have shown this worker of cache marks: where they are found, or added by others."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -15,9 +15,7 @@ _FROM_LITELLM = "x-litellm-call-id"
 
 class LearntMarks:
     def __init__(self, clock: Callable[[], float]) -> None:
-        self.refusing: Lessons[bool] = Lessons(clock)
         self.on_results: Lessons[bool] = Lessons(clock)
-        self._taking: Lessons[bool] = Lessons(clock)
         self._adding: Lessons[bool] = Lessons(clock, float("inf"))  # few requests can show it
         self._seen, self._clock = Seen(), clock
 
@@ -28,15 +26,8 @@ class LearntMarks:
         notes = report.sent.marking.notes
         return self.seen(scope).writing(notes.writes if notes and report.has_our_marks else ())
 
-    def note_refusal(self, scope: Scope, model: str, refusal: str) -> None:
-        """One that does not name them, from an upstream that has been taking them, had some passing cause."""
-        if "cache" in refusal or model not in self._taking.of(scope):
-            self.refusing.remember(scope, model, True)
-
     def note_answer(self, scope: Scope, report: Report, response: httpx.Response) -> None:
         """A prompt is in the provider's cache only once its answer has begun."""
-        if report.has_our_marks:
-            self._taking.remember(scope, report.model, True)
         if report.untrimmed and report.marking.notes:
             self.seen(scope).as_if_enforced().note(report.marking.notes)
         if notes := report.sent.marking.notes:

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 import httpx
 
 from trimline.policy.teams import Refusal
-from trimline.server.encodings import READABLE, decompress
+from trimline.server.encodings import READABLE, content_encoding, decompress
 
 _LONGEST = 2**16  # bytes
 
@@ -16,7 +16,7 @@ async def peek(response: httpx.Response) -> bytes:
     assert isinstance(response.stream, httpx.AsyncByteStream)
     response.stream = stream = _Replayed(response.stream)
     body = await stream.read_ahead()
-    if (encoding := response.headers.get("content-encoding", "").lower().encode()) not in READABLE:
+    if (encoding := content_encoding(response.headers)) not in READABLE:
         return body
     with contextlib.suppress(Refusal):
         return decompress(body, encoding, _LONGEST)

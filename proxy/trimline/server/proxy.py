@@ -9,13 +9,12 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequenc
 import httpx
 from starlette.types import Receive, Scope, Send
 
-from trimline.engine import Engine, Rewritten
+from trimline.engine import Engine
 from trimline.engine.report import Report
 from trimline.policy.kinds import OFF
 from trimline.policy.schema import Config, Upstream
 from trimline.policy.teams import Caller, Refusal
 from trimline.server import lessons, outgoing
-from trimline.server.asking_usage import call_asking_usage
 from trimline.server.attempts import Attempts
 from trimline.server.bodies import BodiesInFlight, Claim
 from trimline.server.client import Client, keys_in
@@ -32,7 +31,7 @@ from trimline.server.watch.metrics import Metrics
 from trimline.server.watch.money import Money, money_of, money_of_refusal
 from trimline.server.watch.recording import Recorder
 from trimline.text.pauses import HUGE
-from trimline.wire.addresses import deployment_in
+from trimline.wire.addresses import ACCOUNT_HEADERS, always_states_usage, deployment_in
 from trimline.wire.body import BadRequest, UnknownShape
 from trimline.wire.dialects import CHAT, Dialect
 from trimline.wire.dialects.messages import asks_for_long_window, betas_in
@@ -179,12 +178,19 @@ class Proxy:
         rewrite = functools.partial(
             self._engine.serve, plain, policy, mode, limits.rewrite_deadline, None if exchange.only_counted else access
         )
-        configured = [(name.encode(), value.encode()) for name, value in upstream.headers.items()]
-        is_long = asks_for_long_window([*client.headers, *configured])
-        scope = lessons.Scope(exchange.team, upstream.url, deployment_in(client.path), is_long)
-        exchange.scope = scope
+        scope = _scope_of(client, exchange.team, upstream)
+        exchange.scope = scope.for_any_key
         attempts = Attempts(
-            rewrite, dialect, self._learnt, scope, is_enforced=mode == "enforce", may_shrink=policy.window != OFF
+            rewrite,
+            dialect,
+            self._learnt,
+            scope,
+            is_enforced=mode == "enforce",
+            may_shrink=policy.window != OFF,
+            asks_usage=dialect is CHAT
+            and mode != "off"
+            and upstream.ask_usage
+            and not always_states_usage(upstream.url),
         )
         try:
             first = await attempts.rewritten()
@@ -192,24 +198,25 @@ class Proxy:
             raise Refusal(400, "invalid_json", str(error)) from None
         has_history = bool(first.report.before)
         recording = caller.team.record if caller.team and has_history and not exchange.only_counted else None
-        forwarded = plain
 
-        def post(headers: Mapping[bytes, bytes], body: bytes) -> Awaitable[httpx.Response]:
+        def post(body: bytes, headers: Mapping[bytes, bytes]) -> Awaitable[httpx.Response]:
             return call(sent if body is plain else body, body is not plain, headers)
 
-        def send(result: Rewritten) -> Awaitable[httpx.Response]:
-            nonlocal forwarded
-            forwarded, posting = result.body, functools.partial(post, result.report.headers)
-            if upstream.ask_usage and dialect is CHAT:
-                return call_asking_usage(forwarded, posting, exchange, self._learnt.refusing_usage)
-            return posting(forwarded)
-
         try:
-            return await attempts.answer(first, send, exchange)
+            return await attempts.answer(first, post, exchange)
         finally:
             if recording:
                 exchange.betas = betas_in(client.headers)
-                self._recorder.begin(recording, exchange, dialect, plain, forwarded)
+                self._recorder.begin(recording, exchange, dialect, plain, attempts.forwarded or plain)
+
+
+def _scope_of(client: Client, team: str, upstream: Upstream) -> lessons.Scope:
+    configured = [(name.encode(), value.encode()) for name, value in upstream.headers.items()]
+    is_long = asks_for_long_window([*client.headers, *configured])
+    account = [value for name, value in client.headers if name in ACCOUNT_HEADERS]
+    key_in_query = [pair for pair in client.query.split(b"&") if b"key=" in pair]  # as Gemini takes it
+    credential = hash((*keys_in(client.headers), *account, *key_in_query, upstream.api_key, *configured))
+    return lessons.Scope(team, upstream.url, deployment_in(client.path), is_long, credential)
 
 
 async def _model_of(data: bytes, dialect: Dialect, client: Client) -> str | None:

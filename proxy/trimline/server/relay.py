@@ -13,6 +13,7 @@ from trimline.server.tap import Tap
 from trimline.server.transports import failure
 from trimline.wire.addresses import REQUEST_ID_HEADERS
 from trimline.wire.dialects import CHAT, Dialect
+from trimline.wire.events import is_event_stream
 
 _EVENT_ENDS = (b"\n\n", b"\r\n\r\n", b"\r\r")
 _TAIL = 64  # bytes, more than any of a dialect's `stream_ends`
@@ -55,10 +56,10 @@ class _Head:
             raise Refusal(502, "upstream_broke_off", f"The upstream gave the status {self.status}, which HTTP lacks.")
         self._headers = [(name.lower(), value) for name, value in response.headers.raw]
         self._header = header = dict(self._headers)
-        self.encoding = content_encoding(header)
+        self.encoding = content_encoding(response.headers)
         self.is_chunked = b"transfer-encoding" in header
         self.length = -1 if self.is_chunked else int(header.get(b"content-length", -1))
-        self.is_events = header.get(b"content-type", b"").lower().startswith(b"text/event-stream")
+        self.is_events = is_event_stream(response.headers)
         self.is_open_ended = self.is_events and not self.encoding and self.length < 0  # so an event can be added
 
     def request_id(self) -> str:

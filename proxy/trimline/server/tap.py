@@ -3,7 +3,7 @@
 import re
 import zlib
 
-from trimline.server.encodings import ANY_ZLIB_HEADER, ZLIB_ENCODINGS
+from trimline.server.encodings import Inflater
 from trimline.wire.dialects.answers import Answers, Usage
 from trimline.wire.usage import UsageReader
 
@@ -15,8 +15,8 @@ _ERROR = re.compile(rb'"error" ?: ?\{')  # inside a JSON string these quotes wou
 class Tap:
     def __init__(self, answers: Answers, encoding: bytes, *, is_events: bool) -> None:
         self._reader = UsageReader(answers, is_events=is_events)
-        self._inflater = zlib.decompressobj(ANY_ZLIB_HEADER) if encoding in ZLIB_ENCODINGS else None
-        self._is_readable = not encoding or self._inflater is not None
+        self._inflater = Inflater(encoding)
+        self._is_readable = self._inflater.is_supported
         self._unread = b""
         self.has_error = False  # in what has been read, which is all of it once its usage has been asked for
 
@@ -31,12 +31,13 @@ class Tap:
 
     def _read(self) -> None:
         chunk, self._unread = self._unread, b""
-        if self._is_readable and self._inflater:
-            try:
-                chunk = self._inflater.decompress(chunk, _MOST_INFLATED)
-                self._is_readable = not self._inflater.unconsumed_tail
-            except zlib.error:
-                self._is_readable = False
-        if self._is_readable:
-            self._reader.feed(chunk)
-            self.has_error |= _ERROR.search(chunk) is not None
+        inflated = 0
+        try:
+            for plain in self._inflater.feed(chunk) if self._is_readable else ():
+                self._reader.feed(plain)
+                self.has_error |= _ERROR.search(plain) is not None
+                if (inflated := inflated + len(plain)) > _MOST_INFLATED:
+                    self._is_readable = False
+                    return
+        except zlib.error:
+            self._is_readable = False

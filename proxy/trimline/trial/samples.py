@@ -20,7 +20,8 @@ class Request(NamedTuple):
     def original(self) -> Rewritten:
         """With what its signed thinking needs, since that may have been written under a cut."""
         body, report = self.under(EVERYTHING)
-        body, report.headers = self.transcript.dialect.fallback(body)
+        if report.premises and report.premises.stale_thinking == "drop":
+            body, report.headers = self.transcript.dialect.fallback(body)
         return Rewritten(body, report)
 
 

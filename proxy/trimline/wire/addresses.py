@@ -1,5 +1,6 @@
 """Where the providers serve their APIs, and the headers that say who is calling."""
 
+import functools
 import re
 from collections.abc import Collection
 from typing import NamedTuple
@@ -52,6 +53,12 @@ def provider_at(url: str) -> str | None:
     """The name of the one whose own host that is."""
     host = urlsplit(url).hostname
     return next((provider.name for provider in PROVIDERS if urlsplit(provider.url).hostname == host), None)
+
+
+@functools.lru_cache(maxsize=256)
+def always_states_usage(url: str) -> bool:
+    """Return whether this upstream sends a usage chunk unasked. Hiding it would break the apps that read it."""
+    return f".{urlsplit(url).hostname}".endswith(".openrouter.ai")
 
 
 def path_below(base: str, path: str) -> str:

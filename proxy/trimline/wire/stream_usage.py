@@ -5,20 +5,23 @@ import re
 from typing import Any
 
 from trimline.text import exact_json
-from trimline.wire.body import BadRequest, UnknownShape, parse, skim
+from trimline.wire.body import BadRequest, UnknownShape, parse
 from trimline.wire.dialects import CHAT
 from trimline.wire.dialects.answers import Usage
 from trimline.wire.dialects.base import field_value
+from trimline.wire.dialects.parts import objects_among
+from trimline.wire.events import DATA, LineSplitter, object_in
 
 _OPTIONS, _OPTION = "stream_options", "include_usage"
 # Inside a JSON string these quotes would be escaped, so a model's text cannot match.
 _NO_USAGE_YET = re.compile(rb', ?"usage": ?null|"usage": ?null, ?')
-_DATA = b"data:"
-_LONGEST_LINE = 2**20  # bytes, past which a line is passed on unread
+_ON_A_USAGE_CHUNK = ("usage", "id", "object", "created", "model", "system_fingerprint", "service_tier", "obfuscation")
 
 
 def asking_for_usage(data: bytes) -> bytes | None:
-    """None unless it is a request for a stream that would state none."""
+    """Return the request with `include_usage` set, or None if it is not for a stream or already asks for that."""
+    if b'"stream"' not in data:
+        return None
     with contextlib.suppress(BadRequest, UnknownShape):
         body = CHAT.split(data)
         options = field_value(body.fields, _OPTIONS) or {}
@@ -33,45 +36,55 @@ def is_about_asking(refusal: bytes) -> bool:
 
 
 class UsageHider:
-    """Makes a stream what it would have been, had nobody asked."""
+    """Takes the usage that Trimline asked for out of a stream, and leaves everything else.
+
+    Usage on the chunk that finishes the answer stays, because many servers put it there unasked, and apps read it.
+    """
 
     def __init__(self) -> None:
         self.usage: Usage | None = None
-        self.unfinished = b""  # line
-        self._has_dropped = False  # the last line, so the blank one that ends its event goes too
+        self._lines = LineSplitter()
+        self._is_dropping = False  # the blank line that ends a dropped event goes too
 
     def feed(self, chunk: bytes) -> bytes:
-        lines = (self.unfinished + chunk).split(b"\n")
-        self.unfinished = lines.pop()
-        shown = b"".join(map(self._shown, lines))
-        if len(self.unfinished) > _LONGEST_LINE:
-            shown, self.unfinished = shown + self.unfinished, b""
-        return shown
+        return b"".join(map(self._shown, self._lines.feed(chunk)))
+
+    def finish(self) -> bytes:
+        """Return what remains of a stream whose last line has no ending."""
+        return self._shown(bytes(self._lines.unfinished))
 
     def _shown(self, line: bytes) -> bytes:
-        follows_a_drop, self._has_dropped = self._has_dropped, False
-        if follows_a_drop and not line.strip():
-            return b""
+        if not line.strip():
+            return b"" if self._is_dropping else line
         line = _NO_USAGE_YET.sub(b"", line)
-        if line.startswith(_DATA) and b'"usage"' in line:
-            with contextlib.suppress(BadRequest):
-                return self._without_usage(line)
-        return line + b"\n"
+        if line.startswith(DATA) and b'"usage"' in line:
+            line = self._without_usage(line)
+        self._is_dropping = not line
+        return line
 
     def _without_usage(self, line: bytes) -> bytes:
-        event = skim(line.removeprefix(_DATA), 0)
-        if not (isinstance(event, dict) and isinstance(event.get("usage"), dict)):
-            return line + b"\n"
+        event = object_in(line)
+        if not isinstance(event.get("usage"), dict):
+            return line
         self.usage = CHAT.answers.usage([event["usage"]])
-        if not (event.get("error") or _says_more(event.get("choices"))):
-            self._has_dropped = True
+        choices = objects_among(event.get("choices"))
+        if any(choice.get("finish_reason") for choice in choices):
+            return line
+        if not _has_content({name: value for name, value in event.items() if name not in _ON_A_USAGE_CHUNK}):
             return b""
-        rest = {name: value for name, value in parse(line.removeprefix(_DATA), 0).items() if name != "usage"}
-        return b"data: %b%b\n" % (exact_json.encode(rest), line[len(line.rstrip(b"\r")) :])
+
+        rest = parse(line.removeprefix(DATA), 0)
+        del rest["usage"]
+        if not (choices or rest.get("error")):  # an app that does not ask for usage counts on `choices[0]`
+            rest["choices"] = [{"index": 0, "delta": {}, "finish_reason": None}]
+        ending = line[len(line.rstrip(b"\r\n")) :]
+        return b"data: %b%b" % (exact_json.encode(rest), ending)
 
 
-def _says_more(value: Any) -> bool:
-    """Some servers state the usage with their last words, and some beside a choice that is empty."""
+def _has_content(value: Any) -> bool:
+    """Return whether a chunk, or a part of one, holds anything but empty values and the index of a choice."""
     if isinstance(value, dict):
-        return any(_says_more(each) for name, each in value.items() if name not in ("index", "role"))
-    return any(map(_says_more, value)) if isinstance(value, list) else bool(value)
+        return any(_has_content(each) for name, each in value.items() if name != "index")
+    if isinstance(value, list):
+        return any(map(_has_content, value))
+    return bool(value)

@@ -242,16 +242,16 @@ class Dialect(ABC):
         """Takes the signed blocks out of an assistant message, unless nothing else is in it."""
         return raw
 
-    def outgoing(self, body: Body, messages: Sequence[bytes], fields: Fields) -> Outgoing:
-        """The request with a rewritten history, and with these `fields` in place of its own."""
+    def dropping_stale_thinking(self, body: Body, messages: Sequence[bytes], fields: Fields) -> Outgoing:
+        """Return what `written` does, with the option that has the provider drop stale thinking, if there is one."""
         return Outgoing(self.written(body, messages, fields), {})
 
     def fallback(self, data: bytes) -> Outgoing:
-        """The request with its history as it came, although earlier ones of its conversation may have been cut."""
+        """Return the request with that option and its own history, whose thinking may be bound to an earlier view."""
         return Outgoing(data, {})
 
     def without_beta(self) -> "Dialect":
-        """For an upstream that refuses the header which `outgoing` adds, or a caller that can add none."""
+        """For an upstream that refuses the header which that option needs, or a caller that can add none."""
         return self
 
 

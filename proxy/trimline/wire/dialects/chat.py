@@ -150,8 +150,8 @@ class Chat(Dialect):
         return is_text(part) and super().can_hold_mark(part)
 
     def stale_thinking(self, fields: Fields, model: str) -> Stale:
-        """No gateway is known to pass on the field that has the provider drop it. Gemini needs its own back."""
-        return "strip" if binds_thinking(fields, model) and "gemini" not in model.lower() else "keep"
+        """No gateway is known to pass on the field that has the provider drop it."""
+        return "strip" if binds_thinking(fields, model) else "keep"
 
     def without_thinking(self, raw: bytes) -> bytes:
         fields = parse(raw, 2)

@@ -11,7 +11,7 @@ from trimline.wire.body import BadRequest, Body, Item, Outgoing, UnknownShape, p
 from trimline.wire.dialects.answers import Answers, Reply, Turn, Usage, deltas_of, named_events, stated_count
 from trimline.wire.dialects.base import Dialect, Fields, field_value, is_set
 from trimline.wire.dialects.messages_links import links_in
-from trimline.wire.dialects.parts import ROLES, Json, as_objects, as_text, divided, in_words, is_text, types_in
+from trimline.wire.dialects.parts import ROLES, Json, as_objects, as_text, divided, in_words, inner, is_text, types_in
 from trimline.wire.dialects.served import served_in_blocks
 from trimline.wire.envelope import Stale
 from trimline.wire.links import NO_LINKS
@@ -25,7 +25,8 @@ _LONG_WINDOW_BETA = b"context-1m-"  # and a date
 THINKING_TYPES = ("thinking", "redacted_thinking")
 _OWN_TYPES = ("tool_use", "tool_result", "server_tool_use", "compaction")  # of parts that no other API has
 _TOOL_LOADERS = ("tool_search_tool_result", "tool_reference", "tool_addition", "tool_removal", "mcp_tool_listing")
-_BEFORE_BINDING = re.compile(r"claude-(?:[a-z]+-)?[34]\b")
+_CLAUDE = re.compile(r"claude|\b(?:opus|sonnet|haiku|fable|mythos)\b", re.IGNORECASE)
+_BEFORE_BINDING = re.compile(r"(?:claude|opus|sonnet|haiku)-(?:[34]\b|5\b(?![.-][1-9]\b))", re.IGNORECASE)
 _ERROR_TYPES = {
     401: "authentication_error",
     403: "permission_error",
@@ -143,11 +144,9 @@ class Messages(Dialect):
         )
 
     def stale_thinking(self, fields: Fields, model: str) -> Stale:
-        thinking = _thinking(fields)
-        binding = thinking.get("block_binding")
-        if isinstance(binding, dict) and (asked := binding.get("prefix_mismatch_behavior")):
+        if asked := inner(_thinking(fields), "block_binding").get("prefix_mismatch_behavior"):
             return "keep" if asked == "drop_block" else "refuse"
-        if thinking.get("type") == "adaptive" and self._has_binding_beta:
+        if self._can_drop(fields) and _CLAUDE.search(model):
             return "drop"
         return "strip" if binds_thinking(fields, model) else "keep"
 
@@ -162,23 +161,28 @@ class Messages(Dialect):
             block.pop("citations", None)
         return exact_json.encode(fields)
 
-    def outgoing(self, body: Body, messages: Sequence[bytes], fields: Fields) -> Outgoing:
-        if self.stale_thinking(body.fields, "") != "drop":
-            return super().outgoing(body, messages, fields)
+    def dropping_stale_thinking(self, body: Body, messages: Sequence[bytes], fields: Fields) -> Outgoing:
+        if not self._can_drop(body.fields):
+            return super().dropping_stale_thinking(body, messages, fields)
         thinking = parse(body.fields["thinking"], 1) | {"block_binding": {"prefix_mismatch_behavior": "drop_block"}}
         dropping = {**fields, "thinking": exact_json.encode(thinking)}
         return Outgoing(self.written(body, messages, dropping), {BETA_HEADER: BINDING_BETA})
 
     def fallback(self, data: bytes) -> Outgoing:
-        """Thinking that was written after a cut is bound to the view that the model saw, and not to this history."""
         with contextlib.suppress(BadRequest, UnknownShape):
             body = self.split(data)
-            if self.stale_thinking(body.fields, "") == "drop" and any(map(self._is_signed, reversed(body.items))):
-                return self.outgoing(body, list(map(bytes, body.items)), {})
+            if self._can_drop(body.fields) and any(map(self._is_signed, reversed(body.items))):
+                return self.dropping_stale_thinking(body, list(map(bytes, body.items)), {})
         return super().fallback(data)
 
     def without_beta(self) -> Dialect:
         return Messages(has_binding_beta=False)
+
+    def _can_drop(self, fields: Fields) -> bool:
+        """Return whether the provider can be asked to drop stale thinking, and the request does not decide that."""
+        thinking = _thinking(fields)
+        is_decided = inner(thinking, "block_binding").get("prefix_mismatch_behavior")
+        return self._has_binding_beta and thinking.get("type") == "adaptive" and not is_decided
 
     def _is_signed(self, item: Item) -> bool:
         with contextlib.suppress(UnknownShape):
@@ -232,8 +236,12 @@ def asks_for_long_window(headers: Iterable[tuple[bytes, bytes]]) -> bool:
 
 
 def binds_thinking(fields: Fields, model: str) -> bool:
-    """Older models check no prefix, and refuse an open tool round that has lost its thinking."""
-    return _thinking(fields).get("type") != "enabled" and not _BEFORE_BINDING.search(model.lower())
+    """Return whether the model checks the prefix before its thinking, which only newer Claude models do.
+
+    Other models refuse a tool call that has lost its thinking. A Claude under another name shows itself by a refusal.
+    """
+    is_newer_claude = _CLAUDE.search(model) and not _BEFORE_BINDING.search(model)
+    return bool(is_newer_claude) and _thinking(fields).get("type") != "enabled"
 
 
 def _thinking(fields: Fields) -> Json:

@@ -5,8 +5,8 @@ const notice = (title, words) => el("p", "notice", el("strong", "", title), " ",
 
 function notices({ total, teams, made_up: isMadeUp, made_up_requests: madeUp, setup }) {
   const remedy = setup.asks_usage
-    ? "ask_usage is now on, so any new ones were cut short, or come from a server that states none."
-    : "Chat streams state it only when asked: set ask_usage: true on the upstream.";
+    ? "Trimline asks for it, so these answers were cut short, were sent in mode off, or come from a server that states none."
+    : "Chat streams state it only when asked: remove ask_usage: false from the upstream.";
   const estimating = Object.keys(teams).filter(name => teams[name].estimated).sort((a, b) => teams[b].estimated - teams[a].estimated);
   const share = total.prompt_usd ? ` and ${percent(total.estimated_usd, total.prompt_usd)} of the cost` : "";
   return [
