@@ -1,6 +1,7 @@
 """Every key of the YAML file. The reader, the JSON Schema and `trimline check` all work from these classes."""
 
 import hashlib
+from collections import Counter
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -211,8 +212,14 @@ class Upstream:
     )
 
     @cached_property
+    def lent_keys(self) -> frozenset[str]:
+        """The keys that are sent in place of the caller's, as `api_key` or in a header."""
+        in_headers = [value for name, value in self.headers.items() if name.lower() in CREDENTIAL_HEADERS]
+        return frozenset(key.strip().rpartition(" ")[2] for key in (self.api_key, *in_headers) if key)
+
+    @property
     def lends_credential(self) -> bool:
-        return bool(self.api_key) or any(name.lower() in CREDENTIAL_HEADERS for name in self.headers)
+        return bool(self.lent_keys)
 
     def without_secrets(self, url: str) -> "Upstream":
         """At another address, for which its key and headers were not meant."""
@@ -237,6 +244,9 @@ class Team:
     policy: str | None = setting(NameOr(POLICY), "A policy, or its name. Left out: the default policy.")
     by_model: dict[str, str] = setting(MapOf(NameOr(POLICY)), "Policies by the request's model. The first match wins.")
     upstream: Upstream | None = setting(UPSTREAM, "Replaces the global upstream whole.")
+    provider_ids: tuple[str, ...] = setting(
+        ListOf(kinds.TEXT), "Ids of files and the like that it may use under a shared provider key, with * and ?.", ()
+    )
     record: Recording | None = setting(Group(Recording, shorthand="path"), "Record requests for trimline replay.")
 
     def pattern_for(self, model: str) -> str | None:
@@ -260,7 +270,7 @@ class Limits:
 class Config:
     upstream: Upstream = setting(UPSTREAM, "Where requests go.", Upstream())
     summary_upstream: Upstream | None = setting(UPSTREAM, "Where summary calls go. Left out: the request's upstream.")
-    store: str | None = setting(kinds.STORE, "Where model-written summaries are kept: a Redis URL or a SQLite file.")
+    store: str | None = setting(kinds.STORE, "Where summaries, savings and ids are kept: a Redis URL or a SQLite file.")
     admin_key: str | None = setting(kinds.SECRET, "The key for /metrics, which needs one once there are teams.")
     allowed_hosts: tuple[str, ...] = setting(
         ListOf(kinds.HOST), "Further names to accept in Origin, and in Host on a loopback listener.", ()
@@ -291,3 +301,10 @@ class Config:
 
     def upstream_of(self, team: Team | None) -> Upstream:
         return (team and team.upstream) or self.upstream
+
+    @cached_property
+    def teams_sharing_a_key(self) -> frozenset[str]:
+        """The names of the teams whose provider key another team uses too. A team without keys is lent none."""
+        lent = {name: self.upstream_of(team).lent_keys for name, team in self.teams.items() if team.keys}
+        users = Counter(key for keys in lent.values() for key in keys)
+        return frozenset(name for name, keys in lent.items() if any(users[key] > 1 for key in keys))

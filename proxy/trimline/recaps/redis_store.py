@@ -11,8 +11,6 @@ from redis.exceptions import AskError, ClusterDownError, ReadOnlyError, Response
 
 from trimline.recaps.store import IDLE_EXPIRY, StoreUnavailable
 
-_PREFIX = "trimline:summary:"
-
 
 def connect(url: str) -> Redis:
     # One retry replaces a pooled connection that a restarted server has dropped, or that leads to a demoted primary.
@@ -34,8 +32,8 @@ def _refusing_cluster() -> Iterator[None]:
 
 
 class RedisBackend:
-    def __init__(self, url: str, expiry: float = IDLE_EXPIRY) -> None:
-        self._url, self._expiry = url, int(expiry * 1000)
+    def __init__(self, url: str, expiry: float = IDLE_EXPIRY, prefix: str = "trimline:summary:") -> None:
+        self._url, self._expiry, self._prefix = url, int(expiry * 1000), prefix
 
     @functools.cached_property
     def _redis(self) -> Redis:
@@ -45,19 +43,19 @@ class RedisBackend:
     async def read(self, keys: Sequence[str]) -> list[bytes | None]:
         async with self._redis.pipeline(transaction=False) as pipeline:
             for key in keys:
-                pipeline.getex(_PREFIX + key, px=self._expiry)
+                pipeline.getex(self._prefix + key, px=self._expiry)
             with _refusing_cluster():
                 return list(await pipeline.execute())
 
     async def add(self, key: str, entry: bytes) -> bytes:
         async with self._redis.pipeline() as pipeline:
-            pipeline.set(_PREFIX + key, entry, nx=True, px=self._expiry)
-            pipeline.get(_PREFIX + key)
+            pipeline.set(self._prefix + key, entry, nx=True, px=self._expiry)
+            pipeline.get(self._prefix + key)
             with _refusing_cluster():
                 return bytes((await pipeline.execute())[1])
 
     async def replace(self, key: str, entry: bytes) -> None:
-        await self._redis.set(_PREFIX + key, entry, px=self._expiry)
+        await self._redis.set(self._prefix + key, entry, px=self._expiry)
 
     async def close(self) -> None:
         await self._redis.aclose()

@@ -54,14 +54,37 @@ def _decode(entry: bytes | None) -> str | None:
     return fields["prose"] if sound else None
 
 
+class Guard:
+    """Bounds the time of a store's operations, and leaves a failing store alone for a moment."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._resting_until = 0.0
+        self._last_error = ""
+        self._quiet_until: dict[str, float] = {}
+
+    async def run(self, operation: Callable[[], Awaitable[T]]) -> T:
+        """Return the operation's result. Raises StoreUnavailable."""
+        if time.monotonic() < self._resting_until:
+            raise StoreUnavailable(self._last_error)
+        try:
+            async with asyncio.timeout(_TIMEOUT):
+                return await operation()
+        except Exception as error:
+            now, cause = time.monotonic(), _cause(error)
+            self._resting_until, self._last_error = now + _REST, cause
+            if now >= self._quiet_until.get(cause, now):
+                self._quiet_until[cause] = now + _QUIET
+                logging.getLogger(__name__).warning("%s failed: %s.", self._name, cause)
+            raise StoreUnavailable(cause) from error
+
+
 class Store:
     """Holds the model's checked prose by key. Empty prose stands for the built-in summary. The first writer wins."""
 
     def __init__(self, backend: StoreBackend) -> None:
         self._backend = backend
-        self._resting_until = 0.0
-        self._last_error = ""
-        self._quiet_until: dict[str, float] = {}
+        self._guarded = Guard("The summary store").run
 
     async def get(self, keys: Sequence[str]) -> list[str | None]:
         return list(map(_decode, await self._guarded(lambda: self._backend.read(keys))))
@@ -77,20 +100,6 @@ class Store:
     async def close(self) -> None:
         await self._backend.close()
 
-    async def _guarded(self, operation: Callable[[], Awaitable[T]]) -> T:
-        if time.monotonic() < self._resting_until:
-            raise StoreUnavailable(self._last_error)
-        try:
-            async with asyncio.timeout(_TIMEOUT):
-                return await operation()
-        except Exception as error:
-            now, cause = time.monotonic(), _cause(error)
-            self._resting_until, self._last_error = now + _REST, cause
-            if now >= self._quiet_until.get(cause, now):
-                self._quiet_until[cause] = now + _QUIET
-                logging.getLogger(__name__).warning("The summary store failed: %s.", cause)
-            raise StoreUnavailable(cause) from error
-
 
 def locate(store: str | None) -> str | Path:
     """What the `store` setting names: a Redis URL, or a SQLite file."""
@@ -99,3 +108,8 @@ def locate(store: str | None) -> str | Path:
     if store:
         return Path(store.removeprefix("sqlite:///")).expanduser()
     return Path(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"), "trimline", "summaries.db")
+
+
+def file_beside(summaries: Path, name: str) -> Path:
+    """Return the path of another SQLite file in the folder of the summaries, and never their own."""
+    return summaries.with_name(f"{name}-2.db" if summaries.name == f"{name}.db" else f"{name}.db")

@@ -45,14 +45,25 @@ def check_allowed(client: Client, caller: Caller, upstream: Upstream) -> None:
         return
     if not caller.has_team_key:
         raise Refusal(401, "invalid_api_key", "This upstream serves only callers that hold a team key.")
-    below_base = path.removeprefix(urlsplit(upstream.url).path)
-    # What the provider stores would be shared by all who borrow the key.
-    if not any(addresses.is_stateless(client.method, spelling) for spelling in (path, below_base)):
+    # What the provider stores would be shared by all who borrow the key. Only a response has a known owner.
+    is_stateless = any(addresses.is_stateless(client.method, each) for each in _spellings(client, upstream))
+    if not (is_stateless or stored_response(client, upstream)):
         raise Refusal(
             403,
             "route_not_allowed",
             "This upstream serves only chat completions, responses, messages, embeddings and models.",
         )
+
+
+def stored_response(client: Client, upstream: Upstream) -> str:
+    """Return the id of the response that the request's path names, if it names one."""
+    return max(addresses.stored_response_in(client.method, each) for each in _spellings(client, upstream))
+
+
+def _spellings(client: Client, upstream: Upstream) -> tuple[str, str]:
+    """Return the request's path with and without the path of the upstream's URL, which a client may repeat."""
+    path = unquote(client.path)
+    return path, path.removeprefix(urlsplit(upstream.url).path)
 
 
 @functools.lru_cache(maxsize=256)

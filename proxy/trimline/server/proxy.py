@@ -10,6 +10,7 @@ import httpx
 from starlette.types import Receive, Scope, Send
 
 from trimline.engine import Engine
+from trimline.engine.lanes import INLINE_WORK
 from trimline.engine.report import Report
 from trimline.policy.kinds import OFF
 from trimline.policy.schema import Config, Upstream
@@ -22,6 +23,7 @@ from trimline.server.encodings import READABLE
 from trimline.server.errors import error_response
 from trimline.server.exchange import Exchange
 from trimline.server.learnt import Learnt
+from trimline.server.owners import Owners
 from trimline.server.recap_access import recap_access
 from trimline.server.relay import relay
 from trimline.server.reload import LiveConfig
@@ -33,8 +35,9 @@ from trimline.server.watch.recording import Recorder
 from trimline.text.pauses import HUGE
 from trimline.wire.addresses import ACCOUNT_HEADERS, always_states_usage, deployment_in
 from trimline.wire.body import BadRequest, UnknownShape
-from trimline.wire.dialects import CHAT, Dialect
+from trimline.wire.dialects import CHAT, RESPONSES, Dialect
 from trimline.wire.dialects.messages import asks_for_long_window, betas_in
+from trimline.wire.provider_ids import UsedIds, ids_used_by
 
 _HUNG_UP = 499  # nginx's status for it; logged, never sent
 _BODILESS = httpx.Request("POST", "/")
@@ -54,6 +57,7 @@ class Proxy:
         self._transports = Transports()
         self._recorder = Recorder(log, metrics)
         self._learnt = Learnt()
+        self._owners = Owners()
         self._bodies = BodiesInFlight()
         self._in_flight = 0
 
@@ -87,6 +91,7 @@ class Proxy:
     async def close(self) -> None:
         await self._transports.close()
         await self._engine.close()
+        await self._owners.close()
         self._recorder.close()
 
     def _after(self, exchange: Exchange) -> None:
@@ -157,13 +162,38 @@ class Proxy:
     async def _forward(
         self, client: Client, caller: Caller, config: Config, exchange: Exchange, call: _Call, claim: Claim
     ) -> httpx.Response:
-        upstream, limits = config.upstream_of(caller.team), config.limits
-        if not (dialect := client.dialect):
-            return await call(await client.body_or_stream(), False, {})
-        exchange.provider, exchange.is_made_up = dialect.provider, upstream.url == "echo"
-        sent = plain = await client.body(limits.max_body, claim)
-        if client.encoding in READABLE:
-            plain = await claim.inflated(sent, client.encoding, limits.max_body)
+        """Read the body, and send the request on. Under a lent key, its ids and those of its answer need an owner."""
+        upstream, sent, plain = config.upstream_of(caller.team), b"", b""
+        if client.dialect:
+            exchange.provider, exchange.is_made_up = client.dialect.provider, upstream.url == "echo"
+            sent = plain = await client.body(config.limits.max_body, claim)
+            if client.encoding in READABLE:
+                plain = await claim.inflated(sent, client.encoding, config.limits.max_body)
+
+        team = caller.team if upstream.lends_credential else None
+        is_shared = bool(team and client.dialect and team.name in config.teams_sharing_a_key)
+        stored = outgoing.stored_response(client, upstream) if team else ""
+        used = await _ids_in(plain, client) if is_shared else UsedIds(loaded={stored} - {""})
+        if team and (used.loaded or used.carried):
+            await self._owners.of(team, config.store).check(used)
+
+        if client.dialect:
+            response = await self._rewrite_and_send(client, caller, config, exchange, call, sent, plain)
+        else:
+            response = await call(await client.body_or_stream(), False, {})
+
+        # A team that has a key to itself gets owners for its responses too, so that it can fetch them.
+        is_a_response = client.dialect is RESPONSES or bool(stored)
+        if team and (is_shared or is_a_response):
+            self._owners.of(team, config.store).note_issued(response, used, stores_messages=is_a_response)
+        return response
+
+    async def _rewrite_and_send(
+        self, client: Client, caller: Caller, config: Config, exchange: Exchange, call: _Call, sent: bytes, plain: bytes
+    ) -> httpx.Response:
+        """Send a request with a history. `sent` is its body as it came, and `plain` is that body decompressed."""
+        upstream, limits, dialect = config.upstream_of(caller.team), config.limits, client.dialect
+        assert dialect
         model = await _model_of(plain, dialect, client) if caller.team and caller.team.by_model else None
         policy = config.policy_of(caller.team, model)
         exchange.policy, exchange.policy_version, exchange.models = policy.name, policy.digest.hex()[:12], policy.models
@@ -208,6 +238,16 @@ class Proxy:
             if recording:
                 exchange.betas = betas_in(client.headers)
                 self._recorder.begin(recording, exchange, dialect, plain, attempts.forwarded or plain)
+
+
+async def _ids_in(data: bytes, client: Client) -> UsedIds:
+    """Return the provider ids that a request uses. One that cannot be read might use any, and so is refused."""
+    if client.encoding and client.encoding not in READABLE:
+        raise Refusal(400, "invalid_encoding", "Under a shared provider key, compress the body with gzip or zstd only.")
+    try:
+        return await asyncio.to_thread(ids_used_by, data) if len(data) > INLINE_WORK else ids_used_by(data)
+    except BadRequest as error:
+        raise Refusal(400, "invalid_json", str(error)) from None
 
 
 def _scope_of(client: Client, team: str, upstream: Upstream) -> lessons.Scope:

@@ -23,6 +23,9 @@ _VERSION = re.compile(r"/v\d")
 _ENDS_IN_A_VERSION = re.compile(r"/v\d[^/]*(?:/openai)?$")
 _DEPLOYMENT = re.compile(r"(?<=/openai/deployments/)[^/]+")  # Azure names the model in the path
 _OTHER_STATELESS = re.compile(rf"POST {_API_ROOT}/embeddings/?|GET {_API_ROOT}{MODELS_ROUTE}(?:/[\w.:@/-]*)?")
+_STORED_RESPONSE = re.compile(
+    rf"(?:GET|DELETE|POST(?=.*/cancel/?$)) {_API_ROOT}/responses/(?P<id>[\w=+:-]+)(?:/input_items|/cancel)?/?"
+)
 # Azure's own AI services. Other hosts under azure.com are customers' machines, which take a bearer token.
 _AZURE_AI = re.compile(
     r"\.(?:openai|cognitiveservices|services\.ai)\.azure\.(?:com|us|cn)$|\.api\.cognitive\.microsoft\.com$"
@@ -90,6 +93,12 @@ def is_stateless(method: str, path: str) -> bool:
     if route.dialect.route in _versioned_routes():
         return not root or f"/v1{root}" == route.dialect.route
     return re.fullmatch(_API_ROOT, root) is not None
+
+
+def stored_response_in(method: str, path: str) -> str:
+    """Return the id of the response that this route reads, cancels or deletes. It is empty for any other route."""
+    match = _STORED_RESPONSE.fullmatch(f"{method} {path}")
+    return match["id"] if match else ""
 
 
 def deployment_in(path: str) -> str:

@@ -1,3 +1,4 @@
+{{- include "trimline.requireStore" . -}}
 apiVersion: v1
 kind: ConfigMap
 metadata:

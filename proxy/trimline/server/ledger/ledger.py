@@ -7,7 +7,7 @@ import time
 import uuid
 from collections.abc import AsyncIterator, Callable
 
-from trimline.recaps.store import locate
+from trimline.recaps.store import file_beside, locate
 from trimline.server.exchange import Exchange
 from trimline.server.ledger.figures import figures_of
 from trimline.server.ledger.rows import HOUR, Batch, Key, LedgerBackend, Rows, add_to
@@ -29,7 +29,7 @@ def open_backend(store: str | None) -> LedgerBackend:
         from trimline.server.ledger.redis_ledger import RedisLedger  # slow to import, and few need it
 
         return RedisLedger(place)
-    return SqliteLedger(place.with_name("ledger-2.db" if place.name == "ledger.db" else "ledger.db"))
+    return SqliteLedger(file_beside(place, "ledger"))
 
 
 class Ledger:
