@@ -8,6 +8,7 @@ import pytest
 
 from trimline.cli import clients
 from trimline.cli.clients.launch import Launch
+from trimline.cli.terminal import Failure
 
 OWN, OTHER = "https://own.example/v1", "https://other.example/v1"
 
@@ -116,6 +117,66 @@ def test_a_folders_url_is_followed_only_once_claude_code_trusts_it(launched):
     assert OTHER not in launched("claude", files=PROJECT).routes.values()
     trust = {"projects": {str(Path.cwd()): {"hasTrustDialogAccepted": True}}}
     assert OTHER in launched("claude", files={"~/.claude.json": trust}).routes.values()
+
+
+def login(plan, path="~/.claude.json"):
+    return {path: {"oauthAccount": {"organizationType": f"claude_{plan}"}}}
+
+
+RULES = {"permissions": {"deny": ["WebFetch"]}}
+CACHED = {"~/.claude/remote-settings.json": RULES}
+
+
+@pytest.mark.parametrize(
+    ("files", "env"),
+    [
+        (CACHED, {}),
+        (login("team"), {}),
+        (login("enterprise"), {}),
+        ({"work/remote-settings.json": RULES}, {"CLAUDE_CONFIG_DIR": "work"}),
+        (login("team", "work/.claude.json"), {"CLAUDE_CONFIG_DIR": "work"}),
+        (CACHED | login("max"), {"ANTHROPIC_API_KEY": "of-the-organization"}),
+        (CACHED, {"ANTHROPIC_BASE_URL": "https://api.anthropic.com/"}),
+        (CACHED, {"CLAUDE_CODE_USE_BEDROCK": "0"}),
+        (CACHED | PROJECT, {}),
+        (CACHED | {"~/.claude/settings.json": settings("https://api.anthropic.com")}, {"ANTHROPIC_BASE_URL": OWN}),
+    ],
+)
+def test_claude_code_is_refused_where_it_would_skip_server_managed_settings(launched, files, env):
+    with pytest.raises(Failure, match="--skip-server-managed-settings"):
+        launched("npx", "@anthropic-ai/claude-code", files=files, **env)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "files", "env"),
+    [
+        ([], login("pro"), {"ANTHROPIC_API_KEY": "personal"}),
+        ([], CACHED | login("max"), {}),
+        ([], login("team") | {"~/.claude/remote-settings.json": {}}, {}),
+        ([], CACHED | login("team"), {"CLAUDE_CONFIG_DIR": "personal"}),
+        ([], CACHED, {"ANTHROPIC_BASE_URL": OWN}),
+        ([], CACHED | USER, {}),
+        ([], CACHED | {"~/.claude/settings.json": settings("http://[")}, {}),
+        (["--settings", json.dumps(settings(OWN))], CACHED, {}),
+        ([], CACHED, {"CLAUDE_CODE_USE_VERTEX": "1"}),
+        ([], CACHED | {"~/.claude/settings.json": {"env": {"CLAUDE_CODE_USE_MANTLE": True}}}, {}),
+    ],
+)
+def test_claude_code_is_routed_where_no_server_managed_settings_are_lost(launched, arguments, files, env):
+    launch = launched("claude", *arguments, files=files, **env)
+    assert leads_to(launch, launch.env["ANTHROPIC_BASE_URL"])
+
+
+def test_a_script_cannot_hand_the_proxy_to_a_claude_code_with_server_managed_settings(launched, capsys):
+    launch = launched("./wrapper.sh", files=CACHED)
+    assert "ANTHROPIC_BASE_URL" not in launch.env and "OPENAI_BASE_URL" in launch.env
+    assert "--skip-server-managed-settings" in capsys.readouterr().err
+    assert "left alone" in launch.unrouted[0]
+
+
+def test_a_script_is_refused_rather_than_sent_past_the_upstream_that_was_asked_for(launched):
+    with pytest.raises(Failure, match="--skip-server-managed-settings"):
+        launched("./wrapper.sh", files=CACHED, upstream=OWN)
 
 
 def test_opencode_is_asked_for_its_providers(launched, tmp_path):

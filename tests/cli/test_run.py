@@ -83,3 +83,20 @@ async def test_a_signal_reaches_the_command():
 async def test_a_missing_command_is_named():
     process = await start("--", "no-such-program")
     assert b"no-such-program: cannot run it" in (await process.communicate())[1] and process.returncode == 127
+
+
+async def test_claude_code_skips_server_managed_settings_only_with_the_flag(tmp_path):
+    (tmp_path / "remote-settings.json").write_text('{"permissions": {"deny": ["WebFetch"]}}')
+    claude = tmp_path / "claude"
+    claude.write_text('#!/bin/sh\necho "$ANTHROPIC_BASE_URL"')
+    claude.chmod(0o700)
+    env = {"CLAUDE_CONFIG_DIR": str(tmp_path), "ANTHROPIC_BASE_URL": ""}
+
+    refused = await start("--", claude, **env)
+    out, err = await refused.communicate()
+    assert (refused.returncode, out) == (2, b"")
+    assert b"remote-settings.json" in err and b"--skip-server-managed-settings" in err
+
+    allowed = await start("--skip-server-managed-settings", "--", claude, **env)
+    out, _ = await allowed.communicate()
+    assert allowed.returncode == 0 and out.startswith(b"http://127.0.0.1:")

@@ -61,6 +61,11 @@ def build_parser() -> argparse.ArgumentParser:
     )
     add("--log", metavar="FILE", default=os.devnull, help="add the proxy's log to this file")
     add("--record", metavar="FILE", help="add its requests to this file, for replay and trial")
+    add(
+        "--skip-server-managed-settings",
+        action="store_true",
+        help="route Claude Code even though it then skips your organization's server-managed settings",
+    )
     add("program", nargs=argparse.REMAINDER, metavar="-- COMMAND")
 
     add = command("check", "List a file's errors and warnings, and each team's resolved policy.", config=False)

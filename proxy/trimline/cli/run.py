@@ -46,7 +46,7 @@ def run(options: argparse.Namespace) -> int:
         raise Failure(f"{options.log}: cannot write the log: {error.strerror}") from None
     with server.listen("127.0.0.1", 0) as listener, tempfile.TemporaryDirectory(prefix="trimline-") as folder:
         launch, tally = Launch(command, dict(os.environ), listener.getsockname()[1], Path(folder), upstream), Tally()
-        clients.route(launch)
+        clients.route(launch, options.skip_server_managed_settings)
         source = Source(options.config, options.preset, routes=tuple(launch.routes.items()), record=options.record)
         for warning in refusal_warnings(source.parse(read_files(source.path))):
             complain(f"warning: {warning}")

@@ -17,6 +17,7 @@ class Launch:
     upstream: str | None  # takes the place of every other
     routes: dict[str, str] = field(default_factory=dict)  # the upstream of each, by its name
     unrouted: list[str] = field(default_factory=list)  # what could not be routed, and what to do about it
+    left_alone: set[str] = field(default_factory=set)  # variables that must not point at the proxy
 
     def through(self, name: str, url: object) -> str:
         """The proxy's address for a client that would have called `url`. Raises ValueError for a wrong one."""

@@ -15,7 +15,8 @@ _NEVER_LOADED = (".example", ".sample", ".template", ".dist")
 
 def route(launch: Launch) -> None:
     for provider in PROVIDERS:
-        _route_usual(launch, provider)
+        if provider.variable not in launch.left_alone:
+            _route_usual(launch, provider)
         for variable in filter(launch.env.get, provider.preferred):
             url = launch.env[variable].rstrip("/").removesuffix(MESSAGES.route)  # LiteLLM takes it with or without
             if address := launch.through_if_valid(provider.name, url, variable):
