@@ -1,3 +1,4 @@
+import asyncio
 import json
 import socket
 import subprocess
@@ -91,6 +92,19 @@ def test_explain_reads_standard_input():
 def test_unusable_input_is_named(run, arguments, text, cause):
     status, output = run(*arguments, config=text)
     assert status == 2 and cause in output
+
+
+@pytest.mark.parametrize(
+    ("error", "expected"), [(ZeroDivisionError, 70), (asyncio.CancelledError, 70), (KeyboardInterrupt, 130)]
+)
+def test_a_crash_or_an_interrupt_is_not_taken_for_harm(run, monkeypatch, error, expected):
+    def fail(options):
+        raise error
+
+    monkeypatch.setattr("trimline.cli.trial.run", fail)
+    status, output = run("trial", "request.json", "--max-usd", "0")
+    assert status == expected
+    assert ("Traceback" in output and error.__name__ in output) == (expected == 70)
 
 
 def test_korean_is_clipped_by_its_width():

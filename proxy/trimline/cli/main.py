@@ -1,4 +1,8 @@
-"""The arguments of every subcommand. Exit status: 0 done, 1 a check, gate or trial failed, 2 the input is unusable."""
+"""The arguments of every subcommand, and how each one ends.
+
+The exit status is 0 when the work is done, 1 when a check, gate or trial failed, and 2 when the input is unusable.
+It is 70 after an unexpected exception, so that a crash is never taken for a verdict.
+"""
 
 import argparse
 import importlib
@@ -6,11 +10,15 @@ import io
 import math
 import os
 import sys
+import traceback
 from collections.abc import Callable, Sequence
 from importlib import metadata
 
 from trimline.cli.terminal import Failure, complain
 from trimline.policy.load import ConfigError
+
+_CRASHED = 70  # EX_SOFTWARE in sysexits.h
+_INTERRUPTED = 130  # as a shell reports a death by SIGINT
 
 
 def _number(kind: type[float] | type[int], least: float, most: float = math.inf) -> Callable[[str], float]:
@@ -134,6 +142,19 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one subcommand and return its exit status.
+
+    Without `arguments` this is the program itself, and an interrupted command dies of SIGINT instead of returning.
+    A shell stops a loop or a script only then: it takes any exit status to mean that Ctrl-C was handled.
+    """
+    status = _run_subcommand(arguments)
+    if status == _INTERRUPTED and arguments is None:
+        sys.excepthook = lambda *_: None
+        raise KeyboardInterrupt  # Python shuts down in order, and then sends itself the signal
+    return status
+
+
+def _run_subcommand(arguments: Sequence[str] | None) -> int:
     options = build_parser().parse_args(arguments)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8" if getattr(options, "json", False) else None, errors="backslashreplace")
@@ -144,8 +165,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
         complain(str(error))
         return 1 if options.command == "check" and isinstance(error, ConfigError) else 2
     except KeyboardInterrupt:
-        return 130
+        return _INTERRUPTED
     except BrokenPipeError:  # as with `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
+    except SystemExit:
+        raise
+    except BaseException:  # a cancelled task and a panic in a Rust extension are not an Exception
+        complain(traceback.format_exc().rstrip())
+        return _CRASHED
     return status
