@@ -73,7 +73,7 @@ async def test_the_command_keeps_the_descriptors_that_it_inherits(tmp_path):
 
 
 async def test_a_signal_reaches_the_command():
-    process = await start("--", sys.executable, "-c", "import time; time.sleep(0.5); print(flush=True); time.sleep(60)")
+    process = await start("--", sys.executable, "-c", "import time; print(flush=True); time.sleep(60)")
     await process.stdout.readline()
     process.send_signal(signal.SIGTERM)
     await process.communicate()
