@@ -75,6 +75,26 @@ async def test_claude_code(upstream, project, where):
     )
 
 
+@pytest.mark.parametrize(("file", "applies"), [("settings.json", True), ("remote-settings.json", False)])
+async def test_claude_code_skips_server_managed_settings_behind_a_proxy(upstream, project, file, applies):
+    """If this fails, Claude Code may have changed, and the flag may no longer be needed."""
+    provider = upstream.handler = Provider(None, 0)
+    write(project.parent / "home/.claude" / file, json.dumps({"permissions": {"deny": ["Read"]}}))
+    ours = ["--skip-server-managed-settings", "--upstream", root_of(upstream)]
+    await run(project, *ours, "--", need("claude"), "-p", TASKS[0])
+    tools = [tool["name"] for tool in provider.accepted[0].body["tools"]]
+    assert ("Read" not in tools) == applies
+
+
+async def test_claude_code_reads_the_copy_of_a_settings_file(upstream, project):
+    provider = upstream.handler = Provider(None, 0)
+    settings = {"env": {"ANTHROPIC_BASE_URL": root_of(upstream)}, "permissions": {"deny": ["Read"]}}
+    write(project / "mine.json", json.dumps(settings))
+    command = [need("claude"), "--settings", "mine.json", "-p", TASKS[0]]
+    await assert_trimmed(provider, project, "--", *command, ANTHROPIC_BASE_URL=NOWHERE)
+    assert "Read" not in [tool["name"] for tool in provider.accepted[0].body["tools"]]
+
+
 @pytest.mark.parametrize("client", ["claude", "codex"])
 async def test_a_recorded_session_is_tried_with_requests_that_the_provider_accepts(upstream, project, client):
     call, command, url, write_answer = {
