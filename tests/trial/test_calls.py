@@ -68,7 +68,7 @@ async def test_the_betas_that_a_request_needs_are_recorded_and_sent(trial, serve
     assert [seen.headers["anthropic-beta"] for seen in upstream.seen[1:]] == ["tool-search-2026-01-01,effort-2025"] * 3
 
 
-@pytest.mark.parametrize(("number", "status", "lost"), [(signal.SIGINT, 130, 0), (signal.SIGKILL, -9, 1)])
+@pytest.mark.parametrize(("number", "status", "lost"), [(signal.SIGINT, -signal.SIGINT, 0), (signal.SIGKILL, -9, 1)])
 async def test_a_run_that_is_stopped_loses_at_most_the_call_under_way(trial, upstream, number, status, lost):
     model = upstream.handler
     await trial(RECORDS[:3], "keeps", usd=0)

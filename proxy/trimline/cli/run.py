@@ -53,7 +53,8 @@ def run(options: argparse.Namespace) -> int:
     with server.listen("127.0.0.1", 0) as listener, _private_folder() as folder:
         launch, tally = Launch(command, dict(os.environ), listener.getsockname()[1], folder, upstream), Tally()
         clients.route(launch, options.skip_server_managed_settings)
-        source = Source(options.config, options.preset, routes=tuple(launch.routes.items()), record=options.record)
+        routes = tuple(launch.routes.items())
+        source = Source(options.config, options.preset, routes=routes, record=options.record, is_loopback=True)
         for warning in refusal_warnings(source.parse(read_files(source.path))):
             complain(f"warning: {warning}")
         app = build_app(source, load_tokenizers(available_vocabularies()), log_to=log, observers=[tally.add])
