@@ -1,6 +1,8 @@
 """A cut never removes what a kept item refers to."""
 
+import cProfile
 import json
+import pstats
 
 import pytest
 from hypothesis import given, settings
@@ -181,3 +183,98 @@ def test_a_picture_from_a_tool_is_not_called_empty(dialect):
         step = [assistant([{"type": "tool_use", "id": "c", "name": "snap", "input": {}}]), user([result])]
     history = [user("Look."), *step, assistant("Hm. " * 900), user("And now?")]
     assert "(not text: image" in forwarded(history, dialect, "keep_last: 1, summarize_beyond: 2")[1].summary.text
+
+
+def looks(count, start=0):
+    """Items of Responses: so many steps of a tool loop."""
+    return [
+        item
+        for n in range(start, start + count)
+        for item in (
+            {"type": "function_call", "call_id": f"c{n}", "name": "look", "arguments": "{}"},
+            {"type": "function_call_output", "call_id": f"c{n}", "output": f"Valve {n} is fine. " * 20},
+        )
+    ]
+
+
+def output_of(call, said):
+    return {"type": "function_call_output", "call_id": call, "output": said}
+
+
+def test_an_open_call_stays_in_view_until_its_result_has_left_it():
+    call = {"type": "function_call", "call_id": "slow", "name": "build", "arguments": "{}", "async": True}
+    history = [user("Go."), *looks(2), call, *looks(20, 2)]
+    for sent in (history, [*history, output_of("slow", "Built.")]):
+        got, _ = forwarded(sent, RESPONSES, "keep_last: 2 steps")
+        assert call in got and len(got) < 10
+    got, _ = forwarded([*history, output_of("slow", "Built."), *looks(9, 30)], RESPONSES, "keep_last: 2 steps")
+    assert "slow" not in json.dumps(got)
+
+
+def test_a_further_output_brings_its_call_back_and_one_with_no_call_is_invalid():
+    history = [user("Go."), *looks(20)]
+    got, _ = forwarded([*history, output_of("c3", "More.")], RESPONSES, "keep_last: 2 steps")
+    assert [item["call_id"] for item in got[1:]] == ["c3", "c3", "c18", "c18", "c19", "c19", "c3"]
+    assert forwarded([*history, output_of("none", "?")], RESPONSES, "keep_last: 2")[1].reasons == ["invalid_history"]
+
+
+def test_the_summary_tells_a_running_call_and_a_failed_one_from_a_success():
+    def result(status, said):
+        return user([{"type": "tool_result", "tool_use_id": "t", "content": said, "status": status}])
+
+    call = assistant([{"type": "tool_use", "id": "t", "name": "deploy", "input": {}}])
+    history = [user("Go."), call, result("running", "Step 1"), assistant("Waiting."), result("failed", "Step 2")]
+    history += [assistant("Hm."), *chatter(30), user("So?")]
+    summary = json.dumps(forwarded(history, MESSAGES, "keep_last: 2, summarize_beyond: 20")[0][0])
+    assert "FAILED: Step 2" in summary and "-> Step" not in summary
+
+
+def updates_after_a_cut(*updates):
+    history = [user("Go.")]
+    for n, update in enumerate(updates):
+        history += [*looks(2, 2 * n), assistant("Done."), {"type": "configuration_update", **update}, user("Go on.")]
+    got, report = forwarded([*history, *looks(9, 50)], RESPONSES, "keep_last: 2 steps")
+    assert report.outcome == "rewritten"
+    return [
+        {name: value for name, value in item.items() if name != "type"} if "role" not in item else item["role"]
+        for item in got[:-5]
+    ]
+
+
+def test_configuration_updates_that_a_cut_brings_together_are_merged():
+    high, low, as_text = {"reasoning": {"effort": "high"}}, {"reasoning": {"effort": "low"}}, {"text": {"format": {}}}
+    assert updates_after_a_cut(high | as_text, high, low | {"text": None}) == [low | as_text]
+
+
+def test_updates_that_one_item_cannot_express_are_set_apart():
+    added, removed = ({"tools": {change: [{"type": "function", "name": "pay"}]}} for change in ("add", "remove"))
+    replaced = {"tools": {"replace": []}}
+    assert updates_after_a_cut(added, removed) == [added, "developer", removed]
+    assert updates_after_a_cut(added, replaced) == [replaced]
+
+
+def cited_turn(kind, n):
+    if kind == "documents":
+        cited = {"type": "char_location", "document_index": n}
+        return [
+            user([document(f"page {n}", 9), text("Read.")]),
+            assistant([text("So.", citations=[cited])]),
+            *chatter(1),
+        ]
+    found = [{"type": "web_search_result", "url": f"https://example.com/{n}"}]
+    cited = {"type": "web_search_result_location", "url": f"https://example.com/{max(n - 1, 0) // 9 * 9}"}
+    search = {"type": "server_tool_use", "id": f"s{n}", "name": "web_search", "input": {}}
+    result = {"type": "web_search_tool_result", "tool_use_id": f"s{n}", "content": found}
+    return [user("Search."), assistant([search, result, text("So.", citations=[cited])])]
+
+
+@pytest.mark.parametrize("chosen", ["keep_last: 4", "keep_last: 4, drop_beyond: auto"])
+@pytest.mark.parametrize("kind", ["documents", "web"])
+def test_the_work_on_citations_grows_only_as_the_history_does(kind, chosen):
+    def function_calls(turns):
+        history = [message for n in range(turns) for message in cited_turn(kind, n)]
+        with cProfile.Profile() as profile:
+            assert forwarded([*history, user("So?")], MESSAGES, chosen)[1].outcome != "fallback"
+        return pstats.Stats(profile).total_calls
+
+    assert function_calls(300) < 3.8 * function_calls(100)

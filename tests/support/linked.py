@@ -89,6 +89,22 @@ class MessagesWriter(Writer):
         ran = {"type": "code_execution_result", "stdout": "ok", "stderr": "", "return_code": 0, "content": []}
         self._answer({"type": "code_execution_tool_result", "tool_use_id": use["id"], "content": ran})
 
+    def running_call(self):
+        self._ask()
+        self._say(call := {"type": "tool_use", "id": self._id(), "name": "build", "input": {}})
+        self._send({"role": "user", "content": [self._progress(call, "running")]})
+        for _ in range(self.chance.randrange(3)):
+            self._step()
+            self.items[-1]["content"].append(self._progress(call, "running"))
+        self._answer()
+        if self.chance.random() < 0.8:
+            self.plain()
+            self._send({"role": "user", "content": [self._progress(call, self.chance.choice(["completed", "failed"]))]})
+            self._answer()
+
+    def _progress(self, call, status):
+        return {"type": "tool_result", "tool_use_id": call["id"], "content": words(self.chance), "status": status}
+
     def _server_use(self, name):
         return {"type": "server_tool_use", "id": self._id(), "name": name, "input": {}}
 
@@ -160,6 +176,23 @@ class ResponsesWriter(Writer):
         self.items.append(self._output(second))
         third = self._call()
         self._send(self._output(first), self._output(third))
+        self._answer()
+
+    def async_call(self):
+        self._ask(kind="input_text")
+        call = self._call(**{"async": True})
+        self._answer()
+        self.plain()
+        if self.chance.random() < 0.8:
+            self._send(self._output(call))
+            self._answer()
+
+    def further_outputs(self):
+        self._ask(kind="input_text")
+        self._send(self._output(call := self._call()), self._output(call))
+        for _ in range(self.chance.randrange(4)):
+            self._send(self._output(self._call()))
+        self._send(self._output(call))
         self._answer()
 
     def _call(self, **fields):

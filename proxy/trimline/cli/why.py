@@ -68,7 +68,7 @@ def _at_the_move(view: View) -> Account:
     """A move clears the rent, so it is worked out again."""
     conversation, end = view.conversation, view.cut.point
     before = conversation.standings[end - 1]
-    return move_by_price(before, Point(conversation.history[:end], view.premises, before)).account
+    return move_by_price(before, Point(conversation.history[:end], view.premises, before, conversation.links)).account
 
 
 def _last_move(view: View) -> str:

@@ -26,6 +26,7 @@ from trimline.steps.documents.select import select_documents, select_in_system
 from trimline.steps.marks.keep import keep_last_mark
 from trimline.steps.recall.bring_back import add_recall
 from trimline.steps.repeats import note_intents
+from trimline.steps.settings import merge_settings
 from trimline.steps.sources import note_shed_sources
 from trimline.steps.speaker.attribute import attribute
 from trimline.steps.summary.briefs import find_briefs
@@ -39,7 +40,7 @@ from trimline.steps.tool_results.shorten import shorten_results
 from trimline.steps.view import Placed, View
 from trimline.wire.envelope import Envelope
 from trimline.wire.message import Block, Message
-from trimline.wire.validity import check_links, check_marks, check_request, check_view
+from trimline.wire.validity import InvalidRewrite, check_links, check_marks, check_request, check_view
 
 # Once for each message, as it arrives.
 ADMIT: tuple[AdmitStep, ...] = (
@@ -129,11 +130,12 @@ def render(view: View, envelope: Envelope, work: Work) -> list[Placed]:
     for index, blocks in view.blocks.items():
         if blocks:
             view.kept[index] = view.conversation.derive(_with_blocks, work, view.kept[index], tuple(blocks))
+    _check(view, envelope, work)
+    merge_settings(view, work)  # after the check, which lets no pinned message go
     placed: list[Placed] = [(None if index == OPENER else index, message) for index, message in view.kept.items()]
     if view.added_system:
         ahead_of = OPENER if view.cut.opens else view.cut.first
         placed.insert(list(view.kept).index(ahead_of), (None, view.added_system))
-    _check(view, envelope, work)
     return placed if is_changed or view.rules else []
 
 
@@ -159,8 +161,11 @@ def _check(view: View, envelope: Envelope, work: Work) -> None:
         head = [message for index, message in kept.items() if index < cut.at]
         tail = ((kept[index], history[index].order) for index in range(cut.at, len(history)))
         check_view(head, tail, last.order, pinned=premises.policy.pin_system, alternates=premises.alternates)
-        if removed := view.removed_links():
+        if removed := [entry.original.links for entry in view.removed_linked()]:
             check_links([message.links for index, message in kept.items() if index >= cut.floor], removed)
+        for call, results in view.conversation.links.later_results.items():
+            if call not in kept and any(index in kept for index in results):
+                raise InvalidRewrite("reference_lost")
     if (asked := last.last_user) >= 0 and kept.get(asked) is not history[asked].original:
         view.conversation.derive_from(asked + 1, _check_request, work, kept.get(asked))
     if forwarded := [mark for message in kept.values() for mark in message.marks]:

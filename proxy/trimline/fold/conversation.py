@@ -1,5 +1,6 @@
 """A history, and all that is derived from it. It is the unit that a worker remembers, and lets go."""
 
+import functools
 import operator
 from bisect import bisect_right
 from collections.abc import Callable, Hashable, Sequence
@@ -11,6 +12,7 @@ from trimline.fold.admission import AdmitStep, next_entry
 from trimline.fold.derived import Shelf
 from trimline.fold.entry import Entry, History
 from trimline.fold.footprint import Footprint
+from trimline.fold.links import LinkIndex
 from trimline.fold.premises import Premises
 from trimline.fold.standing import DecideStep, Point, Standing, decided_at
 from trimline.fold.work import Work
@@ -87,7 +89,7 @@ class Conversation:
         for entry in self.history[len(self.standings) :]:
             standing = self.standing
             if entry.original.role == "assistant" and so_far:
-                standing = self._decided(Point(so_far, premises, standing), steps)
+                standing = self._decided(Point(so_far, premises, standing, self.links), steps)
             so_far.append(entry)
             if entry.floor == len(so_far):  # a compaction stands for all before it, so no cut is needed
                 standing = Standing(account=standing.account)
@@ -95,9 +97,14 @@ class Conversation:
 
     def decide_now(self, premises: Premises, steps: Sequence[DecideStep]) -> Standing:
         """For the request that the history is. That joins the past only if the next message turns out to answer it."""
-        standing = self._decided(Point(self.history, premises, self.standing), steps)
+        standing = self._decided(Point(self.history, premises, self.standing, self.links), steps)
         self._latest = (self.history[-1].digest, standing)
         return standing
+
+    @functools.cached_property
+    def links(self) -> LinkIndex:
+        """The index of its links. It must not be read until all messages are in."""
+        return LinkIndex(self.history)
 
     @property
     def standing(self) -> Standing:
@@ -134,6 +141,7 @@ class Conversation:
         notes = sum([entry.admitted.notes.size(footprint) for entry in self.history])
         lists = (self.history, self.standings, self.items, self._item_ends, self._entry_sizes, self._standing_sizes)
         measured = sum(self._entry_sizes) + sum(self._standing_sizes) + notes + self.shelf.size(footprint)
+        measured += footprint.of(*vars(self.links).values())
         return _OWN_SIZE + _ITEM_SIZE * len(self.items) + sum(map(getsizeof, lists)) + measured
 
 

@@ -160,7 +160,8 @@ class Entry(msgspec.Struct, frozen=True, gc=False):
     last_start: int = -1  # where a kept part may start
     last_marked: int = -1  # with a cache mark
     floor: int = 0  # the index after the latest compaction
-    linked: tuple[int, ...] = ()  # the messages since the floor that have links or pinned results, or load tools
+    earlier_calls: tuple[int, ...] = ()  # the messages whose calls it answers late, or once more
+    is_linked: bool = False  # it depends on others or they on it, or no cut may remove it although it is not pinned
     pointers: tuple[Pointer, ...] = ()  # of all messages so far
     digest: bytes = b""  # of all that was said so far
 

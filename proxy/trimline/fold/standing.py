@@ -6,6 +6,7 @@ from typing import NamedTuple
 import msgspec
 
 from trimline.fold.entry import Entry, History
+from trimline.fold.links import LinkIndex
 from trimline.fold.premises import Premises
 
 OPENER = -1  # stands for the index of a user message that the history does not have
@@ -68,6 +69,7 @@ class Account(msgspec.Struct, frozen=True, gc=False):
     rent: float = 0  # paid since the last move, to read again what a move would remove
     extra: float = 0  # what moving would add to this request's price
     blocked_by: str = ""  # why the cut did not move by price: short, rent, words, minimum or tenth
+    rests_until: int = 0  # the model's step before which no move by length or price is considered
 
 
 class Standing(NamedTuple):
@@ -81,6 +83,7 @@ class Point(msgspec.Struct, frozen=True):
     history: History  # of that request
     premises: Premises
     before: Standing  # for the request before it
+    links: LinkIndex  # it may reach beyond this history
 
     def has_moved(self, cut: Cut) -> bool:
         """Whether it is this request that moved the cut."""

@@ -132,6 +132,17 @@ class Work:
         raw = self._dialect.with_mark(message.raw, source.raw)
         return message if raw is message.raw else replace(message, raw=raw, marks=(*message.marks, source.marks[-1]))
 
+    def are_updates(self, *messages: Message) -> bool:
+        return all(self._dialect.is_update(message.raw) for message in messages)
+
+    def merged_updates(self, earlier: Message, later: Message) -> Message | None:
+        raw = self._dialect.merged_updates(earlier.raw, later.raw)
+        return self.read(raw) if raw else None
+
+    def followed_by(self, message: Message, other: Message) -> Message:
+        """Return one message with the items of both."""
+        return replace(message, raw=b"%b,%b" % (message.raw, other.raw), tokens=message.tokens + other.tokens)
+
     def without_citations(self, message: Message) -> Message:
         return self.read(self._dialect.without_citations(message.raw))
 

@@ -10,11 +10,11 @@ def note_shed_sources(view: View, work: Work) -> None:
     """Sources are cited by their numbers, so once one has gone no citation of that kind is right."""
     if not any(view.cut.shed):
         return
-    gone = view.removed_links()
+    left = view.removed_linked()
+    gone = [entry.original.links for entry in left]
     if documents := sum([links.documents for links in gone]):
         view.add(view.cut.first, "documents gone", Block(notices.documents_gone(documents)))
         view.explain("documents_dropped")
-    left = [view.history[index] for index in view.history[-1].linked if index not in view.kept]
     if any(entry.admitted.has_pinned_result for entry in left):
         view.explain("pinned_results_dropped")
     names = {name for links in gone for name in links.offers}

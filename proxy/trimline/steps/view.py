@@ -4,11 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from trimline.fold.conversation import Conversation
-from trimline.fold.entry import History
+from trimline.fold.entry import Entry, History
 from trimline.fold.premises import Premises
 from trimline.fold.standing import Cut, Point, Standing
 from trimline.steps.summary.fact import Facts, Summary
-from trimline.wire.links import Links
 from trimline.wire.message import Block, Message
 
 Placed = tuple[int | None, Message]  # with its index in the original; None for a summary in a message of its own
@@ -37,7 +36,7 @@ class View:
 
     @property
     def point(self) -> Point:
-        return Point(self.conversation.history, self.premises, self.conversation.standing)
+        return Point(self.conversation.history, self.premises, self.conversation.standing, self.conversation.links)
 
     def unrendered(self, recap: str) -> "View":
         """A copy with only what was decided, so that a render which runs out of work can start again."""
@@ -49,8 +48,9 @@ class View:
         """What was decided for the request of that many messages: this one, or one that the model answered."""
         return self.standing if point == len(self.history) else self.conversation.standings[point]
 
-    def removed_links(self) -> list[Links]:
-        return [self.history[index].original.links for index in self.history[-1].linked if index not in self.kept]
+    def removed_linked(self) -> list[Entry]:
+        """Return the entries with links or pinned results that the view lacks."""
+        return [self.history[index] for index in self.conversation.links.linked if index not in self.kept]
 
     def add(self, index: int, rule: str, *blocks: Block) -> None:
         self.blocks.setdefault(index, []).extend(blocks)

@@ -22,6 +22,7 @@ class Call(msgspec.Struct, frozen=True, gc=False):
     name: str
     arguments: str
     may_wait: bool = False  # other messages may come between it and its result
+    is_async: bool = False  # the history is valid while it has no result
 
 
 class Result(msgspec.Struct, frozen=True, gc=False):
@@ -29,6 +30,8 @@ class Result(msgspec.Struct, frozen=True, gc=False):
     start: int  # its texts are the message's `texts[start:end]`
     end: int
     failed: bool = False
+    may_be_late: bool = False  # its API lets it answer a call of any earlier turn, even one that has a result
+    is_running: bool = False  # a later result will end the call
 
 
 class Served(NamedTuple):

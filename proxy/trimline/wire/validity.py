@@ -34,12 +34,23 @@ class Order(msgspec.Struct, frozen=True, gc=False):
 
     @property
     def paired(self) -> bool:
-        """Whether every call has exactly its results, and directly unless it may wait."""
-        return not self.waiting and _UNPAIRED not in self.faults
+        """Whether every result has its call, and every call that needs a result has one in the right place."""
+        return not (self.waiting or self.has_unpaired)
+
+    @property
+    def has_unpaired(self) -> bool:
+        """Whether a call or a result lacks its partner for good."""
+        return _UNPAIRED in self.faults
+
+    def with_a_stray_result(self) -> "Order":
+        return msgspec.structs.replace(self, faults=self.faults | {_UNPAIRED})
 
 
-def follow(order: Order, message: Message) -> tuple[Order, tuple[Call, ...]]:
-    """The order after `message`, and the call that each of its results answers."""
+def follow(order: Order, message: Message) -> tuple[Order, list[Call | None]]:
+    """Return the order after `message`, and the waiting call that each of its results answers.
+
+    A result with no such call gets None. If it `may_be_late`, the caller must find its call further back.
+    """
     role, is_system = message.role, message.role in SYSTEM_ROLES
     calls, speaker, faults = order.calls, order.speaker, order.faults
     if not (order.opened or is_system or role == "user"):
@@ -47,13 +58,14 @@ def follow(order: Order, message: Message) -> tuple[Order, tuple[Call, ...]]:
 
     answered, waiting = _answered(order, message)
     may_wait = bool(waiting) and calls[-1].may_wait
-    if len(answered) < len(message.results) or (waiting and not (message.results or may_wait)):
+    is_stray = any(not (call or result.may_be_late) for call, result in zip(answered, message.results, strict=True))
+    if is_stray or (waiting and not (message.results or may_wait)):
         faults |= {_UNPAIRED}
 
     if message.calls:
         earlier = [call for place, call in enumerate(calls) if waiting >> place & 1] if may_wait else []
         calls = (*earlier, *message.calls) if earlier else message.calls
-        waiting = (1 << len(calls)) - 1
+        waiting = sum([1 << place for place, call in enumerate(calls) if not call.is_async])
     elif role in ("user", "assistant"):
         if role == speaker:
             faults |= {f"{role}_twice"}
@@ -64,20 +76,20 @@ def follow(order: Order, message: Message) -> tuple[Order, tuple[Call, ...]]:
     return Order(calls, waiting, speaker, last_role, opened, order.system_messages + is_system, faults), answered
 
 
-def _answered(order: Order, message: Message) -> tuple[tuple[Call, ...], int]:
-    """The calls that its results answer, and those that are then still waiting."""
-    answered: list[Call] = []
+def _answered(order: Order, message: Message) -> tuple[list[Call | None], int]:
+    """Return the waiting call that each of its results answers, and the bits of those that are then still waiting."""
+    answered: list[Call | None] = []
     waiting = order.waiting
     for result in message.results:
-        if not waiting:
-            break
         first_waiting = (waiting & -waiting).bit_length() - 1
-        for place in range(first_waiting, len(order.calls)):
+        call = None
+        for place in range(first_waiting, len(order.calls)) if waiting else ():
             if waiting >> place & 1 and order.calls[place].id == result.answers:
                 waiting ^= 1 << place
-                answered.append(order.calls[place])
+                call = order.calls[place]
                 break
-    return tuple(answered), waiting
+        answered.append(call)
+    return answered, waiting
 
 
 def check_edit(before: Message, after: Message, dialect: Dialect) -> None:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from trimline.fold.entry import growth
 from trimline.fold.standing import Cut, Point, Standing
 from trimline.steps.cut.account import MOST_BILL, price_of_staying, sent_tokens, unshrunk_bill
-from trimline.steps.cut.move import moved
+from trimline.steps.cut.move import moved, steps_to_rest
 from trimline.steps.cut.moving_price import price_of_moving, worst_price_of_moving
 from trimline.steps.cut.places import latest_start
 from trimline.steps.cut.sizes import received_tokens, view_tokens
@@ -22,15 +22,21 @@ _LEAST_FREED = 0.5  # of what stays, or the cut would creep along on every reque
 
 def move_by_price(standing: Standing, point: Point) -> Standing:
     history, premises = point.history, point.premises
-    if not premises.policy.priced or point.is_within_a_reply:
-        return standing
     cut, account = standing
+    steps = history[-1].totals.steps
+    if not premises.policy.priced or point.is_within_a_reply or steps < account.rests_until:
+        return standing
     at = latest_start(history, premises.policy)
-    if at <= cut.at or not (after := moved(cut, at, "price", point)).removed:
+    if at <= cut.at:
+        return Standing(cut, replace(account, blocked_by="short"))
+    after = moved(cut, at, "price", point)
+    if rest := steps_to_rest(after, history):
+        account = replace(account, rests_until=steps + rest + 1)
+    if not after.removed:
         return Standing(cut, replace(account, blocked_by="short"))
 
     staying, moving = sent_tokens(standing, point), view_tokens(after, point)
-    rent = account.rent + premises.pricing.read * max(staying - moving, 0)
+    rent = account.rent + premises.pricing.read * max(staying - moving, 0) * (1 + rest)
     price = price_of_moving(cut, after, moving, point)
     extra = price - price_of_staying(staying, account.sent, point) + _price_of_rereading(cut, after, moving, point)
 

@@ -1,63 +1,60 @@
 """The messages behind a cut that stay, since they are pinned, cannot be had again, or are needed by what stays."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 
 from trimline.fold.entry import History
-from trimline.fold.standing import Shed
+from trimline.fold.links import between
+from trimline.fold.standing import Point, Shed
 
 
-def held_behind(history: History, at: int, request: tuple[int, ...], shed: Shed) -> tuple[int, ...]:
-    """Besides the `request`."""
-    linked = history[-1].linked
-    if not linked or linked[0] >= at:
+def held_behind(point: Point, at: int, request: tuple[int, ...], shed: Shed) -> tuple[int, ...]:
+    """Return the messages before `at` that stay, besides the `request`. The time taken grows only with what stays."""
+    history, links = point.history, point.links
+    floor, end = history[-1].floor, len(history)
+    if not links.linked:
         return ()
-    roots = [index for index in linked if index >= at or index in request or _lasts(index, history, shed)]
-    staying = _with_what_they_need([*roots, *_unanswered(history)], history, at, request, shed)
-    behind = sorted(staying.difference(request).intersection(range(history[-1].floor, at)))
-    return tuple([index for index in behind if not history[index].pinned])
+    roots = [
+        *between(links.linked, at, end),
+        *(index for index in request if history[index].is_linked),
+        *between(links.loading_tools, floor, at),
+        *between(links.documents, max(floor, shed.documents), at),
+        *between(links.numbered_sources, max(floor, shed.sources), at),
+        *(index for index in links.open_at(end) if index >= floor),
+    ]
+    staying = _with_what_they_need(roots, point, at, request, shed).difference(request)
+    return tuple(sorted([index for index in staying if floor <= index < at and not history[index].pinned]))
 
 
-def _with_what_they_need(
-    waiting: list[int], history: History, at: int, request: tuple[int, ...], shed: Shed
-) -> set[int]:
-    by_id: dict[str, list[int]] = defaultdict(list)
-    by_source: dict[str, list[int]] = defaultdict(list)
-    for index in history[-1].linked:
-        links = history[index].original.links
-        for name in (*links.defines, *links.refers):
-            by_id[name].append(index)
-        for name in links.offers if shed.spares(index, history[index]) else ():
-            by_source[name].append(index)
-
+def _with_what_they_need(waiting: list[int], point: Point, at: int, request: tuple[int, ...], shed: Shed) -> set[int]:
+    history, index_of = point.history, point.links
+    floor, end = history[-1].floor, len(history)
     staying: set[int] = set()
+    ids: set[str] = set()
+    sources: set[str] = set()
     while waiting:
         if (index := waiting.pop()) in staying:
             continue
         staying.add(index)
         links = history[index].original.links
-        for name in (*links.defines, *links.refers):
-            waiting += by_id.pop(name, ())
-        for name in links.cites:
-            waiting += by_source.pop(name, ())
+        for name in {*links.defines, *links.refers} - ids:
+            ids.add(name)
+            waiting += between(index_of.by_id.get(name, ()), floor, at)
+        for name in set(links.cites) - sources:
+            sources.add(name)
+            waiting += sources_to_hold(name, point, at, shed)
+        waiting += history[index].earlier_calls
         if index < at:
+            # Without its latest result a call would look open, or seem to have ended in another way.
+            waiting += between(index_of.later_results.get(index, ()), floor, end)[-1:]
             waiting += _step_of(history, index)
             waiting += _answer_to(history, index, at, request)
     return staying
 
 
-def _unanswered(history: History) -> list[int]:
-    """Those that define what no message has referred to yet. A later one will."""
-    links = {index: history[index].original.links for index in history[-1].linked}
-    referred = {name for each in links.values() for name in each.refers}
-    return [index for index, each in links.items() if not referred.issuperset(each.defines)]
-
-
-def _lasts(index: int, history: History, shed: Shed) -> bool:
-    """A step that loaded tools always does."""
-    entry, links = history[index], history[index].original.links
-    is_wanted = links.is_numbered or links.documents > 0 or entry.admitted.has_pinned_result
-    return entry.original.persists or (is_wanted and shed.spares(index, entry))
+def sources_to_hold(name: str, point: Point, at: int, shed: Shed) -> list[int]:
+    """Return the messages before `at` that a citation of this source needs, but for those that had to be shed."""
+    offering = between(point.links.offering.get(name, ()), max(point.history[-1].floor, min(shed)), at)
+    return [index for index in offering if shed.spares(index, point.history[index])]
 
 
 def _step_of(history: History, index: int) -> range:

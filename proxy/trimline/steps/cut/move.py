@@ -10,13 +10,15 @@ from trimline.steps.notices import CUT_TOKENS, DOCUMENTS_GONE_TOKENS
 from trimline.steps.summary.sections import sections_after
 from trimline.wire.message import MESSAGE_OVERHEAD
 
+_HELD_FOR_ONE_STEP = 64  # messages
+
 
 def moved(cut: Cut, at: int, cause: str, point: Point) -> Cut:
     """The cut after a move to `at`."""
     history, summarizes = point.history, point.premises.policy.summarizes
     floor, shed = history[-1].floor, cut.shed if point.premises.holds_documents else Shed(at, at)
     request = tuple(index for index in request_before(history, at) if index >= floor)
-    held = held_behind(history, at, request, shed)
+    held = held_behind(point, at, request, shed)
     staying = (*request, *held)
 
     before = totals_before(history, at)
@@ -58,3 +60,12 @@ def moved(cut: Cut, at: int, cause: str, point: Point) -> Cut:
 def _user_message_or_opener(history: History, index: int) -> int:
     """Return `index` if that message is the user's, or else `OPENER`, which stands for an added user message."""
     return index if history[index].original.role == "user" else OPENER
+
+
+def steps_to_rest(after: Cut, history: History) -> int:
+    """Return for how many of the model's steps no other move is considered, once this one has been.
+
+    Working out a move takes time for each message that it holds. Resting in proportion keeps the total linear, and
+    delays the cut by only a small part of what is in view anyway.
+    """
+    return (totals_before(history, after.at).messages - after.removed) // _HELD_FOR_ONE_STEP

@@ -34,7 +34,7 @@ def move_to_fit(standing: Standing, point: Point) -> Standing:
 
     shed = shed_to_fit(point.before.cut, most, needed + _AFTER_SHORTENING * (most - needed), point)
     before = replace(point.before.cut, shed=shed)
-    needed += tokens_at(point.history, held_at_most(shed, point.history))
+    needed += tokens_at(point.history, held_at_most(shed, point))
     at = _first_start_within(needed + _AFTER_A_MOVE * (most - needed), before, cut.at, point)
     cut = moved(before, max(at, before.at), "window", point)
     if (tokens := view_tokens(cut, point)) > most:

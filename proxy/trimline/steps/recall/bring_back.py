@@ -86,7 +86,7 @@ def _recall(history: History, work: Work, situation: _Situation) -> Excerpts:
     question = f"{open_question(earlier)}\n{question}".strip()
     work.spend(_EFFORT * len(earlier))
     index, cut = index_of(earlier, work), situation.cut
-    shown = set(situation.recalled)
+    shown = set(map(hash, situation.recalled))
     whole = {earlier[message].original.digest for message in _quoted_whole(situation, work)}  # and so their repeats
     removed, staying = range(cut.floor, cut.at if cut.removed else 0), set(cut.staying)
 
@@ -95,7 +95,7 @@ def _recall(history: History, work: Work, situation: _Situation) -> Excerpts:
         if message in situation.restored:
             return False
         is_cut = message in removed and message not in staying and earlier[message].original.digest not in whole
-        return (passage.pasted or is_cut) and not (shown and index.text_of(place) in shown)
+        return (passage.pasted or is_cut) and passage.text_hash not in shown
 
     budget = _budget(earlier, situation, work)
     return search(index, is_hidden, question, budget, work.counter, sparing=situation.stays)

@@ -36,6 +36,7 @@ class Passage(msgspec.Struct, frozen=True, gc=False):
     terms: str  # with a space on either side of each
     length: int  # in distinct terms
     tokens: int
+    text_hash: int = 0  # so that its text can be recognised without being decoded
     stamp: str = ""  # when it was said
     mention: str = ""  # a date that it names
     pasted: bool = False  # it was left out of a message's documents
@@ -108,7 +109,9 @@ def _spoken(admitted: Admitted, work: Work) -> list[Passage]:
         own = "" if len(pieces) == 1 and piece == text else piece
         if admitted.asks and passage.tokens <= _MAX_QUESTION_TOKENS and _asks_for_information(text):
             passage = replace(passage, wording=" ".join(wording_of(text)))
-        passages.append(replace(passage, text=own, stamp=admitted.date, mention=calendar_date(piece)))
+        passages.append(
+            replace(passage, text=own, text_hash=hash(piece), stamp=admitted.date, mention=calendar_date(piece))
+        )
     return passages
 
 
@@ -128,7 +131,7 @@ def _pasted(excerpt: Excerpt, work: Work) -> Passage:
     speaker = "pasted document"
     if excerpt.heading:
         speaker += f" ({notices.quoted(excerpt.heading.lstrip('# '))})"
-    return replace(_passage(speaker, excerpt.text, excerpt.heading, work), pasted=True)
+    return replace(_passage(speaker, excerpt.text, excerpt.heading, work), pasted=True, text_hash=hash(excerpt.text))
 
 
 def _passage(speaker: str, text: str, context: str, work: Work) -> Passage:

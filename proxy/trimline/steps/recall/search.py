@@ -52,6 +52,8 @@ def search(
     query = query_terms(question)
     postings = [index.holders(term) for term in sorted(query)]
     matches = scored(postings, [passage.length for passage in passages])
+    if not any(map(is_hidden, matches)):
+        return _NOTHING
     misses = near_misses(index, question, query, postings)
     matches = {place: score for place, score in matches.items() if place not in misses}
     hidden = {place: score for place, score in matches.items() if is_hidden(place)}

@@ -179,11 +179,13 @@ def _read_steps(admitted: Admitted, work: Work) -> tuple[Step, ...]:
     steps = [_step(*served, work) for served in admitted.message.served_calls()]
     for number, (call, text, failed) in enumerate(results_in(admitted)):
         said = split_notes(text)[0]
-        steps.append(_step(call, said if said.strip() else admitted.message.in_words(number), failed, work))
+        is_running = any(result.is_running for result in admitted.message.results[number : number + 1])
+        said = said if said.strip() else admitted.message.in_words(number)
+        steps.append(_step(call, said, failed, work, is_running=is_running))
     return tuple(steps)
 
 
-def _step(call: Call, text: str, failed: bool, work: Work) -> Step:
+def _step(call: Call, text: str, failed: bool, work: Work, *, is_running: bool = False) -> Step:
     action = action_of(call)
     data = data_in(text) if len(text) < _LONGEST_RESULT else None
     if data is None:
@@ -196,6 +198,8 @@ def _step(call: Call, text: str, failed: bool, work: Work) -> Step:
         details = [(line, is_unusual or not place) for place, (line, is_unusual) in enumerate(rows)]
         texts = [item for item in data.values() if isinstance(item, str)] if isinstance(data, dict) else []
         details += [(clip(item, _LONGEST_TEXT), True) for item in texts if len(item) > _LONGEST_VALUE][:_MOST_TEXTS]
+    if is_running:
+        outcome = Outcome("still running" if outcome.text == DONE else outcome.text, "UNFINISHED")
     if is_pinned(call, work.policy):  # the result itself stays in view
         details = []
     counted = tuple([Detail(line, work.counter.count(line) + 1, is_chief) for line, is_chief in details])

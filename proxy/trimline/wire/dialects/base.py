@@ -224,6 +224,14 @@ class Dialect(ABC):
     def without_citations(self, raw: bytes) -> bytes:
         return raw
 
+    def is_update(self, raw: bytes) -> bool:
+        """Return whether the message is an update of settings, which must not stand beside another."""
+        return False
+
+    def merged_updates(self, earlier: bytes, later: bytes) -> bytes | None:
+        """Return one update with the effect of both, or None if the later one changes only a part of some setting."""
+        return None
+
     def can_hold_mark(self, part: Json) -> bool:
         return bool(part["text"].strip()) if parts.is_text(part) else True
 

@@ -215,8 +215,16 @@ class _Blocks:
             self.calls.append(Call(as_text(block.get("id")), as_text(block.get("name")), as_text(block.get("input"))))
         elif kind == "tool_result":
             texts, others = divided(block.get("content"))
-            start, failed = len(self.texts), block.get("is_error") is True
-            self.results.append(Result(as_text(block.get("tool_use_id")), start, start + len(texts), failed))
+            start, status = len(self.texts), block.get("status")
+            result = Result(
+                answers=as_text(block.get("tool_use_id")),
+                start=start,
+                end=start + len(texts),
+                failed=block.get("is_error") is True or status == "failed",
+                may_be_late=True,
+                is_running=status == "running",
+            )
+            self.results.append(result)
             self.texts += texts
             self.others += others
             self.in_words.append(in_words(others))

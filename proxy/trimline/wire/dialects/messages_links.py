@@ -17,12 +17,13 @@ def links_in(blocks: list[Json]) -> Links:
     within = list(_with_all_inside(blocks))
     numbered = [block for block in within if as_text(block.get("type")) in _NUMBERED]
     urls = [block.get("url") for block in within if block.get("type") == _WEB_RESULT]
+    own_urls = set(map(as_text, urls))
     cited = [_source_of(citation) for block in blocks for citation in objects_among(block.get("citations"))]
     return links_of(
         defines,
         refers,
         offers=[*urls, *(block["type"] for block in numbered)],
-        cites=[name for name in cited if name not in urls],
+        cites=[name for name in cited if as_text(name) not in own_urls],
         is_numbered=any(inner(block, "citations").get("enabled") for block in numbered),
         documents=documents_among(blocks),
     )

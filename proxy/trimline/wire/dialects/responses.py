@@ -8,11 +8,17 @@ from typing import Any
 
 import msgspec
 
+from trimline.text import exact_json
 from trimline.wire.body import Item, UnknownShape, parse, skim
 from trimline.wire.dialects.answers import Answers, Reply, Turn, Usage, deltas_of, named_events, stated_count
 from trimline.wire.dialects.base import Dialect
 from trimline.wire.dialects.parts import ROLES, Json, as_text, divided, inner, objects_among, types_in
-from trimline.wire.dialects.responses_items import call_in, links_in, result_in, result_in_words
+from trimline.wire.dialects.responses_items import (
+    call_in,
+    links_in,
+    result_in,
+    result_in_words,
+)
 from trimline.wire.dialects.served import served_in_items
 from trimline.wire.marks import marks_in
 from trimline.wire.message import SYSTEM_ROLES, Contents
@@ -110,6 +116,19 @@ class Responses(Dialect):
         history = request["messages"]
         has_items = any("type" in each and "role" not in each for each in objects_among(history))
         return has_items or any(kind in _OWN_TYPES for kind in types_in(history))
+
+    def is_update(self, raw: bytes) -> bool:
+        return as_text(skim(b"[%b]" % raw, 1)[0].get("type")) == "configuration_update"
+
+    def merged_updates(self, earlier: bytes, later: bytes) -> bytes | None:
+        first = parse(earlier, 2)
+        second = {name: value for name, value in parse(later, 2).items() if value is not None}
+        for name in first.keys() & second.keys():
+            old, new = inner(first, name), inner(second, name)
+            is_replaced = "replace" in new if name == "tools" else new.keys() >= old.keys()
+            if old and not is_replaced:
+                return None
+        return exact_json.encode(first | second)
 
     def role_in(self, item: Item) -> str:
         with contextlib.suppress(msgspec.MsgspecError, RecursionError, UnicodeError):

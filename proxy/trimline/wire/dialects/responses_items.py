@@ -18,7 +18,7 @@ def call_in(item: Json) -> Call | None:
         return None
     arguments = next((item[field] for field in _ARGUMENTS if field in item), "")
     name = as_text(item.get("name")) or kind.removesuffix("_call")
-    return Call(as_text(key), name, as_text(arguments), may_wait=True)
+    return Call(as_text(key), name, as_text(arguments), may_wait=True, is_async=item.get("async") is True)
 
 
 def links_in(items: list[Json], by_the_provider: list[Json], attached: list[Json]) -> Links:
@@ -54,4 +54,4 @@ def _shell_output(commands: list[Json]) -> str:
 
 def result_in(item: Json, texts: int) -> Result:
     answers = item.get("call_id") or item.get("approval_request_id") or item.get("id")
-    return Result(as_text(answers), 0, texts, item.get("status") == "failed")
+    return Result(as_text(answers), 0, texts, item.get("status") == "failed", may_be_late=True)

@@ -1,0 +1,71 @@
+"""An index of the messages that depend on others, so that a cut finds them without reading the whole history."""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Sequence
+
+from trimline.fold.entry import Entry, History
+
+
+class LinkIndex:
+    """Every list holds indexes of messages, in rising order.
+
+    It is built from the whole history. A decision for an earlier request must read only the indexes before its end.
+    """
+
+    def __init__(self, history: History) -> None:
+        self.linked: list[int] = []  # all messages that are in any list below
+        self.loading_tools: list[int] = []
+        self.documents: list[int] = []  # that the user attached, and results that the policy pins
+        self.numbered_sources: list[int] = []  # that tools gave
+        self.by_id: dict[str, list[int]] = defaultdict(list)  # those that define the id or refer to it
+        self.offering: dict[str, list[int]] = defaultdict(list)  # by source
+        self.citing: dict[str, list[int]] = defaultdict(list)
+        self.later_results: dict[int, list[int]] = defaultdict(list)  # by the message that made the call
+        self._open: dict[str, int] = {}  # the calls that still await a result, by id
+        self._open_after: list[tuple[int, ...]] = []  # the messages of those calls, after each linked message
+        for index, entry in enumerate(history):
+            if entry.is_linked:
+                self._add(index, entry)
+
+    def open_at(self, end: int) -> tuple[int, ...]:
+        """Return the messages with a call that the first `end` messages leave open."""
+        count = bisect_left(self.linked, end)
+        return self._open_after[count - 1] if count else ()
+
+    def _add(self, index: int, entry: Entry) -> None:
+        message, links = entry.original, entry.original.links
+        self.linked.append(index)
+        if message.persists:
+            self.loading_tools.append(index)
+        elif links.documents or entry.admitted.has_pinned_result:
+            self.documents.append(index)
+        elif links.is_numbered:
+            self.numbered_sources.append(index)
+
+        for name in {*links.defines, *links.refers}:
+            self.by_id[name].append(index)
+        for name in links.offers:
+            self.offering[name].append(index)
+        for name in links.cites:
+            self.citing[name].append(index)
+        for call in entry.earlier_calls:
+            self.later_results[call].append(index)
+        self._note_open_calls(index, entry)
+
+    def _note_open_calls(self, index: int, entry: Entry) -> None:
+        message, before = entry.original, dict(self._open)
+        opened = [*message.links.defines, *(call.id for call in message.calls if call.is_async)]
+        opened += [result.answers for result in message.results if result.is_running]
+        closed = [*message.links.refers, *(result.answers for result in message.results if not result.is_running)]
+        for name in opened:
+            self._open.setdefault(name or "", index)
+        for name in closed:
+            self._open.pop(name or "", None)
+        is_same = self._open == before and self._open_after
+        self._open_after.append(self._open_after[-1] if is_same else tuple(self._open.values()))
+
+
+def between(indexes: Sequence[int], start: int, end: int) -> Sequence[int]:
+    """Return those of the rising `indexes` from `start` up to, but not including, `end`."""
+    return indexes[bisect_left(indexes, start) : bisect_left(indexes, end)]
