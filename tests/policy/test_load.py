@@ -66,6 +66,7 @@ def test_another_spelling_reads_like_the_clean_file(data):
         ("admin_key: ${TRIMLINE_UNSET}", "TRIMLINE_UNSET is not set"),
         ("upstream: api.example.test", "a base URL"),
         ("policies:\n\tp: {}", "f.yaml:2: not valid YAML"),
+        ("store:\xa0a\nupstream: echo", "Line 1 has a no-break space"),
     ],
 )
 def test_a_wrong_file_names_its_line_and_cause(text, error):

@@ -76,6 +76,9 @@ class Reader:
             source = "".join(text.splitlines()[line - 1 : line])
             hint = ' Put "${VAR}" in quotes inside [ ] or { }.' if "${" in source else ""
             hint += " Indent with spaces." if "\t" in source else ""
+            if "\xa0" in text:
+                pasted = text.count("\n", 0, text.index("\xa0")) + 1
+                hint += f" Line {pasted} has a no-break space: type an ordinary one."
             begun = f" ({error.context}, line {error.context_mark.line + 1})" if error.context_mark else ""
             self.problems.append(Problem(line, _QUOTED.sub("…", f"not valid YAML: {error.problem}{begun}.") + hint))
             return Fields()
