@@ -101,9 +101,3 @@ def table(text):
 def test_spaces_that_line_up_a_tables_columns_are_no_part_of_a_name():
     (row,) = table("team    , model  , input\nsupport , gpt-4o , Hello\n")
     assert (row.team, row.fields["model"]) == ("support", "gpt-4o")
-
-
-@pytest.mark.parametrize("title", ["March report", "March report,,", "# Exported on Monday"])
-def test_a_title_above_a_tables_header_is_named_as_the_cause(title):
-    (cause,) = {bad.cause for bad in table(f"{title}\nteam,model,input\nsupport,gpt-4o,Hello\n")}
-    assert "first line" in cause and f'"{title.rstrip(",")}"' in cause

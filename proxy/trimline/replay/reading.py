@@ -11,15 +11,18 @@ from collections.abc import Iterator
 from typing import Any
 
 from trimline.replay.logs.agent_history import AgentHistory
+from trimline.replay.logs.dates import with_times
 from trimline.replay.logs.facts import route_of
 from trimline.replay.logs.finding import LoggedCall, requests_in
+from trimline.replay.logs.members import looks_like_json
 from trimline.replay.logs.request_fields import LoggedFields
 from trimline.replay.logs.scanning import LIST_END, Row, Unreadable, values_in
 from trimline.replay.logs.spans import is_model_call, opened
 from trimline.replay.logs.spellings.messages import messages_in_text, plain_messages
 from trimline.replay.logs.spellings.tools import is_definition
 from trimline.replay.logs.stated_usage import usage_in
-from trimline.replay.transcript import BadLine, Transcript
+from trimline.replay.transcript import BadLine, Transcript, Warn
+from trimline.text import exact_json
 from trimline.wire.body import REFUSED, SINGLE_REQUEST, UnknownShape
 from trimline.wire.dialects import CHAT, DIALECTS, MESSAGES, RESPONSES, Dialect, dialect_of
 from trimline.wire.dialects.messages import BETA_HEADER, betas_in
@@ -34,32 +37,37 @@ _LONGEST_COLUMNS = 120
 
 
 def read_conversations(
-    file: io.BufferedReader, name: str, billed: set[int] | None = None
+    file: io.BufferedReader, name: str, billed: set[int] | None = None, warn: Warn = lambda value, cause: None
 ) -> Iterator[Transcript | BadLine]:
     """`billed` is shared between files, since a resumed session repeats an earlier one's answers."""
+    return with_times(_items(file, name, set() if billed is None else billed, warn), warn)
+
+
+def _items(file: io.BufferedReader, name: str, billed: set[int], warn: Warn) -> Iterator[Transcript | BadLine]:
     history = AgentHistory(name)
     loose: list[tuple[int, Any]] = []  # a bare list of messages is one conversation
-    for line, value in values_in(file, name):
+    for line, value in values_in(file, name, warn):
         if isinstance(value, dict) and history.takes(line, value):
             continue
         if isinstance(value, dict) and ("role" in value or (loose and "type" in value)) and "messages" not in value:
             loose.append((line, value))
             continue
         if loose and not isinstance(value, Unreadable):
-            yield from _record(f"{name}:{loose[0][0]}", {"messages": [message for _, message in loose]})
+            yield from _record(f"{name}:{loose[0][0]}", {"messages": [message for _, message in loose]}, warn)
             loose = []
         if value is not LIST_END:
-            yield from _record(f"{name}:{line}", value)
-    yield from history.conversations(set() if billed is None else billed)
+            yield from _record(f"{name}:{line}", value, warn)
+    yield from history.conversations(billed)
 
 
-def _record(source: str, value: Any) -> list[Transcript | BadLine]:
+def _record(source: str, value: Any, warn: Warn) -> list[Transcript | BadLine]:
     if isinstance(value, Unreadable):
         return [BadLine(source, value.cause)]
     if isinstance(value, dict) and REFUSED in value:
         return [BadLine(source, "no model answered it, so it was not billed")]
     try:
-        return [_item(source, each, value) for each in requests_in(value)] or [BadLine(source, _why_none(value))]
+        items = [_item(source, each, value, warn) for each in requests_in(value)]
+        return items or [BadLine(source, _why_none(value))]
     except RecursionError:
         return [BadLine(source, "it nests too deep")]
 
@@ -69,8 +77,14 @@ def _why_none(record: Any) -> str:
         return "it is a step of a trace, and no model call"
     expected = 'expected a model call with a list of "messages", or an "input", at any depth'
     if isinstance(record, Row):
+        for name, cell in record.items():
+            try:
+                if looks_like_json(cell):
+                    exact_json.loads(cell)
+            except ValueError as error:
+                return f'the cell under "{name[:_LONGEST_ID]}" is not valid JSON: {error}'
         columns = textwrap.shorten(", ".join(f'"{name}"' for name in record), _LONGEST_COLUMNS)
-        return f"{expected}. The first line must name the columns, and by it this row has {columns}"
+        return f"{expected}. This row has only {columns}"
     return expected
 
 
@@ -78,9 +92,9 @@ class _Fault(Exception):
     """Why a logged call cannot be read."""
 
 
-def _item(source: str, call: LoggedCall, record: Json) -> Transcript | BadLine:
+def _item(source: str, call: LoggedCall, record: Json, warn: Warn) -> Transcript | BadLine:
     try:
-        return _conversation(source, call, record)
+        return _conversation(source, call, record, warn)
     except UnknownShape:
         cause = "a message's parts or calls are not a list of objects"
     except _Fault as fault:
@@ -90,7 +104,7 @@ def _item(source: str, call: LoggedCall, record: Json) -> Transcript | BadLine:
     return BadLine(source, cause)
 
 
-def _conversation(source: str, call: LoggedCall, record: Json) -> Transcript:
+def _conversation(source: str, call: LoggedCall, record: Json, warn: Warn) -> Transcript:
     history = _as_list(call)
     messages = plain_messages([each for each in history if not is_definition(each)])
     if not messages:
@@ -107,10 +121,15 @@ def _conversation(source: str, call: LoggedCall, record: Json) -> Transcript:
     if not dialect.system_field:
         messages = _with_system_prompt(messages, logged.system_prompt(dialect))
     single, doubtful = _is_single(call, record, dialect.is_from_model(messages[-1]))
-    usage = usage_in(call.records) if single else None
+    usage = None
+    if single:
+        usage = usage_in(call.records, lambda value, cause: warn(f"{source}: {value}", cause))
     time, team = call.about.get("time"), call.about.get("team")
     betas = tuple(betas_in([(BETA_HEADER, as_text(record.get("betas")).encode(errors="replace"))]))
-    return Transcript(source, fields, messages, single, dialect, time, team, None, doubtful, usage, betas)
+    transcript = Transcript(source, fields, messages, single, dialect, time, team, None, doubtful, usage, betas)
+    if time is None and "written_times" in call.about:
+        return transcript._replace(written_times=call.about["written_times"])
+    return transcript
 
 
 def _as_list(call: LoggedCall) -> list[Any]:
@@ -135,7 +154,8 @@ def _is_single(call: LoggedCall, record: Json, is_answered: bool) -> tuple[bool,
         return stated, False
     if call.span or "reply" in call.about:
         return True, False
-    is_bare = (call.field or CHAT.history_field) in record and call.about.keys().isdisjoint(("time", "url"))
+    is_logged = not call.about.keys().isdisjoint(("time", "written_times", "url"))
+    is_bare = (call.field or CHAT.history_field) in record and not is_logged
     return not is_answered, is_bare and not is_answered
 
 

@@ -1,9 +1,13 @@
 """What every kind of log is read into."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from trimline.wire.dialects import CHAT, Dialect
 from trimline.wire.dialects.answers import Usage
+
+# Tells the user of a value that was guessed or left out. It takes the place with the value, and then what became of it.
+Warn = Callable[[str, str], None]
 
 
 class Answer(NamedTuple):
@@ -29,6 +33,7 @@ class Transcript(NamedTuple):
     betas: tuple[str, ...] = ()  # that its header asked for, as Trimline records them
     is_for_another_model: bool = False  # than the one that answered, so no usage in it is this model's
     unseen: int = 0  # tokens at the start of its system prompt, which stand in for what the log lacks
+    written_times: tuple[str, ...] = ()  # what the log has for its time, if that is in no standard form
 
     @property
     def model(self) -> str:

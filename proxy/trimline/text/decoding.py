@@ -2,15 +2,17 @@
 
 import json
 
+NOT_UTF8 = "this is not UTF-8 text. Save the file as UTF-8"
+
 
 class NotText(ValueError):
     def __init__(self, line: int) -> None:
-        super().__init__("this is not UTF-8 text. Save the file as UTF-8")
+        super().__init__(NOT_UTF8)
         self.line = line
 
 
 def encoding_of(head: bytes) -> str:
-    """Judged by the first four bytes. A legacy code page cannot be told from another, so none is guessed."""
+    """Return the Unicode encoding that the first four bytes show. No legacy code page is guessed."""
     return json.detect_encoding(head[:4])
 
 

@@ -26,12 +26,15 @@ _NAMES = {  # plain ones, the surest first
     "url": ("url",),
 }
 _LOG_ONLY = frozenset((*_NAMES["time"], "usage", "calltype", "modelparameters", plain_name(SINGLE_REQUEST)))
-_COUNT = re.compile(r"[0-9]{9,20}(\.[0-9]+)?")
+_COUNT = re.compile(r"(?!20[0-9]{12}$)[0-9]{9,20}(\.[0-9]+)?")  # 20260131090000 is a date
 _YEAR_5000 = 1e11  # in seconds. A greater count must be of a smaller unit
 
 
 def facts_in(record: Json) -> Json:
-    """Those known of "model", "time", "team" and "url", and "reply" if one was logged."""
+    """Return those known of "model", "time", "team" and "url", and "reply" if one was logged.
+
+    Times in no standard form are under "written_times", since only the whole file can tell how to read them.
+    """
     facts: Json = {}
     if _has_reply(record):
         facts["reply"] = True
@@ -46,6 +49,10 @@ def facts_in(record: Json) -> Json:
             if value and isinstance(value, str | float):
                 facts[fact] = value
                 break
+    if "time" not in facts:
+        times = [stated.get(name) for name in _NAMES["time"]]
+        if written := [str(time) for time in times if isinstance(time, str | exact_json.Number)]:
+            facts["written_times"] = tuple(written)
     return facts
 
 

@@ -1,5 +1,6 @@
 """Takes values one after another from JSON Lines, a JSON array, CSV or TSV, gzipped or not."""
 
+import ast
 import csv
 import gzip
 import io
@@ -10,15 +11,22 @@ import zlib
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import charset_normalizer
+
+from trimline.replay.transcript import Warn
 from trimline.text import exact_json
-from trimline.text.decoding import encoding_of
+from trimline.text.decoding import NOT_UTF8, encoding_of
 
 _BLOCK = 2**13  # a longer line is read in pieces: an array may be one line, and damage loses the piece it is in
 _BETWEEN = re.compile(r"[\s,\[\ufeff\x1a\x1e]*")
 LIST_END = object()
 _LONGEST_CELL = 2**31 - 1
-_DELIMITERS = "\t;,"  # a column's name is likelier to hold a later one than an earlier one
+_DELIMITERS = "\t;|,"  # a column's name is likelier to hold a later one than an earlier one
 _SNIFFED = 1000  # characters of the header: the sniffer's time grows with their square
+_HEAD = 50  # lines in which a table's header is looked for, and by which its code page is guessed
+_HISTORY_COLUMNS = {"messages", "input"}
+_UNDECODED = re.compile("[\udc80-\udcff]")  # what "surrogateescape" makes of a byte that it cannot decode
+_PYTHON_LITERAL = re.compile(r"[\[{]+'")
 
 
 class Unreadable(NamedTuple):
@@ -29,29 +37,96 @@ class Row(dict[str, str]):
     """A table's cells that are not empty, by their columns' names."""
 
 
-def values_in(file: io.BufferedReader, name: str) -> Iterator[tuple[int, Any]]:
+def values_in(file: io.BufferedReader, name: str, warn: Warn) -> Iterator[tuple[int, Any]]:
     """Each with its line. The elements of an outer list come one by one, and then `LIST_END`."""
     damage: list[Exception] = []
     is_csv = name.lower().removesuffix(".gz").endswith((".csv", ".tsv"))
     blocks = _blocks(file, damage, -1 if is_csv else _BLOCK)
     line = 1
-    for line, value in _rows(blocks) if is_csv else _Scanner(blocks).values():
-        yield line, value
+    values = _rows(_decoded(blocks, name, warn)) if is_csv else _Scanner(blocks).values()
+    try:
+        for line, value in values:
+            yield line, value
+    except UnicodeError as error:
+        damage.append(error)
     for error in damage:
         yield line, Unreadable(f"the rest of the file cannot be read: {error}")
 
 
+def _decoded(lines: Iterator[str], name: str, warn: Warn) -> Iterator[str]:
+    """Yield a table's lines. If the first that is not ASCII is not UTF-8 either, Excel saved it in a code page."""
+    for line in lines:
+        if not line.isascii():
+            break
+        yield line
+    else:
+        return
+    head = [line, *itertools.islice(lines, _HEAD)]
+    lines = itertools.chain(head, lines)
+    if _UNDECODED.search(line):
+        sample = "".join(head).encode(errors="surrogateescape")
+        if guess := charset_normalizer.from_bytes(sample, preemptive_behaviour=False).best():
+            warn(
+                f"{name}: the file",
+                f"is not UTF-8, and is read as {guess.encoding}. If that is wrong, save it as UTF-8",
+            )
+            lines = (each.encode(errors="surrogateescape").decode(guess.encoding, "surrogateescape") for each in lines)
+    yield from lines
+
+
 def _rows(lines: Iterator[str]) -> Iterator[tuple[int, Any]]:
+    """Yield each row below a table's header, with the line on which it ends."""
     csv.field_size_limit(_LONGEST_CELL)
-    header = next(lines, "")
-    lines = itertools.chain([header], lines)
-    rows = csv.DictReader(lines, delimiter=_delimiter(header), skipinitialspace=True, strict=True)
+    head = list(itertools.islice(lines, _HEAD)) or [""]
+    above = _lines_above_header(head)
+    lines = itertools.chain(head[above:], lines)
+    rows = csv.reader(lines, delimiter=_delimiter(head[above]), skipinitialspace=True, strict=True)
+    line = above
     try:
-        for row in rows:
-            if cells := Row((key.strip(), cell.strip()) for key, cell in row.items() if key and cell):
-                yield rows.line_num, cells
+        names = [name.strip() for name in next(rows)]
+        line = above + rows.line_num
+        for cells in rows:
+            line = above + rows.line_num
+            if row := _row(names, [cell.strip() for cell in cells]):
+                yield line, row
     except csv.Error as error:
-        yield rows.line_num + 1, Unreadable(f"not valid CSV: {error}")
+        yield line + 1, Unreadable(f"not valid CSV: {error}")
+
+
+def _lines_above_header(head: list[str]) -> int:
+    """Count the titles, notes and `sep=` lines above a table's header.
+
+    The header comes before any line with JSON or an open quote. It is the first that names the most columns, and one
+    that names a history's column is preferred.
+    """
+    scores = []
+    for line in head:
+        if "{" in line or line.count('"') % 2:
+            break
+        cells = next(csv.reader([line], delimiter=_delimiter(line), skipinitialspace=True))
+        names = [cell.strip().lower() for cell in cells if any(map(str.isalpha, cell))]
+        scores.append((not _HISTORY_COLUMNS.isdisjoint(names), len(names)))
+    return scores.index(max(scores)) if scores else 0
+
+
+def _row(names: list[str], cells: list[str]) -> Row | Unreadable:
+    try:
+        "".join(cells).encode()
+    except UnicodeEncodeError:
+        return Unreadable(NOT_UTF8)
+    if any(cells[len(names) :]):
+        return Unreadable("the row has more cells than the header. Put quotes around a value such as 1,200")
+    return Row((name, _as_json(cell)) for name, cell in zip(names, cells, strict=False) if name and cell)
+
+
+def _as_json(cell: str) -> str:
+    """Turn a list or dict as Python prints it, which is how pandas saves one, into JSON. Other cells stay the same."""
+    if not _PYTHON_LITERAL.match(cell):
+        return cell
+    try:
+        return json.dumps(ast.literal_eval(cell), ensure_ascii=False)
+    except (SyntaxError, ValueError, TypeError, MemoryError, RecursionError):
+        return cell
 
 
 def _delimiter(header: str) -> str:
@@ -104,7 +179,7 @@ class _Scanner:
                 return self._skip(error.msg.removesuffix(" at"), error.pos)
             except UnicodeEncodeError:
                 self._advance(end)
-                return Unreadable("this is not UTF-8 text. Save the file as UTF-8")
+                return Unreadable(NOT_UTF8)
             except (ValueError, RecursionError) as error:
                 return self._skip(str(error if isinstance(error, ValueError) else exact_json.TooDeep()), self._at)
             self._advance(end)

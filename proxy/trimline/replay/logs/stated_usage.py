@@ -6,32 +6,49 @@ own before a logger's copy. A total alone is not: it would pass for a miss.
 
 import re
 from collections.abc import Iterator, Sequence
+from decimal import Decimal
 from typing import Any
 
 from trimline.replay.logs.members import by_plain_name, decoded, decoded_object, first_stated, is_reply, plain_name
+from trimline.replay.transcript import Warn
 from trimline.text import exact_json
 from trimline.wire.dialects.answers import Usage
 from trimline.wire.dialects.parts import Json
 
 _HOLDERS = ("usage", "usagemetadata", "usageobject", "tokenusage", "usagedetails")
 _ATTRIBUTE = re.compile(r"(?:gen_ai\.usage|llm\.usage|llm\.token_count|ai\.usage)\.(.+)")
-_COUNT = re.compile(r"[0-9]{1,12}")
+_NUMBER = re.compile(r"\d{1,12}(\.\d{1,20})?([eE]\+?0?\d)?")
+_GROUPED = re.compile(r"(?!0)\d{1,3}([,.'’\s])\d{3}(\1\d{3}){0,2}")  # 1,200 or 1.200 or 1 200
+_ZERO_DECIMALS = re.compile(r"[.,]00?$")
+_AMBIGUOUS = re.compile(r"(?!0)\d{1,3}\.000")  # 2.000 is a whole number both as 2 and as 2000
+_NO_COUNT = re.compile(r"\D*|-1")  # how loggers write that they have none: NaN, n/a and the like
 
 _PROMPT = ("prompt", "prompttokens", "prompttokencount", "input", "inputtokens")
 _COMPLETION = ("completion", "completiontokens", "candidatestokencount", "output", "outputtokens")
 _TOTAL = ("total", "totaltokens")
+_REASONING = ("outputreasoning", "outputreasoningtokens")
+_THOUGHTS = "thoughtstokencount"
+_NAMED = frozenset((*_PROMPT, *_COMPLETION, *_TOTAL, *_REASONING, _THOUGHTS))
 _ANTHROPICS = ("cachereadinputtokens", "cachecreationinputtokens")
 _CACHED = re.compile("(?<!un)(?<!non)cached|cacheread|cachehit")
 _WRITTEN = re.compile("written|cachewrite|cachecreation|ephemeral")
+_NOT_TOKENS = re.compile("cost|price|usd|rate|ratio|percent")
 
 
-def usage_in(records: Sequence[Json]) -> Usage | None:
+class _BadCount(Exception):
+    """A count of tokens is stated, but not as one whole number."""
+
+
+def usage_in(records: Sequence[Json], warn: Warn = lambda value, cause: None) -> Usage | None:
     if any(map(_is_about_another_request, records)):
         return None
     for record in records:
         for stated, is_attributes in _statements(record):
-            if usage := _usage(_counts(stated), is_attributes):
-                return usage
+            try:
+                if usage := _usage(_counts(stated), is_attributes):
+                    return usage
+            except _BadCount as error:
+                warn(str(error), "is not clearly a whole number, so this usage is not used. Write digits only, as 2000")
     return None
 
 
@@ -75,9 +92,36 @@ def _counts(stated: Json, path: str = "") -> dict[str, int]:
         value = decoded(value)
         if isinstance(value, dict):
             counts |= _counts(value, path + plain_name(name))
-        elif isinstance(value, str | exact_json.Number) and _COUNT.fullmatch(str(value)):
-            counts[path + plain_name(name)] = int(str(value))
+        elif isinstance(value, str | exact_json.Number) and _is_count(path + plain_name(name)):
+            if _NO_COUNT.fullmatch(str(value)):
+                continue
+            count = _whole_number(value)
+            if count is None:
+                raise _BadCount(f'{name[:40]} "{str(value)[:40]}"')
+            counts[path + plain_name(name)] = count
     return counts
+
+
+def _is_count(name: str) -> bool:
+    """Return whether the member with this plain name is a count of tokens that the bill depends on."""
+    if _CACHED.search(name) or _WRITTEN.search(name):
+        return not _NOT_TOKENS.search(name)
+    return name in _NAMED
+
+
+def _whole_number(value: str | exact_json.Number) -> int | None:
+    """Return the one whole number that a value can mean, or None. No count is 1.2, so the text 1.200 means 1200."""
+    text = str(value).strip()
+    if isinstance(value, str):
+        if _AMBIGUOUS.fullmatch(text):
+            return None
+        text = _ZERO_DECIMALS.sub("", text)
+        if grouped := _GROUPED.fullmatch(text):
+            text = text.replace(grouped[1], "")
+    if not _NUMBER.fullmatch(text):
+        return None
+    number = Decimal(text)
+    return int(number) if number == int(number) else None
 
 
 def _usage(counts: dict[str, int], is_attributes: bool) -> Usage | None:
@@ -93,8 +137,8 @@ def _usage(counts: dict[str, int], is_attributes: bool) -> Usage | None:
     if counts_apart or cached + written > prompt:
         prompt += cached + written
     if counts_apart:
-        completion += first_stated(counts, "outputreasoning", "outputreasoningtokens") or 0
-    completion += counts.get("thoughtstokencount", 0)
+        completion += first_stated(counts, *_REASONING) or 0
+    completion += counts.get(_THOUGHTS, 0)
     return Usage(prompt, cached, completion, written) if prompt else None
 
 
