@@ -49,8 +49,8 @@ def values_in(file: io.BufferedReader, name: str, warn: Warn) -> Iterator[tuple[
             yield line, value
     except UnicodeError as error:
         damage.append(error)
-    for error in damage:
-        yield line, Unreadable(f"the rest of the file cannot be read: {error}")
+    for cause in damage:
+        yield line, Unreadable(f"the rest of the file cannot be read: {cause}")
 
 
 def _decoded(lines: Iterator[str], name: str, warn: Warn) -> Iterator[str]:
