@@ -7,6 +7,7 @@ own before a logger's copy. A total alone is not: it would pass for a miss.
 import re
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any
 
 from trimline.replay.logs.members import by_plain_name, decoded, decoded_object, first_stated, is_reply, plain_name
@@ -102,6 +103,7 @@ def _counts(stated: Json, path: str = "") -> dict[str, int]:
     return counts
 
 
+@lru_cache(maxsize=4096)
 def _is_count(name: str) -> bool:
     """Return whether the member with this plain name is a count of tokens that the bill depends on."""
     if _CACHED.search(name) or _WRITTEN.search(name):
@@ -112,6 +114,8 @@ def _is_count(name: str) -> bool:
 def _whole_number(value: str | exact_json.Number) -> int | None:
     """Return the one whole number that a value can mean, or None. No count is 1.2, so the text 1.200 means 1200."""
     text = str(value).strip()
+    if text.isdecimal() and len(text) <= 12:
+        return int(text)
     if isinstance(value, str):
         if _AMBIGUOUS.fullmatch(text):
             return None
