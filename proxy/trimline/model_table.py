@@ -37,13 +37,15 @@ def load_table() -> None:
     listing_of("gpt-4o")
 
 
-def listing_of(name: str) -> Listing:
+@functools.lru_cache(maxsize=256)
+def listing_of(name: str, prompt: int = _SAMPLE) -> Listing:
+    """Return what the table says of a model, with the prices for a prompt of so many tokens."""
     if is_local(name):
         return Listing()
     name = name.lower().rpartition("/")[2]
     own = own_name(name)
-    listing = _listed(name) or _hosted_by_aws(name, own) or _listed(own)
-    if listing is None and (like := _nearest_older(own)) and (listing := _listed(like)):
+    listing = _listed(name, prompt) or _hosted_by_aws(name, own, prompt) or _listed(own, prompt)
+    if listing is None and (like := _nearest_older(own)) and (listing := _listed(like, prompt)):
         return listing._replace(like=like)
     return listing or Listing()
 
@@ -65,11 +67,11 @@ def version_of(name: str) -> Version:
     return (int(match[1]), int(match[2] or 0)) if match else (0, 0)
 
 
-def _hosted_by_aws(name: str, own: str) -> Listing | None:
+def _hosted_by_aws(name: str, own: str, prompt: int) -> Listing | None:
     """Bedrock has prices of its own. The rest is as the maker has it."""
-    if not (_ON_BEDROCK.match(name) and (hosted := _listed(name, "aws"))):
+    if not (_ON_BEDROCK.match(name) and (hosted := _listed(name, prompt, "aws"))):
         return None
-    return hosted._replace(maker=made.maker) if (made := _listed(own)) else hosted
+    return hosted._replace(maker=made.maker) if (made := _listed(own, prompt)) else hosted
 
 
 def _nearest_older(own: str) -> str:
@@ -100,20 +102,21 @@ def _families() -> dict[str, list[tuple[Version, str]]]:
     return families
 
 
-def _listed(name: str, host: str | None = None) -> Listing | None:
+def _listed(name: str, prompt: int, host: str | None = None) -> Listing | None:
     from genai_prices import Usage, calc_price
 
     def dollars(**tokens: int) -> float:
-        return float(calc_price(Usage(**tokens), model_ref=name, provider_id=host).total_price) * MILLION / _SAMPLE
+        priced = calc_price(Usage(input_tokens=prompt, **tokens), model_ref=name, provider_id=host)
+        return float(priced.output_price if "output_tokens" in tokens else priced.input_price) * MILLION / prompt
 
     try:
-        found = calc_price(Usage(input_tokens=_SAMPLE), model_ref=name, provider_id=host)
+        found = calc_price(Usage(input_tokens=prompt), model_ref=name, provider_id=host)
         listing = Listing(
             window=found.model.context_window,
-            input=dollars(input_tokens=_SAMPLE) or None,
-            cache_read=dollars(input_tokens=_SAMPLE, cache_read_tokens=_SAMPLE),
-            cache_write=dollars(input_tokens=_SAMPLE, cache_write_tokens=_SAMPLE),
-            output=dollars(output_tokens=_SAMPLE),
+            input=dollars() or None,
+            cache_read=dollars(cache_read_tokens=prompt),
+            cache_write=dollars(cache_write_tokens=prompt),
+            output=dollars(output_tokens=prompt),
             maker=found.provider.id,
         )
     except (LookupError, ValueError):

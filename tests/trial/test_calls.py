@@ -107,6 +107,7 @@ async def test_it_waits_as_long_as_a_429_says(trial, upstream):
     ("answer", "status", "cause"),
     [
         ({"error": {"message": "Too odd."}}, 400, "status 400: too odd."),
+        (in_chat(""), 200, "the answer was empty"),
         ({"error": {"message": "Down."}}, 200, "the upstream's answer is not a model's turn"),
         (
             {"choices": [{"message": assistant(""), "finish_reason": "length"}]},
@@ -115,15 +116,27 @@ async def test_it_waits_as_long_as_a_429_says(trial, upstream):
         ),
     ],
 )
-async def test_an_error_is_counted_with_its_cause_and_never_as_disagreement(trial, upstream, answer, status, cause):
+async def test_a_failure_of_the_view_alone_is_harm(trial, upstream, answer, status, cause):
     model = upstream.handler
 
     async def fail_on_the_view(request, body):
         return await model(request, body) if b"L-1" in body else web.json_response(answer, status=status)
 
     upstream.handler = fail_on_the_view
-    result = await trial(RECORDS[:4])
-    assert (result["verdict"], result["pairs"], result["errors"]) == ("too_few", 0, {f"the view of drops: {cause}": 8})
+    result = await trial(RECORDS)
+    assert (result["verdict"], result["status"], list(result["errors"])) == ("harm", 1, [f"the view of drops: {cause}"])
+    assert cause in result["differences"][0]["view"]
+
+
+async def test_failures_that_strike_the_original_as_often_are_no_loss(trial, upstream):
+    model = upstream.handler
+
+    async def every_fourth(request, body):
+        return web.json_response(in_chat("")) if len(upstream.seen) % 4 == 0 else await model(request, body)
+
+    upstream.handler = every_fourth
+    result = await trial(RECORDS, "keeps", "--parallel", "1")
+    assert (result["pairs"], result["loss"], sum(result["errors"].values())) == (24, 0, 18)
 
 
 async def test_a_refused_key_ends_the_run_at_once_and_is_not_shown(trial, upstream):
@@ -153,12 +166,21 @@ async def test_only_what_shapes_the_answer_is_sent_and_nothing_is_stored(trial, 
         assert all(seen.headers[name] == value for name, value in (key | {"X-Trimline-Mode": "off"}).items())
 
 
-async def test_a_server_that_refuses_the_field_for_storing_is_asked_without_it(trial, upstream):
+EXTRA_FIELD = {"type": "extra_forbidden", "loc": ["body", "store"], "msg": "Extra inputs are not permitted"}
+
+
+@pytest.mark.parametrize(
+    ("status", "refusal"),
+    [
+        (400, {"error": {"message": 'Unknown name "store": Cannot find field.'}}),
+        (422, {"object": "error", "message": {"detail": [EXTRA_FIELD]}}),
+    ],
+)
+async def test_a_server_that_refuses_the_field_for_storing_is_asked_without_it(trial, upstream, status, refusal):
     model = upstream.handler
 
     async def strict(request, body):
-        refusal = web.json_response({"error": {"message": 'Unknown name "store": Cannot find field.'}}, status=400)
-        return refusal if b'"store"' in body else await model(request, body)
+        return web.json_response(refusal, status=status) if b'"store"' in body else await model(request, body)
 
     upstream.handler = strict
     assert (await trial(ONE))["pairs"] == 1 and len(upstream.seen) == 4
@@ -245,3 +267,26 @@ async def test_claudes_cache_serves_the_second_call_and_the_next_request(trial, 
     assert len(firsts) == 12 and all(each.cached == each.prompt for each in seconds)
     assert [each.cached for each in firsts[1:]] == [each.prompt for each in firsts[:-1]]
     assert all(each.cached > 1024 for each in views) and not any(b'"1h"' in seen.body for seen in upstream.seen)
+
+
+ROUTING = {"inference_geo": "us", "provider": {"zdr": True, "only": ["a"]}, "metadata": {"tags": ["eu"]}}
+
+
+async def test_the_fields_that_say_where_a_prompt_may_go_are_recorded_and_sent(trial, serve, upstream, tmp_path):
+    path = tmp_path / "a.jsonl"
+    proxy = await serve(f"teams: {{a: {{record: '{path}'}}}}")
+    private = {"metadata": {"tags": ["eu"], "key": "SECRET"}, "providerOptions": {"gateway": {"byok": "SECRET"}}}
+    await proxy.chat(record(conversation(0, 1)[:-1], **ROUTING | private), "/t/a/v1/chat/completions")
+    line = await eventually(lambda: path.exists() and path.read_text())
+    await trial([json.loads(line)], "drops", "--judge", "gpt-4o")
+    assert "SECRET" not in line and "gpt-4o" in [seen.json["model"] for seen in upstream.seen]
+    assert all(ROUTING.items() <= seen.json.items() for seen in upstream.seen[1:])
+
+
+async def test_a_loggers_own_provider_and_tags_are_not_sent_but_the_requests_are(trial, upstream):
+    logged = {"provider": "openai", "tags": ["prod"], "time": 1_790_000_000}
+    parameters = {"inference_geo": "us", "extra_body": {"provider": {"zdr": True}}}
+    await trial([ONE[0] | logged])
+    await trial([ONE[0] | logged | {"modelParameters": parameters}])
+    sent = [{name: seen.json.get(name) for name in ("provider", "tags", "inference_geo")} for seen in upstream.seen]
+    assert not any(sent[0].values()) and sent[-1] == {"provider": {"zdr": True}, "tags": None, "inference_geo": "us"}

@@ -18,7 +18,7 @@ from trimline.cli.terminal import Failure, complain, one_line
 from trimline.cli.trial_report import print_json, print_text
 from trimline.engine import Engine
 from trimline.policy.load import load_config
-from trimline.policy.schema import Config, Models, Policy
+from trimline.policy.schema import Config, Models
 from trimline.pricing.models import model_named
 from trimline.recaps.sqlite_file import NewerFormat
 from trimline.replay.transcript import Transcript
@@ -28,7 +28,7 @@ from trimline.trial import page
 from trimline.trial.access import upstream_for
 from trimline.trial.budget import Budget
 from trimline.trial.estimate import cost_of_conversation
-from trimline.trial.findings import HARM, Findings, conversations_needed
+from trimline.trial.findings import HARM, NO_HARM, Findings, conversations_needed
 from trimline.trial.journal import Journal, journal_path
 from trimline.trial.outcome import Outcome
 from trimline.trial.plan import Planner, Sample
@@ -36,6 +36,7 @@ from trimline.trial.questions import Questions
 from trimline.trial.run import INTERRUPTED, Run
 from trimline.trial.samples import Samples
 from trimline.trial.upstream import Upstreams
+from trimline.trial.wording import why_no_pair
 
 _Plan = list[list[Sample]]
 _QuestionsFor = Callable[[Transcript], Questions]
@@ -61,9 +62,9 @@ def run(options: argparse.Namespace) -> int:
         ]
         complain(_estimate(plan, estimates, findings[0], options.max_usd))
 
-        samples = Samples(engine, logs.in_order)
+        samples, journal = Samples(engine, logs.in_order), Journal(_identity(logs.in_order[0], options))
         try:
-            done, budget, calls = asyncio.run(_tried(plan, findings, samples, questions_for, options))
+            done, budget, calls = asyncio.run(_tried(plan, findings, samples, questions_for, journal, options))
         except (sqlite3.Error, OSError, NewerFormat) as error:
             cause = str(error) or "a later release wrote it"
             raise Failure(f"{journal_path()}: cannot keep the answers: {cause}. XDG_STATE_HOME moves it.") from None
@@ -71,14 +72,14 @@ def run(options: argparse.Namespace) -> int:
         if options.html:
             write_page(options.html, page.render(outcome))
         (print_json if options.json else print_text)(outcome)
-    return _exit_status(outcome)
+    return _exit_status(outcome, only_estimates=not options.max_usd)
 
 
 def _questions_for(
     config: Config, models: Models, url: str | None, options: argparse.Namespace, transcript: Transcript
 ) -> Questions:
     upstream = upstream_for(config, options.team or transcript.team, url, transcript.dialect)
-    return Questions(upstream, transcript.dialect, models, options.max_reply, transcript.betas)
+    return Questions(upstream, transcript, models, options.max_reply)
 
 
 def _planned(
@@ -127,12 +128,16 @@ def _estimate(plan: _Plan, estimates: list[float], findings: Findings, most: flo
 
 
 async def _tried(
-    plan: _Plan, findings: list[Findings], samples: Samples, questions_for: _QuestionsFor, options: argparse.Namespace
+    plan: _Plan,
+    findings: list[Findings],
+    samples: Samples,
+    questions_for: _QuestionsFor,
+    journal: Journal,
+    options: argparse.Namespace,
 ) -> tuple[Run, Budget, int]:
-    journal = Journal(_identity(plan, [each.policy for each in findings], options))
     async with contextlib.aclosing(journal):
         await journal.open(is_fresh=options.fresh)
-        budget = Budget(options.max_usd, journal.spent)
+        budget = Budget(options.max_usd, journal)
         async with contextlib.aclosing(Upstreams(budget, journal)) as upstreams:
             trial = Run(findings, samples, upstreams, questions_for, options.judge)
             _stop_gently_on_a_signal(trial)
@@ -146,12 +151,13 @@ async def _tried(
             return trial, budget, upstreams.calls
 
 
-def _identity(plan: _Plan, policies: Sequence[Policy], options: argparse.Namespace) -> str:
-    """Runs with the same one share a budget, even while their recording grows. A pipe is known by what it held."""
-    piped = [samples[0].digest for samples in plan] if "-" in options.files else []
-    files = sorted(map(os.path.abspath, options.files))
-    asked = (options.upstream, options.team, options.model, options.judge)
-    return hashlib.sha256(ascii((files, piped, policies, asked)).encode()).hexdigest()
+def _identity(first: Transcript, options: argparse.Namespace) -> str:
+    """Return the name under which runs share a budget, whatever their policies and even while their files grow.
+
+    A pipe has no path, and is known by its first record.
+    """
+    files = {os.path.realpath(name) if name != "-" else ascii(first.messages) for name in options.files}
+    return hashlib.sha256(ascii((sorted(files), options.team, options.model)).encode()).hexdigest()
 
 
 def _stop_gently_on_a_signal(trial: Run) -> None:
@@ -167,15 +173,13 @@ def _stop_gently_on_a_signal(trial: Run) -> None:
             loop.add_signal_handler(number, stop, number)
 
 
-def _exit_status(outcome: Outcome) -> int:
+def _exit_status(outcome: Outcome, *, only_estimates: bool) -> int:
     if outcome.verdict == HARM:
         return 1
     if outcome.run.stopped_by == INTERRUPTED:
         return 130
-    if outcome.run.lasting_error and not any(each.pairs for each in outcome.findings):
-        complain(
-            f"The upstream answered no question ({outcome.run.lasting_error.rstrip('.')}). Its URL usually ends in "
-            "/v1, and its key comes from the file's upstream, OPENAI_API_KEY or ANTHROPIC_API_KEY."
-        )
-        return 2
-    return 0
+    has_result = outcome.verdict == NO_HARM or any(each.pairs for each in outcome.findings)
+    if has_result or (only_estimates and outcome.plan):
+        return 0
+    complain(f"No pair could be made. {why_no_pair(outcome)}")
+    return 2

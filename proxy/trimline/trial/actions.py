@@ -37,6 +37,7 @@ class Action(NamedTuple):
     calls: tuple[Call, ...]
     values: frozenset[str]  # in lower case, that it may have taken from the history
     gist: Hashable  # the same for two that agree
+    has_failed: bool = False  # the call was refused, or its answer says nothing
 
     @property
     def shown(self) -> str:

@@ -1,6 +1,14 @@
-"""Keeps a trial within its dollars. The most that a call can cost is set aside before it is made."""
+"""Keeps a trial within its dollars. The most that a call can cost is set aside before it is made.
+
+It is set aside in the journal, so that runs at the same time share one limit.
+"""
 
 import asyncio
+from typing import NamedTuple
+
+from trimline.trial.journal import Journal
+
+_MARGIN_AFTER_AN_OVERRUN = 2  # times the dearest call so far
 
 
 class OutOfMoney(Exception):
@@ -8,25 +16,57 @@ class OutOfMoney(Exception):
         self.needed = needed  # dollars that the next call must set aside
 
 
+class Reservation(NamedTuple):
+    call: str  # its id in the journal
+    estimate: float  # the most that the call should cost
+    dollars: float  # that are set aside
+
+
 class Budget:
-    def __init__(self, most: float, earlier: float) -> None:
-        """`earlier` runs of the same trial have spent that much of it."""
-        self.most, self.earlier, self.spent = most, earlier, 0.0
+    def __init__(self, most: float, journal: Journal) -> None:
+        self.most, self.spent = most, 0.0
         self.unstated = 0  # calls that count for all that was set aside
-        self._reserved: list[float] = []
-        self._settled = asyncio.Event()
+        self._journal = journal
+        self._scale = 0.0  # of what is set aside to a call's estimate. It is 0 until some call has shown its cost
+        self._under_way = 0
+        self._turn = asyncio.Condition()
 
-    async def reserve(self, dollars: float) -> None:
-        """Waits for the calls under way, which mostly cost far less than they might."""
-        while self.earlier + self.spent + sum(self._reserved) + dollars > self.most:
-            if not self._reserved:
-                raise OutOfMoney(dollars)
-            self._settled.clear()
-            await self._settled.wait()
-        self._reserved.append(dollars)
+    @property
+    def earlier(self) -> float:
+        """The dollars that other runs of the same trial have spent."""
+        return self._journal.spent_by_others
 
-    def settle(self, reserved: float, spent: float) -> None:
-        self._reserved.remove(reserved)
-        self.spent += spent
-        self.unstated += spent == reserved
-        self._settled.set()
+    async def reserve(self, key: str, estimate: float) -> Reservation:
+        """Set money aside for a call. Raises OutOfMoney once no call under way can free enough.
+
+        The first call goes alone, since some providers bill reasoning beyond the reply's limit.
+        """
+        async with self._turn:
+            await self._turn.wait_for(lambda: self._scale or not self._under_way)
+            while not (call := await self._journal.begin(key, dollars := self._scaled(estimate), self.most)):
+                if not self._under_way:
+                    raise OutOfMoney(dollars)
+                await self._turn.wait()
+            self._under_way += 1
+        return Reservation(call, estimate, dollars)
+
+    async def settle(self, reservation: Reservation, answer: bytes | None, stated: float | None) -> float:
+        """End a call, and return what it counts for: its `stated` cost, or else all that was set aside."""
+        dollars = reservation.dollars if stated is None else stated
+        self.spent += dollars
+        self.unstated += stated is None
+        if answer:
+            self.note_cost(reservation.estimate, stated or 0)
+        async with self._turn:
+            self._under_way -= 1
+            self._turn.notify_all()
+            await self._journal.end(reservation.call, answer, dollars)
+        return dollars
+
+    def note_cost(self, estimate: float, dollars: float) -> None:
+        """Set more aside from now on if a call has cost more than should have been possible."""
+        overrun = _MARGIN_AFTER_AN_OVERRUN * dollars / estimate if dollars > estimate else 1
+        self._scale = max(self._scale, overrun)
+
+    def _scaled(self, estimate: float) -> float:
+        return estimate * max(self._scale, 1)

@@ -6,6 +6,7 @@ from trimline.policy.schema import Models
 from trimline.pricing.models import model_named
 from trimline.trial.judge import CALLS_FOR_A_PAIR, USUAL_PROMPT
 from trimline.trial.plan import Sample
+from trimline.trial.questions import cost_of_call
 
 _USUAL_REPLY = 300  # tokens, reasoning included
 
@@ -16,7 +17,6 @@ def cost_of_conversation(samples: Sequence[Sample], models: Models, judge: str |
     cached: dict[str | None, int] = {}  # the tokens of the latest request of each policy, and of the original
     for sample in samples:
         model = model_named(sample.model, models)
-        assert model.rates
         calls = [(sample.tokens, cached.get(None, 0)), (sample.tokens, sample.tokens)]
         cached[None] = sample.tokens
         for policy, change in sample.changes.items():
@@ -24,7 +24,8 @@ def cost_of_conversation(samples: Sequence[Sample], models: Models, judge: str |
             calls.append((change.tokens, cached.get(policy, 0) if extends else 0))
             cached[policy] = change.tokens
         for tokens, found in calls:
-            dollars += model.rates.of_call(model.pricing.usage(tokens, found)._replace(completion=_USUAL_REPLY))
+            usage = model.pricing.usage(tokens, found)._replace(completion=_USUAL_REPLY)
+            dollars += cost_of_call(sample.model, model, usage)
         if judge and (rates := model_named(judge, models).rates):
             dollars += len(sample.changes) * CALLS_FOR_A_PAIR * USUAL_PROMPT * rates.plain
     return dollars

@@ -45,7 +45,8 @@ class Judge:
         dialect = self._questions.dialect
         fields = dialect.answers.recap_call(self._model, prompt, _REPLY, {})
         question = self._questions.of_fields(fields, ESTIMATE.count(prompt))
-        answer, self.paid[question.key] = await self._upstreams.answer(question)
-        if not (verdicts := _VERDICT.findall(read_turn(answer, dialect)[0])):
+        answer = await self._upstreams.answer(question)
+        self.paid[question.key] = answer.dollars
+        if not (verdicts := _VERDICT.findall(read_turn(answer.body, dialect)[0])):
             raise Unusable("the judge said neither SAME nor DIFFERENT")
         return bool(verdicts[-1].upper() == "SAME")

@@ -31,7 +31,7 @@ class Pair(NamedTuple):
     def is_blind(self) -> bool:
         """The texts differ, and agree only in that none has a number or a name."""
         actions = (*self.originals, self.on_view)
-        has_substance = any(each.calls or each.values or each.gist == "refusal" for each in actions)
+        has_substance = any(each.calls or each.values or each.gist == "refusal" or each.has_failed for each in actions)
         return not has_substance and len({each.text for each in actions}) > 1
 
 
@@ -39,6 +39,8 @@ async def pair_of(
     sample: Sample, source: str, report: Report, originals: tuple[Action, Action], on_view: Action, judge: Judge | None
 ) -> Pair:
     async def agreement(one: Action, other: Action) -> float:
+        if one.has_failed or other.has_failed:
+            return 0
         if judge and not (one.calls or other.calls):
             return await judge.agreement(one.text, other.text)
         return one.gist == other.gist
@@ -46,7 +48,7 @@ async def pair_of(
     with_itself = await agreement(*originals)
     with_view = sum([await agreement(original, on_view) for original in originals]) / 2
     is_worse = with_view < with_itself
-    lacks = lacked(originals, on_view, report) if is_worse else []
+    lacks = lacked(originals, on_view, report) if is_worse and not on_view.has_failed else []
     request = shown(report.before[-1])[-_LONGEST_SHOWN:]
     asked_again = is_worse and asks_again(on_view, lacks, report)
     return Pair(sample, source, request, originals, on_view, with_itself, with_view, lacks, asked_again)

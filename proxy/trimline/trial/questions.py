@@ -1,7 +1,6 @@
 """The requests that a trial sends. Each asks for one turn, no stream and no storing, within a limit on its cost."""
 
 import hashlib
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from trimline.engine.sending import Rewritten
@@ -9,6 +8,7 @@ from trimline.model_table import listing_of
 from trimline.policy.schema import Models, Upstream
 from trimline.pricing.models import Model, model_named
 from trimline.pricing.otherwise import MOST_SCALE
+from trimline.replay.transcript import Transcript
 from trimline.text import exact_json
 from trimline.wire.body import parse
 from trimline.wire.dialects import Dialect
@@ -18,9 +18,11 @@ from trimline.wire.dialects.parts import Json, as_text, inner
 from trimline.wire.marking import with_marks
 from trimline.wire.marks import CACHE_CONTROL, SYSTEM, TOOLS, Mark, Place, take_marks_off
 from trimline.wire.message import SYSTEM_ROLES
+from trimline.wire.routing import routing_of
 
 _FRAMING = 1000  # tokens that a provider may add around a prompt, above all for its tools
-_LONG_PROMPT, _LONG_PRICE = 200_000, 2  # beyond those tokens, some models cost up to that many times as much
+_LONG_PROMPT, _LONG_PRICE = 200_000, 2  # beyond those tokens, an unlisted model may cost that many times as much
+_REGIONAL_PRICE = 1.1  # times the usual one
 _UNKNOWN_WINDOW = 200_000
 
 
@@ -43,22 +45,31 @@ class Question(NamedTuple):
         return self.dollars_for(self.most)
 
     def dollars_for(self, usage: Usage) -> float:
-        """Long-context prices are not known here, so the dearest is assumed."""
-        assert self.model.rates
-        return self.model.rates.of_call(usage) * (_LONG_PRICE if usage.prompt > _LONG_PROMPT else 1)
+        """Return the cost of this usage, at the prices of its length and its region."""
+        region = _REGIONAL_PRICE if self.fields.get("inference_geo") not in (None, "global") else 1
+        return region * cost_of_call(as_text(self.fields["model"]), self.model, usage)
 
     def apart(self, label: str) -> "Question":
         """The same, with an answer of its own."""
         return self._replace(key=f"{self.key} {label}")
 
 
-class Questions:
-    """For one upstream and API."""
+def cost_of_call(name: str, model: Model, usage: Usage) -> float:
+    """Return the dollars of one call. Many models cost several times as much once the prompt passes some length."""
+    assert model.rates
+    usual, actual = (listing_of(model.same_as or name, tokens) for tokens in (1, max(usage.prompt, 1)))
+    for_input = for_output = _LONG_PRICE if usage.prompt > _LONG_PROMPT else 1.0
+    if usual.input and actual.input and usual.output and actual.output:
+        for_input, for_output = actual.input / usual.input, actual.output / usual.output
+    return for_input * model.rates.of_prompt(usage) + for_output * model.rates.output * usage.completion
 
-    def __init__(
-        self, upstream: Upstream, dialect: Dialect, models: Models, most_reply: int, betas: Sequence[str]
-    ) -> None:
-        self.dialect, self._betas = dialect, [beta.encode() for beta in betas]
+
+class Questions:
+    """Writes the questions about one logged record. Each carries the fields that say where its text may go."""
+
+    def __init__(self, upstream: Upstream, transcript: Transcript, models: Models, most_reply: int) -> None:
+        self.dialect, self._betas = transcript.dialect, [beta.encode() for beta in transcript.betas]
+        self._routing = routing_of(transcript.fields)
         self._upstream, self._models, self._most_reply = upstream, models, most_reply
 
     def of_request(self, rewritten: Rewritten) -> Question:
@@ -80,7 +91,7 @@ class Questions:
             take_marks_off(list(fields.values()))
         field, reply = self._reply_limit(fields, name)
         fields = {key: value for key, value in fields.items() if key not in self.dialect.reply_fields}
-        fields |= {field: reply, **self.dialect.unstored}
+        fields |= {field: reply, **self.dialect.unstored, **self._routing}
         body = exact_json.encode(fields)
 
         prompt = model.window or _UNKNOWN_WINDOW

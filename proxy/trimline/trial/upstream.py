@@ -2,12 +2,10 @@
 
 import asyncio
 import contextlib
-import json
 import random
 import re
 import time
 from collections.abc import Callable
-from typing import NamedTuple
 
 import httpx
 
@@ -16,17 +14,20 @@ from trimline.server.outgoing import own_call
 from trimline.server.transports import Transports, failure
 from trimline.text import exact_json
 from trimline.trial.budget import Budget
-from trimline.trial.journal import Journal
+from trimline.trial.journal import Answer, Journal
 from trimline.trial.questions import Question
 from trimline.wire.body import parse
-from trimline.wire.dialects.parts import Json
+from trimline.wire.dialects.parts import Json, as_text, inner
+from trimline.wire.events import object_in
 from trimline.wire.marks import take_marks_off
-from trimline.wire.refusals import INVALID, words_of
-from trimline.wire.usage import UsageReader
+from trimline.wire.refusals import INVALID, is_about_the_output, words_of
 
 # An upstream that is Trimline would trim the original too, and a gateway's cache would give its first answer twice.
 _HEADERS = {b"x-trimline-mode": b"off", b"cache-control": b"no-cache, no-store"}
 _TOO_MANY = (429, 529)
+_TIMED_OUT = (408, 499)
+# These come with the status of a rate limit or of a refused key, but another request would pass.
+_OF_ONE_REQUEST = re.compile(r"request (?:is )?too large|flagged|moderation|fewer max_tokens")
 _TRIES, _TRIES_WHEN_TOO_MANY = 3, 10
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 60.0  # seconds
 _NEVER_SENT = ("upstream_unreachable", "upstream_untrusted")
@@ -43,11 +44,6 @@ class Failed(Exception):
 
 class Stopped(Exception):
     """The run is ending, so no further call is made."""
-
-
-class Paid(NamedTuple):
-    answer: bytes
-    dollars: float  # in this run or an earlier one
 
 
 def _without_store(fields: Json) -> Json:
@@ -80,10 +76,11 @@ class Upstreams:
         self._cures: dict[tuple[str, str, object], list[str]] = {}  # that each upstream, API and model needs
         self._quiet_until = 0.0
 
-    async def answer(self, question: Question) -> Paid:
+    async def answer(self, question: Question) -> Answer:
         """Raises Failed, OutOfMoney or Stopped."""
-        if earlier := self._journal.answers.get(question.key):
-            return Paid(*earlier)
+        if earlier := self._journal.reuse(question.key):
+            self._budget.note_cost(question.most_dollars, _stated_cost(question, earlier.body) or 0)
+            return earlier
         cures = self._cures.setdefault((question.upstream.url, question.dialect.name, question.fields["model"]), [])
         for attempt in range(1, _TRIES_WHEN_TOO_MANY + 1):
             fields = question.fields
@@ -91,15 +88,16 @@ class Upstreams:
                 fields = _CURES[word](fields)
             response = await self._paid_call(question, fields)
             if response.is_success:
-                return Paid(*self._journal.answers[question.key])
+                return self._journal.answers[question.key]
             words = words_of(response.content)
             if response.status_code in INVALID and (cure := _cure_for(words, fields)):
                 cures.append(cure)
-            elif not self._will_wait(response, words, attempt):
+            elif _OF_ONE_REQUEST.search(words) or not self._will_wait(response, words, attempt):
                 break
         cause = f"status {response.status_code}: {self._without_secrets(words, question)}".rstrip(": ")
         is_misdirected = response.status_code in (404, 405) and not self.calls
-        raise Failed(cause, is_lasting=is_misdirected or response.status_code in (401, 402, 403, *_TOO_MANY))
+        is_of_the_account = response.status_code in (401, 402, 403, *_TOO_MANY) and not _OF_ONE_REQUEST.search(words)
+        raise Failed(cause, is_lasting=is_misdirected or is_of_the_account)
 
     async def aclose(self) -> None:
         await self._transports.close()
@@ -120,27 +118,27 @@ class Upstreams:
         while (pause := self._quiet_until - time.monotonic()) > 0 and not self.stopping.is_set():
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self.stopping.wait(), pause)
-        most = question.most_dollars
-        await self._budget.reserve(most)
-        dollars, answer = 0.0, None
+        reservation = await self._budget.reserve(question.key, question.most_dollars)
+        if self.stopping.is_set():
+            await self._budget.settle(reservation, None, 0)
+            raise Stopped
         try:
-            if self.stopping.is_set():
-                raise Stopped
-            call = await self._journal.begin(question.key, most)
-            try:
-                response = await self._send(question, fields)
-            except Refusal as error:
-                dollars = 0 if error.code in _NEVER_SENT else most
-                await self._journal.end(call, None, dollars)
-                raise Failed(error.message, is_lasting=error.code in _NEVER_SENT and not self.calls) from None
-            if response.is_success:
-                answer, dollars = response.content, _cost(question, response.content)
-                self._journal.answers[question.key] = answer, dollars
-                self.calls += 1
-            await self._journal.end(call, answer if answer and not _is_an_error(answer) else None, dollars)
-            return response
-        finally:
-            self._budget.settle(most, dollars)
+            response = await self._send(question, fields)
+        except Refusal as error:
+            was_sent = error.code not in _NEVER_SENT
+            await self._budget.settle(reservation, None, None if was_sent else 0)
+            raise Failed(error.message, is_lasting=not (was_sent or self.calls)) from None
+
+        body = response.content
+        cost = _stated_cost(question, body)
+        if cost is None and not _may_be_billed(response):
+            cost = 0
+        is_kept = response.is_success and not _is_an_error(body)
+        dollars = await self._budget.settle(reservation, body if is_kept else None, cost)
+        if response.is_success:
+            self._journal.answers[question.key] = Answer(body, dollars, self._journal.trial)
+            self.calls += 1
+        return response
 
     async def _send(self, question: Question, fields: Json) -> httpx.Response:
         request = own_call(question.upstream, question.dialect, _HEADERS | question.headers, exact_json.encode(fields))
@@ -165,16 +163,24 @@ def _cure_for(words: str, fields: Json) -> str | None:
     return next((word for word in named if _CURES[word](fields) != fields), None)
 
 
-def _cost(question: Question, answer: bytes) -> float:
-    reader = UsageReader(question.dialect.answers, is_events=False)
-    reader.feed(answer)
-    usage = reader.usage()
-    return question.dollars_for(usage) if usage and usage.prompt else question.most_dollars
+def _may_be_billed(response: httpx.Response) -> bool:
+    """Return whether the model may have run. A server or a gateway can fail or time out after it has."""
+    if response.is_client_error:
+        return response.status_code in _TIMED_OUT or is_about_the_output(response.content)
+    return not (response.is_redirect or response.status_code in _TOO_MANY)
+
+
+def _stated_cost(question: Question, answer: bytes) -> float | None:
+    """Return the dollars that an answer's usage comes to, or the cost that it names if that is more."""
+    stated = inner(object_in(answer), "usage")
+    usage = question.dialect.answers.usage([stated])
+    if not usage.prompt:
+        return None
+    named = stated.get("cost")
+    return max(question.dollars_for(usage), float(as_text(named)) if type(named) in (int, exact_json.Number) else 0)
 
 
 def _is_an_error(answer: bytes) -> bool:
-    """With the status 200. A later run asks again."""
-    try:
-        return bool(json.loads(answer).get("error"))
-    except (ValueError, AttributeError, RecursionError):
-        return True
+    """Return whether an answer with the status 200 is no model's turn, so that a later run must ask again."""
+    fields = object_in(answer)
+    return not fields or bool(fields.get("error"))

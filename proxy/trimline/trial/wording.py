@@ -38,6 +38,12 @@ def facts(findings: Findings) -> dict[str, str]:
             f"In {asked:,} of the {counted(worse, 'pair')} where the view did worse, the model asked a tool or the "
             "user for something that had gone out of view. Those count in the loss."
         )
+    if failed := sum(pair.on_view.has_failed for pair in findings.pairs):
+        originals = sum(action.has_failed for pair in findings.pairs for action in pair.originals)
+        found["Failed"] = (
+            f"{failed:,} of {counted(len(findings.pairs), 'call')} on the view, and {originals:,} of "
+            f"{2 * len(findings.pairs):,} on the original. A call that fails agrees with nothing."
+        )
     if doubts := _doubts(findings):
         found["Note"] = " ".join(doubts)
     return found
@@ -59,11 +65,9 @@ def about_the_run(outcome: Outcome) -> list[str]:
         lines.append(f"{stops[run.stopped_by]} No answer that has come is paid for again.")
     lines += [f"Skipped {counted(count, 'record')}: {SKIPS[cause]}." for cause, count in outcome.skipped.most_common()]
     errors = run.errors.most_common()
-    lines += [
-        f"Left out {counted(count, 'request')}, for {cause.rstrip('.')}." for cause, count in errors[:_MOST_ERRORS]
-    ]
+    lines += [f"{counted(count, 'call')} failed, for {cause.rstrip('.')}." for cause, count in errors[:_MOST_ERRORS]]
     if others := sum(count for _, count in errors[_MOST_ERRORS:]):
-        lines.append(f"Left out {counted(others, 'request')}, for other errors. --json has them all.")
+        lines.append(f"{counted(others, 'call')} failed with other errors. --json has them all.")
     return lines
 
 
@@ -73,7 +77,25 @@ def kept_by(keys: list[str]) -> str:
     return f"It would have stayed with {', or with '.join(keys)}."
 
 
+def why_no_pair(outcome: Outcome) -> str:
+    """Return the cause of a run that compared nothing."""
+    run = outcome.run
+    if run.lasting_error:
+        return (
+            f"The upstream answered no question ({run.lasting_error.rstrip('.')}). Its URL usually ends in "
+            "/v1, and its key comes from the file's upstream, OPENAI_API_KEY or ANTHROPIC_API_KEY."
+        )
+    if run.stopped_by == BUDGET:
+        left = max(outcome.budget.most - outcome.budget.earlier - outcome.budget.spent, 0)
+        return f"A call could cost {dollars(run.needed)}, and {dollars(left)} of --max-usd is left."
+    undecided = next(each for each in outcome.findings if not each.changes_nothing)
+    skipped = [f"A record was skipped because {SKIPS[cause]}." for cause, _ in outcome.skipped.most_common(1)]
+    return " ".join([_what_it_needs(outcome, undecided).rstrip(".") + ".", *skipped])
+
+
 def no_value_lacked(difference: Difference) -> str:
+    if difference.pair.on_view.has_failed:
+        return f"The call failed on the view, which was changed by {', '.join(difference.rules) or 'the policy'}."
     return (
         "No number or name in the original's answers is missing from the view. This may be chance, or the view lacks "
         f"something else, such as a rule. It was changed by {', '.join(difference.rules) or 'the policy'}."
@@ -100,7 +122,7 @@ def _what_it_needs(outcome: Outcome, findings: Findings) -> str:
     if not findings.changed:
         return "The policy changes none of these requests. Record longer conversations."
     if not findings.pairs and outcome.run.errors:
-        return f"No request got all three answers. Most failed for {outcome.run.errors.most_common(1)[0][0]}"
+        return f"No request could be compared. Most calls failed for {outcome.run.errors.most_common(1)[0][0]}"
     if findings.is_too_unsteady:
         advice = "Try a steadier model or temperature" if findings.is_judged else "For free text, try --judge MODEL"
         return f"The model agrees with itself too seldom for a loss to show. {advice}."

@@ -6,7 +6,7 @@ import re
 INVALID = (400, 422)  # the statuses of a request that is refused for its shape. 422 is a strict schema's
 
 # Other fields may quote a prompt.
-_WORDED = ("error", "errors", "message", "msg", "detail", "metadata", "raw", "code", "type")
+_WORDED = ("error", "errors", "message", "msg", "detail", "metadata", "raw", "code", "type", "loc")
 _DEEPEST = 6
 _MAX_COMPARED = 300  # characters
 _OF_THE_ACCOUNT = (

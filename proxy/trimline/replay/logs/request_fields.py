@@ -10,11 +10,12 @@ from typing import Any
 
 from trimline.replay.logs.facts import is_log_entry
 from trimline.replay.logs.finding import LoggedCall
-from trimline.replay.logs.members import decoded, decoded_object, first_stated, is_stated, with_annexes
+from trimline.replay.logs.members import decoded, decoded_object, first_stated, is_stated, plain_name, with_annexes
 from trimline.replay.logs.spellings.tools import tool_choice_for, tools_for
 from trimline.text import exact_json
 from trimline.wire.dialects import CHAT, MESSAGES, RESPONSES, Dialect
 from trimline.wire.dialects.parts import Json, as_text, inner, objects_among
+from trimline.wire.routing import ROUTING_FIELDS, routing_of
 
 # What stands before a field's plain name among a span's attributes.
 _PREFIXES = ("", "genairequest", "genai", "llmrequest", "llm", "aiprompt", "aisettings")
@@ -46,7 +47,7 @@ class LoggedFields:
 
     def for_api(self, dialect: Dialect, more_tools: list[Json]) -> Json:
         own = self._own(dialect)
-        fields = self._settings(dialect)
+        fields = self._settings(dialect) | self._routing()
         if own.keys().isdisjoint(_LIMITS):
             fields |= self._limit(dialect)
         if dialect.system_field:
@@ -63,6 +64,18 @@ class LoggedFields:
         if self._is_body:
             return own
         return {name: value for name, value in own.items() if dialect.is_recorded(name)}
+
+    def _routing(self) -> Json:
+        """Return the fields that say where the prompt may go.
+
+        Loggers have `tags`, `metadata` and a provider's name of their own, which count only in Trimline's recordings.
+        """
+        if "policy_version" in self._holder:
+            return routing_of(self._holder)
+        logged = {name: decoded(self._logged(plain_name(name))) for name in ROUTING_FIELDS - {"tags", "metadata"}}
+        providers = (decoded_object(place.get("provider")) for place in self._places)
+        logged["provider"] = next(filter(None, providers), None)
+        return routing_of(logged | decoded_object(self._holder.get("extra_body") or self._logged("extrabody")))
 
     def _logged(self, *names: str) -> Any:
         spelled = [prefix + name for name in names for prefix in _PREFIXES]

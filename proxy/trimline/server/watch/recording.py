@@ -110,6 +110,7 @@ def _line(request: _Request) -> bytes:
     body = dialect.split(request.received)
     fields = {name: exact_json.encode(value) for name, value in request.about.items()}
     fields |= {name: raw for name, raw in body.fields.items() if dialect.is_recorded(name)}
+    fields |= {name: exact_json.encode(value) for name, value in dialect.routing(body.fields).items()}
     fields[dialect.history_field] = body.history
     if request.forwarded is not request.received:
         fields["forwarded"] = dialect.split(request.forwarded).history

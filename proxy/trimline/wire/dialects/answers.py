@@ -71,6 +71,15 @@ def stated_count(fields: Any, *names: str) -> int:
     return next((value for value in found if type(value) is int and 0 < value < 2**40), 0)
 
 
+def with_reasoning(usage: Json, prompt: int, field: str) -> int:
+    """Return the output tokens in `field`, and the reasoning that some providers count outside them."""
+    output, total = stated_count(usage, field), stated_count(usage, "total_tokens")
+    reasoning = stated_count(usage.get(f"{field}_details"), "reasoning_tokens") or stated_count(
+        usage, "reasoning_tokens"
+    )
+    return max(output + reasoning if reasoning > output else output, total - prompt if prompt else 0)
+
+
 def deltas_of(text: str) -> list[str]:
     return [text[start : start + _DELTA] for start in range(0, len(text), _DELTA)]
 

@@ -17,6 +17,7 @@ from trimline.wire.dialects.parts import Json, as_text, tokens_in
 from trimline.wire.envelope import Envelope, Extent, Measurer, Stale
 from trimline.wire.marks import CACHE_BREAKPOINT, CACHE_CONTROL, mark_of, marked_places, marks_in
 from trimline.wire.message import SYSTEM_ROLES, Block, Contents, Count, Message, described
+from trimline.wire.routing import ROUTING_FIELDS, routing_of
 
 Fields = Mapping[str, bytes]  # of a body, all but its history
 
@@ -54,8 +55,7 @@ class Dialect(ABC):
     answer_fields: tuple[str, ...] = ("tool_choice", "temperature", "top_p", "top_k")
     hosted_fields: tuple[str, ...] = ()
     unstored: Mapping[str, Any] = {"store": False}  # asks the provider to keep neither request nor answer
-    # They say whose a request is and where its text may go, which holds for a recap of it too.
-    caller_fields: tuple[str, ...] = ("user", "safety_identifier", "provider")
+    caller_fields: tuple[str, ...] = ("user", "safety_identifier")  # that say whose a request is
 
     text_type = "text"  # of a user's text part
     alternates = False  # servers may demand that user and assistant take turns
@@ -133,7 +133,11 @@ class Dialect(ABC):
         return False
 
     def caller(self, fields: Fields) -> Json:
-        return {name: json.loads(fields[name]) for name in self.caller_fields if name in fields}
+        """Return the fields that say whose a request is and where its text may go, which hold for a recap too."""
+        return self.routing(fields) | {name: json.loads(fields[name]) for name in self.caller_fields if name in fields}
+
+    def routing(self, fields: Fields) -> Json:
+        return routing_of({name: json.loads(raw) for name, raw in fields.items() if name in ROUTING_FIELDS})
 
     def _check_unread(self, fields: Fields) -> None:
         """Splitting has checked their syntax, but neither their depth nor their encoding."""

@@ -6,7 +6,16 @@ from typing import Any
 
 from trimline.text import exact_json
 from trimline.wire.body import UnknownShape, parse, skim
-from trimline.wire.dialects.answers import Answers, Reply, Turn, Usage, data_line, deltas_of, stated_count
+from trimline.wire.dialects.answers import (
+    Answers,
+    Reply,
+    Turn,
+    Usage,
+    data_line,
+    deltas_of,
+    stated_count,
+    with_reasoning,
+)
 from trimline.wire.dialects.base import Dialect, Fields
 from trimline.wire.dialects.messages import THINKING_TYPES, binds_thinking
 from trimline.wire.dialects.parts import (
@@ -42,7 +51,8 @@ class ChatAnswers(Answers):
         cached = stated_count(details, "cached_tokens")
         cached = cached or stated_count(usage, "prompt_cache_hit_tokens", "cache_read_input_tokens")
         written = stated_count(details, "cache_write_tokens") or stated_count(usage, "cache_creation_input_tokens")
-        return Usage(stated_count(usage, "prompt_tokens"), cached, stated_count(usage, "completion_tokens"), written)
+        prompt = stated_count(usage, "prompt_tokens")
+        return Usage(prompt, cached, with_reasoning(usage, prompt, "completion_tokens"), written)
 
     def error_event(self, body: bytes) -> bytes:
         return b"data: %b\n\n" % body

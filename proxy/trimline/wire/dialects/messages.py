@@ -103,7 +103,7 @@ class Messages(Dialect):
     answer_fields = (*Dialect.answer_fields, "stop_sequences", "output_config", "output_format")
     hosted_fields = ("container",)
     unstored: Mapping[str, Any] = {}
-    caller_fields = ("metadata", "inference_geo", "provider")
+    caller_fields = ("metadata",)
     state_fields = ("thread",)
     system_follows_user = True
     mark_kinds = (CACHE_CONTROL,)

@@ -10,7 +10,16 @@ import msgspec
 
 from trimline.text import exact_json
 from trimline.wire.body import Item, UnknownShape, parse, skim
-from trimline.wire.dialects.answers import Answers, Reply, Turn, Usage, deltas_of, named_events, stated_count
+from trimline.wire.dialects.answers import (
+    Answers,
+    Reply,
+    Turn,
+    Usage,
+    deltas_of,
+    named_events,
+    stated_count,
+    with_reasoning,
+)
 from trimline.wire.dialects.base import Dialect
 from trimline.wire.dialects.parts import ROLES, Json, as_text, divided, inner, objects_among, types_in
 from trimline.wire.dialects.responses_items import (
@@ -35,7 +44,8 @@ class ResponsesAnswers(Answers):
     def usage(self, stated: Sequence[Json]) -> Usage:
         usage, details = stated[-1], stated[-1].get("input_tokens_details")
         cached, written = stated_count(details, "cached_tokens"), stated_count(details, "cache_write_tokens")
-        return Usage(stated_count(usage, "input_tokens"), cached, stated_count(usage, "output_tokens"), written)
+        prompt = stated_count(usage, "input_tokens")
+        return Usage(prompt, cached, with_reasoning(usage, prompt, "output_tokens"), written)
 
     def error_event(self, body: bytes) -> bytes:
         """The event has its fields at the top, and OpenAI's client raises only on one that has `error` too."""
