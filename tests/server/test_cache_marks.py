@@ -193,3 +193,10 @@ async def test_shadow_mode_claims_no_further_saving_where_nothing_would_be_trimm
     await eventually(proxy.idle)
     total = (await proxy.request("GET", "/trimline/savings")).json["total"]
     assert total["saved_usd"] > total["prompt_usd"] / 2 and total["would_save_usd"] == 0
+
+
+async def test_what_one_team_has_sent_earns_another_team_no_marks(serve, upstream):
+    proxy = await serve(TEAMS)
+    for key in ("key-a", "key-b", "key-a"):
+        await proxy.chat(asked(), key=key)
+    assert [b"cache_control" in seen.body for seen in upstream.seen] == [False, False, True]
