@@ -204,7 +204,8 @@ def output_of(call, said):
 def test_an_open_call_stays_in_view_until_its_result_has_left_it():
     call = {"type": "function_call", "call_id": "slow", "name": "build", "arguments": "{}", "async": True}
     history = [user("Go."), *looks(2), call, *looks(20, 2)]
-    for sent in (history, [*history, output_of("slow", "Built.")]):
+    progress = [*history, output_of("slow", "Half way.") | {"status": "in_progress"}, *looks(9, 30)]
+    for sent in (history, progress, [*history, output_of("slow", "Built.")]):
         got, _ = forwarded(sent, RESPONSES, "keep_last: 2 steps")
         assert call in got and len(got) < 10
     got, _ = forwarded([*history, output_of("slow", "Built."), *looks(9, 30)], RESPONSES, "keep_last: 2 steps")
@@ -216,6 +217,13 @@ def test_a_further_output_brings_its_call_back_and_one_with_no_call_is_invalid()
     got, _ = forwarded([*history, output_of("c3", "More.")], RESPONSES, "keep_last: 2 steps")
     assert [item["call_id"] for item in got[1:]] == ["c3", "c3", "c18", "c18", "c19", "c19", "c3"]
     assert forwarded([*history, output_of("none", "?")], RESPONSES, "keep_last: 2")[1].reasons == ["invalid_history"]
+
+
+def test_a_call_that_comes_back_brings_its_failure_and_its_latest_outputs():
+    reports = [output_of("c0", f"Report {n}.") | ({} if n else {"status": "failed"}) for n in range(9)]
+    history = [user("Go."), *looks(1), *reports[:-1], *looks(9, 1), reports[-1]]
+    got, _ = forwarded(history, RESPONSES, "keep_last: 2 steps")
+    assert [each for each in reports if each in got] == [reports[0], *reports[-4:]]
 
 
 def test_the_summary_tells_a_running_call_and_a_failed_one_from_a_success():

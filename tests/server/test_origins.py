@@ -66,9 +66,10 @@ def test_only_a_valid_key_is_exempt():
     assert codes == [None, None, "origin_not_allowed"]
 
 
-def test_two_names_in_one_entry_are_an_error():
+@pytest.mark.parametrize("entry", [b"a.example, b.example", b".example.com"])
+def test_an_entry_that_could_match_nothing_is_an_error(entry):
     with pytest.raises(ConfigError, match="one host name"):
-        parse_config(b'allowed_hosts: ["a.example, b.example"]', "c.yaml")
+        parse_config(b'allowed_hosts: ["%b"]' % entry, "c.yaml")
 
 
 async def test_every_route_but_the_health_routes_is_guarded(serve, upstream):

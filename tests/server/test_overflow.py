@@ -293,4 +293,4 @@ async def test_past_the_deadline_an_original_that_cannot_fit_gets_503(serve, ups
     with_windows(upstream, {"house": 8000})
     proxy = await serve(f"limits: {{rewrite_deadline: 1ms}}\n{models}")
     reply = await proxy.chat(chat(3000))
-    assert (reply.code, reply.headers["Retry-After"], len(upstream.seen)) == ((503, "rewrite_pending"), "1", calls)
+    assert (reply.code, reply.headers["Retry-After"], len(upstream.seen)) == ((503, "rewrite_pending"), "5", calls)

@@ -75,6 +75,17 @@ async def test_an_id_that_was_not_issued_here_must_be_listed_and_cannot_be_claim
         assert [(await proxy.chat(body, path, key)).status for key in ("hr", "alone")] == [200, 200]
 
 
+async def test_an_item_that_an_answer_only_repeats_is_not_claimed(serve, upstream):
+    async def compacted(request, body):
+        return web.json_response({"output": json.loads(body)["input"]})
+
+    upstream.handler = compacted
+    proxy = await serve(SHARED)
+    item = {"role": "user", "id": "msg_older", "content": "x"}
+    assert (await proxy.chat(ASK | {"input": [item]}, f"{RESPONSES}/compact", "sales")).status == 200
+    assert (await proxy.chat(ASK | {"input": [{"id": "msg_older"}]}, RESPONSES, "sales")).code == FOREIGN
+
+
 async def test_a_team_with_its_own_key_may_get_only_what_it_was_issued(serve):
     proxy = await serve(SHARED)
     await proxy.chat(ASK, RESPONSES, "alone")
@@ -143,7 +154,9 @@ async def test_while_the_store_fails_ids_are_refused_and_no_answer_or_owner_is_l
         assert (reply.code, reply.headers["Retry-After"]) == ((503, "store_unavailable"), "1")
 
     async def is_accepted():
-        return (await proxy.chat(following("resp_1"), RESPONSES, "hr")).status == 200
+        status = (await proxy.chat(following("resp_1"), RESPONSES, "hr")).status
+        assert status != 403
+        return status == 200
 
     await redis.start()
     await eventually(is_accepted)

@@ -149,3 +149,28 @@ async def test_a_run_that_could_make_no_pair_exits_2_and_says_why(trial, upstrea
 
 async def test_an_estimate_alone_exits_0(trial, upstream):
     assert ((await trial(RECORDS, usd=0))["status"], upstream.seen) == (0, [])
+
+
+async def test_replies_that_pass_their_limit_only_later_do_not_all_run_at_once(trial, upstream):
+    bill = []
+
+    async def dearer_after_the_first(request, body):
+        usage = {"prompt_tokens": 100, "completion_tokens": 6 * 4096 if bill else 10}
+        bill.append((15 + 0.6 * usage["completion_tokens"]) / 1e6)
+        await asyncio.sleep(0.02)
+        return web.json_response(ANSWER | {"usage": usage})
+
+    upstream.handler = dearer_after_the_first
+    await trial(RECORDS, "drops", "--parallel", "8", usd=0.03)
+    assert 6 * REPLY < sum(bill) <= 0.03
+
+
+async def test_a_key_that_is_refused_before_a_verdict_exits_2(trial, upstream):
+    model = upstream.handler
+
+    async def revoked(request, body):
+        return web.Response(status=401) if len(upstream.seen) > 9 else await model(request, body)
+
+    upstream.handler = revoked
+    result = await trial(RECORDS, "keeps", "--parallel", "1")
+    assert (result["pairs"], result["status"]) == (3, 2) and "status 401" in result["err"]

@@ -283,10 +283,25 @@ async def test_the_fields_that_say_where_a_prompt_may_go_are_recorded_and_sent(t
     assert all(ROUTING.items() <= seen.json.items() for seen in upstream.seen[1:])
 
 
-async def test_a_loggers_own_provider_and_tags_are_not_sent_but_the_requests_are(trial, upstream):
-    logged = {"provider": "openai", "tags": ["prod"], "time": 1_790_000_000}
+async def test_a_loggers_own_provider_is_not_sent_but_the_requests_is(trial, upstream):
+    logged = {"provider": "openai", "time": 1_790_000_000}
     parameters = {"inference_geo": "us", "extra_body": {"provider": {"zdr": True}}}
     await trial([ONE[0] | logged])
     await trial([ONE[0] | logged | {"modelParameters": parameters}])
-    sent = [{name: seen.json.get(name) for name in ("provider", "tags", "inference_geo")} for seen in upstream.seen]
-    assert not any(sent[0].values()) and sent[-1] == {"provider": {"zdr": True}, "tags": None, "inference_geo": "us"}
+    sent = [(seen.json.get("provider"), seen.json.get("inference_geo")) for seen in upstream.seen]
+    assert (sent[0], sent[-1]) == ((None, None), ({"zdr": True}, "us"))
+
+
+@pytest.mark.parametrize(
+    ("message", "pairs"),
+    [("Unrecognized request argument supplied: tags", 1), ("Not allowed to access model due to tags configuration", 0)],
+)
+async def test_logged_tags_are_left_out_only_for_an_upstream_that_does_not_know_them(trial, upstream, message, pairs):
+    model = upstream.handler
+
+    async def strict(request, body):
+        return web.json_response({"error": message}, status=400) if b'"tags"' in body else await model(request, body)
+
+    upstream.handler = strict
+    result = await trial([ONE[0] | {"tags": ["eu"], "time": 1_790_000_000}])
+    assert (upstream.seen[0].json["tags"], result["pairs"]) == (["eu"], pairs)

@@ -119,7 +119,7 @@ def _estimate(plan: _Plan, estimates: list[float], findings: Findings, most: flo
     requests = counted(sum(map(len, plan)), "request")
     words = (
         f"Estimate: about {dollars(sum(estimates))} for {requests} from {counted(len(plan), 'conversation')}. "
-        f"It stops sooner with a verdict, and never spends over {dollars(most)}."
+        f"It stops sooner with a verdict, or when a call might take it over {dollars(most)}."
     )
     fewest = conversations_needed(findings.values, findings.margin) or 0
     if fewest > len(plan):
@@ -178,8 +178,13 @@ def _exit_status(outcome: Outcome, *, only_estimates: bool) -> int:
         return 1
     if outcome.run.stopped_by == INTERRUPTED:
         return 130
-    has_result = outcome.verdict == NO_HARM or any(each.pairs for each in outcome.findings)
-    if has_result or (only_estimates and outcome.plan):
+    has_pairs = any(each.pairs for each in outcome.findings)
+    if outcome.verdict == NO_HARM or (only_estimates and outcome.plan):
         return 0
-    complain(f"No pair could be made. {why_no_pair(outcome)}")
-    return 2
+    if not has_pairs:
+        complain(f"No pair could be made. {why_no_pair(outcome)}")
+        return 2
+    if outcome.run.lasting_error:
+        complain(f"The upstream ended the run before a verdict: {outcome.run.lasting_error}")
+        return 2
+    return 0

@@ -92,9 +92,11 @@ class Rewrite:
             window = (
                 reading.window.tokens if reading.window else model_named(envelope.model, reading.policy.models).window
             )
+            if window is None or len(request.data) <= window:  # a token takes at least a byte
+                return False
             sizes = (dialect.read(joined(items), ESTIMATE.count).tokens for items in dialect.group(reading.items))
             totals = accumulate(sizes, initial=envelope.fixed_tokens + envelope.opening_tokens)
-            return window is not None and any(total > _ESTIMATE_ERROR * window for total in totals)
+            return any(total > _ESTIMATE_ERROR * window for total in totals)
         return False
 
     @property

@@ -56,7 +56,9 @@ class LinkIndex:
     def _note_open_calls(self, index: int, entry: Entry) -> None:
         message, before = entry.original, dict(self._open)
         opened = [*message.links.defines, *(call.id for call in message.calls if call.is_async)]
-        opened += [result.answers for result in message.results if result.is_running]
+        for call, result in zip(entry.admitted.calls, message.results, strict=False):
+            if result.is_running and not call.may_wait:  # in Responses, only the call itself can say that it stays open
+                opened.append(call.id)
         closed = [*message.links.refers, *(result.answers for result in message.results if not result.is_running)]
         for name in opened:
             self._open.setdefault(name or "", index)

@@ -215,7 +215,7 @@ def host_in(address: str) -> str:
 
 
 def _host(text: str) -> str:
-    if not re.fullmatch(r"[a-z0-9_.:*-]+", name := host_in(text)):
+    if not re.fullmatch(r"(?!\.)[a-z0-9_.:*-]+", name := host_in(text)):
         raise ValueError('one host name in ASCII, such as "llm.example.com" or "*.example.com"')
     return name
 

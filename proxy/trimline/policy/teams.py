@@ -11,9 +11,10 @@ from trimline.policy.schema import Config, Team
 class Refusal(Exception):
     """An answer that the proxy gives itself."""
 
-    def __init__(self, status: int, code: str, message: str) -> None:
+    def __init__(self, status: int, code: str, message: str, retry_after: int = 1) -> None:
         super().__init__(message)
         self.status, self.code, self.message = status, code, message
+        self.retry_after = retry_after  # seconds, for the status 503
 
 
 class Caller(NamedTuple):

@@ -63,6 +63,9 @@ class Guard:
         self._last_error = ""
         self._quiet_until: dict[str, float] = {}
 
+    def has_failed_within(self, seconds: float) -> bool:
+        return bool(self._last_error) and time.monotonic() < self._resting_until + seconds
+
     async def run(self, operation: Callable[[], Awaitable[T]]) -> T:
         """Return the operation's result. Raises StoreUnavailable."""
         if time.monotonic() < self._resting_until:

@@ -221,7 +221,7 @@ class Attempts:
 
 def _still_rewriting() -> Refusal:
     cause = "The request is too long for the model, and trimming it takes longer than limits.rewrite_deadline."
-    return Refusal(503, "rewrite_pending", f"{cause} The work goes on, so try again.")
+    return Refusal(503, "rewrite_pending", f"{cause} The work goes on, so try again.", retry_after=5)
 
 
 def _once_sent(visit: Visit, report: Report) -> None:

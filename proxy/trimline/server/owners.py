@@ -26,6 +26,7 @@ from trimline.wire.provider_ids import UsedIds, ids_issued_in
 _IDLE_EXPIRY = 35 * 24 * 3600  # seconds. Providers keep a response for 30 days
 _MAX_UNWRITTEN = 100_000  # ids that wait in memory while the store fails
 _RETRY_SECONDS = 1.0
+_CATCHING_UP_SECONDS = 5.0
 _MAX_SHOWN = 100  # characters of an id
 
 
@@ -45,6 +46,11 @@ class _Table:
             further = await self._guard.run(lambda: self._backend.read([_key(each, team) for each in others]))
             owned.update(zip(others, map(bool, further), strict=True))
         return owned
+
+    @property
+    def may_be_behind(self) -> bool:
+        """Whether the store has only just come back, so that other workers may have ids left to write."""
+        return self._guard.has_failed_within(_CATCHING_UP_SECONDS)
 
     async def add(self, team: str, ids: Iterable[str]) -> None:
         """Store the ids, or else keep trying in the background: the answer is paid for, so it is not withheld."""
@@ -100,10 +106,12 @@ class TeamIds(NamedTuple):
         try:
             owned = await self.table.owned_by(self.team.name, unlisted) if unlisted else {}
         except StoreUnavailable:
-            cause = "The request uses an id whose owner cannot be looked up, since the store is failing. Try again."
-            raise Refusal(503, "store_unavailable", cause) from None
+            raise _store_unavailable() from None
         for each in unlisted:
-            if not owned.get(each, each not in used.loaded):
+            is_unknown = each in used.loaded and each not in owned
+            if is_unknown and self.table.may_be_behind:
+                raise _store_unavailable()
+            if is_unknown or owned.get(each) is False:
                 cause = f"The id {each[:_MAX_SHOWN]!a} was not issued to this team."
                 raise Refusal(403, "foreign_id", f"{cause} If the team may use it, list it in its provider_ids.")
 
@@ -115,6 +123,11 @@ class TeamIds(NamedTuple):
 
     def _is_listed(self, provider_id: str) -> bool:
         return any(fnmatchcase(provider_id, pattern) for pattern in self.team.provider_ids)
+
+
+def _store_unavailable() -> Refusal:
+    cause = "The request uses an id whose owner cannot be looked up, since the store is failing. Try again."
+    return Refusal(503, "store_unavailable", cause)
 
 
 class Owners:

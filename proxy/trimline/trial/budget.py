@@ -9,6 +9,7 @@ from typing import NamedTuple
 from trimline.trial.journal import Journal
 
 _MARGIN_AFTER_AN_OVERRUN = 2  # times the dearest call so far
+_SPARE_REPLIES = 10  # for each call that runs beside others
 
 
 class OutOfMoney(Exception):
@@ -36,14 +37,19 @@ class Budget:
         """The dollars that other runs of the same trial have spent."""
         return self._journal.spent_by_others
 
-    async def reserve(self, key: str, estimate: float) -> Reservation:
+    async def reserve(self, key: str, estimate: float, for_the_reply: float) -> Reservation:
         """Set money aside for a call. Raises OutOfMoney once no call under way can free enough.
 
-        The first call goes alone, since some providers bill reasoning beyond the reply's limit.
+        Some providers bill reasoning beyond the reply's limit. So the first call goes alone, and calls run side by side
+        only while the budget could bear far longer replies from them all.
         """
         async with self._turn:
             await self._turn.wait_for(lambda: self._scale or not self._under_way)
-            while not (call := await self._journal.begin(key, dollars := self._scaled(estimate), self.most)):
+            while True:
+                dollars = estimate * max(self._scale, 1)
+                spare = _SPARE_REPLIES * for_the_reply * (self._under_way + 1) if self._under_way else 0
+                if call := await self._journal.begin(key, dollars, self.most - spare):
+                    break
                 if not self._under_way:
                     raise OutOfMoney(dollars)
                 await self._turn.wait()
@@ -67,6 +73,3 @@ class Budget:
         """Set more aside from now on if a call has cost more than should have been possible."""
         overrun = _MARGIN_AFTER_AN_OVERRUN * dollars / estimate if dollars > estimate else 1
         self._scale = max(self._scale, overrun)
-
-    def _scaled(self, estimate: float) -> float:
-        return estimate * max(self._scale, 1)

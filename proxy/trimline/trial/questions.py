@@ -44,6 +44,11 @@ class Question(NamedTuple):
     def most_dollars(self) -> float:
         return self.dollars_for(self.most)
 
+    @property
+    def reply_dollars(self) -> float:
+        """The part of `most_dollars` that is for the reply."""
+        return self.most_dollars - self.dollars_for(self.most._replace(completion=0))
+
     def dollars_for(self, usage: Usage) -> float:
         """Return the cost of this usage, at the prices of its length and its region."""
         region = _REGIONAL_PRICE if self.fields.get("inference_geo") not in (None, "global") else 1

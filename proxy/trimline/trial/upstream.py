@@ -31,7 +31,7 @@ _OF_ONE_REQUEST = re.compile(r"request (?:is )?too large|flagged|moderation|fewe
 _TRIES, _TRIES_WHEN_TOO_MANY = 3, 10
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 60.0  # seconds
 _NEVER_SENT = ("upstream_unreachable", "upstream_untrusted")
-_LONGEST_CAUSE = 160  # characters
+_LONGEST_CAUSE, _LONGEST_READ = 160, 1000  # characters of a refusal
 
 
 class Failed(Exception):
@@ -60,11 +60,19 @@ def _without_marks(fields: Json) -> Json:
     return copy
 
 
-# For what a trial adds and some servers refuse, by the word in their refusal.
+def _without_tags(fields: Json) -> Json:
+    return {name: value for name, value in fields.items() if name not in ("tags", "metadata")}
+
+
+# For what a trial adds and some servers refuse, by a pattern for the words of their refusal.
 _CURES: dict[str, Callable[[Json], Json]] = {
     "store": _without_store,
     "max_completion_tokens": _with_newer_limit,
     "cache_control": _without_marks,
+    # Logged tags may be a logger's own. They go only if the upstream does not know the field, and so cannot route by it.
+    r"(?=.*(?:unknown (?:param|field|name)|unrecognized|extra inputs|only allowed|invalid type)).*(?:tags|metadata)": (
+        _without_tags
+    ),
 }
 
 
@@ -118,7 +126,7 @@ class Upstreams:
         while (pause := self._quiet_until - time.monotonic()) > 0 and not self.stopping.is_set():
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self.stopping.wait(), pause)
-        reservation = await self._budget.reserve(question.key, question.most_dollars)
+        reservation = await self._budget.reserve(question.key, question.most_dollars, question.reply_dollars)
         if self.stopping.is_set():
             await self._budget.settle(reservation, None, 0)
             raise Stopped
@@ -159,7 +167,7 @@ class Upstreams:
 
 
 def _cure_for(words: str, fields: Json) -> str | None:
-    named = [word for word in _CURES if re.search(rf"\b{word}\b", words)]
+    named = [word for word in _CURES if re.search(rf"\b{word}\b", words[:_LONGEST_READ], re.DOTALL)]
     return next((word for word in named if _CURES[word](fields) != fields), None)
 
 

@@ -68,13 +68,14 @@ class LoggedFields:
     def _routing(self) -> Json:
         """Return the fields that say where the prompt may go.
 
-        Loggers have `tags`, `metadata` and a provider's name of their own, which count only in Trimline's recordings.
+        Loggers have a `provider` of their own, which is a name, and tags of their own in the records around a call.
         """
         if "policy_version" in self._holder:
             return routing_of(self._holder)
         logged = {name: decoded(self._logged(plain_name(name))) for name in ROUTING_FIELDS - {"tags", "metadata"}}
         providers = (decoded_object(place.get("provider")) for place in self._places)
         logged["provider"] = next(filter(None, providers), None)
+        logged |= {name: decoded(self._holder.get(name)) for name in ("tags", "metadata")}
         return routing_of(logged | decoded_object(self._holder.get("extra_body") or self._logged("extrabody")))
 
     def _logged(self, *names: str) -> Any:

@@ -6,6 +6,8 @@ from trimline.fold.entry import History
 from trimline.fold.links import between
 from trimline.fold.standing import Point, Shed
 
+_MAX_LATER_RESULTS = 4  # a call that reports its progress at every step would otherwise hold the whole history
+
 
 def held_behind(point: Point, at: int, request: tuple[int, ...], shed: Shed) -> tuple[int, ...]:
     """Return the messages before `at` that stay, besides the `request`. The time taken grows only with what stays."""
@@ -27,7 +29,7 @@ def held_behind(point: Point, at: int, request: tuple[int, ...], shed: Shed) -> 
 
 def _with_what_they_need(waiting: list[int], point: Point, at: int, request: tuple[int, ...], shed: Shed) -> set[int]:
     history, index_of = point.history, point.links
-    floor, end = history[-1].floor, len(history)
+    floor = history[-1].floor
     staying: set[int] = set()
     ids: set[str] = set()
     sources: set[str] = set()
@@ -44,11 +46,18 @@ def _with_what_they_need(waiting: list[int], point: Point, at: int, request: tup
             waiting += sources_to_hold(name, point, at, shed)
         waiting += history[index].earlier_calls
         if index < at:
-            # Without its latest result a call would look open, or seem to have ended in another way.
-            waiting += between(index_of.later_results.get(index, ()), floor, end)[-1:]
+            waiting += _later_results_to_hold(index, point)
             waiting += _step_of(history, index)
             waiting += _answer_to(history, index, at, request)
     return staying
+
+
+def _later_results_to_hold(call: int, point: Point) -> list[int]:
+    """Return the latest further results of a held call, and any that failed. Without them its outcome would mislead."""
+    history = point.history
+    later = between(point.links.later_results.get(call, ()), 0, len(history))
+    failed = [index for index in later if any(result.failed for result in history[index].original.results)]
+    return [*later[-_MAX_LATER_RESULTS:], *failed[-_MAX_LATER_RESULTS:]]
 
 
 def sources_to_hold(name: str, point: Point, at: int, shed: Shed) -> list[int]:

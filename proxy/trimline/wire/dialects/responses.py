@@ -136,7 +136,7 @@ class Responses(Dialect):
         for name in first.keys() & second.keys():
             old, new = inner(first, name), inner(second, name)
             is_replaced = "replace" in new if name == "tools" else new.keys() >= old.keys()
-            if old and not is_replaced:
+            if first[name] and not is_replaced:
                 return None
         return exact_json.encode(first | second)
 

@@ -54,4 +54,6 @@ def _shell_output(commands: list[Json]) -> str:
 
 def result_in(item: Json, texts: int) -> Result:
     answers = item.get("call_id") or item.get("approval_request_id") or item.get("id")
-    return Result(as_text(answers), 0, texts, item.get("status") == "failed", may_be_late=True)
+    status = item.get("status")
+    is_running = status in ("in_progress", "running")
+    return Result(as_text(answers), 0, texts, status == "failed", may_be_late=True, is_running=is_running)
