@@ -28,6 +28,7 @@ _TOO_MANY = (429, 529)
 _TIMED_OUT = (408, 499)
 # These come with the status of a rate limit or of a refused key, but another request would pass.
 _OF_ONE_REQUEST = re.compile(r"request (?:is )?too large|flagged|moderation|fewer max_tokens")
+_UNKNOWN_FIELD = "unknown (?:param|field|name)|unrecognized|extra inputs|only allowed|invalid type"
 _TRIES, _TRIES_WHEN_TOO_MANY = 3, 10
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 60.0  # seconds
 _NEVER_SENT = ("upstream_unreachable", "upstream_untrusted")
@@ -61,6 +62,7 @@ def _without_marks(fields: Json) -> Json:
 
 
 def _without_tags(fields: Json) -> Json:
+    """Logged tags may be a logger's own. An upstream that does not know the field cannot route by it."""
     return {name: value for name, value in fields.items() if name not in ("tags", "metadata")}
 
 
@@ -69,10 +71,7 @@ _CURES: dict[str, Callable[[Json], Json]] = {
     "store": _without_store,
     "max_completion_tokens": _with_newer_limit,
     "cache_control": _without_marks,
-    # Logged tags may be a logger's own. They go only if the upstream does not know the field, and so cannot route by it.
-    r"(?=.*(?:unknown (?:param|field|name)|unrecognized|extra inputs|only allowed|invalid type)).*(?:tags|metadata)": (
-        _without_tags
-    ),
+    rf"(?=.*(?:{_UNKNOWN_FIELD})).*(?:tags|metadata)": _without_tags,
 }
 
 
