@@ -1,5 +1,6 @@
 """Workers in front of a provider that knows the true bill, with and without them."""
 
+import functools
 import json
 import random
 
@@ -39,13 +40,16 @@ class Provider:
         return usage
 
 
+_ENGINE = new_engine()  # shared, since many tests send the same traffic and its caches change no result
+
+
 class Billing:
     """Each request goes to a worker picked by chance."""
 
     def __init__(self, settings, model, mode="enforce", workers=1, states_usage=True, **provider):
         self.policy, self.model, self.mode, self.states_usage = policy(settings), model, mode, states_usage
         self.direct, self.behind, self.enforced = (Provider(model, **provider) for _ in range(3))
-        self._engine, self._workers = new_engine(), [Sightings() for _ in range(workers)]
+        self._engine, self._workers = _ENGINE, [Sightings() for _ in range(workers)]
         self._chance, self._row = random.Random(0), {}
 
     def send(self, requests):
@@ -53,8 +57,9 @@ class Billing:
         for now, messages in requests:
             request = body_of(messages, model=self.model)
             self.direct.answer(messages, now)
-            self.enforced.answer(json.loads(self._engine.rewrite(request, self.policy).body)["messages"], now)
             body, report = self._engine.rewrite(request, self.policy, self.mode, live=True)
+            enforced = body if self.mode == "enforce" else self._engine.rewrite(request, self.policy).body
+            self.enforced.answer(json.loads(enforced)["messages"], now)
             worker = self._chance.randrange(len(self._workers))
             sighted = Visit(self._workers[worker], "", report, now).note_answer(now)
             report.forget_messages()
@@ -87,6 +92,7 @@ def turns_of(history, pause=lambda turn: 10):
         yield now, history[:end]
 
 
+@functools.cache
 def document(seed, parts=60):
     chance = random.Random(seed)
     return "\n\n".join(f"## Gate {n}\n{english(chance, 130)} Gate G{n} opens at {n} o'clock." for n in range(parts))

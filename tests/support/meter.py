@@ -1,8 +1,11 @@
 """A provider's prompt cache and bill, written apart from the product's own cost model."""
 
+import functools
+
 from tests.support.messages import text_of
 from trimline.text.tokens import ESTIMATE
 
+count = functools.lru_cache(maxsize=4096)(ESTIMATE.count)  # each request repeats the one before
 MARKS = {"cache_control", "prompt_cache_breakpoint"}
 MODELS = {  # each with its kind of cache, and the prices of a read and a write
     "gpt-5.6": ("marks", 0.1, 1.25),
@@ -25,9 +28,9 @@ def pieces(messages):
         for part in parts:
             if part.get("text"):
                 marked = bool(MARKS & part.keys())
-                yield part["text"], ESTIMATE.count(part["text"]), marked, marked or part is parts[-1]
+                yield part["text"], count(part["text"]), marked, marked or part is parts[-1]
         for call in message.get("tool_calls", ()):
-            yield str(call), 3 + sum(map(ESTIMATE.count, call["function"].values())), False, True
+            yield str(call), 3 + sum(map(count, call["function"].values())), False, True
 
 
 def as_read(messages):
