@@ -6,7 +6,8 @@ import functools
 import itertools
 import os
 import tempfile
-from collections.abc import Iterator, Sequence
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from tqdm import tqdm
@@ -80,7 +81,17 @@ def logs_of(options: argparse.Namespace, *, with_examples: bool = False) -> Iter
         billed: set[int] = set()
         for name in files:
             logs.add_file(name, _read_with_progress(name, billed), options)
+        _warn_of_similar_teams(logs.in_order.models)
         yield logs
+
+
+def _warn_of_similar_teams(names: Iterable[str | None]) -> None:
+    """Warn of names that differ only in case, width or punctuation. The proxy tells those apart, so replay does too."""
+    first_spelling: dict[str, str] = {}
+    for name in filter(None, names):
+        letters = "".join(filter(str.isalnum, unicodedata.normalize("NFKC", name).casefold()))
+        if (other := first_spelling.setdefault(letters, name)) != name:
+            _tell(f'warning: "{other}" and "{name}" count as two teams. If they are one, spell its name in one way')
 
 
 def write_page(path: str, html: str) -> None:

@@ -7,6 +7,7 @@ whole conversation, and any other is one request. No record is judged by its nei
 import io
 import json
 import textwrap
+import unicodedata
 from collections.abc import Iterator
 from typing import Any
 
@@ -125,6 +126,8 @@ def _conversation(source: str, call: LoggedCall, record: Json, warn: Warn) -> Tr
     if single:
         usage = usage_in(call.records, lambda value, cause: warn(f"{source}: {value}", cause))
     time, team = call.about.get("time"), call.about.get("team")
+    if team and "policy_version" not in record:  # a recording has the name exactly as the config spells it
+        team = unicodedata.normalize("NFC", team)
     betas = tuple(betas_in([(BETA_HEADER, as_text(record.get("betas")).encode(errors="replace"))]))
     transcript = Transcript(source, fields, messages, single, dialect, time, team, None, doubtful, usage, betas)
     if time is None and "written_times" in call.about:
