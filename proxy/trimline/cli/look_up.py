@@ -11,11 +11,11 @@ from trimline.cli.inputs import files_in, open_input
 from trimline.cli.terminal import Failure, complain, say, say_json
 from trimline.engine.report import shown
 from trimline.text import exact_json
-from trimline.wire.body import REFUSED, BadRequest, Item, UnknownShape, joined
+from trimline.wire.body import POLICY_VERSION, REFUSED, BadRequest, Item, UnknownShape, joined
 from trimline.wire.dialects import CHAT, DIALECTS
 from trimline.wire.dialects.parts import as_text
 
-_ABOUT = ("id", "time", "team", "user", "model", "policy", "policy_version", "outcome", "reasons", REFUSED)
+_ABOUT = ("id", "time", "team", "user", "model", "policy", POLICY_VERSION, "outcome", "reasons", REFUSED)
 
 
 def look_up(name: str, wanted: str, *, as_json: bool) -> int:

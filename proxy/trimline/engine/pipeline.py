@@ -40,7 +40,7 @@ from trimline.steps.tool_results.shorten import shorten_results
 from trimline.steps.view import Placed, View
 from trimline.wire.envelope import Envelope
 from trimline.wire.message import Block, Message
-from trimline.wire.validity import InvalidRewrite, check_links, check_marks, check_request, check_view
+from trimline.wire.validity import check_later_results, check_links, check_marks, check_request, check_view
 
 # Once for each message, as it arrives.
 ADMIT: tuple[AdmitStep, ...] = (
@@ -163,9 +163,7 @@ def _check(view: View, envelope: Envelope, work: Work) -> None:
         check_view(head, tail, last.order, pinned=premises.policy.pin_system, alternates=premises.alternates)
         if removed := [entry.original.links for entry in view.removed_linked()]:
             check_links([message.links for index, message in kept.items() if index >= cut.floor], removed)
-        for call, results in view.conversation.links.later_results.items():
-            if call not in kept and any(index in kept for index in results):
-                raise InvalidRewrite("reference_lost")
+        check_later_results(kept, view.conversation.links.later_results)
     if (asked := last.last_user) >= 0 and kept.get(asked) is not history[asked].original:
         view.conversation.derive_from(asked + 1, _check_request, work, kept.get(asked))
     if forwarded := [mark for message in kept.values() for mark in message.marks]:

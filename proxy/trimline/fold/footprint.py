@@ -1,6 +1,5 @@
 """Measures the memory that plain values take."""
 
-from collections import defaultdict
 from collections.abc import Iterable
 from sys import getsizeof
 
@@ -40,6 +39,6 @@ def _inside(value: object) -> Iterable[object] | None:
         return msgspec.structs.astuple(value)
     if isinstance(value, tuple | list | frozenset | set):
         return value
-    if isinstance(value, defaultdict) or type(value) is dict:
+    if type(value) is dict:
         return (*value, *value.values())
     return None

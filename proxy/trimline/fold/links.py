@@ -1,7 +1,6 @@
 """An index of the messages that depend on others, so that a cut finds them without reading the whole history."""
 
 from bisect import bisect_left
-from collections import defaultdict
 from collections.abc import Sequence
 
 from trimline.fold.entry import Entry, History
@@ -18,10 +17,10 @@ class LinkIndex:
         self.loading_tools: list[int] = []
         self.documents: list[int] = []  # that the user attached, and results that the policy pins
         self.numbered_sources: list[int] = []  # that tools gave
-        self.by_id: dict[str, list[int]] = defaultdict(list)  # those that define the id or refer to it
-        self.offering: dict[str, list[int]] = defaultdict(list)  # by source
-        self.citing: dict[str, list[int]] = defaultdict(list)
-        self.later_results: dict[int, list[int]] = defaultdict(list)  # by the message that made the call
+        self.by_id: dict[str, list[int]] = {}  # those that define the id or refer to it
+        self.offering: dict[str, list[int]] = {}  # by source
+        self.citing: dict[str, list[int]] = {}
+        self.later_results: dict[int, list[int]] = {}  # by the message that made the call
         self._open: dict[str, int] = {}  # the calls that still await a result, by id
         self._open_after: list[tuple[int, ...]] = []  # the messages of those calls, after each linked message
         for index, entry in enumerate(history):
@@ -44,17 +43,17 @@ class LinkIndex:
             self.numbered_sources.append(index)
 
         for name in {*links.defines, *links.refers}:
-            self.by_id[name].append(index)
+            self.by_id.setdefault(name, []).append(index)
         for name in links.offers:
-            self.offering[name].append(index)
+            self.offering.setdefault(name, []).append(index)
         for name in links.cites:
-            self.citing[name].append(index)
+            self.citing.setdefault(name, []).append(index)
         for call in entry.earlier_calls:
-            self.later_results[call].append(index)
+            self.later_results.setdefault(call, []).append(index)
         self._note_open_calls(index, entry)
 
     def _note_open_calls(self, index: int, entry: Entry) -> None:
-        message, before = entry.original, dict(self._open)
+        message = entry.original
         opened = [*message.links.defines, *(call.id for call in message.calls if call.is_async)]
         for call, result in zip(entry.admitted.calls, message.results, strict=False):
             if result.is_running and not call.may_wait:  # in Responses, only the call itself can say that it stays open
@@ -64,8 +63,8 @@ class LinkIndex:
             self._open.setdefault(name or "", index)
         for name in closed:
             self._open.pop(name or "", None)
-        is_same = self._open == before and self._open_after
-        self._open_after.append(self._open_after[-1] if is_same else tuple(self._open.values()))
+        now, before = tuple(self._open.values()), self.open_at(index)
+        self._open_after.append(before if now == before else now)  # an unchanged tuple is shared, to save memory
 
 
 def between(indexes: Sequence[int], start: int, end: int) -> Sequence[int]:

@@ -24,7 +24,7 @@ from trimline.replay.logs.spellings.tools import is_definition
 from trimline.replay.logs.stated_usage import usage_in
 from trimline.replay.transcript import BadLine, Transcript, Warn
 from trimline.text import exact_json
-from trimline.wire.body import REFUSED, SINGLE_REQUEST, UnknownShape
+from trimline.wire.body import POLICY_VERSION, REFUSED, SINGLE_REQUEST, UnknownShape
 from trimline.wire.dialects import CHAT, DIALECTS, MESSAGES, RESPONSES, Dialect, dialect_of
 from trimline.wire.dialects.messages import BETA_HEADER, betas_in
 from trimline.wire.dialects.parts import Json, as_text, objects_among
@@ -126,7 +126,7 @@ def _conversation(source: str, call: LoggedCall, record: Json, warn: Warn) -> Tr
     if single:
         usage = usage_in(call.records, lambda value, cause: warn(f"{source}: {value}", cause))
     time, team = call.about.get("time"), call.about.get("team")
-    if team and "policy_version" not in record:  # a recording has the name exactly as the config spells it
+    if team and POLICY_VERSION not in record:  # a recording has the name exactly as the config spells it
         team = unicodedata.normalize("NFC", team)
     betas = tuple(betas_in([(BETA_HEADER, as_text(record.get("betas")).encode(errors="replace"))]))
     transcript = Transcript(source, fields, messages, single, dialect, time, team, None, doubtful, usage, betas)

@@ -12,7 +12,7 @@ from trimline.wire.stream_usage import UsageHider
 
 def without_usage(response: httpx.Response, exchange: Exchange) -> httpx.Response:
     """Return the response as if nobody had asked for its usage, which goes to the `exchange` instead."""
-    inflater = Inflater(content_encoding(response.headers))
+    inflater = Inflater(content_encoding(response.headers.raw))
     if not (response.is_success and is_event_stream(response.headers) and inflater.is_supported):
         return response
     headers = response.headers.copy()

@@ -10,7 +10,7 @@ from starlette.types import Receive, Scope
 from trimline.policy.schema import MODES
 from trimline.policy.teams import Refusal
 from trimline.server.bodies import Claim
-from trimline.server.encodings import too_large
+from trimline.server.encodings import content_encoding, too_large
 from trimline.text.pauses import HUGE
 from trimline.wire.addresses import CREDENTIAL_HEADERS
 from trimline.wire.dialects import route_at
@@ -28,7 +28,7 @@ class Client:
         self.headers: Headers = scope["headers"]
         self.query: bytes = scope["query_string"]
         self.header: dict[bytes, bytes] = dict(self.headers)
-        self.encoding = self.header.get(b"content-encoding", b"").lower().removeprefix(b"identity")
+        self.encoding = content_encoding(self.headers)
         path: str = (scope.get("raw_path") or scope["path"].encode()).decode("latin-1")
         self.path = path.removeprefix(scope.get("root_path", ""))  # as it was spelled, without /t/TEAM
         team = self.header.get(b"x-trimline-team", b"").decode("utf-8", "replace")

@@ -31,7 +31,7 @@ class EchoTransport(httpx.AsyncBaseTransport):
             return _refuse(404, "The echo upstream answers only conversations and models. Set --upstream.")
 
         data, dialect = request.content, route.dialect
-        if (encoding := content_encoding(request.headers)) in READABLE:
+        if (encoding := content_encoding(request.headers.raw)) in READABLE:
             data = decompress(data, encoding, Limits.max_body)
         try:
             body = json.loads(data)

@@ -2,7 +2,7 @@
 
 import sys
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator
 
 from trimline.policy.teams import Refusal
 
@@ -47,9 +47,10 @@ def _zlib_member(start: bytes, encoding: bytes) -> "zlib._Decompress":
     return zlib.decompressobj(_ANY_ZLIB_HEADER if has_header else -zlib.MAX_WBITS)
 
 
-def content_encoding(headers: Mapping[str, str]) -> bytes:
+def content_encoding(headers: Iterable[tuple[bytes, bytes]]) -> bytes:
     """Return the body's encoding in lower case, which is empty if the body is not compressed."""
-    return headers.get("content-encoding", "").lower().removeprefix("identity").encode("latin-1", "replace")
+    stated = [value for name, value in headers if name.lower() == b"content-encoding"]
+    return stated[-1].lower().removeprefix(b"identity") if stated else b""
 
 
 def narrowed(accepted: bytes) -> bytes:

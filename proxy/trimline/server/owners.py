@@ -150,7 +150,7 @@ class _Noted(httpx.AsyncByteStream):
     def __init__(self, response: httpx.Response, ids: TeamIds, known: set[str], *, stores_messages: bool) -> None:
         assert isinstance(response.stream, httpx.AsyncByteStream)
         self._stream, self._is_events = response.stream, is_event_stream(response.headers)
-        self._inflater = Inflater(content_encoding(response.headers))
+        self._inflater = Inflater(content_encoding(response.headers.raw))
         self._ids, self._known, self._stores_messages = ids, known, stores_messages
 
     def __aiter__(self) -> AsyncIterator[bytes]:

@@ -16,7 +16,7 @@ async def peek(response: httpx.Response) -> bytes:
     assert isinstance(response.stream, httpx.AsyncByteStream)
     response.stream = stream = _Replayed(response.stream)
     body = await stream.read_ahead()
-    if (encoding := content_encoding(response.headers)) not in READABLE:
+    if (encoding := content_encoding(response.headers.raw)) not in READABLE:
         return body
     with contextlib.suppress(Refusal):
         return decompress(body, encoding, _LONGEST)

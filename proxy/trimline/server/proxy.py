@@ -172,7 +172,7 @@ class Proxy:
 
         team = caller.team if upstream.lends_credential else None
         is_shared = bool(team and client.dialect and team.name in config.teams_sharing_a_key)
-        stored = outgoing.stored_response(client, upstream) if team else ""
+        stored = outgoing.stored_response(client, upstream) if team and not client.dialect else ""
         used = await _ids_in(plain, client) if is_shared else UsedIds(loaded={stored} - {""})
         if team and (used.loaded or used.carried):
             await self._owners.of(team, config.store).check(used)

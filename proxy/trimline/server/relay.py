@@ -56,7 +56,7 @@ class _Head:
             raise Refusal(502, "upstream_broke_off", f"The upstream gave the status {self.status}, which HTTP lacks.")
         self._headers = [(name.lower(), value) for name, value in response.headers.raw]
         self._header = header = dict(self._headers)
-        self.encoding = content_encoding(response.headers)
+        self.encoding = content_encoding(self._headers)
         self.is_chunked = b"transfer-encoding" in header
         self.length = -1 if self.is_chunked else int(header.get(b"content-length", -1))
         self.is_events = is_event_stream(response.headers)

@@ -10,7 +10,7 @@ RULE = "merged settings"
 
 
 def merge_settings(view: View, work: Work) -> None:
-    """Merge each such pair into its later item. Where one item cannot say both, put a notice between them."""
+    """Merge two neighbouring configuration updates into one, or put a notice between them if that is impossible."""
     if not view.cut.removed:
         return
     for first, second in pairwise(list(view.kept)):

@@ -28,7 +28,7 @@ class Budget:
         self.most, self.spent = most, 0.0
         self.unstated = 0  # calls that count for all that was set aside
         self._journal = journal
-        self._scale = 0.0  # of what is set aside to a call's estimate. It is 0 until some call has shown its cost
+        self._scale = 0.0  # estimates are multiplied by this. It is 0 until the first call has been answered
         self._under_way = 0
         self._turn = asyncio.Condition()
 

@@ -15,7 +15,8 @@ from trimline.text import exact_json
 from trimline.text.pauses import yield_gil
 
 SINGLE_REQUEST = "single_request"  # a field of a recorded line whose earlier turns have lines of their own
-REFUSED = "refused_with"  # and of one that got no answer, which holds its status
+POLICY_VERSION = "policy_version"  # a field that only the lines of Trimline's own recordings have
+REFUSED = "refused_with"  # a field of a recorded line that got no answer, which holds its status
 
 Item = msgspec.Raw  # the bytes of one item of a history, where they lie in the body
 

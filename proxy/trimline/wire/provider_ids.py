@@ -82,7 +82,10 @@ def _is_a_reference(item: _Object) -> bool:
 
 
 def ids_issued_in(answer: Json, *, stores_messages: bool) -> Iterator[str]:
-    """Yield the ids in an answer, or in one event of it. With `stores_messages`, its own id and its items' count."""
+    """Yield the ids of the files, containers and audio in an answer, or in one event of it.
+
+    If the provider `stores_messages`, the ids of the answer itself and of its items are yielded too.
+    """
     yield from _texts([answer.get("file_id"), answer.get("container_id"), stores_messages and answer.get("id")])
     for name in _WRITTEN_BY_THE_PROVIDER:
         for inner in _objects(answer.get(name)):

@@ -4,7 +4,7 @@ The rules are the union of what OpenAI, Anthropic, Gemini, Mistral and the commo
 may keep a fault that the client's own history had, since its provider evidently accepts that, but may add none.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 
 import msgspec
 
@@ -140,6 +140,13 @@ def check_links(kept: Iterable[Links], removed: Sequence[Links]) -> None:
     sources = {name for links in removed for name in links.offers}
     for links in kept:
         if not (ids.isdisjoint(links.defines) and ids.isdisjoint(links.refers) and sources.isdisjoint(links.cites)):
+            raise InvalidRewrite("reference_lost")
+
+
+def check_later_results(kept: Container[int], later_results: Mapping[int, Sequence[int]]) -> None:
+    """Check that no late or further result is kept without its call. All messages are given by their indexes."""
+    for call, results in later_results.items():
+        if call not in kept and any(index in kept for index in results):
             raise InvalidRewrite("reference_lost")
 
 

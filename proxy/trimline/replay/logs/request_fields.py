@@ -13,6 +13,7 @@ from trimline.replay.logs.finding import LoggedCall
 from trimline.replay.logs.members import decoded, decoded_object, first_stated, is_stated, plain_name, with_annexes
 from trimline.replay.logs.spellings.tools import tool_choice_for, tools_for
 from trimline.text import exact_json
+from trimline.wire.body import POLICY_VERSION
 from trimline.wire.dialects import CHAT, MESSAGES, RESPONSES, Dialect
 from trimline.wire.dialects.parts import Json, as_text, inner, objects_among
 from trimline.wire.routing import ROUTING_FIELDS, routing_of
@@ -70,7 +71,7 @@ class LoggedFields:
 
         Loggers have a `provider` of their own, which is a name, and tags of their own in the records around a call.
         """
-        if "policy_version" in self._holder:
+        if POLICY_VERSION in self._holder:
             return routing_of(self._holder)
         logged = {name: decoded(self._logged(plain_name(name))) for name in ROUTING_FIELDS - {"tags", "metadata"}}
         providers = (decoded_object(place.get("provider")) for place in self._places)

@@ -13,7 +13,7 @@ from trimline.server.watch.backlog import Backlog
 from trimline.server.watch.log import Log
 from trimline.server.watch.metrics import Metrics
 from trimline.text import exact_json
-from trimline.wire.body import REFUSED, SINGLE_REQUEST
+from trimline.wire.body import POLICY_VERSION, REFUSED, SINGLE_REQUEST
 from trimline.wire.dialects import CHAT, Dialect
 
 _MOST_WAITING = 16 * 2**20
@@ -51,7 +51,7 @@ class Recorder:
             "id": exchange.id,
             "team": exchange.team if recording.names_team else None,
             "policy": exchange.policy,
-            "policy_version": exchange.policy_version,
+            POLICY_VERSION: exchange.policy_version,
             "outcome": exchange.report.outcome,
             "reasons": list(exchange.report.reasons),
             **({} if dialect is CHAT else {"api": dialect.name}),

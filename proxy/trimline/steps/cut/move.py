@@ -63,7 +63,7 @@ def _user_message_or_opener(history: History, index: int) -> int:
 
 
 def steps_to_rest(after: Cut, history: History) -> int:
-    """Return for how many of the model's steps no other move is considered, once this one has been.
+    """Return how many of the model's steps to skip before the next move is considered.
 
     Working out a move takes time for each message that it holds. Resting in proportion keeps the total linear, and
     delays the cut by only a small part of what is in view anyway.

@@ -73,11 +73,12 @@ def stated_count(fields: Any, *names: str) -> int:
 
 def with_reasoning(usage: Json, prompt: int, field: str) -> int:
     """Return the output tokens in `field`, and the reasoning that some providers count outside them."""
-    output, total = stated_count(usage, field), stated_count(usage, "total_tokens")
-    reasoning = stated_count(usage.get(f"{field}_details"), "reasoning_tokens") or stated_count(
-        usage, "reasoning_tokens"
-    )
-    return max(output + reasoning if reasoning > output else output, total - prompt if prompt else 0)
+    output, details = stated_count(usage, field), usage.get(f"{field}_details")
+    reasoning = stated_count(details, "reasoning_tokens") or stated_count(usage, "reasoning_tokens")
+    if reasoning > output:  # so it cannot be a part of the output
+        output += reasoning
+    beyond_the_prompt = stated_count(usage, "total_tokens") - prompt if prompt else 0
+    return max(output, beyond_the_prompt)
 
 
 def deltas_of(text: str) -> list[str]:

@@ -255,15 +255,15 @@ class Dialect(ABC):
         return raw
 
     def dropping_stale_thinking(self, body: Body, messages: Sequence[bytes], fields: Fields) -> Outgoing:
-        """Return what `written` does, with the option that has the provider drop stale thinking, if there is one."""
+        """Write the request with these messages and `fields`, and ask the provider to drop its stale thinking."""
         return Outgoing(self.written(body, messages, fields), {})
 
     def fallback(self, data: bytes) -> Outgoing:
-        """Return the request with that option and its own history, whose thinking may be bound to an earlier view."""
+        """Return the request with its own history, and ask the provider to drop stale thinking if it can."""
         return Outgoing(data, {})
 
     def without_beta(self) -> "Dialect":
-        """For an upstream that refuses the header which that option needs, or a caller that can add none."""
+        """Return a dialect that never asks to drop stale thinking, for where its beta header cannot be sent."""
         return self
 
 

@@ -144,7 +144,7 @@ class Messages(Dialect):
         )
 
     def stale_thinking(self, fields: Fields, model: str) -> Stale:
-        if asked := inner(_thinking(fields), "block_binding").get("prefix_mismatch_behavior"):
+        if asked := _mismatch_behavior(fields):
             return "keep" if asked == "drop_block" else "refuse"
         if self._can_drop(fields) and _CLAUDE.search(model):
             return "drop"
@@ -162,8 +162,6 @@ class Messages(Dialect):
         return exact_json.encode(fields)
 
     def dropping_stale_thinking(self, body: Body, messages: Sequence[bytes], fields: Fields) -> Outgoing:
-        if not self._can_drop(body.fields):
-            return super().dropping_stale_thinking(body, messages, fields)
         thinking = parse(body.fields["thinking"], 1) | {"block_binding": {"prefix_mismatch_behavior": "drop_block"}}
         dropping = {**fields, "thinking": exact_json.encode(thinking)}
         return Outgoing(self.written(body, messages, dropping), {BETA_HEADER: BINDING_BETA})
@@ -180,9 +178,7 @@ class Messages(Dialect):
 
     def _can_drop(self, fields: Fields) -> bool:
         """Return whether the provider can be asked to drop stale thinking, and the request does not decide that."""
-        thinking = _thinking(fields)
-        is_decided = inner(thinking, "block_binding").get("prefix_mismatch_behavior")
-        return self._has_binding_beta and thinking.get("type") == "adaptive" and not is_decided
+        return self._has_binding_beta and _thinking(fields).get("type") == "adaptive" and not _mismatch_behavior(fields)
 
     def _is_signed(self, item: Item) -> bool:
         with contextlib.suppress(UnknownShape):
@@ -250,6 +246,11 @@ def binds_thinking(fields: Fields, model: str) -> bool:
     """
     is_newer_claude = _CLAUDE.search(model) and not _BEFORE_BINDING.search(model)
     return bool(is_newer_claude) and _thinking(fields).get("type") != "enabled"
+
+
+def _mismatch_behavior(fields: Fields) -> object:
+    """Return what the request itself asks the provider to do with stale thinking, if anything."""
+    return inner(_thinking(fields), "block_binding").get("prefix_mismatch_behavior")
 
 
 def _thinking(fields: Fields) -> Json:

@@ -22,12 +22,7 @@ from trimline.wire.dialects.answers import (
 )
 from trimline.wire.dialects.base import Dialect
 from trimline.wire.dialects.parts import ROLES, Json, as_text, divided, inner, objects_among, types_in
-from trimline.wire.dialects.responses_items import (
-    call_in,
-    links_in,
-    result_in,
-    result_in_words,
-)
+from trimline.wire.dialects.responses_items import call_in, links_in, result_in, result_in_words
 from trimline.wire.dialects.served import served_in_items
 from trimline.wire.marks import marks_in
 from trimline.wire.message import SYSTEM_ROLES, Contents
