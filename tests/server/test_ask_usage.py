@@ -6,7 +6,7 @@ import pytest
 from aiohttp import web
 
 from tests.support.servers import HELLO, event, eventually, open_stream
-from trimline.server.encodings import Inflater
+from trimline.server.encodings import Inflater, decompress
 from trimline.wire.addresses import always_states_usage
 from trimline.wire.stream_usage import UsageHider, asking_for_usage
 
@@ -166,3 +166,8 @@ def test_every_member_of_a_compressed_answer_is_read(encoding, pack, size):
     packed, inflater = b"".join(map(pack, parts)), Inflater(encoding)
     pieces = [piece for at in range(0, len(packed), size) for piece in inflater.feed(packed[at : at + size])]
     assert b"".join(pieces) == b"".join(parts)
+
+
+def test_bare_deflate_whose_first_byte_looks_like_a_header_is_read():
+    stored_block = b"\x08\x02\x00\xfd\xff{}\x03\x00"
+    assert decompress(stored_block, b"deflate", 99) == b"".join(Inflater(b"deflate").feed(stored_block)) == b"{}"

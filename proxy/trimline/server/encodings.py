@@ -42,8 +42,9 @@ class Inflater:
 
 
 def _zlib_member(start: bytes, encoding: bytes) -> "zlib._Decompress":
-    """Return a decompressor for data that starts so. Some programs send deflate without its header."""
-    has_header = encoding != b"deflate" or start[0] == 0x1F or start[0] & 15 == 8
+    """Return a decompressor for data that starts so. Deflate may lack its header, a multiple of 31."""
+    is_zlib = start[0] & 15 == 8 and (len(start) < 2 or int.from_bytes(start[:2]) % 31 == 0)
+    has_header = encoding != b"deflate" or start[0] == 0x1F or is_zlib
     return zlib.decompressobj(_ANY_ZLIB_HEADER if has_header else -zlib.MAX_WBITS)
 
 
