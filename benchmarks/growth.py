@@ -6,8 +6,8 @@ import time
 import tracemalloc
 
 from benchmarks import conversations, harness
+from trimline.config.load import load_config, parse_config, policy_document
 from trimline.engine import Engine
-from trimline.policy.load import load_config, parse_config, policy_document
 from trimline.text.vocabularies import load_tokenizers
 
 TOKENIZERS = load_tokenizers()

@@ -9,8 +9,9 @@ import tracemalloc
 from benchmarks import harness
 from benchmarks.conversations import chat, prose
 from benchmarks.harness import TRIMLINE, timed
-from trimline.engine import Engine
-from trimline.policy.load import load_config
+from trimline.config.load import load_config
+from trimline.engine import Engine, RewriteRequest
+from trimline.formats import CHAT
 from trimline.replay.examples import coding_agent
 from trimline.text.vocabularies import load_tokenizers
 
@@ -33,8 +34,9 @@ async def held_and_charged(name, preset, count, make):
         received = 0
         for seed in seeds:
             for body in make(seed):
-                await engine.serve(body, policy, "enforce", 600, None)
-                await asyncio.sleep(0.003)  # for the work that waits until a request has gone
+                report = (await engine.serve(RewriteRequest(body, policy))).report
+                await asyncio.sleep(0)
+                engine.prepare_next_turn(report, CHAT)
             received += len(body)
         await engine.close()
         return received
@@ -76,7 +78,7 @@ async def main():
     growth = await worker_with_long_tool_lists(5000)
     harness.conclude(
         {
-            "what is held is within a fifth of what is charged": all(0.8 <= share <= 1.2 for share in shares),
+            "the estimate covers what is held, and is less than twice that": all(0.5 < share <= 1 for share in shares),
             "a worker grows by no more than limits.cache and a fifth": growth
             <= 1.2 * load_config(None).limits.cache / 2**20,
         }

@@ -4,8 +4,8 @@ import json
 import statistics
 import time
 
+from trimline.config.load import load_config
 from trimline.engine import Engine
-from trimline.policy.load import load_config
 from trimline.replay.examples import coding_agent
 from trimline.text.vocabularies import load_tokenizers
 

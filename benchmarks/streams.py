@@ -23,7 +23,7 @@ async def main():
         await response.prepare(request)
         if request.query_string == "flood":
             for _ in range(4000):
-                await response.write(b"x" * 2**16)
+                await response.write(b"data: %b\n\n" % (b"x" * (2**16 - 8)))
                 flooded.append(2**16)
             return response
         for event in range(EVENTS):

@@ -13,13 +13,13 @@ BINDING_BETA = "thinking-binding-controls-2026-08-01"
 DONE = "All parts are read."
 
 
-class Refusal(Exception):
+class ProxyError(Exception):
     pass
 
 
 def require(condition, message):
     if not condition:
-        raise Refusal(message)
+        raise ProxyError(message)
 
 
 def blocks(message):
@@ -73,7 +73,7 @@ class Provider:
         call = self.call(number) if number % (self.steps + 1) else None
         try:
             events = list(api(json.loads(body), request.headers, number, call))
-        except Refusal as refusal:
+        except ProxyError as refusal:
             self.refused.append(str(refusal))
             error = {"type": "invalid_request_error", "message": str(refusal)}
             return web.json_response({"type": "error", "error": error}, status=400)
@@ -89,7 +89,7 @@ class Provider:
     def _messages(self, body, headers, number, call):
         check_order(body["messages"])
         check_references(body["messages"])
-        check_marks(body)
+        check_breakpoints(body)
         self.accepted.append(Accepted(body, body["messages"], check_thinking(body, headers)))
         usage = {"input_tokens": len(json.dumps(body)) // 4, "output_tokens": 1}
         message = {"id": f"msg_{number}", "type": "message", "role": "assistant", "model": body["model"], "content": []}
@@ -169,7 +169,7 @@ def check_order(messages):
         waiting = {block["id"] for block in content if block["type"] == "tool_use"}
 
 
-def check_marks(body):
+def check_breakpoints(body):
     found = marks([body.get("tools"), body.get("system"), body["messages"], body])
     require(len(found) <= 4, "A maximum of 4 blocks with cache_control may be provided.")
     hours = [mark.get("ttl") == "1h" for mark in found]

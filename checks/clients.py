@@ -47,7 +47,7 @@ def counting_model(upstream):
     yield
     posted = [seen for seen in upstream.seen if seen.method == "POST"]
     first = posted[-1].json["messages"][0]["content"]
-    assert len(posted) == STEPS + 1 and first.startswith("[") and first.endswith(TASK)
+    assert len(posted) == STEPS + 1 and first.startswith(TASK) and "[Summary of earlier messages" in first
 
 
 async def langchain_loop(proxy, stream):

@@ -12,15 +12,15 @@ import atheris
 with atheris.instrument_imports(include=["trimline"]):
     from tests.support.apis import Messages, Responses
     from tests.support.messages import assistant, body_of, calls, chatter, new_engine, policy, result, user
-    from trimline.replay.reading import read_conversations
+    from trimline.formats import FORMATS
+    from trimline.formats import body as wire
+    from trimline.formats.upstream_errors import UpstreamError
+    from trimline.formats.usage import UsageReader
+    from trimline.replay.logs.reader import read_conversations
     from trimline.text import exact_json
     from trimline.text.documents import read_layout
     from trimline.text.spans import chunk_spans, sentence_spans
     from trimline.text.structured import data_in
-    from trimline.wire import body as wire
-    from trimline.wire.dialects import DIALECTS
-    from trimline.wire.overflow import overflow_in
-    from trimline.wire.usage import UsageReader
 
 REFUSED = object()
 TOOL_RULES = [
@@ -115,19 +115,19 @@ def speakers(data):
 
 
 def dialects(data):
-    for dialect in DIALECTS.values():
+    for api_format in FORMATS.values():
         with contextlib.suppress(wire.BadRequest):
-            body, report = new_engine().rewrite(data, SUMMARY, "enforce", dialect)
-            assert report.outcome != "fallback", (dialect.name, report.reasons)
+            body, report = new_engine().rewrite(data, SUMMARY, "enforce", api_format)
+            assert report.outcome != "fallback", (api_format.name, report.reasons)
             assert body is data or by_the_standard_library(body) is not REFUSED
 
 
 def answers(data):
-    overflow_in(data)
+    _ = UpstreamError(data).overflow
     data_in(data.decode("utf-8", "replace"))
-    for dialect in DIALECTS.values():
+    for api_format in FORMATS.values():
         for is_events in (False, True):
-            reader = UsageReader(dialect.answers, is_events=is_events)
+            reader = UsageReader(api_format.answers, is_events=is_events)
             reader.feed(data[:40])
             reader.feed(data[40:])
             assert all(count >= 0 for count in reader.usage() or ())

@@ -45,7 +45,8 @@ async def assert_trimmed(provider, project, *arguments, **env):
     output, line = await run(project, *arguments, **env)
     print(f"\n{line}")
     assert DONE in output and provider.refused == [] and len(provider.accepted) == provider.steps + 1
-    sent, whole = (int(each.replace(",", "")) for each in re.search(r"([\d,]+) of ([\d,]+) prompt", line).groups())
+    counts = re.search(r"([\d,]+) of the original ([\d,]+) prompt", line).groups()
+    sent, whole = (int(each.replace(",", "")) for each in counts)
     assert sent < whole or provider.steps < STEPS
 
 
@@ -203,7 +204,7 @@ async def test_python_sdks(answering, project, sdk, variables, path):
     env = {name: root_of(answering) + PATHS[name] for name in variables}
     script = f"HI = [{{'role': 'user', 'content': 'Hi'}}]; {SDKS[sdk]}"
     _, line = await run(project, "--", sys.executable, "-c", script, **env)
-    assert [seen.target for seen in answering.seen] == [path] and line.startswith("Trimline: 1 requests")
+    assert [seen.target for seen in answering.seen] == [path] and line.startswith("Trimline: 1 request ")
 
 
 async def test_vercels_sdk(answering, project):
@@ -212,4 +213,4 @@ async def test_vercels_sdk(answering, project):
         const {{ anthropic }} = require("{modules}/@ai-sdk/anthropic");
         generateText({{ model: anthropic("claude-sonnet-4-5"), prompt: "Hi" }});"""
     _, line = await run(project, "--", need("node"), "-e", script, ANTHROPIC_BASE_URL=f"{root_of(answering)}/own/v1")
-    assert [seen.target for seen in answering.seen] == ["/own/v1/messages"] and line.startswith("Trimline: 1 requests")
+    assert [seen.target for seen in answering.seen] == ["/own/v1/messages"] and line.startswith("Trimline: 1 request ")

@@ -1,17 +1,18 @@
 # yaml-language-server: $schema=trimline.schema.json
 #
-# Several teams in front of one LLM gateway, such as LiteLLM. Needs ADMIN_KEY, PAYMENTS_KEY and OPENAI_API_KEY.
+# Several teams in front of one LLM gateway, such as LiteLLM.
+# Set the environment variables ADMIN_KEY, PAYMENTS_KEY and OPENAI_API_KEY before you use this file.
 
-# Callers' own gateway keys are forwarded, so the gateway's budgets and logs stay per caller.
+# Each caller's own gateway key is forwarded, so the gateway still keeps budgets and logs for each caller.
 upstream:
   url: ${GATEWAY_URL:-http://localhost:4000/v1}
   timeouts: {connect: 5s, read: 10m}
 
-# Replicas share model-written summaries here, and so forward the same bytes.
+# Replicas share model summaries through this store, so that they all forward the same text.
 store: ${REDIS_URL:-redis://localhost:6379/0}
 admin_key: ${ADMIN_KEY}
 
-# What the price table cannot know: the gateway's own names. Prices are dollars for a million tokens.
+# The gateway's own model names, which the built-in price table does not know. Prices are dollars per million tokens.
 models:
   support-prod: {same_as: claude-sonnet-4-5}
   "house-*": {window: 32000, input: 0.20, cache_read: 0.02, cache: prefix}
@@ -42,7 +43,8 @@ policies:
       recall: 800 tokens
 
 teams:
-  # Chosen by name: base_url is http://HOST:8080/t/support/v1, or the header is X-Trimline-Team: support.
+  # Callers choose this team by name. They use the base URL http://HOST:8080/t/support/v1,
+  # or send the header X-Trimline-Team: support.
   support:
     policy: support
     by_model: {"house-*": chat}
@@ -53,7 +55,7 @@ teams:
       keep_last: [10 steps, 6000 tokens]
     record: {path: recordings/platform.jsonl, max_size: 200 MB}
 
-  # Chosen by its key. Trimline holds the provider's key, and the team never sees it.
+  # Callers choose this team by sending its key. Trimline holds the provider's key, so the team never sees it.
   payments:
     keys: ["${PAYMENTS_KEY}"]
     policy: rag

@@ -3,44 +3,46 @@
 #   trimline check config/starter.yaml
 #   trimline serve --config config/starter.yaml
 #
-# Saving this file reloads a running proxy. Every key is described in docs/policies.md and docs/teams.md.
+# A running proxy reloads this file when you save it.
+# docs/configuration.md and docs/policies.md describe every key.
 
-# Each caller's own API key is forwarded. Write "echo" to see what would be sent, with no key.
+# Each caller's own API key is forwarded. To see what a model would receive, write "echo", which needs no key.
 upstream: https://api.openai.com/v1
 
 default_policy: starter
 
 policies:
   starter:
-    # shadow works out the rewrite, reports it in headers, logs and metrics, and changes no text.
-    # Change it to enforce once you like what you see.
+    # Shadow mode changes no text. It reports what it would remove in headers, logs and metrics.
+    # Change the mode to enforce when you are ready to apply the policy.
     mode: shadow
 
-    # System and developer messages are never cut.
+    # Always keep system and developer messages.
     pin_system: true
 
-    # The cut moves only when that pays at the model's own cache prices, and then keeps at least this much.
+    # Summarize old messages only when that saves money at the model's cache prices.
+    # Keep at least the last 6 steps and the last 4,000 tokens. A step is one model reply with its tool results.
     summarize_beyond: auto
     keep_last: [6 steps, 4000 tokens]
 
-    # A request that is too long for its model is made to fit.
+    # Shorten any request that does not fit the model's context window.
     window: auto
 
-    # Conditions, names and numbers from behind the cut are carried word for word.
+    # The summary quotes conditions, names and numbers from the removed messages, word for word.
     summary:
       max_tokens: 4000
-      # model: gpt-4o-mini        # adds a model's recap; without it no model is called
-      # carry: ['INC-\d+']        # patterns that are always carried
+      # model: gpt-4o-mini        # this model writes a summary; without this key, no model is called
+      # carry: ['INC-\d+']        # text that matches goes into the summary first
 
-    # Search brings back old messages that match the latest question.
+    # Bring back old messages that match the latest question.
     select:
       recall: 800 tokens
 
-    # The first rule that matches a tool's name wins.
+    # Rules that shorten tool results. The first rule that matches a tool's name is used.
     # tool_results:
     #   - tools: [search_*]
-    #     keep: [name, status]    # other fields are stripped, except numbers
+    #     keep: [name, status]    # remove all other fields, except numbers
     #   - tools: [get_terms]
-    #     pin: true               # never summarized or dropped
+    #     pin: true               # never summarize or drop these results
     #   - tools: [run_tests]
     #     max_tokens: 2000

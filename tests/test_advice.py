@@ -2,7 +2,7 @@ import pytest
 
 from trimline.advice import config_warnings
 from trimline.cli.main import main
-from trimline.policy.load import parse_config
+from trimline.config.load import parse_config
 
 FIXED_RECALL = "keep_last: 4, drop_beyond: 40, select: {recall: 500}"
 

@@ -13,9 +13,9 @@ import pytest
 
 from tests.support.servers import eventually, need
 from trimline.cli.main import build_parser, main
-from trimline.policy.describe import json_schema
-from trimline.policy.load import load_config, parse_config
-from trimline.server.watch.metrics import Metrics
+from trimline.config.describe import json_schema
+from trimline.config.load import load_config, parse_config
+from trimline.telemetry.metrics import Metrics
 
 ROOT = Path(__file__).parents[1]
 PAGES = {page: page.read_text("utf-8") for page in [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]}

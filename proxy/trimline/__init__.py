@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING, Any
 
+from trimline.config.load import ConfigError
 from trimline.library import Trimmed, trim
-from trimline.policy.load import ConfigError
 
 if TYPE_CHECKING:
     from trimline.server.app import create_app
@@ -12,7 +12,7 @@ __all__ = ["ConfigError", "Trimmed", "create_app", "trim"]
 
 
 def __getattr__(name: str) -> Any:
-    """The server's libraries load only for those who ask for it."""
+    """Import the server's libraries only for those who ask for `create_app`."""
     if name != "create_app":
         raise AttributeError(f"module 'trimline' has no attribute {name!r}")
     from trimline.server.app import create_app

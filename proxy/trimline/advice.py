@@ -6,22 +6,22 @@ import re
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 
-from trimline.policy.kinds import OFF, Amount
-from trimline.policy.load import load_config
-from trimline.policy.schema import Config, Policy, SummarySettings, ToolRule, model_matches
+from trimline.config.kinds import OFF, Amount
+from trimline.config.load import load_config
+from trimline.config.schema import Config, Policy, SummarySettings, ToolRule, model_matches
 from trimline.pricing.models import model_from, model_named
 from trimline.pricing.price import USUAL_READ, USUAL_WRITE
 
 _OTHER_PATH_SYNTAX = re.compile(r"^\$\.|\[[*\d]*\]|,")  # JSONPath, jq, or several names in one string
 
 _TYPICAL_TOKENS = {"tokens": 1, "messages": 100, "turns": 200, "steps": 200}
-_LEAST_GROWTH = 2  # times keep_last. With a lower limit, the history reaches it again within a few requests
+_MIN_GROWTH = 2  # times keep_last. The history would reach a lower limit again within a few requests.
 _SUGGESTED_GROWTH = 4
-_LEAST_PER_RECALLED = 5  # tokens of history for each one recalled, below which recall may cost more than a cut saves
+_MIN_RECALL_RATIO = 5  # With fewer tokens of history for each recalled one, recall may cost more than it saves.
 
 
 def _tokens(length: Amount) -> float:
-    """To compare limits in different units."""
+    """Return a length in tokens, roughly, so that lengths in different units can be compared."""
     return length.size * _TYPICAL_TOKENS[length.unit]
 
 
@@ -29,18 +29,15 @@ def _cut_warnings(policy: Policy) -> Iterator[str]:
     keep = max(policy.keep_last, key=_tokens, default=None)
     if keep and not policy.beyond:
         yield (
-            "keep_last alone slides on every request, which defeats prompt caching and can raise the bill. "
+            "keep_last alone moves the cut on every request, which defeats prompt caching and can raise the bill. "
             'Add "summarize_beyond: auto" or "drop_beyond: auto".'
         )
-    elif keep and policy.beyond and not policy.priced and _tokens(policy.beyond) < _LEAST_GROWTH * _tokens(keep):
+    elif keep and policy.beyond and not policy.cuts_by_price and _tokens(policy.beyond) < _MIN_GROWTH * _tokens(keep):
         suggested = Amount(keep.size * _SUGGESTED_GROWTH, keep.unit)
         yield (
             f"the cut moves on almost every request ({policy.beyond} back to {keep}), which defeats prompt caching. "
             f'Raise the limit to "{suggested}", or write "auto".'
         )
-
-
-def _window_warnings(policy: Policy) -> Iterator[str]:
     for each in policy.keep_last:
         if each.unit == policy.window.unit and each.size >= policy.window.size:
             yield f"keep_last ({each}) cannot fit the window ({policy.window}), which wins. Lower keep_last."
@@ -53,29 +50,29 @@ def _recall_warnings(policy: Policy) -> Iterator[str]:
             yield "select.recall_stays has no effect. Add select.recall."
         if select.keep_documents:
             yield "later questions cannot reach the chunks that keep_documents left out. Add select.recall."
-    elif not (policy.kept or policy.window != OFF or select.keep_documents):
+    elif not (policy.keep_lengths or policy.window != OFF or select.keep_documents):
         yield "select.recall has nothing to bring back. Add a cut or select.keep_documents."
     elif not policy.recall_stays:
-        yield from _passing_recall_warnings(policy, select.recall)
+        yield from _one_turn_recall_warnings(policy, select.recall)
 
 
-def _passing_recall_warnings(policy: Policy, recall: Amount) -> Iterator[str]:
-    """Recalled text that lasts for one turn only works against the prompt cache."""
-    if _may_meet_marks(policy):
+def _one_turn_recall_warnings(policy: Policy, recall: Amount) -> Iterator[str]:
+    """Warn of recalled text that lasts for only one turn, which works against the prompt cache."""
+    if _may_cache_by_breakpoints(policy):
         yield (
-            "recalled text is gone on the next turn. A cache that works by marks (Claude, gpt-5.6 and later) then "
-            f"finds nothing, so the whole prompt costs about {USUAL_WRITE:g} of the input price in place of "
+            "recalled text is gone on the next turn. A cache that works by breakpoints (Claude, gpt-5.6 and later) "
+            f"then finds nothing, so the whole prompt costs about {USUAL_WRITE:g} of the input price in place of "
             f'{USUAL_READ:g}. Add "recall_stays: true" under select.'
         )
-    elif not policy.priced and policy.beyond and _tokens(policy.beyond) < _LEAST_PER_RECALLED * recall.size:
+    elif not policy.cuts_by_price and policy.beyond and _tokens(policy.beyond) < _MIN_RECALL_RATIO * recall.size:
         yield (
             f"recalled text (up to {recall}) is new on each turn and never served from the prompt cache, so short "
             "conversations can cost more than without it. Compare with trimline replay; lower select.recall if so."
         )
 
 
-def _may_meet_marks(policy: Policy) -> bool:
-    """Callers name the model, so only a `models` entry for every name can rule it out."""
+def _may_cache_by_breakpoints(policy: Policy) -> bool:
+    """Return whether a model may cache by breakpoints. Only an entry in `models` for every name rules that out."""
     models = [model_named("", policy.models), *(model_from(each.name, each) for each in policy.models)]
     return any(model.pricing.cache == "marks" for model in models)
 
@@ -107,15 +104,16 @@ def _why_useless(rule: ToolRule, earlier: Sequence[ToolRule], later: Sequence[To
     if rule.keep_numbers is not None:
         return 'keep_numbers only says what keep and drop spare. To strip everything except numbers, write "keep: []".'
     if any(_has_effect(each) and _overlap(rule, each) for each in later):
-        return ""  # it exempts its tools from that later rule
+        return ""  # It exempts its tools from that later rule.
     if rule.keep:
         return 'keep has "*", which keeps every field. Name the fields to keep.'
     return "add keep, drop, compact, max_tokens or pin."
 
 
 def _has_effect(rule: ToolRule) -> bool:
-    leaves_out_fields = rule.keep is not None and "*" not in rule.keep
-    return bool(leaves_out_fields or rule.drop or rule.compact or rule.max_tokens or rule.pin)
+    """Return whether a rule sets a key that can change a result. `tools`, `keep_numbers` and keeping "*" cannot."""
+    keep = None if rule.keep and "*" in rule.keep else rule.keep
+    return dataclasses.replace(rule, tools=None, keep_numbers=None, keep=keep) != ToolRule()
 
 
 def _tools_of(rule: ToolRule) -> tuple[str, ...]:
@@ -138,7 +136,6 @@ def _overlap(first: ToolRule, second: ToolRule) -> bool:
 def policy_warnings(policy: Policy) -> list[str]:
     return [
         *_cut_warnings(policy),
-        *_window_warnings(policy),
         *_recall_warnings(policy),
         *_summary_warnings(policy),
         *_tool_result_warnings(policy),
@@ -146,7 +143,7 @@ def policy_warnings(policy: Policy) -> list[str]:
 
 
 def _own_policy_warnings(config: Config) -> Iterator[str]:
-    """A preset that the file leaves as it is gets none."""
+    """Yield the warnings of every policy but the unchanged presets."""
     presets = load_config(None).policies
     for name, policy in config.policies.items():
         if dataclasses.replace(policy, models=()) != presets.get(policy.name):
@@ -170,19 +167,19 @@ def _by_model_warnings(config: Config) -> Iterator[str]:
 
 def _key_warnings(config: Config) -> Iterator[str]:
     for name, team in config.teams.items():
-        if config.upstream_of(team).lends_credential and not team.keys:
+        if config.upstream_of(team).has_provider_key and not team.keys:
             yield f"team {name}: its upstream has a credential, which serves only callers with a team key. Add keys."
     if config.teams:
         if not config.admin_key:
             yield "/metrics is closed, because there are teams. Set admin_key."
         return
-    if config.upstream.lends_credential:
+    if config.upstream.has_provider_key:
         yield "the upstream has a credential, which serves only callers with a team key. Add a team with keys."
-    if config.summary_upstream and config.summary_upstream.lends_credential:
+    if config.summary_upstream and config.summary_upstream.has_provider_key:
         yield "summary_upstream has a credential, which serves only callers with a team key. Add a team."
 
 
-def refusal_warnings(config: Config) -> Iterator[str]:
+def policy_file_warnings(config: Config) -> Iterator[str]:
     """Yield each error in `policies_dir`, with its effect on a program that is just starting."""
     for name, errors in config.refused.items():
         effect = f'lossless stands in for the policy "{name}"' if name in config.policies else "a file is ignored"

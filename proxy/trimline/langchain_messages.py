@@ -1,15 +1,15 @@
-"""LangChain's message objects as chat messages, and back. Imported only once a caller has passed one."""
+"""Converts LangChain's message objects to chat messages, and back. It is imported only if a caller passes one."""
 
 from typing import Any
 
 from langchain_core.messages import convert_to_messages, convert_to_openai_messages
 
-from trimline.wire.dialects.parts import is_text, objects_among
-from trimline.wire.marks import mark_fields
+from trimline.formats.breakpoints import breakpoint_fields
+from trimline.formats.parts import is_text, objects_among
 
 
 def as_chat(messages: list[Any]) -> tuple[list[Any], list[Any]]:
-    """The chat messages, and an object for each: the caller's own, unless that held several, as with tool results."""
+    """Return the chat messages, and an object for each: the caller's own, unless that held several messages."""
     chat: list[Any] = []
     objects: list[Any] = []
     for message in messages:
@@ -20,7 +20,7 @@ def as_chat(messages: list[Any]) -> tuple[list[Any], list[Any]]:
 
 
 def from_chat(chat: dict[str, Any], original: Any = None) -> Any:
-    """A changed message keeps what chat has no field for, such as its id, status and artifact."""
+    """Return a LangChain message. It keeps those fields of the original that chat lacks, such as its id."""
     (message,) = convert_to_messages([chat])
     if not isinstance(original, type(message)):
         return message
@@ -30,11 +30,11 @@ def from_chat(chat: dict[str, Any], original: Any = None) -> Any:
 
 
 def _converted(message: Any) -> list[Any]:
-    """LangChain leaves out cache marks, which must be counted and kept."""
-    marked = [block for block in objects_among(getattr(message, "content", None)) if mark_fields(block)]
+    """Return a message as chat messages, with the cache breakpoints that LangChain's converter leaves out."""
+    marked = [block for block in objects_among(getattr(message, "content", None)) if breakpoint_fields(block)]
     chat: list[Any] = convert_to_openai_messages([message], text_format="block" if marked else "string")
     parts = [part for each in chat for part in objects_among(each.get("content"))]
     for block in marked:
         same = [part for part in parts if is_text(part) and part["text"] == block.get("text")]
-        (same or parts or chat)[-1].update(mark_fields(block))
+        (same or parts or chat)[-1].update(breakpoint_fields(block))
     return chat

@@ -8,18 +8,18 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
 
+from trimline.config.files import ConfigFiles, read_files
+from trimline.config.load import parse_config, policy_document, policy_named
+from trimline.config.schema import Policy
 from trimline.engine import Engine
 from trimline.engine.report import Report
-from trimline.policy.files import ConfigFiles, read_files
-from trimline.policy.load import parse_config, policy_document, policy_named
-from trimline.policy.schema import Policy
+from trimline.formats import FORMATS, format_of
 from trimline.text.vocabularies import load_tokenizers
-from trimline.wire.dialects import DIALECTS, dialect_of
 
 
 @dataclass(frozen=True)
 class Trimmed:
-    messages: list[Any]  # a message that did not change is the caller's own object
+    messages: list[Any]  # A message that did not change is the caller's own object.
     tokens_before: int
     tokens_after: int
     outcome: str  # as in X-Trimline-Outcome
@@ -34,12 +34,13 @@ def trim(
     model: str = "gpt-4o",
     api: str | None = None,
 ) -> Trimmed:
-    """The messages that the proxy would forward. Pass the whole history each time, and keep it: this is only a view.
+    """Return the messages that the proxy would forward. Keep your whole history, and pass all of it each time.
 
-    `policy` is the name of a preset or of a policy in the `config` file, or a policy's keys as a mapping. `model`
-    picks the tokenizer, the prices and the window. No model is called:
-    the built-in summary stands in for `summary.model`.
-    `api` is chat, responses or messages; left out, it is told from the messages. LangChain's objects are read as chat.
+    `policy` is the name of a preset or of a policy in the `config` file, or else a policy's keys as a mapping. `model`
+    picks the tokenizer, the prices and the context window. No model is called, so the built-in summary stands in for
+    `summary.model`. `api` is chat, responses or messages. By default it is told from the messages, and LangChain's
+    objects are read as chat.
+
     Raises ConfigError for a wrong policy, and TypeError or ValueError for messages that are not JSON.
     """
     return trim_beside({}, messages, policy, config, model, api)
@@ -53,7 +54,7 @@ def trim_beside(
     model: str,
     api: str | None = None,
 ) -> Trimmed:
-    """The same, for a request that has these other `fields`, such as its tools."""
+    """Do the same as `trim`, for a request that has these other `fields`, such as its tools."""
     if isinstance(messages, str | bytes | Mapping):
         raise TypeError(f"messages must be a list of messages, not a {type(messages).__name__}")
     if isinstance(policy, Mapping):
@@ -69,17 +70,18 @@ def trim_beside(
 
         (plain, objects), rebuild, api = as_chat(given), from_chat, "chat"
     history = json.dumps(plain, default=_as_json)
-    dialect = dialect_of({"messages": json.loads(history)}) if api is None else DIALECTS.get(api)
-    if dialect is None:
-        raise ValueError(f"api must be one of {', '.join(DIALECTS)}")
-    body = dialect.request({**fields, "model": model}, history)
-    report = _engine().rewrite(body, resolved, resolved.mode, dialect, live=True).report
+    api_format = format_of({"messages": json.loads(history)}) if api is None else FORMATS.get(api)
+    if api_format is None:
+        raise ValueError(f"api must be one of {', '.join(FORMATS)}")
+    body = api_format.request({**fields, "model": model}, history)
+    report = _engine().rewrite(body, resolved, resolved.mode, api_format, live=True).report
     if report.outcome == "rewritten":
         given = _forwarded(objects, report, rebuild)
     return Trimmed(given, report.tokens_before, report.tokens_after, report.outcome, tuple(report.reasons))
 
 
 def _forwarded(given: list[Any], report: Report, rebuild: Callable[[Any, Any], Any]) -> list[Any]:
+    """Return the forwarded messages. One that did not change is the caller's own object."""
     before = report.before
     starts = [0, *accumulate(len(json.loads(b"[%b]" % message.raw)) for message in before)]
     forwarded = []
@@ -98,7 +100,10 @@ def _as_it_is(item: Any, original: Any) -> Any:
 
 
 def _as_json(value: Any) -> Any:
-    """Apps append the `openai` client's own reply objects to their histories."""
+    """Convert an object that `json` cannot write.
+
+    Apps append the `openai` client's reply objects to their histories.
+    """
     if hasattr(value, "model_dump"):
         return value.model_dump(mode="json", exclude_unset=True)
     if isinstance(value, Mapping):

@@ -1,11 +1,11 @@
-"""Finds a model's name in the table inside genai-prices. Nothing is fetched."""
+"""Looks a model up in the price table that comes with genai-prices. Nothing is fetched from the network."""
 
 import functools
 import re
 from typing import NamedTuple
 
-MILLION = 1e6  # tokens, for which prices are stated
-_SAMPLE = 1000  # tokens: small enough for the lowest price tier
+MILLION = 1e6  # Prices are stated for this many tokens.
+_SAMPLE_TOKENS = 1000  # This is small enough for the lowest price tier.
 
 _VERSION = re.compile(r"(?<!\d)(\d{1,2})(?:[.-](\d{1,2}))?(?![\db])")
 # What follows a model's own name: a snapshot's date, Bedrock's revision, or a label that comes and goes.
@@ -32,22 +32,24 @@ class Listing(NamedTuple):
 
 
 def load_table() -> None:
-    """Takes a quarter of a second, which no request should wait for."""
+    """Load the table now. That takes a quarter of a second, which no request should wait for."""
     _families()
     listing_of("gpt-4o")
 
 
 @functools.lru_cache(maxsize=256)
-def listing_of(name: str, prompt: int = _SAMPLE) -> Listing:
+def listing_of(name: str, prompt: int = _SAMPLE_TOKENS) -> Listing:
     """Return what the table says of a model, with the prices for a prompt of so many tokens."""
     if is_local(name):
         return Listing()
     name = name.lower().rpartition("/")[2]
     own = own_name(name)
     listing = _listed(name, prompt) or _hosted_by_aws(name, own, prompt) or _listed(own, prompt)
-    if listing is None and (like := _nearest_older(own)) and (listing := _listed(like, prompt)):
-        return listing._replace(like=like)
-    return listing or Listing()
+    if listing:
+        return listing
+    like = _nearest_older(own)
+    older = _listed(like, prompt) if like else None
+    return older._replace(like=like) if older else Listing()
 
 
 def is_local(name: str) -> bool:
@@ -56,26 +58,28 @@ def is_local(name: str) -> bool:
 
 
 def own_name(name: str) -> str:
-    """As its maker calls it, without what a gateway or a cloud adds."""
+    """Return a model's name as its maker has it, without what a gateway or a cloud adds."""
     name = _ON_BEDROCK.sub("", name.lower().rpartition("/")[2])
     return _TRAILER.sub("", name if name.startswith("ft:") else name.partition(":")[0])
 
 
 def version_of(name: str) -> Version:
-    """Of an `own_name`. It is (0, 0) for one that has none."""
+    """Return the version in an `own_name`, or (0, 0) if it has none."""
     match = _VERSION.search(name)
     return (int(match[1]), int(match[2] or 0)) if match else (0, 0)
 
 
 def _hosted_by_aws(name: str, own: str, prompt: int) -> Listing | None:
-    """Bedrock has prices of its own. The rest is as the maker has it."""
-    if not (_ON_BEDROCK.match(name) and (hosted := _listed(name, prompt, "aws"))):
-        return None
-    return hosted._replace(maker=made.maker) if (made := _listed(own, prompt)) else hosted
+    """Return the listing of a model on Bedrock, which has its own prices."""
+    hosted = _listed(name, prompt, "aws") if _ON_BEDROCK.match(name) else None
+    original = hosted and _listed(own, prompt)
+    if hosted and original:
+        return hosted._replace(maker=original.maker)
+    return hosted
 
 
 def _nearest_older(own: str) -> str:
-    """Of the same name but for its version, or else of the next shorter name: gpt-5.7-codex may be like gpt-5.6."""
+    """Return the nearest older model of the same name, or else of a shorter name: gpt-5.7-codex may be like gpt-5.6."""
     family, version = _family_of(own), version_of(own)
     while "#" in family:
         if older := [each for each in _families().get(family, ()) if each[0] < version]:
@@ -90,7 +94,7 @@ def _family_of(own: str) -> str:
 
 @functools.cache
 def _families() -> dict[str, list[tuple[Version, str]]]:
-    """The makers' own models, each under every name that finds it."""
+    """Return the makers' own models with their versions, by their names without a version."""
     from genai_prices.data_snapshot import get_snapshot
 
     families: dict[str, list[tuple[Version, str]]] = {}
@@ -122,5 +126,5 @@ def _listed(name: str, prompt: int, host: str | None = None) -> Listing | None:
     except (LookupError, ValueError):
         return None
     if any(size not in found.model.id.lower() for size in _SIZE.findall(name)):
-        return None  # a small model under a large one's name
+        return None  # This is a small model under a large one's name.
     return listing

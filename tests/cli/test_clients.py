@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from trimline.cli import clients
-from trimline.cli.clients.launch import Launch
+from trimline.cli.clients import Launch
 from trimline.cli.terminal import Failure
 
 OWN, OTHER = "https://own.example/v1", "https://other.example/v1"
@@ -80,7 +80,7 @@ def test_codex_goes_by_its_settings_and_not_by_the_variable(launched, arguments,
 
 def test_codex_is_left_alone_where_its_url_cannot_be_told(launched):
     launch = launched("codex", files={"~/.codex/config.toml": 'cli_auth_credentials_store = "keyring"'})
-    assert launch.command == ["codex"] and "set openai_base_url" in launch.unrouted[0]
+    assert launch.command == ["codex"] and "Set openai_base_url" in launch.unrouted[0]
 
 
 def test_another_command_keeps_its_arguments(launched):

@@ -55,7 +55,7 @@ def test_explain_shows_each_messages_fate_and_keeps_control_characters_out_of_th
     lines = output.splitlines()
     assert status == 0 and lines[1].split()[:3] == ["0", "system", "stays"]
     assert all(word in lines[2] for word in ("goes", "summarize_beyond", "예산은 30만원 이하"))
-    assert "Facts carried" in output and "\x1b" not in output
+    assert "The summary above carries" in output and "\x1b" not in output
 
 
 def test_explain_json_is_what_the_proxy_would_forward_and_needs_no_secret(run):

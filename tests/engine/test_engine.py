@@ -1,13 +1,11 @@
-import asyncio
 import threading
 
 import pytest
 
 from tests.support.messages import assistant, body_of, chatter, new_engine, policy, user
-from trimline.cache import ByteCache
-from trimline.engine import Engine, lanes, pipeline
-from trimline.engine.lanes import ONCE_SENT
-from trimline.fold import conversations
+from trimline.byte_cache import ByteCache
+from trimline.conversation import cache as conversations
+from trimline.engine import Engine, RewriteRequest, executors, pipeline
 from trimline.text.tokens import ESTIMATE, TokenCounter, Tokenizers
 
 BODY = body_of([*chatter(9), user("So?")])
@@ -18,12 +16,12 @@ async def test_a_rewriter_that_raises_forwards_the_original_and_quotes_nothing(m
         raise KeyError("the prompt")
 
     monkeypatch.setattr(pipeline, "render", explode)
-    body, report = await new_engine().serve(BODY, policy("keep_last: 1"), "enforce", 5, None)
+    body, report = await new_engine().serve(RewriteRequest(BODY, policy("keep_last: 1"), deadline=5))
     assert (body, report.outcome, report.reasons) == (BODY, "fallback", ["error:KeyError"])
 
 
 def test_a_rewrite_that_breaks_a_rule_forwards_the_original(monkeypatch):
-    def keep_the_wrong_ones(view, work):
+    def keep_the_wrong_ones(view, context):
         view.kept = {index: view.history[index].original for index in (17, 18)}
 
     monkeypatch.setattr(pipeline, "RENDER", (keep_the_wrong_ones,))
@@ -42,19 +40,18 @@ async def test_past_the_deadline_the_original_goes_and_the_work_serves_the_next_
         return ESTIMATE.count(text)
 
     engine = Engine(Tokenizers({"o200k_base": TokenCounter("slow", slow)}), 2**22)
-    monkeypatch.setattr(conversations, "_ADMITTED", 0)
+    monkeypatch.setattr(conversations, "_ADMITTED_SHARE", 0)
     for neighbour in range(200 * crowded):
         engine.cache.put(neighbour, "in use", 2**15)
     numbers = [user(" ".join(map(str, range(start, start + 20_000)))) for start in (0, 20_000)]
     history = [numbers[0], assistant("slow"), numbers[1], assistant("Ok."), user("So?")]
-    body, report = await engine.serve(body_of(history), policy("keep_last: 1"), "enforce", 0.05, None)
+    body, report = await engine.serve(RewriteRequest(body_of(history), policy("keep_last: 1"), deadline=0.05))
     assert (body, report.outcome, report.reasons) == (body_of(history), "fallback", ["deadline"])
 
-    await asyncio.sleep(10 * ONCE_SENT)  # so that what follows a request has had its turn
     release.set()
     # A request of the same size waits for the same thread, so the first is done once this one is.
     other = [user(" ".join(map(str, range(40_000, 0, -1))))]
-    await engine.serve(body_of(other), policy("keep_last: 1"), "enforce", 60, None)
+    await engine.serve(RewriteRequest(body_of(other), policy("keep_last: 1"), deadline=60))
     report = engine.rewrite(body_of([*history, *chatter(2)[1:3]]), policy("keep_last: 1")).report
     assert (report.outcome, report.warm, len(counted)) == ("rewritten", True, 1)
 
@@ -86,10 +83,10 @@ async def test_a_request_waits_one_deadline_for_a_busy_thread_and_runs_on_if_it_
 
     async def served(name, settings, mode="enforce", deadline=0.05):
         history = [user(f"{name} " + " ".join(map(str, range(30_000)))), assistant("Ok."), user(f"So, {name}?")]
-        return (await engine.serve(body_of(history), policy(settings), mode, deadline, None)).report
+        return (await engine.serve(RewriteRequest(body_of(history), policy(settings), mode, deadline=deadline))).report
 
     engine = Engine(Tokenizers({"o200k_base": TokenCounter("slow", lambda text: slow(text) if len(text) > 99 else 1)}))
-    monkeypatch.setattr(lanes, "INLINE_WORK", 0)
+    monkeypatch.setattr(executors, "MAX_INLINE_WORK", 0)
     assert (await served("slow", "keep_last: 1")).reasons == ["deadline"]
     fits = await served("fitted", "keep_last: 1")
     in_shadow = await served("shadow", "window: 5000", "shadow")

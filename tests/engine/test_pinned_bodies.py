@@ -13,8 +13,8 @@ import pytest
 from tests.support.apis import Messages, Responses
 from tests.support.generated import generated, marked, pasted_documents, requests
 from tests.support.messages import new_engine, policy
+from trimline.formats import CHAT
 from trimline.replay.examples import coding_agent, support_agent, trip_chat
-from trimline.wire.dialects import CHAT
 
 PINS = Path(__file__).with_name("pinned_bodies.json")
 
@@ -24,7 +24,7 @@ def in_chat(model, ttl=None):
 
 
 def in_api(api, **fields):
-    return api.dialect, lambda sent: api.request(sent, dict.fromkeys(range(len(sent)), "seal"), **fields)
+    return api.api_format, lambda sent: api.request(sent, dict.fromkeys(range(len(sent)), "seal"), **fields)
 
 
 CLIENTS = {
@@ -49,10 +49,10 @@ CASES = [f"{conversation}, {client}" for conversation in CONVERSATIONS for clien
 
 def hash_of(case):
     conversation, client = case.split(", ")
-    (history, settings), (dialect, spelled) = CONVERSATIONS[conversation], CLIENTS[client]
+    (history, settings), (api_format, spelled) = CONVERSATIONS[conversation], CLIENTS[client]
     engine, chosen, digest = new_engine(), policy(settings), hashlib.sha256()
     for sent in requests(history):
-        body, report = engine.rewrite(json.dumps(spelled(sent)).encode(), chosen, "enforce", dialect)
+        body, report = engine.rewrite(json.dumps(spelled(sent)).encode(), chosen, "enforce", api_format)
         digest.update(body)
         assert report.outcome != "fallback", report.reasons
     return digest.hexdigest()[:16]

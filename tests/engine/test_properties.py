@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from tests.support.generated import changing_requests, histories, policies, requests
 from tests.support.messages import assistant, body_of, calls, moved, new_engine, policy, result, system, text_of, user
+from trimline.prompt_cache.reuse import reuse_of
 
 
 def assert_valid(messages):
@@ -100,4 +101,5 @@ def test_a_warm_worker_answers_as_a_fresh_one_whatever_changes_beside_the_histor
         (got, report), (expected, cold) = warm.rewrite(body, chosen), new_engine(cache=0).rewrite(body, chosen)
         assert report.outcome != "fallback", report.reasons
         assert (got, report.tokens_after, report.reasons) == (expected, cold.tokens_after, cold.reasons)
-        assert (report.view.standing, report.reuse) == (cold.view.standing, cold.reuse)
+        assert report.view.state == cold.view.state
+        assert reuse_of(report.prompt, report.after, report.plan) == reuse_of(cold.prompt, cold.after, cold.plan)

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from tests.support.linked import ChatWriter, MessagesWriter, ResponsesWriter, attached, dangling, text
 from tests.support.messages import assistant, chatter, new_engine, policy, user
-from trimline.steps.cut import move
-from trimline.wire.dialects import CHAT, MESSAGES, RESPONSES
+from trimline.formats import CHAT, MESSAGES, RESPONSES
+from trimline.transforms.cut import move
 
 WRITERS = {CHAT: ChatWriter, MESSAGES: MessagesWriter, RESPONSES: ResponsesWriter}
 POLICIES = [
@@ -22,20 +22,20 @@ POLICIES = [
 ]
 
 
-def forwarded(history, dialect, settings, engine=None):
-    sent = json.dumps({"model": "gpt-4o", dialect.history_field: history}).encode()
-    body, report = (engine or new_engine()).rewrite(sent, policy(settings), "enforce", dialect)
-    return json.loads(body)[dialect.history_field], report
+def forwarded(history, api_format, settings, engine=None):
+    sent = json.dumps({"model": "gpt-4o", api_format.history_field: history}).encode()
+    body, report = (engine or new_engine()).rewrite(sent, policy(settings), "enforce", api_format)
+    return json.loads(body)[api_format.history_field], report
 
 
-@pytest.mark.parametrize("dialect", WRITERS, ids=lambda dialect: dialect.name)
+@pytest.mark.parametrize("api_format", WRITERS, ids=lambda api_format: api_format.name)
 @settings(max_examples=8)
 @given(st.integers(0, 10_000), st.sampled_from(POLICIES))
-def test_nothing_dangles_and_there_are_still_cuts(dialect, seed, chosen):
-    writer, engine, cuts = WRITERS[dialect](seed, 20), new_engine(), 0
+def test_nothing_dangles_and_there_are_still_cuts(api_format, seed, chosen):
+    writer, engine, cuts = WRITERS[api_format](seed, 20), new_engine(), 0
     for end in writer.ends:
         sent = writer.items[:end]
-        got, report = forwarded(sent, dialect, chosen, engine)
+        got, report = forwarded(sent, api_format, chosen, engine)
         assert report.outcome != "fallback" and "invalid_history" not in report.reasons, report.reasons
         assert dangling(got) == ([], dangling(sent)[1])
         if "window" not in chosen:
@@ -43,15 +43,15 @@ def test_nothing_dangles_and_there_are_still_cuts(dialect, seed, chosen):
             assert all(item in sent for item in got if item.get("role") == "assistant")
         cuts += len(got) < len(sent)
     assert cuts or "agent" in chosen  # which may find that none would pay
-    assert got == forwarded(sent, dialect, chosen)[0]
+    assert got == forwarded(sent, api_format, chosen)[0]
 
 
-@pytest.mark.parametrize("dialect", [MESSAGES, RESPONSES], ids=lambda dialect: dialect.name)
-def test_a_view_that_lost_a_reference_is_not_sent(dialect, monkeypatch):
+@pytest.mark.parametrize("api_format", [MESSAGES, RESPONSES], ids=lambda api_format: api_format.name)
+def test_a_view_that_lost_a_reference_is_not_sent(api_format, monkeypatch):
     monkeypatch.setattr(move, "held_behind", lambda *_: ())
-    writer, reasons = WRITERS[dialect](1, 20), set()
+    writer, reasons = WRITERS[api_format](1, 20), set()
     for end in writer.ends:
-        got, report = forwarded(writer.items[:end], dialect, "keep_last: 1 step")
+        got, report = forwarded(writer.items[:end], api_format, "keep_last: 1 step")
         assert not dangling(got)[0]
         reasons.update(report.reasons)
     assert reasons == {"check_failed:reference_lost"}
@@ -120,7 +120,7 @@ REFUND = {"type": "mcp_call", "approval_request_id": "a", "name": "refund", "arg
 
 
 @pytest.mark.parametrize(
-    ("dialect", "turn", "line"),
+    ("api_format", "turn", "line"),
     [
         (MESSAGES, served("mcp", "refund", [text("card declined")], is_error=True), "refund(order=7) FAILED: card"),
         (MESSAGES, served("mcp", "refund", "refunded in full"), "refund(order=7) -> refunded in full"),
@@ -133,9 +133,9 @@ REFUND = {"type": "mcp_call", "approval_request_id": "a", "name": "refund", "arg
         (RESPONSES, [{"type": "web_search_call", "action": {"query": "rain"}, "status": "completed"}], "query=rain"),
     ],
 )
-def test_a_call_that_the_provider_made_has_its_line(dialect, turn, line):
+def test_a_call_that_the_provider_made_has_its_line(api_format, turn, line):
     history = [user("Refund it."), *turn, assistant("Hm. " * 900), user("And now?")]
-    summary = forwarded(history, dialect, "keep_last: 1, summarize_beyond: 2")[1].summary.text
+    summary = forwarded(history, api_format, "keep_last: 1, summarize_beyond: 2")[1].summary.text
     assert line in summary.partition("<tool_data>")[2].partition("</tool_data>")[0]
 
 
@@ -174,15 +174,15 @@ def test_only_a_result_that_holds_nothing_is_called_empty(kind, fields, line):
     assert line in summary and ("no output" in summary) == ("no output" in line)
 
 
-@pytest.mark.parametrize("dialect", [CHAT, MESSAGES], ids=lambda dialect: dialect.name)
-def test_a_picture_from_a_tool_is_not_called_empty(dialect):
+@pytest.mark.parametrize("api_format", [CHAT, MESSAGES], ids=lambda api_format: api_format.name)
+def test_a_picture_from_a_tool_is_not_called_empty(api_format):
     call = {"id": "c", "type": "function", "function": {"name": "snap", "arguments": "{}"}}
     step = [assistant(None, tool_calls=[call]), {"role": "tool", "tool_call_id": "c", "content": [{"type": "image"}]}]
-    if dialect is MESSAGES:
+    if api_format is MESSAGES:
         result = {"type": "tool_result", "tool_use_id": "c", "content": [{"type": "image"}]}
         step = [assistant([{"type": "tool_use", "id": "c", "name": "snap", "input": {}}]), user([result])]
     history = [user("Look."), *step, assistant("Hm. " * 900), user("And now?")]
-    assert "(not text: image" in forwarded(history, dialect, "keep_last: 1, summarize_beyond: 2")[1].summary.text
+    assert "(not text: image" in forwarded(history, api_format, "keep_last: 1, summarize_beyond: 2")[1].summary.text
 
 
 def looks(count, start=0):

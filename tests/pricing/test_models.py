@@ -1,8 +1,8 @@
 import pytest
 
 from tests.support.messages import body_of, new_engine, policy, user
-from trimline.policy.load import ConfigError, parse_config
-from trimline.policy.schema import CachePrices
+from trimline.config.load import ConfigError, parse_config
+from trimline.config.schema import CachePrices
 from trimline.pricing.models import assuming, model_named
 from trimline.pricing.price import NO_CACHE, Pricing
 
@@ -50,7 +50,7 @@ def test_an_unknown_model_gets_a_cautious_cache_and_no_price_or_window():
 
 @pytest.mark.parametrize("name", ["claude-sonnet-4-5", "gateway/our-Claude"])
 def test_claude_needs_marks_unless_the_file_says_it_has_no_cache(name):
-    assert [model_named(name, known).needs_marks for known in ((), models("'*': {cache: none}"))] == [True, False]
+    assert [model_named(name, known).needs_breakpoints for known in ((), models("'*': {cache: none}"))] == [True, False]
 
 
 @pytest.mark.parametrize(
@@ -89,7 +89,7 @@ def test_a_local_model_is_not_taken_for_a_hosted_one(name):
 )
 def test_a_hosts_name_finds_its_model(name):
     model = model_named(name)
-    assert (model.source, model.window, model.needs_marks) == ("genai-prices", 200_000, True)
+    assert (model.source, model.window, model.needs_breakpoints) == ("genai-prices", 200_000, True)
     assert model.rates.plain == pytest.approx(3e-6, rel=0.11)
 
 

@@ -11,7 +11,7 @@ from tests.support.billing import Provider, document, questions, turns_of
 from tests.support.browser import browse
 from tests.support.messages import assistant, chatter, step, system, user
 from trimline.cli.main import main
-from trimline.policy.load import parse_config
+from trimline.config.load import parse_config
 
 RULES = "\n".join(claude.prose(f"rule {n}", 200) for n in range(15))
 CUT = "policies: {cut: {keep_last: 2}}"
@@ -92,7 +92,9 @@ def test_the_cache_finds_a_document_inside_a_message(advice):
         provider.answer(messages, now)
     found = advice(logged(traffic), config="default_policy: rag")
     assert found["policies"][0]["warm_dollars"] == pytest.approx(provider.dollars, rel=0.05)
-    assert found["policy"] == "lossless" and re.search("now has rag, which costs .* MORE", found["why"])
+    assert found["policy"] == "lossless" and re.search(
+        "current policy is rag, which ADDS .* to the prompt bill", found["why"]
+    )
 
 
 @pytest.mark.parametrize(("mark", "cached"), [(claude.mark(), 0.7), ({}, 0)])
@@ -101,7 +103,7 @@ def test_claude_finds_a_document_inside_a_message_only_by_its_mark(advice, mark,
     found = advice(logged(asked, claude.MODEL), "--preset", "lossless")
     everything = found["policies"][0]
     assert 1 - everything["warm_dollars"] / everything["cold_dollars"] == pytest.approx(cached, abs=0.06)
-    assert ("no cache mark" in found["why"]) == (not mark)
+    assert ("no cache breakpoint" in found["why"]) == (not mark)
 
 
 def with_time(n):
@@ -175,7 +177,7 @@ async def test_both_reports_open_with_each_teams_answer_and_have_a_row_for_every
         opening, _, rest = text.partition("merge these lines")
         assert "<b>clock</b>" in opening and "line 2 of the system prompt changes" in opening
         assert (
-            re.search(r"Take lossless\. It saves \$0\.\d+ of \$0\.\d+ \(\d\d%\)", opening)
+            re.search(r"Use lossless\. It saves \d\d% of the prompt bill \(\$0\.\d+ of \$0\.\d+\)", opening)
             and "warm bill" not in opening
         )
         for name in ("send everything", "lossless", "default", "chat", "agent", "rag", "tight"):

@@ -96,7 +96,7 @@ def test_a_record_that_names_its_api_is_read_in_that_one(run):
     plain = {"messages": [user("Hello")]}
     records = [plain, plain | {"api": "messages"}, {"url": "/v1/messages", "body": plain}, {"input": "Hello"}]
     assert [run("explain", [record])["api"] for record in records] == ["chat", "messages", "messages", "responses"]
-    assert '"api" is none of chat, messages, responses' in run("explain", [plain | {"api": ["soap"]}])
+    assert '"api" must be one of chat, messages, responses' in run("explain", [plain | {"api": ["soap"]}])
 
 
 @each_api

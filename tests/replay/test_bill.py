@@ -4,10 +4,10 @@ import pytest
 
 from tests.support.messages import assistant, new_engine, policy, system, user
 from trimline.cli.main import main
-from trimline.policy.schema import CachePrices
+from trimline.config.schema import CachePrices
 from trimline.replay.comparison import Comparison
 from trimline.replay.examples import coding_agent
-from trimline.replay.reading import Transcript
+from trimline.replay.transcript import Transcript
 
 MODELS = """models:
   prefix: {input: 1, cache_read: 0.1, cache_write: 1, cache: prefix}
@@ -37,7 +37,7 @@ def discount(result):
 def agent_row(model, settings="agent", **prices):
     comparison = Comparison(new_engine(), [policy(settings)], 20, CachePrices(**prices))
     comparison.add(Transcript("c", {"model": model}, coding_agent()))
-    return comparison.rows()[2]
+    return comparison.results()[2]
 
 
 @pytest.mark.parametrize(
@@ -92,4 +92,7 @@ def test_the_cut_decides_by_the_prices_given():
 def test_the_output_names_the_examples_and_the_cache_assumed(capsys):
     assert main(["replay", "--examples", "--preset", "agent", "--cache-read", "0.3"]) == 0
     output = capsys.readouterr().out
-    assert all(words in output for words in ("made up", "gpt-5 (genai-prices", "any prefix", "read costs 0.3"))
+    assert all(
+        words in output
+        for words in ("mock conversations", "gpt-5 (genai-prices", "any earlier prefix", "read costs 0.3")
+    )

@@ -108,3 +108,9 @@ def test_the_page_renders_loads_nothing_and_shows_markup_as_text(replay, tmp_pat
     assert markup in seen.pop("text")
     assert seen == {"title": "Trimline replay", "overflows": False, "lines": 3, "loaders": 0, "loaded": 0}
     assert "url(" not in page.read_text() and "@import" not in page.read_text()
+
+
+def test_the_page_shows_control_characters_instead_of_obeying_them(replay, tmp_path):
+    replay([user("A-1042 \x00\x1b[2J\u202eabc\r\nNext line"), *ORDER[1:]], "--html", str(tmp_path / "report.html"))
+    page = (tmp_path / "report.html").read_text("utf-8")
+    assert "\\x00\\x1b[2J\\u202eabc\nNext line" in page and not set("\x00\x1b\u202e") & set(page)

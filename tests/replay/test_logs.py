@@ -5,7 +5,7 @@ import yaml
 
 from tests.support.messages import assistant, chatter, user
 from trimline.cli.main import main
-from trimline.policy.load import parse_config
+from trimline.config.load import parse_config
 
 TALK = [turn for n in range(4) for turn in (user(f"Part {n}. " + "word " * 1200), assistant(f"Noted {n}."))]
 BODIES = [{"model": "gpt-4o", "messages": TALK[:end]} for end in (5, 1, 7, 3)]

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from tests.support.messages import assistant, user
-from trimline.replay import reading
-from trimline.replay.logs import scanning
+from trimline.replay.logs import files, reader
+from trimline.replay.transcript import BadLine
 
 CONVERSATIONS = [[user(f"안녕 {n}\u2028]}}"), assistant("Hi " * 30)] for n in range(3)]
 ROWS = [{"messages": messages} for messages in CONVERSATIONS]
@@ -14,13 +14,13 @@ LINES = [json.dumps(row, ensure_ascii=False) for row in ROWS]
 TEXT = "\n".join(LINES)
 
 
-@pytest.fixture(params=[7, scanning._BLOCK])
+@pytest.fixture(params=[7, files._BLOCK_CHARS])
 def read(request, monkeypatch):
-    monkeypatch.setattr(scanning, "_BLOCK", request.param)
+    monkeypatch.setattr(files, "_BLOCK_CHARS", request.param)
 
     def read(data, name="f"):
-        found = reading.read_conversations(io.BufferedReader(io.BytesIO(data)), name)
-        return [item.source if isinstance(item, reading.BadLine) else item.messages for item in found]
+        found = reader.read_conversations(io.BufferedReader(io.BytesIO(data)), name)
+        return [item.source if isinstance(item, BadLine) else item.messages for item in found]
 
     return read
 
@@ -95,7 +95,7 @@ def test_a_table_reads_the_same_whatever_parts_its_cells(read, name, between, he
 
 
 def table(text):
-    return list(reading.read_conversations(io.BufferedReader(io.BytesIO(text.encode())), "f.csv"))
+    return list(reader.read_conversations(io.BufferedReader(io.BytesIO(text.encode())), "f.csv"))
 
 
 def test_spaces_that_line_up_a_tables_columns_are_no_part_of_a_name():

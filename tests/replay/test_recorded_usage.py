@@ -9,8 +9,8 @@ from tests.support import claude
 from tests.support.messages import assistant, chatter, user
 from tests.support.servers import eventually
 from trimline.cli.main import main
+from trimline.formats import MESSAGES
 from trimline.pricing.models import model_named
-from trimline.wire.dialects import MESSAGES
 
 START = 1_790_000_000
 UNSEEN = claude.prose("the tools and the rules", 15_000)

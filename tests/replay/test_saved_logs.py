@@ -13,7 +13,7 @@ import pytest
 from tests.support.messages import user
 from trimline.cli.logs import write_page
 from trimline.cli.main import main
-from trimline.replay.reading import read_conversations
+from trimline.replay.logs.reader import read_conversations
 
 HELLO = [user("Hello")]
 KOREAN = [user("지난주에 주문한 의자가 아직 도착하지 않았습니다. 배송 상태를 확인해 주세요.")]
@@ -158,7 +158,7 @@ def test_a_time_that_is_no_date_is_warned_of(written):
 
 def test_a_duration_named_time_does_not_hide_the_date():
     (item,), warnings = read(table({"time": "0.53", "timestamp": "2 Jan 1970"}))
-    assert (item.time, item.doubtful, warnings) == (86400, False, [])
+    assert (item.time, item.single_is_guessed, warnings) == (86400, False, [])
 
 
 def usage(written):

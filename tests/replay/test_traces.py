@@ -7,9 +7,10 @@ import json
 import pytest
 
 from tests.support.messages import assistant, calls, result, system, user
-from trimline.replay.reading import BadLine, read_conversations
+from trimline.formats.answers import Usage
+from trimline.replay.logs.reader import read_conversations
+from trimline.replay.transcript import BadLine
 from trimline.text import exact_json
-from trimline.wire.dialects.answers import Usage
 
 ASK, RULES, FOUND = user("Where is parcel 7?"), system("Track parcels."), '{"at":"depot"}'
 SCHEMA = {"type": "object", "properties": {"n": {"type": "integer"}}}
@@ -213,7 +214,7 @@ def test_every_spelling_gives_the_same_request(name):
     messages = [{key: value for key, value in each.items() if key != "name"} for each in found.messages]
     assert [{"content": None} | each for each in plain(messages)] == LOOP
     assert plain(found.fields) == {"model": "m", "tools": [TOOL]}
-    assert (found.dialect.name, found.single) == ("chat", True)
+    assert (found.api_format.name, found.single) == ("chat", True)
 
 
 def test_results_without_ids_answer_their_own_tools_calls_which_keep_their_ids():
@@ -293,7 +294,7 @@ def test_a_generation_of_responses_items_keeps_them_and_gets_its_tools_from_its_
         {"type": "function_call_output", "call_id": "c", "output": FOUND},
     ]
     found = only(generation(items, OPENINFERENCE, modelParameters={"instructions": "Track."}))
-    assert (found.dialect.name, found.messages) == ("responses", items)
+    assert (found.api_format.name, found.messages) == ("responses", items)
     assert found.fields == {"model": "m", "instructions": "Track.", "tools": [{"type": "function", **FUNCTION}]}
 
 
@@ -345,7 +346,7 @@ def test_a_bodys_own_fields_win_and_its_metadata_adds_none():
 def test_fields_are_spelled_for_the_requests_api():
     logged = SETTINGS | {"tools": [TOOL, {"type": "web_search"}]}
     responses = only(generation([ASK], modelParameters=logged | {"instructions": "Track."}))
-    assert responses.dialect.name == "responses"
+    assert responses.api_format.name == "responses"
     assert plain(responses.fields) == {
         "model": "m",
         "instructions": "Track.",
@@ -367,7 +368,7 @@ def test_fields_are_spelled_for_the_requests_api():
 def test_claudes_tools_tell_the_api_of_a_first_request_and_stay_as_they_are():
     tools = [CLAUDES_TOOL | {"cache_control": {"type": "ephemeral"}}]
     found = only({"messages": [ASK], "tools": tools})
-    assert (found.dialect.name, found.fields["tools"]) == ("messages", tools)
+    assert (found.api_format.name, found.fields["tools"]) == ("messages", tools)
 
 
 CLAUDES_USAGE = {"input_tokens": 70, "cache_read_input_tokens": 20, "cache_creation_input_tokens": 10}

@@ -4,8 +4,8 @@ import pytest
 
 from tests.support.messages import assistant, chatter, report_of, step, system, user
 from trimline.cli.main import main
-from trimline.replay.evidence import lower_bound, values_needed
-from trimline.replay.prompts import recap_room
+from trimline.replay.bill import model_summary_tokens
+from trimline.replay.losses import lower_bound, values_needed
 
 
 @pytest.fixture
@@ -99,10 +99,10 @@ def test_the_terminal_and_the_page_show_the_evidence_and_the_sentences(run, tmp_
     output = run([order(1042)], "--html", str(tmp_path / "p.html"), policy="keep_last: 1")[1]
     for text in (output, (tmp_path / "p.html").read_text()):
         assert "1 distinct value (1 use) from 1 conversation" in text and "at least" in text
-        assert "My order is A-1042." in text.partition("5 sentences left the view")[2]
+        assert "My order is A-1042." in text.partition("5 sentences that users typed. For example")[2]
 
 
-def test_the_recaps_room_is_counted_within_the_summarys_allowance():
+def test_a_model_summary_is_counted_within_the_summarys_budget():
     cut = "keep_last: 3, summarize_beyond: 21"
     built_in, by_model = (report_of(chatter(50)[:-1], cut + more) for more in ("", ", summary: {model: m}"))
-    assert recap_room(built_in) == 0 < recap_room(by_model) <= 600 - by_model.summary.tokens
+    assert model_summary_tokens(built_in) == 0 < model_summary_tokens(by_model) <= 600 - by_model.summary.tokens

@@ -84,11 +84,11 @@ async def test_counting_calls_no_model_and_is_neither_recorded_nor_metered(serve
     ],
 )
 async def test_a_summary_is_asked_for_in_the_api_that_answers_it(serve, upstream, route, ending, apart, called):
-    recap = "They toured pleasant places."
+    model_summary = "They toured pleasant places."
     answers = {
-        MESSAGES: {"content": [{"type": "text", "text": recap}]},
-        RESPONSES: {"output": [{"type": "message", "content": [{"type": "output_text", "text": recap}]}]},
-        CHAT: completion(recap),
+        MESSAGES: {"content": [{"type": "text", "text": model_summary}]},
+        RESPONSES: {"output": [{"type": "message", "content": [{"type": "output_text", "text": model_summary}]}]},
+        CHAT: completion(model_summary),
     }
 
     async def answer(request, body):
@@ -99,7 +99,7 @@ async def test_a_summary_is_asked_for_in_the_api_that_answers_it(serve, upstream
     await proxy.chat(ASKED[route] | {"thinking": {"type": "adaptive"}}, route + ending)
     call, forwarded = upstream.seen
     assert (call.target, forwarded.target) == (called, route + ending)
-    assert recap.encode() in forwarded.body and "anthropic-beta" not in call.headers
+    assert model_summary.encode() in forwarded.body and "anthropic-beta" not in call.headers
 
 
 async def test_a_lent_key_goes_in_each_apis_header_and_opens_nothing_stored(serve, upstream):

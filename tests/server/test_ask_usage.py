@@ -6,9 +6,9 @@ import pytest
 from aiohttp import web
 
 from tests.support.servers import HELLO, event, eventually, open_stream
+from trimline.formats.addresses import always_reports_usage
+from trimline.formats.usage import UsageHider, asking_for_usage
 from trimline.server.encodings import Inflater, decompress
-from trimline.wire.addresses import always_states_usage
-from trimline.wire.stream_usage import UsageHider, asking_for_usage
 
 STREAM = HELLO | {"stream": True}
 USAGE = {"prompt_tokens": 70, "completion_tokens": 5, "prompt_tokens_details": {"cached_tokens": 64}}
@@ -71,7 +71,9 @@ async def test_nothing_is_asked_if_the_upstream_or_the_mode_says_so(serve, upstr
     await proxy.chat(STREAM, headers={"X-Trimline-Team": "quiet"})
     await proxy.chat(STREAM, headers={"X-Trimline-Mode": "off"})
     assert [seen.json for seen in upstream.seen] == [STREAM, STREAM]
-    assert always_states_usage("https://openrouter.ai/api/v1") and not always_states_usage("https://api.openai.com/v1")
+    assert always_reports_usage("https://openrouter.ai/api/v1") and not always_reports_usage(
+        "https://api.openai.com/v1"
+    )
 
 
 def refusing(upstream, words, refusal):

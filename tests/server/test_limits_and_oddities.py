@@ -11,8 +11,8 @@ from aiohttp import web
 from tests.support.messages import body_of, chatter, user
 from tests.support.servers import CHAT, HELLO, completion, eventually
 from trimline.cli.main import main
-from trimline.engine.lanes import Clock, Lanes
-from trimline.policy.load import ConfigError, parse_config
+from trimline.config.load import ConfigError, parse_config
+from trimline.engine.executors import Executors, Stopwatch
 
 SECRET = "Zq81hushhushHUSH"
 
@@ -120,14 +120,14 @@ async def test_past_the_bytes_in_flight_large_bodies_get_503_and_small_ones_pass
 
 
 async def test_huge_requests_hold_up_only_each_other_and_waiting_is_not_on_the_clock():
-    lanes, release, clocks = Lanes(), threading.Event(), [Clock(30), Clock(30)]
-    first = asyncio.create_task(lanes.run(lambda allowance: release.wait(20), 10**7, clocks[0]))
-    second = asyncio.create_task(lanes.run(lambda allowance: "huge", 10**7, clocks[1]))
-    assert await lanes.run(lambda allowance: "ordinary", 10**5, Clock(30)) == "ordinary"
+    executors, release, clocks = Executors(), threading.Event(), [Stopwatch(30), Stopwatch(30)]
+    first = asyncio.create_task(executors.run(lambda budget: release.wait(20), 10**7, clocks[0]))
+    second = asyncio.create_task(executors.run(lambda budget: "huge", 10**7, clocks[1]))
+    assert await executors.run(lambda budget: "ordinary", 10**5, Stopwatch(30)) == "ordinary"
     await eventually(lambda: not clocks[1].spent and not second.done())
     release.set()
     assert (await first, await second) == (True, "huge")
-    lanes.close()
+    executors.close()
 
 
 async def test_hits_and_misses_are_counted(serve):

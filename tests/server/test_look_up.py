@@ -7,8 +7,8 @@ import trimline
 from tests.support.messages import assistant, chatter, user
 from tests.support.servers import eventually, with_policy
 from trimline.cli.main import main
-from trimline.policy.schema import Recording
-from trimline.server.watch import recording
+from trimline.config.schema import Recording
+from trimline.telemetry import recording
 
 HISTORY = [user("예산은 30만원 이하"), assistant("네."), *chatter(20), user("So?")]
 TRACE = "0af7651916cd43dd8448eb211c80319c"

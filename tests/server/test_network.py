@@ -6,8 +6,8 @@ import pytest
 import trustme
 
 from tests.support.servers import Upstream
+from trimline.server.connections import proxy_for
 from trimline.server.outgoing import target
-from trimline.server.transports import proxy_for
 
 
 @pytest.fixture

@@ -7,8 +7,7 @@ from aiohttp import web
 
 from tests.support.messages import assistant, chatter, user
 from tests.support.servers import eventually, with_policy
-from trimline.server.learnt import Learnt
-from trimline.server.lessons import Scope
+from trimline.server.capabilities import Scope, UpstreamCapabilities
 
 CUT = with_policy("keep_last: 3")
 UNKNOWN = {"error": {"message": "messages.0: this is not allowed here"}}
@@ -45,9 +44,9 @@ async def test_the_original_goes_once_and_that_conversation_stays_whole(serve, u
 
 
 def test_it_stays_whole_for_ten_minutes():
-    now, scope = 0, Scope("team", "url", "")
-    learnt = Learnt(lambda: now)
-    learnt.left_whole.remember(scope, "a conversation", True)
+    now, scope = 0, Scope(1, 2)
+    learnt = UpstreamCapabilities(lambda: now)
+    learnt.left_whole.remember(scope.key, "a conversation", True)
     now = 599
     assert learnt.destination(scope).left_whole
     now = 601

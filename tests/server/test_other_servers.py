@@ -8,11 +8,11 @@ from aiohttp import web
 
 from tests.support.messages import chatter, user
 from tests.support.servers import completion, with_policy
-from trimline.policy.teams import Refusal
-from trimline.recaps.model import reply_text
-from trimline.server import transports
-from trimline.wire.addresses import credential
-from trimline.wire.dialects import CHAT
+from trimline.formats import CHAT
+from trimline.formats.addresses import credential
+from trimline.model_summary.model import reply_text
+from trimline.server import connections
+from trimline.server.errors import ProxyError
 
 LENDING = "upstream: {url: '${UPSTREAM}/inner?key=hush', api_key: lent}\nteams: {a: {keys: [a-key]}}"
 
@@ -55,8 +55,8 @@ def test_a_recap_is_read_whatever_the_server_calls_thinking_and_finishing(conten
 
 def test_a_socks_proxy_is_refused_by_name(monkeypatch):
     monkeypatch.setenv("ALL_PROXY", "socks5://me:hush@127.0.0.1:9")
-    with pytest.raises(Refusal, match="SOCKS") as refusal:
-        transports.proxy_for(httpx.URL("http://127.0.0.1:9/v1"))
+    with pytest.raises(ProxyError, match="SOCKS") as refusal:
+        connections.proxy_for(httpx.URL("http://127.0.0.1:9/v1"))
     assert "hush" not in refusal.value.message
 
 

@@ -6,9 +6,9 @@ from aiohttp import web
 
 from tests.support.messages import chatter, system, user
 from tests.support.servers import CHAT, completion, event, eventually, open_stream, with_policy
-from trimline.server.lessons import Lessons, Scope
-from trimline.server.overflow import next_window
-from trimline.wire.overflow import Overflow, overflow_in
+from trimline.formats.upstream_errors import Overflow, UpstreamError
+from trimline.server.capabilities import LearntFacts
+from trimline.server.retries import next_window
 
 MOST = "This model's maximum context length is 4096 tokens"
 GEMINI = "The input token count (5000) exceeds the maximum number of tokens allowed (4096)."
@@ -139,7 +139,7 @@ def reasons(reply):
     ],
 )
 def test_each_providers_refusal_is_read(body, stated):
-    assert overflow_in(json.dumps(body).encode()) == stated
+    assert UpstreamError(json.dumps(body).encode()).overflow == stated
 
 
 async def test_one_key_serves_a_16k_model_and_a_1m_model(serve, upstream):
@@ -166,8 +166,8 @@ async def test_the_next_turn_takes_one_call_and_extends_the_view(serve, upstream
 
 
 def test_the_limit_is_scaled_to_our_count_and_the_reply_is_not():
-    assert next_window(Overflow(32_000, 40_000), 30_000, 0, last_try=False) == 24_000
-    assert next_window(Overflow(32_000, 40_000), 30_000, 16_000, last_try=False) == 28_000
+    assert next_window(Overflow(32_000, 40_000), 30_000, 0, is_last_try=False) == 24_000
+    assert next_window(Overflow(32_000, 40_000), 30_000, 16_000, is_last_try=False) == 28_000
 
 
 async def test_a_compressed_refusal_is_retried_twice_then_relayed_byte_for_byte(serve, upstream):
@@ -268,7 +268,7 @@ async def test_teams_and_deployments_learn_apart(serve, upstream):
 
 def test_what_was_learnt_expires_and_is_bounded():
     now = [0]
-    windows, scopes = Lessons(lambda: now[0]), [Scope("team", "url", str(n)) for n in range(5000)]
+    windows, scopes = LearntFacts(lambda: now[0]), range(5000)
     for scope in scopes:
         windows.remember(scope, "m", 4000)
     assert (windows.of(scopes[0]), windows.of(scopes[-1])) == ({}, {"m": 4000})

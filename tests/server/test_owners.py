@@ -9,8 +9,8 @@ import pytest
 from aiohttp import web
 
 from tests.support.servers import CHAT, HELLO, eventually, open_stream
-from trimline.policy.load import parse_config
-from trimline.wire.provider_ids import ids_issued_in, ids_used_by
+from trimline.config.load import parse_config
+from trimline.formats.provider_state import ids_issued_in, ids_used_by
 
 RESPONSES, MESSAGES = "/v1/responses", "/v1/messages"
 SHARED = """

@@ -4,9 +4,9 @@ import pytest
 from aiohttp import web
 
 from tests.support.servers import HELLO, eventually
-from trimline.wire.dialects import MESSAGES, RESPONSES
-from trimline.wire.dialects.answers import Usage
-from trimline.wire.usage import UsageReader
+from trimline.formats import MESSAGES, RESPONSES
+from trimline.formats.answers import Usage
+from trimline.formats.usage import UsageReader
 
 OTHER = {"usage": {"input_tokens": 1, "output_tokens": 1, "cache_read_input_tokens": 1}}
 TEXT = 'a { "usage": {"input_tokens": 9} \\" {{ \\' * 500
@@ -23,18 +23,19 @@ RESPONSE = {
 
 @pytest.mark.parametrize("size", [1, 61, 10**6])
 @pytest.mark.parametrize(
-    ("dialect", "answer"),
+    ("api_format", "answer"),
     [
         (MESSAGES, {"content": [{"text": TEXT}, {"input": OTHER}], "usage": START | END | {"input_tokens": 10}}),
         (MESSAGES, [{"message": {"usage": START}}, {"delta": {"text": TEXT}}, {"usage": END}, {"block": OTHER}]),
         (RESPONSES, RESPONSE),
+        (RESPONSES, RESPONSE | {"text": "half a pair: \ud83d", "logprob": float("-inf")}),
         (RESPONSES, [{"response": RESPONSE | {"usage": None}}, {"item": OTHER}, {"response": RESPONSE}]),
     ],
 )
-def test_the_answers_own_usage_is_told_from_nested_ones(dialect, answer, size):
+def test_the_answers_own_usage_is_told_from_nested_ones(api_format, answer, size):
     is_events = isinstance(answer, list)
     text = "".join(f"data: {json.dumps(each)}\n\n" for each in answer) if is_events else json.dumps(answer, indent=1)
-    reader = UsageReader(dialect.answers, is_events=is_events)
+    reader = UsageReader(api_format.answers, is_events=is_events)
     for start in range(0, len(text), size):
         reader.feed(text[start : start + size].encode())
     assert reader.usage() == Usage(prompt=100, cached=60, completion=5, written=30)

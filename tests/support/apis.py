@@ -5,7 +5,7 @@ import json
 from itertools import pairwise
 
 from tests.support.messages import text_of
-from trimline.wire.dialects import MESSAGES, RESPONSES
+from trimline.formats import MESSAGES, RESPONSES
 
 MARK = {"cache_control": {"type": "ephemeral"}}
 
@@ -38,7 +38,7 @@ def ids_of(message, index):
 
 
 class Messages:
-    dialect, field = MESSAGES, "messages"
+    api_format, field = MESSAGES, "messages"
 
     @staticmethod
     def request(history, seals, **fields):
@@ -82,7 +82,7 @@ class Messages:
 
 
 class Responses:
-    dialect, field = RESPONSES, "input"
+    api_format, field = RESPONSES, "input"
 
     @staticmethod
     def request(history, seals, **fields):

@@ -7,14 +7,15 @@ import random
 from tests.support.generated import english
 from tests.support.messages import body_of, new_engine, policy, request_ends, system, user
 from tests.support.meter import MODELS, Meter
-from trimline.policy.load import load_config
+from trimline.config.load import load_config
+from trimline.formats.answers import Usage
+from trimline.ledger.cost import cost_of
+from trimline.ledger.history import ConversationTracker
+from trimline.ledger.losses import loss_causes
+from trimline.ledger.rows import Key, add_to, figures_of
+from trimline.ledger.savings import savings
 from trimline.pricing.models import model_named
-from trimline.server.ledger.figures import figures_of
-from trimline.server.ledger.rows import Key, add_to
-from trimline.server.ledger.savings import savings
-from trimline.server.watch.money import money_of
-from trimline.server.watch.sightings import Sightings, Visit
-from trimline.wire.dialects.answers import Usage
+from trimline.telemetry.record import RequestRecord
 
 
 class Provider:
@@ -49,7 +50,7 @@ class Billing:
     def __init__(self, settings, model, mode="enforce", workers=1, states_usage=True, **provider):
         self.policy, self.model, self.mode, self.states_usage = policy(settings), model, mode, states_usage
         self.direct, self.behind, self.enforced = (Provider(model, **provider) for _ in range(3))
-        self._engine, self._workers = _ENGINE, [Sightings() for _ in range(workers)]
+        self._engine, self._workers = _ENGINE, [ConversationTracker() for _ in range(workers)]
         self._chance, self._row = random.Random(0), {}
 
     def send(self, requests):
@@ -61,13 +62,14 @@ class Billing:
             enforced = body if self.mode == "enforce" else self._engine.rewrite(request, self.policy).body
             self.enforced.answer(json.loads(enforced)["messages"], now)
             worker = self._chance.randrange(len(self._workers))
-            sighted = Visit(self._workers[worker], "", report, now).note_answer(now)
-            report.forget_messages()
+            prompt = self._workers[worker].note_answer("", report, now, now)
             usage = self.behind.answer(json.loads(body)["messages"], now)
             if self.states_usage:
-                self._workers[worker].note_usage("", report, sighted, usage)
-            money = money_of(report, usage if self.states_usage else None, [], (), sighted)
-            add_to(self._row, figures_of(money, report, str(worker), is_made_up=False))
+                self._workers[worker].note_usage("", prompt, usage)
+            cost = cost_of(prompt, usage if self.states_usage else None, [], ())
+            causes = loss_causes(prompt, cost)
+            record = RequestRecord("POST", "/", outcome=report.outcome, is_answered=True, loss_causes=causes)
+            add_to(self._row, figures_of(record, cost, str(worker)))
         return self
 
     @property

@@ -4,10 +4,10 @@ import json
 
 from tests.support.messages import new_engine, policy
 from trimline.engine import Destination
-from trimline.steps.marks.seen import Seen
+from trimline.formats import MESSAGES
+from trimline.formats.answers import Usage
+from trimline.prompt_cache.tracker import PrefixTracker
 from trimline.text.tokens import ESTIMATE
-from trimline.wire.dialects import MESSAGES
-from trimline.wire.dialects.answers import Usage
 
 MODEL = "claude-sonnet-4-5"
 LIVES = {"5m": (300, 1.25), "1h": (3600, 2)}
@@ -76,24 +76,24 @@ class Claude:
 class Worker:
     """Sends each request through a policy, and also straight to a provider of its own."""
 
-    def __init__(self, settings="lossless", dialect=MESSAGES, mode="enforce"):
-        self.engine, self.policy, self.dialect, self.mode = new_engine(), policy(settings), dialect, mode
-        self.seen, self.direct, self.behind = Seen(), Claude(), Claude()
+    def __init__(self, settings="lossless", api_format=MESSAGES, mode="enforce"):
+        self.engine, self.policy, self.api_format, self.mode = new_engine(), policy(settings), api_format, mode
+        self.seen, self.direct, self.behind = PrefixTracker(), Claude(), Claude()
 
     def send(self, messages, now=0, **fields):
         """The body that was forwarded."""
         sent, seen = {"model": MODEL, "messages": messages, **fields}, self.seen.at(now)
         data = json.dumps(sent).encode()
         body, self.report = self.engine.rewrite(
-            data, self.policy, self.mode, self.dialect, Destination(seen), live=True
+            data, self.policy, self.mode, self.api_format, Destination(seen), live=True
         )
         assert self.report.outcome != "fallback", self.report.reasons
         self.direct.answer(sent, now)
         self.usage = self.behind.answer(json.loads(body), now)
-        if self.report.sent.marking.notes:
-            seen.note(self.report.sent.marking.notes)
-        if self.report.untrimmed and self.report.marking.notes:
-            seen.as_if_enforced().note(self.report.marking.notes)
+        if self.report.sent.plan.update:
+            seen.apply(self.report.sent.plan.update)
+        if self.report.untrimmed and self.report.plan.update:
+            seen.as_if_enforced().apply(self.report.plan.update)
         return json.loads(body)
 
     @property

@@ -113,14 +113,14 @@ ENVELOPE = {
 @st.composite
 def changing_requests(draw):
     """One conversation's requests. Between two turns, any one thing beside the history may change."""
-    envelope = {name: draw(st.sampled_from(choices)) for name, choices in ENVELOPE.items()}
+    params = {name: draw(st.sampled_from(choices)) for name, choices in ENVELOPE.items()}
     made = []
     for sent in requests([message for message in draw(histories()) if message["role"] != "system"]):
         if name := draw(st.sampled_from([None, *ENVELOPE])):
-            envelope[name] = draw(st.sampled_from(ENVELOPE[name]))
-        opening = [marked(system(envelope["system"]), envelope["ttl"])] if envelope["system"] else []
-        messages = [*opening, *sent[:-1], marked(sent[-1], envelope["ttl"])]
-        made.append({name: envelope[name] for name in ("model", "tools", "max_tokens")} | {"messages": messages})
+            params[name] = draw(st.sampled_from(ENVELOPE[name]))
+        opening = [marked(system(params["system"]), params["ttl"])] if params["system"] else []
+        messages = [*opening, *sent[:-1], marked(sent[-1], params["ttl"])]
+        made.append({name: params[name] for name in ("model", "tools", "max_tokens")} | {"messages": messages})
     return made
 
 

@@ -2,8 +2,8 @@
 
 import json
 
+from trimline.config.load import parse_config
 from trimline.engine import Engine
-from trimline.policy.load import parse_config
 from trimline.text.tokens import Tokenizers
 
 

@@ -7,8 +7,8 @@ import re
 from aiohttp import web
 
 from tests.support.messages import assistant, user
+from trimline.formats.answers import Usage
 from trimline.pricing.models import model_named
-from trimline.wire.dialects.answers import Usage
 
 
 def conversation(number, turns=3, said="Hello, my locker is L-{}."):

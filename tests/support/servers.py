@@ -62,7 +62,7 @@ async def open_stream(request):
     return response
 
 
-class Seen(NamedTuple):
+class SeenRequest(NamedTuple):
     method: str
     target: str
     headers: dict
@@ -91,7 +91,7 @@ class Upstream:
             self.active += 1
             try:
                 body = await request.content.read()
-                self.seen.append(Seen(request.method, request.raw_path, request.headers, body))
+                self.seen.append(SeenRequest(request.method, request.raw_path, request.headers, body))
                 return await self.handler(request, body)
             finally:
                 self.active -= 1

@@ -3,15 +3,17 @@ import json
 import pytest
 
 from tests.support.model import in_chat, in_messages, in_responses
-from trimline.trial.actions import Reader, Unusable
-from trimline.wire.dialects import CHAT, MESSAGES, RESPONSES
+from trimline.formats import CHAT, MESSAGES, RESPONSES
+from trimline.trial.actions import ActionReader, UnusableAnswer
 
 HISTORY = 'We fly to Lisbon or Porto. Paint it teal or mauve. {"owner": "Imelda"} 신라호텔, 롯데호텔. Thanks, Sure.'
 EDIT = "Rewrite the check so that it {} the limit of {} for each order in the queue"
 
 
-def agree(one, other, dialect=CHAT, write=in_chat):
-    first, second = (Reader(dialect, HISTORY).action_in(json.dumps(write(each)).encode()) for each in (one, other))
+def agree(one, other, api_format=CHAT, write=in_chat):
+    first, second = (
+        ActionReader(api_format, HISTORY).action_in(json.dumps(write(each)).encode()) for each in (one, other)
+    )
     return first.gist == second.gist
 
 
@@ -50,15 +52,15 @@ def test_wording_does_not_matter(one, other):
         (("read", {"path": "a.py"}), "a.py"),
     ],
 )
-@pytest.mark.parametrize(("dialect", "write"), [(CHAT, in_chat), (MESSAGES, in_messages), (RESPONSES, in_responses)])
-def test_a_value_a_refusal_a_tool_or_an_argument_does(one, other, dialect, write):
-    assert not agree(one, other, dialect, write) and agree(one, one, dialect, write)
+@pytest.mark.parametrize(("api_format", "write"), [(CHAT, in_chat), (MESSAGES, in_messages), (RESPONSES, in_responses)])
+def test_a_value_a_refusal_a_tool_or_an_argument_does(one, other, api_format, write):
+    assert not agree(one, other, api_format, write) and agree(one, one, api_format, write)
 
 
-@pytest.mark.parametrize("dialect", [CHAT, MESSAGES, RESPONSES])
+@pytest.mark.parametrize("api_format", [CHAT, MESSAGES, RESPONSES])
 @pytest.mark.parametrize(
     "answer", [b"", b"[]", b"\xff", b'{"choices": [], "content": 3, "output": [3]}', b'{"output": []}']
 )
-def test_an_odd_answer_is_no_action(dialect, answer):
-    with pytest.raises(Unusable):
-        Reader(dialect, "").action_in(answer)
+def test_an_odd_answer_is_no_action(api_format, answer):
+    with pytest.raises(UnusableAnswer):
+        ActionReader(api_format, "").action_in(answer)

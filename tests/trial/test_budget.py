@@ -8,11 +8,11 @@ from aiohttp import web
 
 from tests.support.model import conversation, in_chat, record
 from trimline.cli.main import main
+from trimline.formats import CHAT, RESPONSES
+from trimline.formats.answers import Usage
 from trimline.pricing.models import model_named
 from trimline.trial import upstream as trial_upstream
 from trimline.trial.questions import cost_of_call
-from trimline.wire.dialects import CHAT, RESPONSES
-from trimline.wire.dialects.answers import Usage
 
 RECORDS = [record(conversation(number, 2)) for number in range(12)]
 REPLY = 4096 * 0.6e-6  # dollars of the longest reply of gpt-4o-mini
@@ -61,7 +61,7 @@ async def test_a_call_whose_cost_is_unknown_counts_for_the_most_that_it_can_be(t
         return web.json_response(ANSWER) if fault == "no usage" else web.Response(status=fault)
 
     upstream.handler = fail
-    monkeypatch.setattr(trial_upstream, "_FIRST_PAUSE", 0)
+    monkeypatch.setattr(trial_upstream, "_FIRST_PAUSE_SECONDS", 0)
     timeouts = "timeouts: {read: 200ms}" if fault == "timeout" else ""
     result = await trial(RECORDS, usd=0.01, config=f"upstream: {{url: '{upstream.url}', {timeouts}}}")
     assert 3 * REPLY < result["spent_usd"] <= 0.01 and len(upstream.seen) <= 3 and result["stopped_by"] == "budget"
@@ -75,7 +75,7 @@ async def test_reasoning_beyond_the_reply_limit_is_counted_and_set_aside(trial, 
 
 
 @pytest.mark.parametrize(
-    ("dialect", "usage", "output"),
+    ("api_format", "usage", "output"),
     [
         (
             CHAT,
@@ -91,8 +91,8 @@ async def test_reasoning_beyond_the_reply_limit_is_counted_and_set_aside(trial, 
         (RESPONSES, {"output_tokens": 5, "total_tokens": 145}, 45),
     ],
 )
-def test_reasoning_counts_once_wherever_it_is_reported(dialect, usage, output):
-    assert dialect.answers.usage([{"prompt_tokens": 100, "input_tokens": 100} | usage]).completion == output
+def test_reasoning_counts_once_wherever_it_is_reported(api_format, usage, output):
+    assert api_format.answers.usage([{"prompt_tokens": 100, "input_tokens": 100} | usage]).completion == output
 
 
 async def test_a_cost_that_the_upstream_names_counts_if_it_is_higher(trial, upstream):
@@ -154,13 +154,13 @@ async def test_an_estimate_alone_exits_0(trial, upstream):
 async def test_replies_that_pass_their_limit_only_later_do_not_all_run_at_once(trial, upstream):
     bill = []
 
-    async def dearer_after_the_first(request, body):
+    async def costlier_after_the_first(request, body):
         usage = {"prompt_tokens": 100, "completion_tokens": 6 * 4096 if bill else 10}
         bill.append((15 + 0.6 * usage["completion_tokens"]) / 1e6)
         await asyncio.sleep(0.02)
         return web.json_response(ANSWER | {"usage": usage})
 
-    upstream.handler = dearer_after_the_first
+    upstream.handler = costlier_after_the_first
     await trial(RECORDS, "drops", "--parallel", "8", usd=0.03)
     assert 6 * REPLY < sum(bill) <= 0.03
 

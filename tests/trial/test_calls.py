@@ -19,16 +19,16 @@ ONE = [record(conversation(0, 1))]
 
 
 @pytest.mark.parametrize("usd", [0, 0.002, 0.0032, 0.006])
-async def test_the_budget_holds_even_if_every_answer_is_as_dear_as_it_can_be(trial, upstream, usd):
+async def test_the_budget_holds_even_if_every_answer_is_as_expensive_as_it_can_be(trial, upstream, usd):
     bill = []
 
-    async def dear(request, body):
+    async def expensive(request, body):
         usage = {"prompt_tokens": len(body), "completion_tokens": json.loads(body)["max_completion_tokens"]}
         bill.append((0.15 * usage["prompt_tokens"] + 0.6 * usage["completion_tokens"]) / 1e6)
         await asyncio.sleep(0.01)
         return web.json_response(in_chat("It is L-1.") | {"usage": usage})
 
-    upstream.handler = dear
+    upstream.handler = expensive
     result = await trial(RECORDS, usd=usd)
     assert (result["verdict"], result["stopped_by"], len(bill)) == ("too_few", "budget", usd // 0.0026)
     assert result["spent_usd"] == pytest.approx(sum(bill)) and sum(bill) <= usd

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from trimline.policy.schema import Policy
+from trimline.config.schema import Policy
 from trimline.trial.findings import Findings
 
 SIMULATIONS = 300
@@ -69,7 +69,7 @@ def test_a_sure_loss_that_is_surely_within_the_margin_is_no_harm():
     findings = Findings(Policy(), 0.05, 1, 1, is_judged=False)
     while not findings.is_settled:
         findings.add([SimpleNamespace(loss=0.025, with_itself=1)])
-    least, most = findings.values.bounds()
+    least, most = findings.observations.bounds()
     assert findings.verdict == "no_harm" and 0 < least < findings.loss == pytest.approx(0.025) and most <= 0.05
 
 

@@ -57,7 +57,7 @@ async def test_many_requests_of_a_few_conversations_are_too_few_and_it_says_how_
     more = result["more"]
     assert 60 < more["conversations"] < 80 and (more["pairs"], more["in_log"]) == (12 * more["conversations"], 0)
     assert more["usd"] == pytest.approx(result["spent_usd"] * more["conversations"] / 3)
-    assert "no_harm takes at least" in result["err"]
+    assert "no_harm needs at least" in result["err"]
 
 
 async def test_requests_with_the_same_view_each_get_an_answer_of_their_own(trial, upstream):
@@ -120,7 +120,8 @@ async def test_a_judge_sees_each_two_texts_in_both_orders_and_not_which_is_which
 async def test_the_page_shows_the_pairs_side_by_side_and_keeps_text_as_text(trial, tmp_path):
     markup = "<img src=outside.png onerror=document.title='ran'>"
     logged = [
-        record([user(f"{markup} L-{1000 + n}"), assistant("Ok."), user(markup), assistant("So.")]) for n in range(8)
+        record([user(f"{markup} L-{1000 + n}"), assistant("Ok."), user(f"{markup}\u202e"), assistant("So.")])
+        for n in range(8)
     ]
     result = await trial(logged, "drops", "--html", "page.html", as_json=False)
     assert result["out"].startswith("Policy drops: harm.") and result["err"].startswith("Estimate: about $")
@@ -132,5 +133,10 @@ async def test_the_page_shows_the_pairs_side_by_side_and_keeps_text_as_text(tria
         await tab.resize(390)
         assert await tab.run("[document.images.length, document.documentElement.scrollWidth <= 390]") == [0, True]
     assert abs(left - right) < 10
-    for words in (markup, "is not success at a task", "The view lacked L-100", "with keep_last: 3 messages"):
+    for words in (
+        f"{markup}\\u202e",
+        "is not success at a task",
+        "The view lacked L-100",
+        "with keep_last: 3 messages",
+    ):
         assert words in text

@@ -1,4 +1,4 @@
-"""`trimline check`."""
+"""`trimline check`: validates a configuration, and prints each team's resolved policy and the models as YAML."""
 
 import argparse
 import json
@@ -9,10 +9,11 @@ import yaml
 
 from trimline.advice import config_warnings
 from trimline.cli.terminal import Failure, say
-from trimline.policy.describe import json_schema, plain, public_url
-from trimline.policy.load import ConfigError, load_config
-from trimline.policy.schema import Config, Policy, Upstream
+from trimline.config.describe import json_schema, plain, public_url
+from trimline.config.load import ConfigError, load_config
+from trimline.config.schema import Config, Policy, Upstream
 from trimline.pricing.models import Model, cache_in_words, model_from, model_named
+from trimline.text.display import counted
 
 
 def run(options: argparse.Namespace) -> int:
@@ -27,7 +28,7 @@ def run(options: argparse.Namespace) -> int:
     config = load_config(options.config)
     if config.refused:
         raise ConfigError("\n".join(error for errors in config.refused.values() for error in errors))
-    _show_policy("callers of no team", config.policy_of(None), config.upstream)
+    _show_policy("callers without a team", config.policy_of(None), config.upstream)
     for name, team in config.teams.items():
         upstream = config.upstream_of(team)
         _show_policy(f"team {name}", config.policy_of(team), upstream)
@@ -37,7 +38,7 @@ def run(options: argparse.Namespace) -> int:
     warnings = config_warnings(config)
     for warning in warnings:
         say(f"warning: {warning}")
-    say(f"The file is valid, with {len(warnings)} warning{'' if len(warnings) == 1 else 's'}.")
+    say(f"The file is valid, with {counted(len(warnings), 'warning')}.")
     return 0
 
 
@@ -57,25 +58,26 @@ def _show(title: str, facts: dict[str, Any], *, flow: bool | None = None) -> Non
 
 
 def _show_models(config: Config, asked: Sequence[str]) -> None:
+    """Show the models that the file describes, those that write summaries, and those that were asked for."""
     writers = [policy.summary.model for policy in config.policies.values() if policy.summary.model]
     known = {name: model_from(name, entry) for name, entry in config.models.items()}
     known |= {name: model_named(name, tuple(config.models.values())) for name in (*writers, *asked)}
     for name, model in known.items():
-        _show(f"model {name}", _facts(model), flow=False)
+        _show(f"model {name}", _describe_model(model), flow=False)
 
 
-def _facts(model: Model) -> dict[str, Any]:
-    names = ("input", "cache_read", "cache_write", "output")
-    prices = {name: float(f"{rate * 1e6:.4g}") for name, rate in zip(names, model.rates or (), strict=False)}
-    unmarked = ". A request with no cache_control mark has none" if model.needs_marks else ""
-    cap = {"longest prompt": model.limits.most_prompt} if model.limits.most_prompt else {}
-    alias = {"same_as": model.same_as} if model.same_as else {}
-    return {
-        **alias,
-        "window": model.window or "unknown",
-        **cap,
-        "dollars per million tokens": prices or "unknown",
-        "cache": model.pricing.cache,
-        "meaning": cache_in_words(model, model.pricing) + unmarked,
-        "source": f"{model.source}, from {model.like}" if model.like else model.source,
-    }
+def _describe_model(model: Model) -> dict[str, Any]:
+    facts: dict[str, Any] = {}
+    if model.same_as:
+        facts["same_as"] = model.same_as
+    facts["window"] = model.window or "unknown"
+    if model.limits.max_prompt:
+        facts["longest prompt"] = model.limits.max_prompt
+    rates = zip(("input", "cache_read", "cache_write", "output"), model.rates or (), strict=False)
+    facts["dollars per million tokens"] = {name: float(f"{rate * 1e6:.4g}") for name, rate in rates} or "unknown"
+    facts["cache"] = model.pricing.cache
+    facts["meaning"] = f"The model has {cache_in_words(model, model.pricing)}."
+    if model.needs_breakpoints:
+        facts["meaning"] += " It caches nothing for a request that has no cache_control breakpoint."
+    facts["source"] = f"{model.source}, from {model.like}" if model.like else model.source
+    return facts

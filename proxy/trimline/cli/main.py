@@ -1,10 +1,11 @@
-"""The arguments of every subcommand, and how each one ends.
+"""Defines the arguments of every subcommand, runs one, and turns its errors into an exit status.
 
-The exit status is 0 when the work is done, 1 when a check, gate or trial failed, and 2 when the input is unusable.
+The exit status is 0 when the work is done, 1 when a check or a trial failed, and 2 when the input is unusable.
 It is 70 after an unexpected exception, so that a crash is never taken for a verdict.
 """
 
 import argparse
+import contextlib
 import importlib
 import io
 import math
@@ -13,22 +14,23 @@ import sys
 import traceback
 from collections.abc import Callable, Sequence
 from importlib import metadata
+from typing import Any
 
 from trimline.cli.terminal import Failure, complain
-from trimline.policy.load import ConfigError
+from trimline.config.load import ConfigError
 
 _CRASHED = 70  # EX_SOFTWARE in sysexits.h
-_INTERRUPTED = 130  # as a shell reports a death by SIGINT
+_INTERRUPTED, _BROKEN_PIPE = 130, 141  # as a shell reports a death by SIGINT or SIGPIPE
 
 
-def _number(kind: type[float] | type[int], least: float, most: float = math.inf) -> Callable[[str], float]:
+def _number(kind: type[float] | type[int], low: float, high: float = math.inf) -> Callable[[str], float]:
+    """Return an argument type that accepts a number in this range."""
+
     def parse(text: str) -> float:
-        try:
-            if least <= (value := kind(text)) <= most:
-                return value
-        except ValueError:
-            pass
-        bounds = f"of {least} or more" if most == math.inf else f"from {least} to {most}"
+        with contextlib.suppress(ValueError):
+            if low <= kind(text) <= high:
+                return kind(text)
+        bounds = f"of {low} or more" if high == math.inf else f"from {low} to {high}"
         noun = "whole number" if kind is int else "number"
         raise argparse.ArgumentTypeError(f'expected a {noun} {bounds}, not "{text}"')
 
@@ -36,7 +38,7 @@ def _number(kind: type[float] | type[int], least: float, most: float = math.inf)
 
 
 def _share(text: str) -> float:
-    """Such as 0.05 or 5%."""
+    """Parse a share such as 0.05 or 5%."""
     if text.endswith("%"):
         return _number(float, 0, 100)(text.removesuffix("%")) / 100
     return _number(float, 0, 1)(text)
@@ -47,97 +49,92 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"trimline {metadata.version('trimline')}")
     commands = parser.add_subparsers(dest="command", required=True)
 
-    def command(name: str, summary: str, *, config: bool = True) -> Callable[..., argparse.Action]:
-        add = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False).add_argument
+    def command(name: str, summary: str, *, config: bool = True) -> Callable[..., object]:
+        """Add a subcommand, and return a function that adds one argument to it."""
+        subparser = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+
+        def add(flags: str, metavar: str | None, text: str, **settings: Any) -> None:
+            """Add an argument under its space-separated flags. One that has no metavar is a switch."""
+            if isinstance(settings.get("default"), int | float):
+                text += " The default is %(default)s."
+            settings |= {"metavar": metavar} if metavar else {"action": "store_true"}
+            subparser.add_argument(*flags.split(), help=text, **settings)
+
         if config:
-            add("--config", metavar="FILE", help="the YAML file of policies and teams")
+            add("--config", "FILE", "Read policies and teams from this YAML file.")
         return add
 
+    repeatable = {"action": "append", "default": []}
+    presets = "default, lossless, chat, agent, rag or tight"
+
     add = command("serve", "Run the proxy.")
-    add("--preset", metavar="NAME", help="the default policy: default, lossless, chat, agent, rag, tight or the file's")
-    add("--upstream", metavar="URL", help="a base URL as an OpenAI client takes it (default: the file's, else echo)")
-    add("--host", default="127.0.0.1", help="default: %(default)s")
-    add("--port", type=_number(int, 0, 65535), default=8080, metavar="N", help="default: %(default)s")
-    add("--workers", type=_number(int, 1), default=1, metavar="N", help="processes (default: %(default)s)")
+    add("--preset", "NAME", f"Make this the default policy. Name one from the file, or a preset: {presets}.")
+    add("--upstream", "URL", "Forward to this base URL. The default is the file's upstream, or else the echo mock.")
+    add("--host", "HOST", "Listen on this address. The default is %(default)s.", default="127.0.0.1")
+    add("--port", "N", "Listen on this port.", type=_number(int, 0, 65535), default=8080)
+    add("--workers", "N", "Run this many processes.", type=_number(int, 1), default=1)
 
     add = command("run", "Run a command with its OpenAI and Anthropic calls going through the proxy.")
-    add("--preset", metavar="NAME", help="a preset, or a policy from the file")
-    add(
-        "--upstream",
-        metavar="URL",
-        help="where both APIs go (default: where the environment points, else the provider)",
-    )
-    add("--log", metavar="FILE", default=os.devnull, help="add the proxy's log to this file")
-    add("--record", metavar="FILE", help="add its requests to this file, for replay and trial")
-    add(
-        "--skip-server-managed-settings",
-        action="store_true",
-        help="route Claude Code even though it then skips your organization's server-managed settings",
-    )
-    add("program", nargs=argparse.REMAINDER, metavar="-- COMMAND")
+    add("--preset", "NAME", f"Apply this policy. Name one from the file, or a preset: {presets}.")
+    add("--upstream", "URL", "Forward all calls to this base URL. By default, they go where they would have gone.")
+    add("--log", "FILE", "Add the proxy's log to this file.", default=os.devnull)
+    add("--record", "FILE", "Add the requests to this file, for replay and trial.")
+    add("--skip-server-managed-settings", None, "Route Claude Code even if it then skips your organization's settings.")
+    add("program", "-- COMMAND", "Run this command.", nargs=argparse.REMAINDER)
 
     add = command("check", "List a file's errors and warnings, and each team's resolved policy.", config=False)
-    add("config", nargs="?", metavar="CONFIG")
-    add("--model", action="append", default=[], metavar="NAME", help="show what is known of this model; repeatable")
-    add("--schema", action="store_true", help="print the JSON Schema of the file instead")
+    add("config", "CONFIG", "Check this YAML file.", nargs="?")
+    add("--model", "NAME", "Show this model's window, prices and cache. You can repeat the flag.", **repeatable)
+    add("--schema", None, "Print the JSON Schema of the configuration instead.")
 
     add = command("explain", "Show what a policy does to one request, message by message.")
-    add("request", nargs="?", default="-", metavar="REQUEST.json", help="default: standard input")
-    add("--preset", metavar="NAME", help="a preset, or a policy from the file")
-    add("--team", metavar="NAME", help="use this team's policy")
-    add("--id", help="show what the model saw in the request with this X-Trimline-Request-Id, in a file or folder")
-    add("--json", action="store_true", help="print JSON, with the forwarded request")
+    add("request", "REQUEST.json", "Read this file. The default is standard input.", nargs="?", default="-")
+    add("--preset", "NAME", f"Apply this policy. Name one from the file, or a preset: {presets}.")
+    add("--team", "NAME", "Apply this team's policy.")
+    add("--id", "ID", "Find this X-Trimline-Request-Id in a recording (a file or folder). Show what the model saw.")
+    add("--json", None, "Print JSON, which includes the forwarded history.")
 
-    add = command("replay", "Compare policies on recorded conversations, with no network.")
-    add("files", nargs="*", metavar="FILE", help="a log or an agent's history, or a folder of them; - for stdin")
-    add("--examples", action="store_true", help="replay the built-in example conversations")
-    add("--preset", "--policy", action="append", default=[], metavar="NAME", help="a preset or policy; repeatable")
-    add("--team", action="append", default=[], metavar="NAME", help="a team's policy; repeatable")
-    add("--window", type=_number(int, 1), default=20, metavar="N", help="the sliding window's messages (default: 20)")
-    add("--model", help="count and price as this model, whatever the requests name")
-    add("--cache-read", type=_number(float, 0, 10), metavar="X", help="a cached token's share of the input price")
-    add("--cache-write", type=_number(float, 0, 10), metavar="X", help="a newly cached token's (default: the model's)")
-    add("--cache-minimum", type=_number(int, 0), metavar="N", help="the shortest cached prefix (default: the model's)")
-    add("--cache-lifetime", type=_number(int, 0), metavar="SECONDS", help="from a prefix's last use")
-    add("--as", dest="read_as", choices=("requests", "conversations"), help="what each record is (default: by its end)")
-    add(
-        "--tolerance",
-        type=_share,
-        default=0.05,
-        metavar="X",
-        help="the share of values that advice may lose (default: 5%%)",
-    )
-    add("--max-bill", type=_number(float, 0), metavar="X", help="exit 1 if a policy's warm bill is over this share")
-    add(
-        "--min-kept", type=_number(float, 0, 1), metavar="X", help="exit 1 if a policy keeps under this share of values"
-    )
-    add("--html", metavar="FILE", help="write a self-contained page with charts")
-    add("--json", action="store_true", help="print JSON")
+    replay = add = command("replay", "Compare policies on logged conversations. This calls no model.")
+    add("files", "FILE", "Read these logs, agents' session files or folders. Use - for standard input.", nargs="*")
+    add("--examples", None, "Replay the built-in example conversations.")
+    add("--team", "NAME", "Try this team's policy. You can repeat the flag.", **repeatable)
+    add("--window", "N", "Compare with a sliding window of this many messages.", type=_number(int, 1), default=20)
+    add("--model", "MODEL", "Count and price all requests as this model.")
+    add("--cache-read", "X", "Price a cache read at X times the input price.", type=_number(float, 0, 10))
+    add("--cache-write", "X", "Price a cache write at X times the input price.", type=_number(float, 0, 10))
+    add("--cache-minimum", "N", "Assume that only prefixes of at least N tokens are cached.", type=_number(int, 0))
+    add("--cache-lifetime", "SECONDS", "Assume that a prefix expires this long after a use.", type=_number(int, 0))
+    add("--tolerance", "X", "Let a recommended policy lose this share of values.", type=_share, default=0.05)
+    add("--max-bill", "X", "Exit with 1 if a policy's warm bill is above this share.", type=_number(float, 0))
+    add("--min-kept", "X", "Exit with 1 if a policy keeps less than this share of values.", type=_number(float, 0, 1))
 
-    add = command("trial", "Ask the model whether it does the same under a policy. This spends money.")
-    add("files", nargs="+", metavar="FILE", help="whatever replay reads")
-    add("--preset", "--policy", action="append", default=[], metavar="NAME", help="a preset or policy; repeatable")
-    add("--team", metavar="NAME", help="only this team's records, with its upstream, and by default its policy")
-    add("--upstream", metavar="URL", help="a base URL as an OpenAI client takes it (default: the file's)")
-    add(
-        "--max-usd",
-        type=_number(float, 0, 10**6),
-        required=True,
-        metavar="N",
-        help="over all its runs; 0 only estimates",
-    )
-    add("--margin", type=_number(float, 1, 50), default=5, metavar="POINTS", help="of agreement that may be lost (5)")
-    add("--judge", metavar="MODEL", help="have this model compare texts")
-    add("--model", help="ask this model, whatever the requests name")
-    add("--max-reply", type=_number(int, 16, 10**6), default=4096, metavar="N", help="tokens of one answer (4096)")
-    add("--parallel", type=_number(int, 1, 64), default=4, metavar="N", help="conversations at a time (4)")
-    add("--fresh", action="store_true", help="ask anew, and use no answer from an earlier run")
-    add("--as", dest="read_as", choices=("requests", "conversations"), help="what each record is (default: by its end)")
-    add("--html", metavar="FILE", help="write a page with the answers that differ, side by side")
-    add("--json", action="store_true", help="print JSON")
+    trial = add = command("trial", "Test whether the model gives the same answers under a policy. This spends money.")
+    add("files", "FILE", "Read these logs, in any format that replay reads.", nargs="+")
+    dollars = _number(float, 0, 10**6)
+    add("--max-usd", "N", "Spend at most N dollars over all runs. With 0, only estimate.", type=dollars, required=True)
+    add("--team", "NAME", "Use only this team's records, with its upstream and, by default, its policy.")
+    add("--upstream", "URL", "Call this base URL. The default is the file's upstream.")
+    add("--margin", "POINTS", "Accept this loss of agreement, in points.", type=_number(float, 1, 50), default=5)
+    add("--judge", "MODEL", "Let this model decide whether two texts agree.")
+    add("--model", "MODEL", "Ask this model instead of the logged one.")
+    add("--max-reply", "N", "Limit each answer to N tokens.", type=_number(int, 16, 10**6), default=4096)
+    add("--parallel", "N", "Test this many conversations at a time.", type=_number(int, 1, 64), default=4)
+    add("--fresh", None, "Ignore the answers of earlier runs, and start a new budget.")
 
-    add = command("vocabulary", "Download tiktoken's vocabularies, for use as TIKTOKEN_CACHE_DIR.", config=False)
-    add("folder", metavar="FOLDER")
+    for add in (replay, trial):
+        add("--preset --policy", "NAME", "Try this preset or policy. You can repeat the flag.", **repeatable)
+        add(
+            "--as",
+            "{requests,conversations}",
+            "Read all records as this kind. By default, each record's last message decides.",
+            dest="read_as",
+            choices=("requests", "conversations"),
+        )
+        add("--html", "FILE", "Also write the report as one web page.")
+        add("--json", None, "Print the report as JSON.")
+
+    add = command("vocabulary", "Download tiktoken's vocabularies, for exact token counts offline.", config=False)
+    add("folder", "FOLDER", "Save them in this folder, which TIKTOKEN_CACHE_DIR can then name.")
     return parser
 
 
@@ -168,10 +165,10 @@ def _run_subcommand(arguments: Sequence[str] | None) -> int:
         return _INTERRUPTED
     except BrokenPipeError:  # as with `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
+        return _BROKEN_PIPE
     except SystemExit:
         raise
-    except BaseException:  # a cancelled task and a panic in a Rust extension are not an Exception
+    except BaseException:  # A cancelled task and a panic in a Rust extension are not an Exception.
         complain(traceback.format_exc().rstrip())
         return _CRASHED
     return status

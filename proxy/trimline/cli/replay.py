@@ -1,163 +1,260 @@
-"""`trimline replay`."""
+"""`trimline replay`: compares policies on logged traffic, and prints the report as text or as JSON."""
 
 import argparse
+import dataclasses
+import json
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from tqdm import tqdm
 
 from trimline.cli.inputs import policies_in
-from trimline.cli.logs import Logs, logs_of, write_page
-from trimline.cli.replay_report import LONGEST_NAME, print_json, print_text
-from trimline.cli.terminal import Failure, complain, one_line
+from trimline.cli.logs import Logs, read_logs, write_page
+from trimline.cli.terminal import Failure, aligned, complain, one_line, say, say_json, say_labelled, say_wrapped
+from trimline.config.load import load_config
+from trimline.config.schema import CachePrices, Config
 from trimline.engine import Engine
-from trimline.policy.load import load_config
-from trimline.policy.schema import CachePrices, Config, Policy
-from trimline.replay.comparison import Comparison
-from trimline.replay.evidence import values_needed
+from trimline.replay import page, report
+from trimline.replay.comparison import Comparison, PolicyResult
 from trimline.replay.examples import ABOUT_EXAMPLES
-from trimline.replay.recommendation import CANDIDATES, LOSSLESS, Recommendation, Traffic, recommend
-from trimline.replay.report import page
-from trimline.replay.tally import Row
+from trimline.replay.losses import values_needed
+from trimline.replay.recommendation import (
+    CANDIDATES,
+    LOSSLESS,
+    Recommendation,
+    Traffic,
+    as_yaml,
+    is_proven,
+    merged_yaml,
+)
+from trimline.text.display import counted
 from trimline.text.vocabularies import load_tokenizers
 
-_FOR_THE_EXAMPLES = ("chat", "agent")  # the presets that the built-in conversations show off
-
-_ByTraffic = dict[Traffic, Comparison]
+_PRESETS_FOR_EXAMPLES = ("chat", "agent")
+_MAX_NAME_COLUMNS = 80  # for a team's or a tool's name, which comes from a log
+_MAX_QUOTE_COLUMNS = 150
+_MAX_EXAMPLES = 5
 
 
 def run(options: argparse.Namespace) -> int:
     if not (options.files or options.examples):
         raise Failure("Name a file of conversations, or try: trimline replay --examples")
     config = load_config(options.config, secrets=False)
-    with logs_of(options, with_examples=options.examples) as logs:
-        traffic = _traffic_in(logs, config, options)
-        whole, by_traffic = _comparisons(set(traffic.values()), config, options)
-        _replay(logs, traffic, whole, by_traffic)
-    if not (by_traffic := {each: own for each, own in by_traffic.items() if own.requests}):
+    by_team = bool(config.teams) and not (options.preset or options.team)  # Each team is tried with its own policy.
+    with read_logs(options, with_examples=options.examples) as logs:
+        overall, comparisons = _replay(logs, config, options, by_team)
+    if not comparisons:
         raise Failure("No conversation could be read.")
 
-    advice, notes = _advice(by_traffic, config, options), [ABOUT_EXAMPLES] if options.examples else []
-    if options.html:  # first, since a pipe may close before all is printed
-        write_page(options.html, page.render(advice, notes))
-    if whole and options.json:
-        print_json(whole, advice, logs.skipped, notes)
-    else:
-        print_text(advice, logs.skipped, notes)
-    return _exit_status(whole, by_traffic, config, options) if whole else 0
-
-
-def _policies(config: Config, options: argparse.Namespace) -> list[Policy]:
-    """Those that are asked for."""
-    if _compares_every_team(config, options):
-        return policies_in(config, [config.default_policy], list(config.teams))
-    return policies_in(config, _policy_names(options), options.team)
-
-
-def _policy_names(options: argparse.Namespace) -> Sequence[str]:
-    if options.preset or options.files or options.config or options.team:
-        return list(options.preset)
-    return _FOR_THE_EXAMPLES
-
-
-def _compares_every_team(config: Config, options: argparse.Namespace) -> bool:
-    return bool(config.teams) and not (_policy_names(options) or options.team)
-
-
-def _traffic_in(logs: Logs, config: Config, options: argparse.Namespace) -> dict[tuple[str | None, str], Traffic]:
-    """Return the traffic that each logged team and model belongs to.
-
-    A log that names no team is taken to be that of the one team on the command line.
-    """
-    models = logs.in_order.models
-    only_team = options.team[0] if len(options.team) == 1 and len(models) == 1 else None
-    traffic = {}
-    for logged_team, own_models in models.items():
-        name = logged_team or only_team
-        team = config.teams.get(name or "")
-        for model in own_models:
-            traffic[logged_team, model] = Traffic(name, team.pattern_for(model) if team else None)
-    return traffic
-
-
-def _policy_for(traffic: Traffic, config: Config) -> Policy:
-    team = config.teams.get(traffic.team or "")
-    if team and traffic.pattern:
-        return config.policies[team.by_model[traffic.pattern]]
-    return config.policy_of(team)
-
-
-def _comparisons(
-    traffic: set[Traffic], config: Config, options: argparse.Namespace
-) -> tuple[Comparison | None, _ByTraffic]:
-    """Return one for the whole log if JSON or a gate needs it, and one with the candidates for each kind of traffic."""
-    policies = _policies(config, options)
-    candidates = policies_in(config, [LOSSLESS] if options.preset else CANDIDATES, [])
-    prices = CachePrices(options.cache_read, options.cache_write, options.cache_minimum, options.cache_lifetime)
-    engine = Engine(load_tokenizers())
-    if len(traffic) == 1:
-        whole = Comparison(engine, policies, options.window, prices, candidates)
-        return whole, dict.fromkeys(traffic, whole)
-    by_traffic = {}
-    for each in sorted(traffic, key=str):
-        own = [_policy_for(each, config)] if _compares_every_team(config, options) else policies
-        by_traffic[each] = Comparison(engine, own, options.window, prices, candidates)
-    is_needed = options.json or options.max_bill is not None or options.min_kept is not None
-    return Comparison(engine, policies, options.window, prices) if is_needed else None, by_traffic
-
-
-def _replay(
-    logs: Logs, traffic: dict[tuple[str | None, str], Traffic], whole: Comparison | None, by_traffic: _ByTraffic
-) -> None:
-    for item in tqdm(logs.in_order, desc="replaying", leave=False, disable=None):
-        own = by_traffic[traffic[item.team, item.model]]
-        if bad := own.add(item):
-            logs.skip(bad)
-        elif whole and whole is not own:
-            whole.add(item)
-
-
-def _advice(by_traffic: _ByTraffic, config: Config, options: argparse.Namespace) -> list[Recommendation]:
-    advice = []
-    for traffic, comparison in by_traffic.items():
+    recommendations = []
+    for traffic, comparison in comparisons.items():
         is_configured = traffic.team in config.teams if traffic.team else bool(options.config)
-        current = _policy_for(traffic, config)
-        in_force = current.name if is_configured and current.mode == "enforce" else None
-        advice.append(recommend(traffic, comparison, options.tolerance, in_force))
-    return advice
+        is_enforced = config.policies[traffic.policy].mode == "enforce"
+        current = traffic.policy if is_configured and is_enforced else None
+        recommendations.append(Recommendation(traffic, comparison, options.tolerance, current))
+    notes = [ABOUT_EXAMPLES] if options.examples else []
+    if options.html:  # This comes first, because a pipe may close before everything is printed.
+        write_page(options.html, page.render(recommendations, notes))
+    if overall and options.json:
+        _print_json(overall, recommendations, logs.skipped, notes)
+    else:
+        _print_text(recommendations, logs.skipped, notes)
 
-
-def _exit_status(whole: Comparison, by_traffic: _ByTraffic, config: Config, options: argparse.Namespace) -> int:
-    """1 if a policy fails --max-bill or --min-kept. Each failure is also printed."""
-    judged_apart = by_traffic if _compares_every_team(config, options) else {}
-    failures = list(_failures(whole, judged_apart, config, options))
+    failures = list(_failed_checks(overall, comparisons if by_team else {}, options)) if overall else []
     for failure in failures:
         complain(f"FAILED: {failure}")
     return 1 if failures else 0
 
 
-def _failures(whole: Comparison, by_traffic: _ByTraffic, config: Config, options: argparse.Namespace) -> Iterator[str]:
-    """A policy is judged on the requests of each team that has it, and on all requests if there are none such."""
-    for row in whole.rows():
-        if row.baseline:
-            continue
-        judges = {each: own for each, own in by_traffic.items() if _policy_for(each, config).name == row.policy}
-        for traffic, comparison in (judges or {Traffic(): whole}).items():
-            prefix = f"team {one_line(str(traffic), LONGEST_NAME)}, " if traffic.team else ""
-            own = next(each for each in comparison.rows() if each.policy == row.policy and not each.baseline)
-            for failure in _gates(own, comparison.evidence.values, options):
-                yield prefix + failure
+def _replay(
+    logs: Logs, config: Config, options: argparse.Namespace, by_team: bool
+) -> tuple[Comparison | None, dict[Traffic, Comparison]]:
+    """Return a comparison of the whole log if JSON or a check needs one, and one for each kind of traffic."""
+    if by_team:
+        policies = policies_in(config, [config.default_policy], list(config.teams))
+    elif options.preset or options.files or options.config or options.team:
+        policies = policies_in(config, options.preset, options.team)
+    else:
+        policies = policies_in(config, _PRESETS_FOR_EXAMPLES)
+    candidates = policies_in(config, [LOSSLESS] if options.preset else CANDIDATES)
+    prices = CachePrices(options.cache_read, options.cache_write, options.cache_minimum, options.cache_lifetime)
+    engine = Engine(load_tokenizers())
+
+    traffic_of = _traffic_in(logs, config, options.team)
+    kinds = sorted(set(traffic_of.values()), key=str)
+    comparisons = {}
+    for traffic in kinds:
+        own = [config.policies[traffic.policy]] if by_team and len(kinds) > 1 else policies
+        comparisons[traffic] = Comparison(engine, own, options.window, prices, candidates)
+    overall = None
+    if len(kinds) == 1:
+        overall = comparisons[kinds[0]]
+    elif options.json or options.max_bill is not None or options.min_kept is not None:
+        overall = Comparison(engine, policies, options.window, prices)
+
+    for transcript in tqdm(logs, desc="replaying", leave=False, disable=None):
+        comparison = comparisons[traffic_of[transcript.team, transcript.model]]
+        if bad := comparison.add(transcript):
+            logs.skip(bad)
+        elif overall and overall is not comparison:
+            overall.add(transcript)
+    return overall, {traffic: each for traffic, each in comparisons.items() if each.requests}
 
 
-def _gates(row: Row, values: int, options: argparse.Namespace) -> Iterator[str]:
-    if options.max_bill is not None and row.warm_bill > options.max_bill:
-        yield f"{row.policy}: the warm bill {row.warm_bill:.4f} is over --max-bill {options.max_bill:g}"
+def _traffic_in(logs: Logs, config: Config, named_teams: list[str]) -> dict[tuple[str | None, str], Traffic]:
+    """Return the traffic that each logged team and model belongs to.
+
+    A log that names no team belongs to the team on the command line, if there is exactly one.
+    """
+    only_team = named_teams[0] if len(named_teams) == len(logs.models) == 1 else None
+    traffic = {}
+    for logged_team, models in logs.models.items():
+        name = logged_team or only_team
+        team = config.teams.get(name or "")
+        for model in models:
+            pattern = team.pattern_for(model) if team else None
+            traffic[logged_team, model] = Traffic(name, pattern, config.policy_of(team, model).name)
+    return traffic
+
+
+def _failed_checks(
+    overall: Comparison, by_traffic: dict[Traffic, Comparison], options: argparse.Namespace
+) -> Iterator[str]:
+    """Describe each failure of --max-bill or --min-kept.
+
+    A policy is checked on the requests of each team that has it. If no team has it, it is checked on all requests.
+    """
+    for policy in [totals.policy.name for totals in overall.asked_for if not totals.is_baseline]:
+        users = {traffic: each for traffic, each in by_traffic.items() if traffic.policy == policy}
+        for traffic, comparison in (users or {Traffic(): overall}).items():
+            result = next(each for each in comparison.results() if each.policy == policy and not each.baseline)
+            for failure in _check(result, comparison.evidence.values, options):
+                yield f"policy {policy}{_for_team(traffic)}: {failure}"
+
+
+def _check(result: PolicyResult, values: int, options: argparse.Namespace) -> Iterator[str]:
+    if options.max_bill is not None and result.warm_bill > options.max_bill:
+        yield f"The warm bill is {result.warm_bill:.4f}, which is above --max-bill {options.max_bill:g}."
     if options.min_kept is None:
         return
     needed = values_needed(options.min_kept)
     if values < needed:
         yield (
-            f"{row.policy}: --min-kept {options.min_kept:g} needs {needed:,} distinct values to judge by, and the "
-            f"recorded answers use {values:,}. Replay more conversations."
+            f"--min-kept {options.min_kept:g} needs {needed:,} distinct values, but the logged answers use {values:,}. "
+            "Replay more conversations."
         )
-    if row.kept is not None and row.kept < options.min_kept:
-        yield f"{row.policy}: {row.kept:.4f} of values kept is under --min-kept {options.min_kept:g}"
+    if result.kept is not None and result.kept < options.min_kept:
+        yield f"The share of values kept is {result.kept:.4f}, which is below --min-kept {options.min_kept:g}."
+
+
+def _for_team(traffic: Traffic) -> str:
+    return f" for {one_line(str(traffic), _MAX_NAME_COLUMNS)}" if traffic.team else ""
+
+
+def _print_text(recommendations: list[Recommendation], skipped: int, notes: Sequence[str]) -> None:
+    say(report.headline(recommendations))
+    if skipped:
+        say(f"Skipped {counted(skipped, 'record')}.")
+    for note in notes:
+        say_wrapped(note)
+    for advice in recommendations:
+        say()
+        say_wrapped(f"Recommended{_for_team(advice.traffic)}: {report.verdict(advice)}")
+        for title, facts in report.steps(advice).items():
+            say_wrapped(title, "  ")
+            say_labelled(facts, "    ")
+    say("\nTo follow this advice, merge these lines into the configuration:\n")
+    say(merged_yaml(recommendations).rstrip())
+    for advice in recommendations:
+        _print_details(advice)
+    say()
+    say_wrapped(report.TABLE_LEGEND)
+
+
+def _print_details(advice: Recommendation) -> None:
+    say(f"\n\nEvery policy tried{_for_team(advice.traffic)}\n")
+    say("\n".join(aligned(report.table(advice.results), left=(0,))) + "\n")
+    for line in (report.evidence(advice.comparison), *report.warnings(advice)):
+        say_wrapped(line)
+
+    say("\nWhere the money goes")
+    parts = report.where_the_money_goes(advice)
+    rows = [[report.amount(advice, share), one_line(name, _MAX_NAME_COLUMNS)] for name, share in parts]
+    for line in aligned(rows, left=(1,)):
+        say(f"  {line}".rstrip())
+    if never_called := report.tools_never_called(advice):
+        say_wrapped(never_called, "  ")
+    say("\nWhy the cache missed")
+    for line in report.why_the_cache_missed(advice):
+        say_wrapped(line, "  - ")
+
+    for result in report.detailed_policies(advice):
+        if result.lost:
+            say(f"\n{result.policy} loses {counted(result.lost, 'value')}. For example:")
+        for loss in result.examples[:_MAX_EXAMPLES]:
+            say(f"  {loss.value}, used by message {loss.used_in} of {loss.source}")
+            say(f"    {one_line(loss.stated, _MAX_QUOTE_COLUMNS)}")
+        if result.sentences_gone:
+            say(f"\n{result.policy}: {report.sentences_gone(result)} For example:")
+            for sentence in result.sentence_examples[:_MAX_EXAMPLES]:
+                say(f"  message {sentence.said_in} of {sentence.source}")
+                say(f"    {one_line(sentence.text, _MAX_QUOTE_COLUMNS)}")
+    say("\nWhat the figures assume")
+    for note in report.assumptions(advice.comparison):
+        say_wrapped(note, "  - ")
+
+
+def _print_json(overall: Comparison, recommendations: list[Recommendation], skipped: int, notes: list[str]) -> None:
+    models = overall.everything.bill.models
+    result = {
+        "conversations": overall.conversations,
+        "requests": overall.requests,
+        "skipped": skipped,
+        "values_used": overall.evidence.uses,
+        "distinct_values": overall.evidence.values,
+        "conversations_with_values": overall.evidence.conversations,
+        "tokenizers": sorted(overall.tokenizers),
+        "single_requests": overall.single_requests,
+        "timed_requests": overall.timed_requests,
+        "requests_with_usage": overall.requests_with_usage,
+        "cache_lifetime": max(pricing.lifetime for _, pricing in models) if overall.timed_requests else None,
+        "notes": [*notes, report.ABOUT_SESSION_FILES] if overall.lacks_prompts else notes,
+        "recommendations": list(map(_advice_as_json, recommendations)),
+        "models": [
+            {"model": name, "source": model.source, **pricing._asdict()} for (name, pricing), model in models.items()
+        ],
+        "policies": overall.results(),
+    }
+    say_json(json.dumps(result, ensure_ascii=False, indent=2, default=dataclasses.asdict))
+
+
+def _advice_as_json(advice: Recommendation) -> dict[str, Any]:
+    comparison = advice.comparison
+    return {
+        "team": advice.traffic.team,
+        "by_model": advice.traffic.pattern,
+        **_step_as_json(advice, advice.chosen or advice.everything),
+        "policy": advice.chosen and advice.chosen.policy,
+        "yaml": merged_yaml([advice]),
+        "why": report.verdict(advice),
+        "requests": comparison.requests,
+        "distinct_values": comparison.evidence.values,
+        "conversations_with_values": comparison.evidence.conversations,
+        "steps": [_step_as_json(advice, result) for result in (advice.lossless, advice.trimming) if result],
+        "policies": advice.results,
+        "spending": comparison.spending.parts(),
+        "tools_never_called": list(comparison.spending.never_called()),
+        "cache_misses": comparison.cache_misses.causes(),
+    }
+
+
+def _step_as_json(advice: Recommendation, result: PolicyResult) -> dict[str, Any]:
+    return {
+        "policy": result.policy,
+        "saved": 1 - result.warm_bill,
+        "saved_dollars": advice.saved_dollars(result),
+        "lost": result.lost,
+        "within_tolerance": advice.tolerates(result),
+        "evidence": "strong" if is_proven(result) else "weak",
+        "yaml": as_yaml(advice.settings(result)),
+    }

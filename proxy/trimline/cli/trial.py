@@ -1,190 +1,236 @@
-"""`trimline trial`."""
+"""`trimline trial`: plans a trial, shows its estimate, runs it, and prints the result as text or as JSON."""
 
 import argparse
 import asyncio
 import contextlib
 import functools
 import hashlib
+import json
 import os
 import signal
 import sqlite3
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable
+from typing import Any
 
 from tqdm import tqdm
 
-from trimline.cli.inputs import policies_in, url_in
-from trimline.cli.logs import Logs, logs_of, write_page
-from trimline.cli.terminal import Failure, complain, one_line
-from trimline.cli.trial_report import print_json, print_text
+from trimline.cli.inputs import policies_in, team_named
+from trimline.cli.logs import read_logs, write_page
+from trimline.cli.terminal import Failure, complain, one_line, say, say_json, say_labelled, say_wrapped
+from trimline.config.load import load_config, upstream_option
+from trimline.config.schema import Models
 from trimline.engine import Engine
-from trimline.policy.load import load_config
-from trimline.policy.schema import Config, Models
 from trimline.pricing.models import model_named
-from trimline.recaps.sqlite_file import NewerFormat
 from trimline.replay.transcript import Transcript
-from trimline.text.figures import counted, dollars
+from trimline.storage.sqlite import NewerFormat
+from trimline.text.display import counted, dollars
 from trimline.text.vocabularies import load_tokenizers
-from trimline.trial import page
-from trimline.trial.access import upstream_for
-from trimline.trial.budget import Budget
-from trimline.trial.estimate import cost_of_conversation
-from trimline.trial.findings import HARM, NO_HARM, Findings, conversations_needed
-from trimline.trial.journal import Journal, journal_path
-from trimline.trial.outcome import Outcome
-from trimline.trial.plan import Planner, Sample
-from trimline.trial.questions import Questions
-from trimline.trial.run import INTERRUPTED, Run
-from trimline.trial.samples import Samples
-from trimline.trial.upstream import Upstreams
-from trimline.trial.wording import why_no_pair
+from trimline.trial.budget import Budget, journal_path
+from trimline.trial.findings import HARM, NO_HARM, Findings
+from trimline.trial.plan import Plan, Planner, SampledRequest, estimate_cost
+from trimline.trial.questions import QuestionWriter
+from trimline.trial.report import CAUTION, TrialReport
+from trimline.trial.run import INTERRUPTED, TrialRun
+from trimline.trial.upstream import ModelClient, upstream_for
 
-_Plan = list[list[Sample]]
-_QuestionsFor = Callable[[Transcript], Questions]
+_MAX_PRINTED_PAIRS, _MAX_JSON_PAIRS = 3, 20  # for each policy
+_MAX_QUOTE_COLUMNS = 150
 
 
 def run(options: argparse.Namespace) -> int:
     config = load_config(options.config, secrets=False)
-    teams = [options.team] if options.team else []
-    policies_in(config, [], teams)  # an unknown team is an error, whichever policy is tried
-    policies = policies_in(config, options.preset, [] if options.preset else teams)
-    models, engine = policies[0].models, Engine(load_tokenizers())
-    questions_for = functools.partial(_questions_for, config, models, url_in(options.upstream), options)
-    with logs_of(options) as logs:
-        planner = _planned(logs, Planner(engine, policies), questions_for, config, options)
+    team = team_named(options.team, config) if options.team else None
+    uses_team_policies = team and not options.preset
+    policies = policies_in(config, options.preset, [options.team] if uses_team_policies else [])
+    models = policies[0].models
+    url = options.upstream and upstream_option(options.upstream)
+    engine = Engine(load_tokenizers())
+
+    def writer_for(transcript: Transcript) -> QuestionWriter:
+        upstream = upstream_for(config, options.team or transcript.team, url, transcript.api_format)
+        return QuestionWriter(upstream, transcript, models, options.max_reply)
+
+    with read_logs(options) as logs:
+        planner = Planner(engine, policies)
+        for position, transcript in enumerate(tqdm(logs, desc="planning", leave=False, disable=None)):
+            if team and transcript.team not in (None, options.team):
+                planner.skipped["other_team"] += 1
+                continue
+            writer_for(transcript)  # A missing upstream or key must show before any money is spent.
+            only = config.policy_name(team, transcript.model) if uses_team_policies else None
+            if bad := planner.add(position, transcript, only):
+                logs.skip(bad)
+        if not (planner.requests or planner.skipped):
+            raise Failure("No conversation could be read.")
+        if logs.skipped:
+            planner.skipped["unreadable"] = logs.skipped
+
         plan = planner.plan()
-        _check_prices([*{sample.model for samples in plan for sample in samples}, options.judge], models)
-        estimates = [cost_of_conversation(samples, models, options.judge) for samples in plan]
+        _check_prices({options.judge, *(sample.model for samples in plan for sample in samples)}, models)
+        estimates = [estimate_cost(samples, models, options.judge) for samples in plan]
+        margin, is_judged = options.margin / 100, bool(options.judge)
         findings = [
-            Findings(
-                each, options.margin / 100, planner.changed[each.name], planner.requests, is_judged=bool(options.judge)
-            )
+            Findings(each, margin, planner.changed[each.name], planner.requests, is_judged=is_judged)
             for each in policies
         ]
-        complain(_estimate(plan, estimates, findings[0], options.max_usd))
+        complain(_describe_estimate(plan, estimates, findings[0], options.max_usd))
 
-        samples, journal = Samples(engine, logs.in_order), Journal(_identity(logs.in_order[0], options))
+        client = ModelClient(Budget(options.max_usd, _trial_id(logs[0], options)))
+        request_of = functools.partial(SampledRequest, engine, logs)
+        trial = TrialRun(findings, client, request_of, writer_for, options.judge)
         try:
-            done, budget, calls = asyncio.run(_tried(plan, findings, samples, questions_for, journal, options))
+            asyncio.run(_run_with_progress(trial, plan, options))
         except (sqlite3.Error, OSError, NewerFormat) as error:
-            cause = str(error) or "a later release wrote it"
-            raise Failure(f"{journal_path()}: cannot keep the answers: {cause}. XDG_STATE_HOME moves it.") from None
-        outcome = Outcome(findings, done, budget, calls, planner.skipped, plan, estimates, samples)
+            cause = str(error) or "a later release wrote this file"
+            raise Failure(
+                f"{journal_path()}: cannot store the answers: {cause}. Set XDG_STATE_HOME to use another folder."
+            ) from None
+        report = TrialReport(trial, plan, estimates, planner.skipped)
         if options.html:
-            write_page(options.html, page.render(outcome))
-        (print_json if options.json else print_text)(outcome)
-    return _exit_status(outcome, only_estimates=not options.max_usd)
+            write_page(options.html, report.as_html())
+        if options.json:
+            _print_json(report)
+        else:
+            _print_text(report)
+    return _exit_status(report)
 
 
-def _questions_for(
-    config: Config, models: Models, url: str | None, options: argparse.Namespace, transcript: Transcript
-) -> Questions:
-    upstream = upstream_for(config, options.team or transcript.team, url, transcript.dialect)
-    return Questions(upstream, transcript, models, options.max_reply)
-
-
-def _planned(
-    logs: Logs, planner: Planner, questions_for: _QuestionsFor, config: Config, options: argparse.Namespace
-) -> Planner:
-    team = options.team
-    for place, transcript in enumerate(tqdm(logs.in_order, desc="planning", leave=False, disable=None)):
-        if team and transcript.team not in (None, team):
-            planner.skipped["other_team"] += 1
-            continue
-        questions_for(transcript)  # so that a missing upstream or key shows before any money is spent
-        only = config.policy_name(config.teams[team], transcript.model) if team and not options.preset else None
-        if bad := planner.add(place, transcript, only):
-            logs.skip(bad)
-    if not (planner.requests or planner.skipped):
-        raise Failure("No conversation could be read.")
-    if logs.skipped:
-        planner.skipped["unreadable"] = logs.skipped
-    return planner
-
-
-def _check_prices(names: Sequence[str | None], models: Models) -> None:
+def _check_prices(names: Iterable[str | None], models: Models) -> None:
     for name in sorted(filter(None, names)):
         if not model_named(name, models).rates:
             shown = one_line(name, 100)
             raise Failure(
-                f'The model "{shown}" has no known price, so --max-usd could not be kept. Nothing was sent.\n'
-                "State its dollars for a million tokens in the file that --config names, as below. For a model that "
-                "costs you nothing, any small price above 0 will do.\n\n"
+                f'The model "{shown}" has no known price, so the trial cannot enforce --max-usd. Nothing was sent.\n'
+                "Set its price, in dollars per million tokens, in the --config file as shown below. If the model costs "
+                "you nothing, use any small price above 0.\n\n"
                 f'models:\n  "{shown}": {{input: 0.10, output: 0.40}}'
             )
 
 
-def _estimate(plan: _Plan, estimates: list[float], findings: Findings, most: float) -> str:
+def _describe_estimate(plan: Plan, estimates: list[float], findings: Findings, max_usd: float) -> str:
     if not plan:
-        return "Estimate: there is nothing to ask, so nothing is spent."
-    requests = counted(sum(map(len, plan)), "request")
-    words = (
-        f"Estimate: about {dollars(sum(estimates))} for {requests} from {counted(len(plan), 'conversation')}. "
-        f"It stops sooner with a verdict, or when a call might take it over {dollars(most)}."
+        return "Estimate: there is no request to test, so nothing will be spent."
+    fewest = findings.more_conversations() or 0
+    text = (
+        f"Estimate: about {dollars(sum(estimates))} for {counted(sum(map(len, plan)), 'request')} from "
+        f"{counted(len(plan), 'conversation')}. The trial stops early if it reaches a verdict, or if a call might take "
+        f"it over {dollars(max_usd)}. At this --margin, no_harm needs at least {fewest:,} conversations"
     )
-    fewest = conversations_needed(findings.values, findings.margin) or 0
     if fewest > len(plan):
-        return f"{words} These can show harm, but no_harm takes at least {fewest:,} conversations at this --margin."
-    return f"{words} no_harm takes at least {fewest:,} conversations, or about {dollars(sum(estimates[:fewest]))}."
+        return f"{text}, so this log can only show harm."
+    return f"{text}, which cost about {dollars(sum(estimates[:fewest]))}."
 
 
-async def _tried(
-    plan: _Plan,
-    findings: list[Findings],
-    samples: Samples,
-    questions_for: _QuestionsFor,
-    journal: Journal,
-    options: argparse.Namespace,
-) -> tuple[Run, Budget, int]:
-    async with contextlib.aclosing(journal):
-        await journal.open(is_fresh=options.fresh)
-        budget = Budget(options.max_usd, journal)
-        async with contextlib.aclosing(Upstreams(budget, journal)) as upstreams:
-            trial = Run(findings, samples, upstreams, questions_for, options.judge)
-            _stop_gently_on_a_signal(trial)
-            with tqdm(desc="asking", total=sum(map(len, plan)), unit=" requests", leave=False, disable=None) as bar:
-
-                def on_progress() -> None:
-                    bar.set_postfix_str(f"spent {dollars(budget.spent)}", refresh=False)
-                    bar.update()
-
-                await trial.through(plan, options.parallel, on_progress)
-            return trial, budget, upstreams.calls
-
-
-def _identity(first: Transcript, options: argparse.Namespace) -> str:
+def _trial_id(first: Transcript, options: argparse.Namespace) -> str:
     """Return the name under which runs share a budget, whatever their policies and even while their files grow.
 
-    A pipe has no path, and is known by its first record.
+    A pipe has no path, so it is known by its first record.
     """
     files = {os.path.realpath(name) if name != "-" else ascii(first.messages) for name in options.files}
     return hashlib.sha256(ascii((sorted(files), options.team, options.model)).encode()).hexdigest()
 
 
-def _stop_gently_on_a_signal(trial: Run) -> None:
+async def _run_with_progress(trial: TrialRun, plan: Plan, options: argparse.Namespace) -> None:
     loop = asyncio.get_running_loop()
+    budget = trial.client.budget
 
-    def stop(number: int) -> None:
-        complain("Waiting for the calls under way, which are paid for. Interrupt again to stop at once.")
+    def stop_gently(number: int) -> None:
+        complain("Waiting for the calls in progress, which are already paid for. Interrupt again to stop at once.")
         loop.remove_signal_handler(number)
         trial.stop(INTERRUPTED)
 
-    with contextlib.suppress(NotImplementedError, RuntimeError):  # on Windows, and off the main thread
-        for number in (signal.SIGINT, signal.SIGTERM):
-            loop.add_signal_handler(number, stop, number)
+    def on_progress() -> None:
+        bar.set_postfix_str(f"spent {dollars(budget.spent)}", refresh=False)
+        bar.update()
+
+    async with contextlib.aclosing(budget), contextlib.aclosing(trial.client):
+        await budget.open(is_fresh=options.fresh)
+        with contextlib.suppress(NotImplementedError, RuntimeError):  # on Windows, and off the main thread
+            for number in (signal.SIGINT, signal.SIGTERM):
+                loop.add_signal_handler(number, stop_gently, number)
+        with tqdm(desc="asking", total=sum(map(len, plan)), unit=" requests", leave=False, disable=None) as bar:
+            await trial.work_through(plan, options.parallel, on_progress)
 
 
-def _exit_status(outcome: Outcome, *, only_estimates: bool) -> int:
-    if outcome.verdict == HARM:
+def _exit_status(report: TrialReport) -> int:
+    """Return the exit status. If it is 2, also print why the trial has no verdict."""
+    if report.worst_verdict == HARM:
         return 1
-    if outcome.run.stopped_by == INTERRUPTED:
+    if report.run.stopped_by == INTERRUPTED:
         return 130
-    has_pairs = any(each.pairs for each in outcome.findings)
-    if outcome.verdict == NO_HARM or (only_estimates and outcome.plan):
+    is_only_an_estimate = report.plan and not report.budget.limit
+    if report.worst_verdict == NO_HARM or is_only_an_estimate:
         return 0
-    if not has_pairs:
-        complain(f"No pair could be made. {why_no_pair(outcome)}")
+    if not any(findings.pairs for findings in report.run.findings):
+        complain(f"No pair could be made. {report.why_no_pair()}")
         return 2
-    if outcome.run.lasting_error:
-        complain(f"The upstream ended the run before a verdict: {outcome.run.lasting_error}")
+    if report.run.lasting_error:
+        complain(f"An error from the upstream ended the trial before it had a verdict: {report.run.lasting_error}")
         return 2
     return 0
+
+
+def _print_text(report: TrialReport) -> None:
+    for findings in report.run.findings:
+        say_wrapped(f"Policy {findings.policy.name}: {report.verdict(findings)}")
+        say_labelled(report.facts(findings), "  ")
+        for pair, missing, _ in report.differences(findings, _MAX_PRINTED_PAIRS):
+            say(f"\n  The answers differ in {pair.source}, after {counted(pair.sample.end, 'message')}:")
+            facts = {
+                "Original": one_line(pair.originals[0].shown, _MAX_QUOTE_COLUMNS),
+                "View": one_line(pair.on_view.shown, _MAX_QUOTE_COLUMNS),
+            }
+            for value, keys in missing[:1]:
+                facts["Missing"] = f"{value.value}, from message {value.message}. {report.how_to_keep(keys)}"
+            say_labelled(facts, "    ")
+        say()
+    for line in report.about_the_run():
+        say_wrapped(line)
+    say()
+    say_wrapped(CAUTION)
+
+
+def _print_json(report: TrialReport) -> None:
+    policies = [_findings_as_json(report, findings) for findings in report.run.findings]
+    result = {
+        **(policies[0] if len(policies) == 1 else {}),
+        "verdict": report.worst_verdict,
+        "spent_usd": round(report.budget.spent, 8),
+        "spent_earlier_usd": round(report.budget.spent_earlier, 8),
+        "estimated_usd": round(sum(report.estimates), 8),
+        "calls": report.run.client.calls,
+        "stopped_by": report.run.stopped_by or None,
+        "skipped": report.skipped,
+        "errors": report.run.errors,
+        "policies": policies,
+    }
+    say_json(json.dumps(result, ensure_ascii=False, indent=2))
+
+
+def _findings_as_json(report: TrialReport, findings: Findings) -> dict[str, Any]:
+    more = report.shortfall(findings)
+    return {
+        "policy": findings.policy.name,
+        "verdict": findings.verdict,
+        "why": report.verdict(findings),
+        "loss": findings.loss,
+        "interval": [round(bound, 4) for bound in findings.observations.bounds()] if findings.pairs else None,
+        "margin": findings.margin,
+        "agreement_with_itself": findings.with_itself,
+        "pairs": len(findings.pairs),
+        "conversations": findings.conversations,
+        "requests_changed": findings.changed,
+        "asked_again": sum(pair.asked_again for pair in findings.pairs),
+        "more": more and more._asdict(),
+        "differences": [
+            {
+                "source": pair.source,
+                "messages": pair.sample.end,
+                "original": [action.shown for action in pair.originals],
+                "view": pair.on_view.shown,
+                "asked_again": pair.asked_again,
+                "lacked": [value._asdict() | {"kept_by": keys} for value, keys in missing],
+            }
+            for pair, missing, _ in report.differences(findings, _MAX_JSON_PAIRS)
+        ],
+    }

@@ -1,109 +1,115 @@
-"""The engine of one process: it owns the cache, and runs each rewrite at once or on a lane."""
+"""The engine of one process. It owns the caches and the threads that rewrites use."""
 
 import asyncio
+import contextlib
 import functools
 import math
-from collections.abc import Callable
 
-from trimline.cache import ByteCache
-from trimline.engine.lanes import ONCE_SENT, Clock, Lanes, Overdue
-from trimline.engine.reading import Worker
-from trimline.engine.report import OVER_WINDOW
-from trimline.engine.request import Destination, Request
+from msgspec.structs import replace
+
+from trimline.byte_cache import ByteCache
+from trimline.config.schema import Limits, Policy
+from trimline.conversation.cache import ConversationCache
+from trimline.engine.executors import Executors, Overdue, Stopwatch
+from trimline.engine.parsing import WorkerState
+from trimline.engine.report import OVER_WINDOW, Report, Rewritten
+from trimline.engine.request import Destination, RewriteRequest
 from trimline.engine.rewrite import Rewrite
-from trimline.engine.sending import Rewritten
-from trimline.fold.conversations import Conversations
-from trimline.fold.work import TooMuchWork
-from trimline.policy.schema import Limits, Policy
-from trimline.recaps.writer import Access, Recap, Writer
+from trimline.engine.small_requests import report_if_plain
+from trimline.formats import CHAT, ApiFormat
+from trimline.formats.body import BadRequest
+from trimline.model_summary.writer import Access, Writer
+from trimline.pricing.models import model_named
 from trimline.text.tokens import Tokenizers
-from trimline.wire.body import BadRequest
-from trimline.wire.dialects import CHAT, Dialect
+from trimline.transforms.summary.insert import read_ahead
 
-_IN_PROCESS = Destination()
+_UNKNOWN_DESTINATION = Destination()
 
 
 class Engine:
-    """Both ways in raise only BadRequest. After any other failure the original is forwarded."""
+    """Rewrites requests. It raises only BadRequest: after any other failure, it returns the original body."""
 
     def __init__(self, tokenizers: Tokenizers, cache_size: int = Limits.cache) -> None:
         self.tokenizers = tokenizers
         self.cache = ByteCache(cache_size)
-        self._worker = Worker(tokenizers, self.cache, Conversations(self.cache))
+        self._worker = WorkerState(tokenizers, self.cache, ConversationCache(self.cache))
         self._writer = Writer(self.cache)
-        self._lanes = Lanes()
+        self._executors = Executors()
 
     def rewrite(
         self,
         data: bytes,
         policy: Policy,
         mode: str = "enforce",
-        dialect: Dialect = CHAT,
-        destination: Destination = _IN_PROCESS,
+        api_format: ApiFormat = CHAT,
+        destination: Destination = _UNKNOWN_DESTINATION,
         *,
         live: bool = False,
         deadline: float = math.inf,
     ) -> Rewritten:
-        """With no I/O, so the built-in summary stands in for a model's. `Request` says what the arguments mean."""
-        rewrite = Rewrite(Request(data, policy, mode, dialect, destination, live, deadline), self._worker)
+        """Rewrite a request with no I/O, so the built-in summary stands in for a model summary.
+
+        The arguments are the fields of `RewriteRequest`.
+        """
+        rewrite = Rewrite(RewriteRequest(data, policy, mode, api_format, destination, live, deadline), self._worker)
         try:
-            return rewrite.result(Recap(), math.inf)
+            return rewrite.run(math.inf)
         except BadRequest:
             raise
         except Exception as error:
-            return rewrite.failed(error)
+            return rewrite.fall_back(error)
+        finally:
+            self._worker.conversations.file_waiting()
 
-    async def serve(
-        self,
-        data: bytes,
-        policy: Policy,
-        mode: str,
-        deadline: float,
-        access: Callable[[], Access] | None,
-        dialect: Dialect = CHAT,
-        destination: Destination = _IN_PROCESS,
-    ) -> Rewritten:
-        """The same for a live request, with a model's recap if there is `access` to one.
+    async def serve(self, request: RewriteRequest, access: Access | None = None) -> Rewritten:
+        """Rewrite a request without holding the event loop for long. `access` lets a model write the summary."""
+        if report := report_if_plain(request, self.tokenizers):
+            return Rewritten(request.data, report)
 
-        It never holds the event loop for long. The deadline covers the wait for a thread, but not for a model.
-        """
-        rewrite = Rewrite(Request(data, policy, mode, dialect, destination, True, deadline), self._worker)
-        clock, recap = Clock(deadline), Recap()
-        may_recap = mode == "enforce" and policy.summary.model
+        rewrite = Rewrite(request, self._worker)
+        stopwatch = Stopwatch(request.deadline)
+        size = len(request.data)
         try:
-            if access and may_recap and (job := await self._lanes.run(rewrite.recap_job, len(data), clock)):
-                recap = await self._writer.recap_for(job, access())  # on every turn, to keep replicas in step
-            rewritten = await self._lanes.run(functools.partial(rewrite.result, recap), len(data), clock)
+            if access and (job := await self._executors.run(rewrite.summary_job, size, stopwatch)):
+                rewrite.model_summary = await self._writer.summary_for(job, access)
+            body, report = await self._executors.run(rewrite.run, size, stopwatch)
         except BadRequest:
             raise
         except Overdue as overdue:
-            rewritten = await self._past_the_deadline(rewrite, overdue)
+            body, report = await self._after_deadline(rewrite, overdue)
         except Exception as error:
-            rewritten = rewrite.failed(error)
-        else:
-            if rewrite.has_folded:
-                asyncio.get_running_loop().call_later(ONCE_SENT, self._afterwards, rewrite)
-        rewritten.report.seconds = clock.spent
-        return rewritten
+            body, report = rewrite.fall_back(error)
+        return Rewritten(body, replace(report, seconds=stopwatch.spent))
+
+    def prepare_next_turn(self, report: Report, api_format: ApiFormat) -> None:
+        """Do ahead of time what the conversation's next requests need. The server calls this once an answer has begun.
+
+        Unless the event loop is busy, the messages in view are read for a later summary, so that a move is quick.
+        """
+        self._worker.conversations.file_waiting()
+        if report.warm and report.view and report.view.inputs.policy.summarize_beyond:
+            with contextlib.suppress(Exception):  # It is too much work, or a fault that a later rewrite will report.
+                self._executors.run_inline(functools.partial(self._read_new_messages, report, api_format))
 
     async def close(self) -> None:
-        self._lanes.close()
+        self._executors.close()
         await self._writer.close()
 
-    async def _past_the_deadline(self, rewrite: Rewrite, overdue: Overdue) -> Rewritten:
-        """Return the original, with the reason `over_window` if it must not be sent."""
+    def _read_new_messages(self, report: Report, api_format: ApiFormat, budget: float) -> None:
+        assert report.view
+        policy, conversation = report.view.inputs.policy, report.view.conversation
+        model = model_named(report.model, policy.models).same_as or report.model
+        context = self._worker.context_for(policy, api_format, model, budget)
+        read_ahead(conversation.history[report.view.cut.at :], context)
+
+    async def _after_deadline(self, rewrite: Rewrite, overdue: Overdue) -> Rewritten:
+        """Return the original, with the reason `over_window` if it is too long to be sent."""
         is_too_long = False
         try:
             is_too_long = await asyncio.to_thread(rewrite.surely_overflows)
         finally:
-            self._lanes.give_up(overdue, is_retried=is_too_long)
-        rewritten = rewrite.failed(overdue)
+            self._executors.give_up(overdue, is_retried=is_too_long)
+        body, report = rewrite.fall_back(overdue)
         if is_too_long:
-            rewritten.report.reasons.append(OVER_WINDOW)
-        return rewritten
-
-    def _afterwards(self, rewrite: Rewrite) -> None:
-        try:
-            self._lanes.inline(rewrite.afterwards, Clock(0))
-        except TooMuchWork:  # the loop is busy, so nothing is read ahead
-            rewrite.afterwards(0)
+            report = replace(report, reasons=[*report.reasons, OVER_WINDOW])
+        return Rewritten(body, report)

@@ -1,175 +1,193 @@
-"""The steps in order, and the render that runs the last of the three lists."""
+"""The three lists of steps that make a view, and the checks that a view must pass.
+
+A step is a plain function from `trimline.transforms`. To add one, write it there and put it in one of the lists.
+(The unit `steps` in a policy is another thing: it counts the model's replies.)
+"""
 
 from collections.abc import Callable
 
 from msgspec.structs import replace
 
+from trimline.conversation.context import StepContext
+from trimline.conversation.conversation import Conversation
+from trimline.conversation.decisions import OPENER, CutInputs, CutState, DecideStep
+from trimline.conversation.entry import History, ProcessedMessage, breakpoints_of
+from trimline.conversation.preprocess import PreprocessStep
 from trimline.engine.report import OVER_WINDOW
-from trimline.fold.admission import AdmitStep
-from trimline.fold.conversation import Conversation
-from trimline.fold.entry import Admitted, History, marks_of
-from trimline.fold.premises import Premises
-from trimline.fold.standing import OPENER, DecideStep, Standing
-from trimline.fold.work import Work
-from trimline.steps.client_text import keep_client_text
-from trimline.steps.cut.account import settle
-from trimline.steps.cut.by_length import move_by_length
-from trimline.steps.cut.by_price import move_by_price
-from trimline.steps.cut.for_links import move_for_links
-from trimline.steps.cut.kept import keep_messages
-from trimline.steps.cut.places import note_start
-from trimline.steps.cut.sizes import view_tokens
-from trimline.steps.cut.to_fit import move_to_fit, never_cut
-from trimline.steps.dates import date_message
-from trimline.steps.documents.restore import note_request_for_all, restore_documents
-from trimline.steps.documents.select import select_documents, select_in_system
-from trimline.steps.marks.keep import keep_last_mark
-from trimline.steps.recall.bring_back import add_recall
-from trimline.steps.repeats import note_intents
-from trimline.steps.settings import merge_settings
-from trimline.steps.sources import note_shed_sources
-from trimline.steps.speaker.attribute import attribute
-from trimline.steps.summary.briefs import find_briefs
-from trimline.steps.summary.place import add_summary
-from trimline.steps.summary.worth import weigh_message
-from trimline.steps.thinking import strip_stale_thinking
-from trimline.steps.tool_results.hits import select_hits
-from trimline.steps.tool_results.pointers import note_pointers, restore_results
-from trimline.steps.tool_results.rules import cap_results, note_pins, trim_results
-from trimline.steps.tool_results.shorten import shorten_results
-from trimline.steps.view import Placed, View
-from trimline.wire.envelope import Envelope
-from trimline.wire.message import Block, Message
-from trimline.wire.validity import check_later_results, check_links, check_marks, check_request, check_view
+from trimline.formats.message import Block, Message
+from trimline.formats.params import RequestParams
+from trimline.formats.validity import check_breakpoints, check_later_results, check_links, check_request, check_view
+from trimline.transforms.client_text import keep_client_text
+from trimline.transforms.cut.cost import update_estimate
+from trimline.transforms.cut.move import keep_messages
+from trimline.transforms.cut.positions import note_cut_position, view_tokens
+from trimline.transforms.cut.rules import move_by_length, move_by_price, move_for_links
+from trimline.transforms.cut.window import move_to_fit, uncuttable_tokens
+from trimline.transforms.dates import date_message
+from trimline.transforms.documents.restore import note_request_for_whole_document, restore_documents
+from trimline.transforms.documents.select import select_documents, select_in_system
+from trimline.transforms.recall.insert import add_recall
+from trimline.transforms.repairs import keep_last_breakpoint, merge_settings, note_evicted_sources, strip_stale_thinking
+from trimline.transforms.repeats import note_call_hashes
+from trimline.transforms.speaker.attribute import attribute_speakers
+from trimline.transforms.summary.budget import note_summary_budget
+from trimline.transforms.summary.insert import add_summary
+from trimline.transforms.summary.preserved import find_preserved_text
+from trimline.transforms.tool_results.pointers import note_pointers, restore_results
+from trimline.transforms.tool_results.rules import cap_results, note_pins, trim_results
+from trimline.transforms.tool_results.search_hits import select_hits
+from trimline.transforms.tool_results.shorten import shorten_results
+from trimline.transforms.view import PlacedMessage, View
 
-# Once for each message, as it arrives.
-ADMIT: tuple[AdmitStep, ...] = (
-    attribute,
-    note_start,
+# These run once for each message, when it first arrives. Their results are cached with the conversation.
+# The order matters, because each step gets the message as the steps before it left it.
+PREPROCESS: tuple[PreprocessStep, ...] = (
+    attribute_speakers,
+    note_cut_position,
     note_pins,
     trim_results,
     select_hits,
     cap_results,
     select_documents,
-    note_request_for_all,
+    note_request_for_whole_document,
     date_message,
     note_pointers,
-    note_intents,
-    find_briefs,
-    weigh_message,
+    note_call_hashes,
+    find_preserved_text,
+    note_summary_budget,
 )
-# At each point where a request was made. Arithmetic only.
+# These run at each request point of the history, and move the cut. They use token counts, and read no text.
 DECIDE: tuple[DecideStep, ...] = (
     move_by_length,
     move_by_price,
     move_for_links,
     move_to_fit,
-    settle,
+    update_estimate,
 )
-# For the request in hand.
-RENDER: tuple[Callable[[View, Work], None], ...] = (
+# These run for the current request, and fill in the view.
+RENDER: tuple[Callable[[View, StepContext], None], ...] = (
     keep_messages,
     restore_documents,
     select_in_system,
     restore_results,
     shorten_results,
     keep_client_text,
-    note_shed_sources,
+    note_evicted_sources,
     add_summary,
     add_recall,
     strip_stale_thinking,
-    keep_last_mark,
+    keep_last_breakpoint,
 )
 
 
-def open_view(conversation: Conversation, envelope: Envelope, premises: Premises) -> View:
-    """Decides for the request in hand."""
-    conversation.decide_past(premises, DECIDE)
-    history = _with_opening(conversation.history, envelope)
-    view = View(conversation, history, premises, Standing())
-    if envelope.rests_on_provider:
+def decide(conversation: Conversation, params: RequestParams, inputs: CutInputs) -> View:
+    """Decide where the cut stands for the current request, and return an empty view with that decision."""
+    conversation.decide_past(inputs, DECIDE)
+    history = _with_system_prefix(conversation.history, params)
+    view = View(conversation, history, inputs, CutState())
+    if params.uses_provider_state:
         view.skipped = "provider_state"
     elif not history:
         pass
     elif not history[-1].order.paired:
         view.skipped = "invalid_history"
-    elif premises.most_tokens is not None and never_cut(view.point) > premises.most_tokens:
+    elif inputs.max_prompt_tokens is not None and uncuttable_tokens(view.point) > inputs.max_prompt_tokens:
         view.skipped = "request_over_window"
     else:
-        _decide(view, resumes=envelope.resumes)
+        _place_cut(view, params)
     return view
 
 
-def _with_opening(history: History, envelope: Envelope) -> History:
-    pairs = zip(history, envelope.opening, strict=False)
-    opening = [replace(stand_in, original=message, admitted=Admitted(message)) for stand_in, message in pairs]
-    return [*opening, *history[len(opening) :]]
-
-
-def _decide(view: View, *, resumes: bool) -> None:
-    conversation, last = view.conversation, view.history[-1]
-    is_settled = (resumes and last.original.role == "assistant") or len(view.history) == 1  # one message cannot be cut
-    standing = conversation.standing if is_settled else conversation.decide_now(view.premises, DECIDE)
-    if view.premises.stale_thinking == "refuse" and (standing.cut.point or last.totals.selected):
-        view.explain("signed_thinking")
-    else:
-        view.standing = standing
-
-
-def render(view: View, envelope: Envelope, work: Work) -> list[Placed]:
-    """The messages to forward, or none if nothing changes. Raises InvalidRewrite."""
+def render(view: View, params: RequestParams, context: StepContext) -> list[PlacedMessage]:
+    """Return the messages to forward, or an empty list if none changes. Raises InvalidRewrite."""
     if not view.history or view.skipped:
         return []
-    _explain(view)
-    is_changed = view.cut.removed or view.cut.longest_result or view.history[-1].totals.changed
-    if not (is_changed or work.policy.select.applies_to("system")):
+    _add_reasons(view)
+    is_changed = view.cut.removed or view.cut.max_result_tokens or view.history[-1].totals.changed
+    if not (is_changed or context.policy.select.applies_to("system")):
         return []
 
     for step in RENDER:
-        step(view, work)
+        step(view, context)
     for index, blocks in view.blocks.items():
         if blocks:
-            view.kept[index] = view.conversation.derive(_with_blocks, work, view.kept[index], tuple(blocks))
-    _check(view, envelope, work)
-    merge_settings(view, work)  # after the check, which lets no pinned message go
-    placed: list[Placed] = [(None if index == OPENER else index, message) for index, message in view.kept.items()]
+            view.kept[index] = view.conversation.derive(_with_blocks, context, view.kept[index], tuple(blocks))
+    _check(view, params, context)
+    merge_settings(view, context)  # Merging removes pinned messages, so it must follow the check.
+    if not (is_changed or view.rules):
+        return []
+
+    placed: list[PlacedMessage] = [(None if index == OPENER else index, each) for index, each in view.kept.items()]
     if view.added_system:
         ahead_of = OPENER if view.cut.opens else view.cut.first
         placed.insert(list(view.kept).index(ahead_of), (None, view.added_system))
-    return placed if is_changed or view.rules else []
+    return placed
 
 
-def _explain(view: View) -> None:
-    """Gives the reasons that need no render."""
-    history, cut, most = view.history, view.cut, view.premises.most_tokens
-    if most is not None and view_tokens(cut, view.point) > most:
+def _with_system_prefix(history: History, params: RequestParams) -> History:
+    """Return the history with this request's own system messages in place of their placeholders."""
+    prefix = [
+        replace(placeholder, original=message, processed=ProcessedMessage(message))
+        for placeholder, message in zip(history, params.system_prefix, strict=False)
+    ]
+    return [*prefix, *history[len(prefix) :]]
+
+
+def _place_cut(view: View, params: RequestParams) -> None:
+    last = view.history[-1]
+    resumes_a_reply = params.resumes and last.original.role == "assistant"
+    if resumes_a_reply or len(view.history) == 1:
+        state = view.conversation.state
+    else:
+        state = view.conversation.decide_now(view.inputs, DECIDE)
+
+    if view.inputs.stale_thinking == "refuse" and (state.cut.point or last.totals.selected):
+        view.explain("signed_thinking")
+    else:
+        view.state = state
+
+
+def _add_reasons(view: View) -> None:
+    """Add the reason codes that are known before the steps of RENDER run."""
+    history, cut = view.history, view.cut
+    max_tokens = view.inputs.max_prompt_tokens
+    if max_tokens is not None and view_tokens(cut, view.point) > max_tokens:
         view.explain(OVER_WINDOW)
     if history[-1].totals.reasons:
         for index in (*cut.request, *range(cut.at, len(history))):
-            if reason := history[index].admitted.reason:
+            if reason := history[index].processed.reason:
                 view.explain(reason)
 
 
-def _with_blocks(work: Work, message: Message, blocks: tuple[Block, ...]) -> Message:
-    return work.with_blocks(message, blocks).packed()
+def _with_blocks(context: StepContext, message: Message, blocks: tuple[Block, ...]) -> Message:
+    return context.with_blocks(message, blocks).packed()
 
 
-def _check(view: View, envelope: Envelope, work: Work) -> None:
-    history, cut, kept, premises = view.history, view.cut, view.kept, view.premises
-    last = history[-1]
-    if cut.removed:
-        head = [message for index, message in kept.items() if index < cut.at]
-        tail = ((kept[index], history[index].order) for index in range(cut.at, len(history)))
-        check_view(head, tail, last.order, pinned=premises.policy.pin_system, alternates=premises.alternates)
-        if removed := [entry.original.links for entry in view.removed_linked()]:
-            check_links([message.links for index, message in kept.items() if index >= cut.floor], removed)
-        check_later_results(kept, view.conversation.links.later_results)
-    if (asked := last.last_user) >= 0 and kept.get(asked) is not history[asked].original:
-        view.conversation.derive_from(asked + 1, _check_request, work, kept.get(asked))
-    if forwarded := [mark for message in kept.values() for mark in message.marks]:
-        received = [*(mark for message in envelope.opening for mark in message.marks), *marks_of(history)]
-        check_marks(envelope.marks_around(received), envelope.marks_around(forwarded))
+def _check(view: View, params: RequestParams, context: StepContext) -> None:
+    """Raise InvalidRewrite if a provider might reject the view, or if the user's latest words are not in it."""
+    history, kept = view.history, view.kept
+    if view.cut.removed:
+        _check_cut(view)
+
+    asked = history[-1].last_user
+    if asked >= 0 and kept.get(asked) is not history[asked].original:
+        view.conversation.derive_from(asked + 1, _check_request, context, kept.get(asked))
+
+    if forwarded := [each for message in kept.values() for each in message.breakpoints]:
+        in_prefix = [each for message in params.system_prefix for each in message.breakpoints]
+        received = params.all_breakpoints([*in_prefix, *breakpoints_of(history)])
+        check_breakpoints(received, params.all_breakpoints(forwarded))
 
 
-def _check_request(history: History, work: Work, forwarded: Message | None) -> None:
-    check_request(forwarded, history[-1].admitted.own_words)
+def _check_cut(view: View) -> None:
+    history, cut, kept, inputs = view.history, view.cut, view.kept, view.inputs
+    old = [message for index, message in kept.items() if index < cut.at]
+    recent = ((kept[index], history[index].order) for index in range(cut.at, len(history)))
+    check_view(old, recent, history[-1].order, pinned=inputs.policy.pin_system, alternates=inputs.alternates)
+    if removed := [entry.original.links for entry in view.removed_linked()]:
+        check_links([message.links for index, message in kept.items() if index >= cut.floor], removed)
+    check_later_results(kept, view.conversation.links.later_results)
+
+
+def _check_request(history: History, context: StepContext, forwarded: Message | None) -> None:
+    check_request(forwarded, history[-1].processed.own_words)

@@ -1,62 +1,64 @@
-"""What the engine is asked to do."""
+"""The input of a rewrite."""
 
 import dataclasses
 import functools
 import math
-from collections.abc import Collection, Container, Iterable, Mapping
+from collections.abc import Collection, Container, Mapping
 from typing import NamedTuple
 
-from trimline.policy.schema import Models, Policy
-from trimline.steps.marks.seen import Seen
-from trimline.wire.dialects import Dialect
+from trimline.config.schema import Models, Policy
+from trimline.formats import CHAT, ApiFormat
+from trimline.prompt_cache.tracker import PrefixTracker
+
+
+class LearntWindow(NamedTuple):
+    """A context window that an upstream's errors have shown."""
+
+    tokens: int
+    spares_no_document: bool = False  # Attached documents may go too, as they may be far larger than we count them.
 
 
 class Destination(NamedTuple):
-    """What is known of where a request goes, beyond its body."""
+    """What is known of the upstream that a request goes to. The server learns most of it from errors."""
 
-    seen: Seen | None = None  # None inside a program that may add cache marks of its own afterwards
-    windows: Mapping[str, int] = {}  # by model, that the upstream's refusals have shown
-    spares_no_document: bool = False  # in the last try after such refusals
-    own_windows: Mapping[str, tuple[int, bool]] = {}  # those two, for conversations with attachments
-    has_long_window: bool = False  # the caller asks for it by a header
-    refusing_marks: Container[str] = ()  # models
-    marking_results: Container[str] = ()  # models that take a mark on a result as a whole, and not on its text
-    binding_thinking: Container[str] = ()  # models that have refused stale thinking, whatever their names say
-    left_whole: Collection[str] = ()  # conversations whose rewrite was refused, though their original was not
-    refused_anyway: Collection[str] = ()  # those whose original was refused too
-
-    def with_own_window(self, model: str, conversations: Iterable[str]) -> "Destination":
-        """For a history that holds those, latest first."""
-        if not (self.own_windows and (own := next(filter(None, map(self.own_windows.get, conversations)), None))):
-            return self
-        window = min(own[0], self.windows.get(model, own[0]))
-        return self._replace(windows={model: window}, spares_no_document=own[1] or self.spares_no_document)
+    tracker: PrefixTracker | None = None  # None inside a program that may add its own cache breakpoints afterwards
+    has_long_window: bool = False  # The caller asks for a longer window with a header.
+    # Facts about models
+    windows: Mapping[str, LearntWindow] = {}
+    rejecting_breakpoints: Container[str] = ()
+    breakpoints_on_results: Container[str] = ()  # They take a breakpoint on a whole tool result, and not on its text.
+    rejecting_stale_thinking: Container[str] = ()  # They have rejected stale thinking, whatever their names suggest.
+    # Facts about conversations, by `Report.conversation`
+    conversation_windows: Mapping[str, LearntWindow] = {}
+    left_whole: Collection[str] = ()  # The upstream rejected their rewrite, but accepted their original.
 
 
-class Request(NamedTuple):
+class RewriteRequest(NamedTuple):
     data: bytes
     policy: Policy
-    mode: str
-    dialect: Dialect
-    destination: Destination
-    live: bool  # it is on its way to a model. Otherwise its report is to show, in full, what enforcing does
-    deadline: float = math.inf  # seconds after which its caller stops waiting
+    mode: str = "enforce"
+    api_format: ApiFormat = CHAT
+    destination: Destination = Destination()
+    live: bool = True  # False in replay, trial and explain, which take no shortcuts and ignore `rollout`.
+    deadline: float = math.inf  # the seconds after which the caller stops waiting
 
     @property
     def policy_in_effect(self) -> Policy:
         policy = self.policy
         if self.mode == "off":
-            return _without_steps(policy.name, policy.models)
-        if self.dialect.system_follows_user and policy.summary.placement == "system":
+            return _empty_policy(policy.name, policy.models)
+        if self.api_format.system_follows_user and policy.summary.placement == "system":
             return dataclasses.replace(policy, summary=dataclasses.replace(policy.summary, placement="user"))
         return policy
 
     @property
-    def seen(self) -> Seen | None:
-        """None unless marks are to be added for what was seen."""
-        return self.destination.seen if self.policy.add_cache_marks and self.mode != "off" else None
+    def tracker(self) -> PrefixTracker | None:
+        """The worker's memory of prefixes, or None if this request is to get no breakpoints from it."""
+        if self.mode == "off" or not self.policy.add_cache_marks:
+            return None
+        return self.destination.tracker
 
 
 @functools.lru_cache(maxsize=1024)
-def _without_steps(name: str, models: Models) -> Policy:
+def _empty_policy(name: str, models: Models) -> Policy:
     return Policy(name, models, add_cache_marks=False)

@@ -1,191 +1,218 @@
-"""One request's way through the engine: read it, fold its new messages, render the view, keep the conversation."""
+"""One request's way through the engine. `Rewrite.run` is the place to start reading."""
 
 import contextlib
 import math
 import time
-from collections.abc import Collection
-from itertools import accumulate
 
-from trimline.engine import pipeline, rollout, short_way
-from trimline.engine.reading import Reading, Worker
-from trimline.engine.report import DEADLINE, LEARNT_WINDOW, LEFT_WHOLE, Report, outcome_of
-from trimline.engine.request import Request
-from trimline.engine.sending import Rewritten, as_it_came, marked
-from trimline.engine.turn import Turn
-from trimline.fold.entry import History, marks_of, totals_before
-from trimline.pricing.models import model_named
-from trimline.recaps.job import Job, job_for, wants_recap
-from trimline.recaps.writer import Recap
-from trimline.steps.view import View
+from msgspec.structs import replace
+
+from trimline.config.schema import FULL_ROLLOUT
+from trimline.conversation.cache import Newcomer, continues
+from trimline.conversation.conversation import Conversation
+from trimline.conversation.entry import History, breakpoints_of, totals_before
+from trimline.engine import pipeline
+from trimline.engine.output import write_original, write_view
+from trimline.engine.parsing import ParsedRequest, WorkerState
+from trimline.engine.report import DEADLINE, LEARNT_WINDOW, LEFT_WHOLE, Report, Rewritten, continues_any, outcome_of
+from trimline.engine.request import RewriteRequest
+from trimline.engine.small_requests import report_if_too_small
+from trimline.formats.body import BadRequest, Body, UnknownShape, joined
+from trimline.formats.message import digest_of
+from trimline.formats.validity import InvalidRewrite
+from trimline.model_summary.job import Job, job_for, needs_model_summary
+from trimline.model_summary.writer import ModelSummary
 from trimline.text.tokens import ESTIMATE, Tokenizers
-from trimline.wire.body import BadRequest, Body, UnknownShape, joined
-from trimline.wire.validity import InvalidRewrite
+from trimline.transforms.view import View
 
-# These send the history as it came, although earlier requests of its conversation may have been cut.
-_UNCUT_THIS_TIME = ("invalid_history", "request_over_window")
-_DEAR = 0.5  # of the deadline. A conversation that took so long might miss it if it were folded again
-_LONG = 8192  # bytes of history, from which it matters whether a conversation was remembered
-_QUICK = Tokenizers({})  # estimates, for every model
-_ESTIMATE_ERROR = 1.15  # the factor by which an estimate may be too high
+_MIN_LONG_HISTORY_BYTES = 8192  # From this size, it matters whether the conversation was found in the cache.
+_EXPENSIVE_SHARE = 0.5  # of the deadline. A conversation that took so long might miss it if it were processed again.
+_MAX_ESTIMATE_ERROR = 1.15  # the factor by which an estimated token count may be too high
+_ROLLOUT_MESSAGES = 20  # The user's first words are looked for among this many.
+
+_ESTIMATING = Tokenizers({})
 
 
 class Rewrite:
-    """Each stage takes an allowance of work. After TooMuchWork, the next call goes on where that one stopped."""
+    """The stages of one request.
 
-    def __init__(self, request: Request, worker: Worker) -> None:
-        self._request, self._worker = request, worker
+    Each public stage takes a budget of work. It raises WorkBudgetExceeded if that is too small, and another call then
+    carries on from where it stopped.
+    """
+
+    def __init__(self, request: RewriteRequest, worker: WorkerState) -> None:
+        self.model_summary = ModelSummary()  # The engine sets this between `summary_job` and `run`.
+        self._request = request
+        self._worker = worker
         self._body: Body | None = None
-        self._reading: Reading | None = None
-        self._turn: Turn | None = None
+        self._parsed: ParsedRequest | None = None
+        self._earlier: Conversation | None = None  # the cached conversation that this request starts from
+        self._conversation: Conversation | None = None
         self._view: View | None = None
-        self._began = 0.0  # when the latest stage did
+        self._stage_began = 0.0
 
-    def recap_job(self, allowance: float) -> Job | None:
-        """What a model must summarize before `result` is asked for, if anything."""
-        reading = self._read(allowance)
-        turn, view = self._fold(reading)
+    def run(self, budget: float) -> Rewritten:
+        request = self._request
+        parsed = self._parse(budget)
+        if request.live and (report := report_if_too_small(parsed)):
+            return write_view(request, parsed.body, report)
+
+        view = self._decide(parsed)
+        report = self._render(parsed, view)
+        view.conversation.forget_unused()
+        self._cache_conversation(view)
+
+        if report.outcome == "fallback" or view.skipped in ("invalid_history", "request_over_window"):
+            return write_original(request, report, parsed.params.stale_thinking)
+        if view.skipped:
+            return Rewritten(request.data, report)
+        return write_view(request, parsed.body, report)
+
+    def summary_job(self, budget: float) -> Job | None:
+        """Return what a model must summarize before `run` is called, if anything."""
+        parsed = self._parse(budget)
+        view = self._decide(parsed)
+        is_left_whole = continues_any(view.history, self._request.destination.left_whole)
         job = None
-        is_whole = self._group(reading, view) == "out" or _is_among(view.history, self._request.destination.left_whole)
-        if not is_whole and wants_recap(view):
-            job = job_for(view, self._request.dialect.caller(reading.body.fields), reading.work)
-        self._keep(turn, allowance)
+        if needs_model_summary(view) and not is_left_whole and _rollout_group(parsed, view.history) != "out":
+            job = job_for(view, self._request.api_format.caller(parsed.body.fields), parsed.context)
+        self._cache_conversation(view)
         return job
 
-    def result(self, recap: Recap, allowance: float) -> Rewritten:
-        request, reading = self._request, self._read(allowance)
-        if request.live and (report := short_way.report_for(reading, request.mode)):
-            return marked(request, reading.body, report)
-
-        turn, view = self._fold(reading)
-        report = self._render(reading, view, recap)
-        if reading.body.end - reading.body.start >= _LONG and view.history and view.history[-1].totals.steps > 1:
-            report.warm = turn.is_warm
-        view.conversation.shelf.let_go_of_unused()
-        self._keep(turn, allowance)
-
-        if report.outcome == "fallback" or view.skipped in _UNCUT_THIS_TIME:
-            return as_it_came(request, report, reading.envelope.stale_thinking)
-        return Rewritten(request.data, report) if view.skipped else marked(request, reading.body, report)
-
-    def failed(self, error: Exception) -> Rewritten:
-        """The original goes. Only the error's kind is reported, since its text may quote the prompt."""
-        request, tokenizer = self._request, self._worker.tokenizers.default.name
+    def fall_back(self, error: Exception) -> Rewritten:
+        """Return the original after a failure. Only the error's kind is reported, as its text may quote a prompt."""
+        request = self._request
+        tokenizer = self._worker.tokenizers.default.name
         fields = self._body.fields if self._body else {}
-        model = request.dialect.model(fields)
+        model = request.api_format.model(fields)
         if isinstance(error, UnknownShape):
-            report = Report.unread(request.policy.name, request.mode, error.reason, tokenizer, model)
-            return Rewritten(request.data, report)
-        report = Report(request.policy.name, "fallback", [_reason_of(error)], tokenizer)
-        return as_it_came(request, report, request.dialect.stale_thinking(fields, model))
+            outcome = outcome_of(request.mode, changed=False)
+            return Rewritten(request.data, Report(request.policy.name, outcome, [error.reason], tokenizer, model))
+        report = Report(request.policy.name, "fallback", [_reason_code(error)], tokenizer)
+        return write_original(request, report, request.api_format.stale_thinking(fields, model))
 
     def surely_overflows(self) -> bool:
         """Return whether the original cannot fit its window although a rewrite might, by a quick estimate.
 
-        A thread may still be rewriting, so this reads the request anew.
+        A thread may still be rewriting, so this parses the request anew.
         """
-        request, dialect = self._request, self._request.dialect
+        request = self._request
+        api_format = request.api_format
         if request.mode != "enforce" or not request.policy.may_remove_text:
             return False
         with contextlib.suppress(BadRequest, UnknownShape):
-            reading = Reading(request, dialect.split(request.data), self._worker._replace(tokenizers=_QUICK), math.inf)
-            envelope = reading.envelope
-            window = (
-                reading.window.tokens if reading.window else model_named(envelope.model, reading.policy.models).window
-            )
-            if window is None or len(request.data) <= window:  # a token takes at least a byte
+            worker = self._worker._replace(tokenizers=_ESTIMATING)
+            parsed = ParsedRequest(request, api_format.split(request.data), worker, math.inf)
+            window = parsed.window()
+            max_tokens = window.tokens if window else parsed.model.window
+            if max_tokens is None or len(request.data) <= max_tokens:  # A token takes at least a byte.
                 return False
-            sizes = (dialect.read(joined(items), ESTIMATE.count).tokens for items in dialect.group(reading.items))
-            totals = accumulate(sizes, initial=envelope.fixed_tokens + envelope.opening_tokens)
-            return any(total > _ESTIMATE_ERROR * window for total in totals)
+            tokens = parsed.params.fixed_tokens + parsed.params.system_prefix_tokens
+            for items in api_format.group(parsed.items):
+                tokens += api_format.read(joined(items), ESTIMATE.count).tokens
+                if tokens > _MAX_ESTIMATE_ERROR * max_tokens:
+                    return True
         return False
 
-    @property
-    def has_folded(self) -> bool:
-        return self._turn is not None
-
-    def afterwards(self, allowance: float) -> None:
-        """The work that can wait until the request has gone."""
-        if turn := self._turn:
-            self._read(allowance)
-            with contextlib.suppress(Exception):  # too much work, or a fault that a later rewrite will report
-                turn.read_ahead()
-            turn.charge()
-
-    def _read(self, allowance: float) -> Reading:
-        self._began = time.perf_counter()
+    def _parse(self, budget: float) -> ParsedRequest:
+        self._stage_began = time.perf_counter()
         if self._body is None:
-            self._body = self._request.dialect.split(self._request.data)
-        if self._reading is None:
-            self._reading = Reading(self._request, self._body, self._worker, allowance)
+            self._body = self._request.api_format.split(self._request.data)
+        if self._parsed is None:
+            self._parsed = ParsedRequest(self._request, self._body, self._worker, budget)
         else:
-            self._reading.work.allowance = allowance
-        return self._reading
+            self._parsed.context.budget = budget
+        return self._parsed
 
-    def _fold(self, reading: Reading) -> tuple[Turn, View]:
-        if self._turn is None:
-            self._turn = Turn(reading, self._worker.conversations)
+    def _decide(self, parsed: ParsedRequest) -> View:
+        """Preprocess the new messages and decide where the cut stands. The view that is returned is still empty."""
         if self._view is None:
-            self._turn.admit()
-            conversation = self._turn.conversation
-            reading.recognise(conversation.history)
-            premises = reading.premises(marks_of(conversation.history))
-            self._view = pipeline.open_view(conversation, reading.envelope, premises)
-        return self._turn, self._view
+            conversation = self._conversation = self._conversation or self._find_conversation(parsed)
+            conversation.extend(parsed.params.system_prefix, parsed.items, pipeline.PREPROCESS, parsed.context)
+            inputs = parsed.cut_inputs(parsed.window(conversation.history), breakpoints_of(conversation.history))
+            self._view = pipeline.decide(conversation, parsed.params, inputs)
+        return self._view
 
-    def _group(self, reading: Reading, view: View) -> str:
-        if not (self._request.live and self._request.mode == "enforce"):
-            return ""
-        return rollout.group_of(view.history, reading.envelope.user, reading.policy.rollout)
+    def _find_conversation(self, parsed: ParsedRequest) -> Conversation:
+        context = parsed.context
+        placeholders = tuple([(message.role, message.sent) for message in parsed.params.system_prefix])
+        scope = (
+            parsed.policy.digest,
+            context.api_format.name,
+            context.counter.name,
+            context.client_breakpoints,
+            placeholders,
+        )
+        self._earlier = self._worker.conversations.find(scope, parsed.items)
+        if self._earlier is None:
+            return Conversation(scope)
+        return self._earlier.branch(parsed.items, context.api_format)
 
-    def _render(self, reading: Reading, decided: View, recap: Recap) -> Report:
-        group = self._group(reading, decided)
+    def _render(self, parsed: ParsedRequest, decided: View) -> Report:
+        """Fill in the view, and report on it."""
+        view = decided.unrendered(self.model_summary.text)
+        history = view.history
+        totals = totals_before(history, len(history))
+        group = _rollout_group(parsed, history)
         mode = "shadow" if group == "out" else self._request.mode
-        view = decided.unrendered(recap.text)
-        received = totals_before(view.history, len(view.history)).received
-        report = reading.report([entry.original for entry in view.history], received, view.premises)
-        report.view, report.rollout = view, group
-        self._describe(report, view.history)
-        if mode == "enforce" and _is_among(view.history, self._request.destination.left_whole) and report.fits_whole:
-            report.outcome = "fallback"
-            report.reasons.append(LEFT_WHOLE)
-            return report
+        window = parsed.window(history)
+
+        warm = None
+        if parsed.body.end - parsed.body.start >= _MIN_LONG_HISTORY_BYTES and totals.steps > 1:
+            warm = self._earlier is not None and continues(view.conversation, self._earlier)
+        report = parsed.unchanged_report([entry.original for entry in history], totals.received, window, view.inputs)
+        report = replace(report, view=view, rollout=group, warm=warm)
+        if mode == "enforce" and continues_any(history, self._request.destination.left_whole) and report.fits_whole:
+            return replace(report, outcome="fallback", reasons=[LEFT_WHOLE])
+
+        reasons = []
         if view.skipped and mode != "off":
-            report.reasons.append(view.skipped)
-        if view.cut.cause == "window" and reading.window and reading.window.is_learnt:
-            report.reasons.append(LEARNT_WINDOW)
+            reasons.append(view.skipped)
+        if view.cut.cause == "window" and window and window.is_learnt:
+            reasons.append(LEARNT_WINDOW)
         try:
-            report.after = pipeline.render(view, reading.envelope, reading.work)
+            after = pipeline.render(view, parsed.params, parsed.context)
+            outcome = outcome_of(mode, changed=bool(after))
+            reasons += view.reasons
         except InvalidRewrite as error:
-            report.outcome = "fallback"
-            report.reasons.append(_reason_of(error))
-        else:
-            report.outcome = outcome_of(mode, changed=bool(report.after))
-            report.reasons += view.reasons
-        if recap.reason:
-            report.reasons.append(recap.reason)
-        if report.after:
-            report.tokens_after = reading.envelope.fixed_tokens + sum([message.tokens for _, message in report.after])
-        return report
+            after, outcome = [], "fallback"
+            reasons.append(_reason_code(error))
+        if self.model_summary.reason:
+            reasons.append(self.model_summary.reason)
 
-    def _describe(self, report: Report, history: History) -> None:
-        """A client that was refused often sends the same again, but for its last message."""
-        if history:
-            but_the_last = history[:-1] if totals_before(history, len(history) - 1).steps else history
-            report.conversation = but_the_last[-1].digest.hex()
-            report.is_refused_anyway = _is_among(history, self._request.destination.refused_anyway)
-            report.has_attachments = history[-1].totals.with_attachments > 0
+        tokens = report.tokens_before
+        if after:
+            tokens = parsed.params.fixed_tokens + sum([message.tokens for _, message in after])
+        return replace(report, outcome=outcome, reasons=reasons, after=after, tokens_after=tokens)
 
-    def _keep(self, turn: Turn, allowance: float) -> None:
-        turn.keep(is_dear=time.perf_counter() - self._began > _DEAR * self._request.deadline)
-        if allowance == math.inf:  # otherwise this is the event loop, and `afterwards` does it
-            turn.charge()
+    def _cache_conversation(self, view: View) -> None:
+        """Cache the conversation for its next turn, in place of the one that it continues."""
+        must_stay = time.perf_counter() - self._stage_began > _EXPENSIVE_SHARE * self._request.deadline
+        select = view.inputs.policy.select
+        is_indexed = bool(select.recall and (view.cut.at or select.keep_documents))
+        self._worker.conversations.add(Newcomer(view.conversation, self._earlier, is_indexed, must_stay))
 
 
-def _is_among(history: History, conversations: Collection[str]) -> bool:
-    return bool(conversations) and any(entry.digest.hex() in conversations for entry in history)
+def _rollout_group(parsed: ParsedRequest, history: History) -> str:
+    """Return "in" or "out" if the policy is enforced for only a share of conversations, and otherwise "".
+
+    A conversation is known by the request's `user` and by what that person first typed. Those are the same on every
+    turn and every replica. Raising the share keeps the conversations that were already in.
+    """
+    share = parsed.policy.rollout
+    if share >= FULL_ROLLOUT or not parsed.request.live or parsed.request.mode != "enforce":
+        return ""
+    first_words: tuple[str, ...] = ()
+    for entry in history[:_ROLLOUT_MESSAGES]:
+        if entry.processed.asks:
+            first_words = entry.processed.own_words
+            break
+    position = int.from_bytes(digest_of(parsed.params.user, first_words)[:4])
+    return "in" if position < share / FULL_ROLLOUT * 2**32 else "out"
 
 
-def _reason_of(error: Exception) -> str:
+def _reason_code(error: Exception) -> str:
     if isinstance(error, InvalidRewrite):
         return f"check_failed:{error}"
-    return DEADLINE if isinstance(error, TimeoutError) else f"error:{type(error).__name__}"
+    if isinstance(error, TimeoutError):
+        return DEADLINE
+    return f"error:{type(error).__name__}"

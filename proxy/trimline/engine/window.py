@@ -1,58 +1,56 @@
-"""The window that a request must fit."""
+"""Finds the context window that a request must fit."""
 
+import functools
 from typing import NamedTuple
 
-from trimline.engine.request import Destination
-from trimline.policy.kinds import AUTO, OFF
-from trimline.policy.schema import Policy
-from trimline.pricing.makers import LONG_WINDOW, Limits
-from trimline.pricing.models import model_named
-from trimline.wire.envelope import Envelope
+from trimline.config.kinds import AUTO, OFF, Amount
+from trimline.engine.request import LearntWindow
+from trimline.pricing.models import LONG_WINDOW, Model, ModelLimits
 
-_MARGIN = 0.04  # of the window: our counts are not quite the provider's
-_USUAL_REPLY = 4096  # for a request that names no limit
-_ENOUGH_FOR_A_REPLY = 8  # the part of the window that is set aside, where no more has to be
-_REPLY_STEPS = 64  # the reply is rounded up to this part of the window, since some clients vary it on every turn
+_MARGIN_SHARE = 0.04  # of the window, because our token counts are not quite the provider's
+_DEFAULT_REPLY_TOKENS = 4096  # for a request that sets no limit
+_MAX_REPLY_FRACTION = 8  # An eighth of the window is enough for a reply, unless the provider demands its whole limit.
+_REPLY_ROUNDING_FRACTION = 64  # Some clients vary their reply limit on every turn, which must not move the cut.
 
 
 class Window(NamedTuple):
-    tokens: int  # of one call, as counted here
-    reply: int  # set aside for it
-    is_learnt: bool = False  # from a refusal
-    spares_no_document: bool = False  # they may be far larger than we count them
+    tokens: int  # of prompt and reply together
+    reply: int  # the tokens that are set aside for the reply
+    is_learnt: bool = False  # An upstream's error has shown it.
+    spares_no_document: bool = False
 
     @property
     def prompt(self) -> int:
-        return int(self.tokens * (1 - _MARGIN)) - self.reply
+        return int(self.tokens * (1 - _MARGIN_SHARE)) - self.reply
 
 
-def window_for(policy: Policy, envelope: Envelope, destination: Destination) -> Window | None:
-    """The smaller of the known window and one that a refusal has shown."""
-    if policy.window == OFF:
+@functools.lru_cache(maxsize=1024)
+def window_for(
+    setting: Amount, model: Model, reply_limit: int, learnt: LearntWindow | None, has_long_window: bool
+) -> Window | None:
+    """Return the smaller of the known window and the learnt one. `setting` is the policy's `window`."""
+    if setting == OFF:
         return None
-    known, limits = _known(policy, envelope, destination)
-    learnt = destination.windows.get(envelope.model)
-    if not (tokens := min(filter(None, (known, learnt)), default=0)):
+    tokens, limits = model.window, model.limits
+    if setting != AUTO:
+        tokens, limits = int(setting.size), ModelLimits()
+    elif has_long_window and limits.has_long_window:
+        tokens = max(tokens or 0, LONG_WINDOW)
+
+    is_learnt = False
+    if learnt and (not tokens or learnt.tokens < tokens):
+        tokens, limits, is_learnt = learnt.tokens, ModelLimits(), True
+    if not tokens:
         return None
-    if tokens != known:
-        limits = Limits()
 
-    reply = envelope.reply_limit or _USUAL_REPLY
-    if limits.reply_gives_way or not envelope.reply_limit:
-        reply = min(reply, tokens // _ENOUGH_FOR_A_REPLY)
-    reply = rounded_up(reply, max(tokens // _REPLY_STEPS, 1))
-    reply = max(reply, tokens - (limits.most_prompt or tokens))
-    return Window(tokens, reply, tokens != known, destination.spares_no_document)
-
-
-def _known(policy: Policy, envelope: Envelope, destination: Destination) -> tuple[int | None, Limits]:
-    if policy.window != AUTO:
-        return int(policy.window.size), Limits()
-    model = model_named(envelope.model, policy.models)
-    if destination.has_long_window and model.limits.has_long_window:
-        return max(model.window or 0, LONG_WINDOW), model.limits
-    return model.window, model.limits
+    reply = reply_limit or _DEFAULT_REPLY_TOKENS
+    if limits.reply_gives_way or not reply_limit:
+        reply = min(reply, tokens // _MAX_REPLY_FRACTION)
+    reply = round_up(reply, max(tokens // _REPLY_ROUNDING_FRACTION, 1))
+    if limits.max_prompt:
+        reply = max(reply, tokens - limits.max_prompt)
+    return Window(tokens, reply, is_learnt, bool(learnt and learnt.spares_no_document))
 
 
-def rounded_up(tokens: int, step: int) -> int:
+def round_up(tokens: int, step: int) -> int:
     return -(-tokens // step) * step

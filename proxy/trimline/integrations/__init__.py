@@ -1,1 +1,1 @@
-"""Trimline inside other programs, with no extra hop. Each module needs the extra of its name."""
+"""Runs Trimline inside other programs, with no extra network hop. Each module needs the extra of its name."""

@@ -9,16 +9,16 @@ from typing import Any
 
 from litellm.integrations.custom_logger import CustomLogger
 
-from trimline.advice import refusal_warnings
+from trimline.advice import policy_file_warnings
+from trimline.config.load import load_config
+from trimline.config.schema import Config, Policy
 from trimline.engine import Destination, Engine
-from trimline.policy.load import load_config
-from trimline.policy.schema import Config, Policy
+from trimline.formats import CHAT, MESSAGES, RESPONSES, ApiFormat
+from trimline.formats.messages import asks_for_long_window
 from trimline.text.vocabularies import load_tokenizers
-from trimline.wire.dialects import CHAT, MESSAGES, RESPONSES, Dialect
-from trimline.wire.dialects.messages import asks_for_long_window
 
 # The hook adds no header, so stale thinking is taken out and not left for the provider to drop.
-_DIALECTS = {
+_FORMATS = {
     "completion": CHAT,
     "acompletion": CHAT,
     "aresponses": RESPONSES,
@@ -35,13 +35,13 @@ class TrimlineHook(CustomLogger):
         self._config = config
         self._engine = Engine(load_tokenizers(), config.limits.cache)
         self._threads = ThreadPoolExecutor(3, thread_name_prefix="trimline-hook")
-        for warning in refusal_warnings(config):
+        for warning in policy_file_warnings(config):
             _log.warning("Trimline: %s", warning)
 
     async def async_pre_call_hook(
         self, user_api_key_dict: Any, cache: Any, data: dict[str, Any], call_type: str
     ) -> dict[str, Any]:
-        if (dialect := _DIALECTS.get(call_type)) is None:
+        if (api_format := _FORMATS.get(call_type)) is None:
             return data
         try:
             teams = self._config.teams
@@ -49,24 +49,24 @@ class TrimlineHook(CustomLogger):
             request = {name: value for name, value in data.items() if not name.startswith(_NOT_THE_REQUEST)}
             destination = Destination(has_long_window=_wants_long_window(data))
             policy = self._config.policy_of(team, str(data.get("model", "")))
-            changes = self._threads.submit(self._changes, request, policy, dialect, destination)
+            changes = self._threads.submit(self._changes, request, policy, api_format, destination)
             data.update(await asyncio.wait_for(asyncio.wrap_future(changes), self._config.limits.rewrite_deadline))
-        except Exception as error:  # its text may quote the prompt
+        except Exception as error:  # Its text may quote the prompt.
             _log.warning("Trimline left a request as it came: %s.", type(error).__name__)
         return data
 
     def _changes(
-        self, request: dict[str, Any], policy: Policy, dialect: Dialect, destination: Destination
+        self, request: dict[str, Any], policy: Policy, api_format: ApiFormat, destination: Destination
     ) -> dict[str, Any]:
         sent = json.dumps(request, default=lambda _: None).encode()
         deadline = self._config.limits.rewrite_deadline
         body, report = self._engine.rewrite(
-            sent, policy, policy.mode, dialect, destination, live=True, deadline=deadline
+            sent, policy, policy.mode, api_format, destination, live=True, deadline=deadline
         )
         level = logging.WARNING if report.outcome == "fallback" else logging.INFO
         figures = report.outcome, policy.name, report.tokens_before, report.tokens_after, report.reasons
         _log.log(level, "Trimline: %s by policy %s, %d to %d tokens, reasons %s.", *figures)
-        return {} if body is sent else {dialect.history_field: json.loads(body)[dialect.history_field]}
+        return {} if body is sent else {api_format.history_field: json.loads(body)[api_format.history_field]}
 
 
 def _wants_long_window(data: dict[str, Any]) -> bool:

@@ -1,5 +1,5 @@
-"""What a prompt costs: the facts of `models`, what a `prompt_cache` finds, and the `price` of the rest.
+"""What a prompt costs.
 
-A model's facts come from the file, from `model_table` and from its `makers`' documents. `long_texts` finds a prefix
-inside a message, and `otherwise` says what the version of a prompt that was not sent would have used.
+`models.py` knows each model's context window, prices and kind of prompt cache. `cache_lookup.py` works out how much of
+a prompt that cache finds, and `price.py` turns tokens into a price.
 """

@@ -1,40 +1,95 @@
-"""What is known of a model: its window, its prices and its kind of cache.
+"""What is known of a model: its context window, its prices and its kind of prompt cache.
 
-The facts come from the file's `models`, then from `model_table`, then from a cautious default.
+The facts come from the configuration's `models`, then from the price table (`model_table.py`), and then from a cautious
+default. The table lacks the limits on a prompt and on its cache, so those come from the makers' documents.
 """
 
 import dataclasses
 import functools
 from typing import NamedTuple
 
-from trimline.model_table import MILLION, Listing, is_local, listing_of
-from trimline.policy.schema import CachePrices, Models, ModelSettings, model_matches
-from trimline.pricing.makers import Limits, limits_of_claude, limits_of_gpt
-from trimline.pricing.price import NO_CACHE, USUAL_OUTPUT, USUAL_READ, USUAL_WRITE, Pricing, Rates
+from trimline.config.schema import CachePrices, Models, ModelSettings, model_matches
+from trimline.model_table import MILLION, Listing, is_local, listing_of, own_name, version_of
+from trimline.pricing.price import (
+    CACHE_LIFETIME,
+    CACHE_MINIMUM,
+    NO_CACHE,
+    USUAL_OUTPUT,
+    USUAL_READ,
+    USUAL_WRITE,
+    Pricing,
+    Rates,
+)
 
-_LONGEST_NAME = 200
-_FINDS = {"prefix": "any prefix sent before", "marks": "a prefix only where a request ended or was marked"}
+LONG_WINDOW = 1_000_000  # A beta header opens a window of this many tokens on Claude.
+
+# Claude's shortest cached prefix: for each line of models, the version from which each figure holds.
+_CLAUDE_MINIMUMS = {
+    "opus": {(4, 5): 4096, (4, 7): 2048, (4, 8): 1024, (5, 0): 512},
+    "sonnet": {(5, 5): 512},
+    "haiku": {(0, 0): 2048, (4, 5): 4096, (5, 5): 512},
+    "fable": {(0, 0): 512},
+    "mythos": {(0, 0): 512},
+}
+_GPT_REPLY_TOKENS = 128_000  # A prompt may never take this part of the window.
+_GPT_5_WINDOW = 400_000
+_GPT_BLOCK_TOKENS = 128  # before gpt-5.6
+_GPT_LIFETIME_SECONDS = 1800  # from gpt-5.6 on
+
+_MAX_NAME_CHARS = 200
+_FINDS = {"prefix": "finds any earlier prefix", "marks": "finds a prefix only at a breakpoint or a request's end"}
 _SOURCES = {"models": "the file's models", "genai-prices": "genai-prices", "default": "unknown, so a cautious default"}
+
+
+class ModelLimits(NamedTuple):
+    max_prompt: int | None = None  # tokens, where that is less than the window
+    reply_gives_way: bool = False  # The prompt and the limit on the reply may together exceed the window.
+    has_long_window: bool = False  # for a caller that asks for it
+    cache_minimum: int = CACHE_MINIMUM
+    cache_lifetime: int = CACHE_LIFETIME
+    cache_block: int = 1
+
+
+def _limits_of_claude(name: str) -> ModelLimits:
+    own = own_name(name)
+    version = version_of(own)
+    minimums = next((figures for line, figures in _CLAUDE_MINIMUMS.items() if line in own), {})
+    since = max([each for each in minimums if each <= version], default=None)
+    return ModelLimits(
+        reply_gives_way=version >= (4, 5),
+        has_long_window=version >= (4, 0),
+        cache_minimum=CACHE_MINIMUM if since is None else minimums[since],
+    )
+
+
+def _limits_of_gpt(name: str, window: int | None) -> ModelLimits:
+    own = own_name(name)
+    version = version_of(own) if own.startswith("gpt-") else (0, 0)
+    if version >= (5, 6):
+        return ModelLimits(max_prompt=window and window - _GPT_REPLY_TOKENS, cache_lifetime=_GPT_LIFETIME_SECONDS)
+    return ModelLimits(
+        max_prompt=window - _GPT_REPLY_TOKENS if window == _GPT_5_WINDOW else None, cache_block=_GPT_BLOCK_TOKENS
+    )
 
 
 class Model(NamedTuple):
     window: int | None
-    limits: Limits
+    limits: ModelLimits
     rates: Rates | None  # None if nothing states a price
     pricing: Pricing
     is_claude: bool
-    takes_breakpoint: bool  # it is known to accept OpenAI's `prompt_cache_breakpoint`
+    takes_breakpoint: bool  # It is known to accept OpenAI's `prompt_cache_breakpoint`.
     source: str  # models, genai-prices, assumed or default
     like: str  # the older model whose figures are assumed for it, if any
     same_as: str | None  # the model that this name is an alias of
 
     @property
-    def needs_marks(self) -> bool:
-        """It caches nothing unless the request has a cache mark."""
+    def needs_breakpoints(self) -> bool:
+        """True if it caches nothing unless the request has a cache breakpoint."""
         return self.is_claude and self.pricing.cache == "marks"
 
     def pricing_under(self, used: Pricing) -> Pricing:
-        """The prices that a request `used` are rounded, but only they tell of marks that last longer than usual."""
+        """Return the exact prices of a request that `used` these rounded ones, allowing for a longer lifetime."""
         if used.lifetime > self.pricing.lifetime and used.write > self.pricing.write:
             return self.pricing._replace(write=used.write, lifetime=used.lifetime)
         return self.pricing
@@ -50,21 +105,22 @@ class Model(NamedTuple):
 
 
 def cache_in_words(model: Model, pricing: Pricing) -> str:
+    """Describe the prompt cache, in words that can follow "This model has"."""
     if pricing.cache == "none":
-        return "no prompt cache" + (", since the request has no cache_control mark" if model.needs_marks else "")
+        return "no prompt cache" + (", because the request has no cache breakpoint" if model.needs_breakpoints else "")
     return (
-        f"a cache that finds {_FINDS[pricing.cache]}, from {pricing.minimum:,} tokens, "
-        f"for {pricing.lifetime:,} seconds; "
-        f"a read costs {pricing.read:.3g} of the input price and a write {pricing.write:.3g}"
+        f"a prompt cache that {_FINDS[pricing.cache]}. It needs at least {pricing.minimum:,} tokens, and lasts "
+        f"{pricing.lifetime:,} seconds. A read costs {pricing.read:.3g} times the input price, "
+        f"and a write {pricing.write:.3g} times"
     )
 
 
 def model_named(name: str, models: Models = ()) -> Model:
-    return _model(name[-_LONGEST_NAME:], models)
+    return _model(name[-_MAX_NAME_CHARS:], models)
 
 
 def assuming(prices: CachePrices, models: Models) -> Models:
-    """With these cache prices for every model, described or not."""
+    """Return `models` with these cache prices for every model, whether it is described or not."""
     return tuple(dataclasses.replace(each, assumed=prices) for each in (*models, ModelSettings("*")))
 
 
@@ -79,13 +135,13 @@ def model_from(name: str, settings: ModelSettings) -> Model:
     listed = listing_of(name)
     maker, like = listed.maker, listed.like
     is_claude = "claude" in name.lower() and not is_local(name)
-    limits = Limits()
+    limits = ModelLimits()
     if is_claude:
-        limits = limits_of_claude(name)
+        limits = _limits_of_claude(name)
     elif maker == "openai":
-        limits = limits_of_gpt(name, listed.window)
-    if settings.window:  # the file's word is taken as it stands
-        limits = limits._replace(most_prompt=None, reply_gives_way=False, has_long_window=False)
+        limits = _limits_of_gpt(name, listed.window)
+    if settings.window:  # A configured window is taken as it stands.
+        limits = limits._replace(max_prompt=None, reply_gives_way=False, has_long_window=False)
 
     plain = listed.input if settings.input is None else settings.input
     pricing = as_assumed(_pricing(settings, listed, plain, limits, is_claude), settings.assumed)
@@ -95,9 +151,12 @@ def model_from(name: str, settings: ModelSettings) -> Model:
         output = _share(settings.output, plain, _share(listed.output, listed.input, USUAL_OUTPUT))
         rates = Rates(*(plain * share / MILLION for share in (1, pricing.read, pricing.write, output)))
 
-    source = "assumed" if like else "genai-prices" if maker else "default"
     if settings != ModelSettings(settings.name, settings.assumed):
         source = "models"
+    elif like:
+        source = "assumed"
+    else:
+        source = "genai-prices" if maker else "default"
     return Model(
         window=settings.window or listed.window,
         limits=limits,
@@ -111,12 +170,14 @@ def model_from(name: str, settings: ModelSettings) -> Model:
     )
 
 
-def _pricing(settings: ModelSettings, listed: Listing, plain: float | None, limits: Limits, is_claude: bool) -> Pricing:
+def _pricing(
+    settings: ModelSettings, listed: Listing, plain: float | None, limits: ModelLimits, is_claude: bool
+) -> Pricing:
     read = _share(settings.cache_read, plain, _share(listed.cache_read, listed.input, USUAL_READ))
     write = _share(settings.cache_write, plain, _share(listed.cache_write, listed.input, USUAL_WRITE))
-    write = max(write, 1)  # price lists write 0 for no surcharge, but a new token is never free
+    write = max(write, 1)  # Price lists write 0 for no surcharge, but a new token is never free.
     if settings.cache_write is None and listed.cache_write is None and settings.cache == "prefix":
-        write = 1  # such caches charge nothing for writing
+        write = 1  # Such caches charge nothing extra for writing.
 
     if settings.cache:
         cache = settings.cache
@@ -124,15 +185,13 @@ def _pricing(settings: ModelSettings, listed: Listing, plain: float | None, limi
         cache = "marks"
     else:
         cache = "prefix" if read < 1 else "none"
-    return (
-        NO_CACHE
-        if cache == "none"
-        else Pricing(cache, read, write, limits.cache_minimum, limits.cache_lifetime, limits.cache_block)
-    )
+    if cache == "none":
+        return NO_CACHE
+    return Pricing(cache, read, write, limits.cache_minimum, limits.cache_lifetime, limits.cache_block)
 
 
 def as_assumed(pricing: Pricing, assumed: CachePrices) -> Pricing:
-    """A price for reading gives a cache to a model that has none."""
+    """Return the pricing with the assumed figures. A price for reading gives a cache to a model that has none."""
     if pricing.cache == "none":
         if assumed.read is None:
             return pricing
@@ -140,5 +199,6 @@ def as_assumed(pricing: Pricing, assumed: CachePrices) -> Pricing:
     return pricing._replace(**{key: value for key, value in assumed._asdict().items() if value is not None})
 
 
-def _share(price: float | None, plain: float | None, otherwise: float) -> float:
-    return otherwise if price is None or not plain else round(price / plain, 6)
+def _share(price: float | None, plain: float | None, default: float) -> float:
+    """Return a price as a share of the ordinary input price, or the default if either is unknown."""
+    return default if price is None or not plain else round(price / plain, 6)

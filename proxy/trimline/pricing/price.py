@@ -1,18 +1,21 @@
-"""The price of a prompt. The cut, the ledger and replay all reckon with these.
+"""The price of a prompt, which the cut, the ledger and replay all use.
 
-The cut reckons in ordinary prompt tokens, so that it needs no dollar price. `Rates` turns tokens into dollars.
+The cut measures prices in ordinary prompt tokens, so that it needs no dollar price. `Rates` turns tokens into dollars.
 """
 
 from typing import NamedTuple
 
-from trimline.wire.dialects.answers import Usage
-from trimline.wire.marks import CACHE_BREAKPOINT, CACHE_CONTROL, HOUR, Mark
+from trimline.formats.answers import Usage
+from trimline.formats.breakpoints import CACHE_BREAKPOINT, CACHE_CONTROL, HOUR, Breakpoint
 
 CACHE_MINIMUM = 1024  # tokens, below which most models cache nothing
 CACHE_LIFETIME = 300  # seconds from the last use: Anthropic's default, and the low end of OpenAI's
 # As shares of the input price
 USUAL_READ, USUAL_WRITE, USUAL_OUTPUT = 0.1, 1.25, 5.0
-_LONG_WRITES = {CACHE_CONTROL: (HOUR, 2.0), CACHE_BREAKPOINT: (12 * HOUR, 2.5)}  # from this lifetime on, this price
+_LONG_WRITES = {
+    CACHE_CONTROL: (HOUR, 2.0),
+    CACHE_BREAKPOINT: (12 * HOUR, 2.5),
+}  # a lifetime, and a write's price from it on
 
 # Shares are rounded against cutting, to a short list, so that a new price table seldom moves a cut.
 _READS = (0, 0.01, 0.02, 0.025, 0.05, 0.1, 0.15, 0.2, 0.25, 0.33, 0.5, 0.75, 1)
@@ -23,21 +26,25 @@ _ROUNDING_ERROR = 1e-6
 class Pricing(NamedTuple):
     """A prompt cache, with its prices as shares of an ordinary prompt token's."""
 
-    cache: str = "marks"  # prefix finds any prefix sent before; marks, only one that ended at a mark; or none
+    cache: str = "marks"  # "prefix" finds any earlier prefix, "marks" only one that ended at a breakpoint, or "none"
     read: float = USUAL_READ
     write: float = USUAL_WRITE
     minimum: int = CACHE_MINIMUM
     lifetime: int = CACHE_LIFETIME
-    block: int = 1  # tokens, of which it finds a whole number
+    block: int = 1  # It finds only whole blocks of this many tokens.
+
+    def may_cache(self, tokens: int) -> bool:
+        """Return whether a prompt may be long enough to be cached. No provider counts twice the tokens that we do."""
+        return 2 * tokens >= self.minimum
 
     def in_blocks(self, found: int) -> int:
-        """Only a bill needs this. The cut's decisions are far coarser."""
+        """Round down to whole blocks. Only a bill needs this, as the cut's decisions are far coarser."""
         return found - found % self.block
 
     def usage(self, tokens: int, found: int, reach: int | None = None) -> Usage:
-        """What the provider would state for a prompt whose first `found` tokens are in its cache.
+        """Return what the provider would report for a prompt whose first `found` tokens are in its cache.
 
-        Where the cache needs marks, it `reach`es only as far as the last one.
+        If the cache needs breakpoints, `reach` is the tokens up to the last one.
         """
         reach = tokens if reach is None else min(reach, tokens)
         if self.cache == "none" or reach < self.minimum:
@@ -46,18 +53,20 @@ class Pricing(NamedTuple):
         return Usage(tokens, cached, 0, reach - cached)
 
     def price(self, tokens: int, found: int, reach: int | None = None) -> float:
-        """Of such a prompt, in ordinary tokens."""
+        """Return the price of such a prompt, in ordinary tokens."""
         return self.of_prompt(self.usage(tokens, found, reach))
 
     def of_prompt(self, usage: Usage) -> float:
         return _price(usage, 1, self.read, self.write)
 
-    def under(self, mark: Mark) -> "Pricing":
-        """A mark that lasts longer costs more to write."""
-        if self.cache != "marks" or mark.lifetime <= self.lifetime:
+    def under(self, breakpoint: Breakpoint) -> "Pricing":
+        """Return the pricing under this breakpoint. One that lasts longer costs more to write."""
+        if self.cache != "marks" or breakpoint.lifetime <= self.lifetime:
             return self
-        long, write = _LONG_WRITES[mark.field]
-        return self._replace(lifetime=mark.lifetime, write=max(self.write, write if mark.lifetime >= long else 0))
+        long, write = _LONG_WRITES[breakpoint.field]
+        if breakpoint.lifetime < long:
+            write = self.write
+        return self._replace(lifetime=breakpoint.lifetime, write=max(self.write, write))
 
     def rounded(self) -> "Pricing":
         read = max(share for share in _READS if share <= self.read + _ROUNDING_ERROR)
@@ -80,18 +89,18 @@ class Rates(NamedTuple):
         return _price(usage, self.plain, self.read, self.write)
 
     def of_call(self, usage: Usage) -> float:
-        """With its reply. Only a recap is priced so: an answer costs the same under every policy."""
+        """Return the price of a summary call with its reply. Other replies cost the same under every policy."""
         return self.of_prompt(usage) + usage.completion * self.output
 
     def rounded(self) -> "Rates":
-        """To one digit, so that a new price table seldom moves a cut."""
+        """Round to one digit, so that a new price table seldom moves a cut."""
         return Rates(*(float(f"{rate:.1g}") for rate in self))
 
 
-def recap_rates(writer: Rates | None, reader: Rates | None) -> Rates:
-    """Those of the model that writes a recap, in ordinary prompt tokens of the one that reads it.
+def summary_rates(writer: Rates | None, reader: Rates | None) -> Rates:
+    """Return the rates of the model that writes a summary, in ordinary prompt tokens of the model that reads it.
 
-    Unless both are known, the two are taken to be equally dear.
+    Unless both are known, the two are taken to be equally expensive.
     """
     if not (writer and reader):
         return Rates(1, USUAL_READ, USUAL_WRITE, USUAL_OUTPUT)

@@ -1,6 +1,13 @@
-"""Runs recorded conversations through policies, with no network.
+"""Runs logged conversations through policies, with no network, and recommends a policy.
 
-`reading` yields each `transcript` of the `logs`, and `ordering` sorts them. A `comparison` replays their `requests`,
-and keeps a `tally` for each policy: its `bill`, and what it lost (`used_values`, `user_sentences`, `evidence`).
-`spending` and `misses` explain the bill of sending everything. `recommendation` chooses, and `report` says it all.
+A *transcript* is one logged history. A *value* is an id, amount, name or rare phrase that a logged reply took from its
+history, and a policy *loses* it if it would have been out of view. The *warm* bill is with the provider's prompt cache,
+and the *cold* bill without it. Every figure is compared with *sending everything*.
+
+- `logs` reads files into the types in `transcript`. `examples` has built-in conversations.
+- `requests` rebuilds the requests that a transcript stands for.
+- `comparison` sends each request through every policy. It adds up each policy's `bill` and `losses`.
+- `mentions` finds the candidates for values in a text.
+- `spending` and `cache_misses` explain the bill for sending everything.
+- `recommendation` chooses a policy. `report` puts the result into words, and `page` into HTML.
 """

@@ -1,39 +1,147 @@
-"""Replays conversations request by request through several policies, beside two baselines."""
+"""Replays conversations request by request through several policies, and adds up what each costs and loses.
 
+Two baselines run beside the policies: sending everything, and a plain sliding window.
+"""
+
+from collections import Counter
 from collections.abc import Hashable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from trimline.config.kinds import Amount
+from trimline.config.schema import CachePrices, Policy
 from trimline.engine import Destination, Engine
 from trimline.engine.report import Report
-from trimline.policy.kinds import Amount
-from trimline.policy.schema import CachePrices, Policy
-from trimline.pricing.models import Model, assuming, model_named
-from trimline.pricing.price import Pricing
-from trimline.replay.evidence import Evidence
-from trimline.replay.misses import Misses
-from trimline.replay.openings import Opening
-from trimline.replay.prompts import Prompts
-from trimline.replay.requests import instructions, logged_requests, request_bodies, request_ends
+from trimline.formats.message import SYSTEM_ROLES
+from trimline.pricing.models import assuming, model_named
+from trimline.prompt_cache.breakpoints import ADDED
+from trimline.prompt_cache.tracker import PrefixTracker
+from trimline.replay.bill import Bill, Segmenter, tokens_sent
+from trimline.replay.cache_misses import CacheMisses, SystemPrefix
+from trimline.replay.losses import (
+    MAX_EXAMPLES,
+    Evidence,
+    LostValue,
+    SentenceLosses,
+    UsedValues,
+    UserSentence,
+    lower_bound,
+)
+from trimline.replay.requests import (
+    EVERYTHING,
+    instructions,
+    logged_requests,
+    needs_long_window,
+    read_whole,
+    request_bodies,
+    request_ends,
+    with_unseen_prompt,
+)
 from trimline.replay.spending import Spending
-from trimline.replay.tally import Row, Tally
-from trimline.replay.transcript import Answer, BadLine, Transcript
-from trimline.replay.unseen import with_unseen_prompt
-from trimline.replay.used_values import UsedValues
-from trimline.replay.whole import EVERYTHING, conversation_of, needs_long_window, read_whole
-from trimline.steps.marks.seen import Seen
-from trimline.text.tokens import TokenCounter
+from trimline.replay.transcript import BadLine, LoggedReply, Transcript
 
-_LONGEST_SHOWN = 3
+_MAX_EXAMPLES_PER_CONVERSATION = 3
+_MAX_CHARTED_CONVERSATIONS = 3
 
 
-class Long(NamedTuple):
-    tokens: int
+@dataclass
+class PolicyResult:
+    """One policy's figures. The fields are named in the JSON report. Tokens and bills are shares of sending all."""
+
+    policy: str
+    baseline: bool
+    mean_tokens: int
+    tokens: float
+    warm_bill: float
+    cold_bill: float
+    warm_dollars: float | None
+    cold_dollars: float | None
+    summary_calls: int
+    kept: float | None  # the share of values kept, or None if no reply used a value
+    lost: int
+    examples: list[LostValue]
+    reasons: dict[str, int]
+    kept_at_least: float | None
+    sentences: int
+    sentences_gone: int
+    sentences_gone_share: float | None
+    sentence_examples: list[UserSentence]
+    requests_cut: int  # the requests from which it removed text
+    values_tested: int  # the distinct values that the replies to those requests used
+    conversations_tested: int
+
+
+class PolicyTotals:
+    """What one policy has cost and lost so far."""
+
+    def __init__(self, policy: Policy, prices: CachePrices, *, is_baseline: bool) -> None:
+        self.policy, self.is_baseline = policy, is_baseline
+        self.bill = Bill(policy, prices)
+        self.prefixes = PrefixTracker()  # as if one worker served all the requests
+        self.sentences = SentenceLosses()
+        self.tested = Evidence()
+        self.lost_in_conversation: set[str] = set()
+        self._requests_cut = self._tokens = self._lost = 0
+        self._examples: list[LostValue] = []
+        self._reasons: Counter[str] = Counter()
+
+    def add_request(self, report: Report, time: float | None) -> None:
+        self._requests_cut += report.removes_text
+        self._tokens += tokens_sent(report)
+        self._reasons.update(reason for reason in report.reasons if reason != ADDED)
+        if update := report.plan.update:
+            self.prefixes.at(time).apply(update)
+
+    def test_values(self, conversation: Hashable, used: list[str], values: UsedValues, report: Report) -> None:
+        """Count which of the values that a reply used were out of view in its request."""
+        self.tested.add(conversation, used)
+        lost = self.lost_in_conversation
+        for value in values.lost(used, report.forwarded):
+            self._lost += 1
+            if value not in lost and len(lost) < _MAX_EXAMPLES_PER_CONVERSATION and len(self._examples) < MAX_EXAMPLES:
+                self._examples.append(values.example(value))
+            lost.add(value)
+
+    def result(self, everything: "PolicyTotals", evidence: Evidence, requests: int) -> PolicyResult:
+        kept = kept_at_least = None
+        if evidence.uses:
+            kept = 1 - self._lost / evidence.uses
+            kept_at_least = lower_bound(kept, evidence.values)
+        typed, gone = self.sentences.typed.total(), self.sentences.gone.total()
+        return PolicyResult(
+            policy=self.policy.name,
+            baseline=self.is_baseline,
+            mean_tokens=round(self._tokens / requests),
+            tokens=self._tokens / everything._tokens,
+            warm_bill=self.bill.cost(warm=True) / (everything.bill.cost(warm=True) or 1),
+            cold_bill=self.bill.cost(warm=False) / everything.bill.cost(warm=False),
+            warm_dollars=self.bill.dollars(warm=True),
+            cold_dollars=self.bill.dollars(warm=False),
+            summary_calls=self.bill.summary_calls,
+            kept=kept,
+            lost=self._lost,
+            examples=self._examples,
+            reasons=dict(self._reasons),
+            kept_at_least=kept_at_least,
+            sentences=typed,
+            sentences_gone=gone,
+            sentences_gone_share=gone / typed if typed else None,
+            sentence_examples=self.sentences.examples,
+            requests_cut=self._requests_cut,
+            values_tested=self.tested.values,
+            conversations_tested=self.tested.conversations,
+        )
+
+
+class LongConversation(NamedTuple):
     transcript: Transcript
-    said: list[bytes]  # its messages' digests, which a moving cache mark does not change
+    whole: Report
+    digests: list[bytes]  # its messages', which a moving cache breakpoint does not change
 
 
 class Comparison:
+    """The totals of several policies on the same transcripts, which must be added in the order that they were sent."""
+
     def __init__(
         self,
         engine: Engine,
@@ -42,110 +150,111 @@ class Comparison:
         prices: CachePrices,
         candidates: Sequence[Policy] = (),
     ) -> None:
-        """`policies` are the ones asked for. `candidates` are tried beside them, for the recommendation."""
+        """Compare the `policies` that the user asked for. `candidates` are also tried, for the recommendation."""
         models = assuming(prices, policies[0].models)
-
-        def tallies(chosen: Sequence[Policy], *, is_baseline: bool = False) -> list[Tally]:
-            return [Tally(replace(each, models=models), prices, is_baseline=is_baseline) for each in chosen]
-
         sliding = Policy(f"last {window} messages", keep_last=(Amount(window, "messages"),), add_cache_marks=False)
-        self.compared = [*tallies([EVERYTHING, sliding], is_baseline=True), *tallies(policies)]
-        self.tried = [*self.compared, *tallies([each for each in candidates if each not in policies])]
+
+        def totals(chosen: Sequence[Policy], *, is_baseline: bool = False) -> list[PolicyTotals]:
+            return [PolicyTotals(replace(each, models=models), prices, is_baseline=is_baseline) for each in chosen]
+
+        self.asked_for = totals([EVERYTHING, sliding], is_baseline=True) + totals(policies)
+        self.tried = self.asked_for + totals([each for each in candidates if each not in policies])
         self.everything = self.tried[0]
         self.prices = prices
         self.conversations = self.requests = 0
-        self.single = self.timed = self.stated = 0  # requests with a record of their own, a time, or a usage
-        self.lacks_prompts = False  # an agent's history stated no usage
-        self.evidence, self.spending, self.misses = Evidence(), Spending(), Misses()
+        self.single_requests = self.timed_requests = self.requests_with_usage = 0
+        self.lacks_prompts = False  # An agent's session had no usage from which to size its system prompt.
+        self.evidence = Evidence()
+        self.spending = Spending(self.everything.bill)
+        self.cache_misses = CacheMisses(self.everything.bill)
         self.tokenizers: set[str] = set()
-        self.longest: list[Long] = []  # for the charts
+        self.longest: list[LongConversation] = []  # for the charts
         self._engine = engine
 
     def add(self, transcript: Transcript) -> BadLine | None:
+        """Replay a transcript, or return why that is not possible."""
         whole = read_whole(self._engine, transcript, self.everything.policy)
         if isinstance(whole, BadLine):
             return whole
-        transcript = with_unseen_prompt(transcript, whole, self._counter_for(whole))
-        self.tokenizers.add(whole.tokenizer)
+        same_as = model_named(whole.model, self.everything.policy.models).same_as
+        counter = self._engine.tokenizers.for_model(same_as or whole.model)
+        transcript = with_unseen_prompt(transcript, whole, counter)
+        self._replay(transcript, whole, Segmenter(transcript, counter))
         self._note_length(transcript, whole)
-        self._replay(transcript, whole)
+        self.tokenizers.add(whole.tokenizer)
         self.conversations += 1
-        self.single += transcript.single
-        self.lacks_prompts |= bool(transcript.answers and not any(each.usage for each in transcript.answers.values()))
+        self.single_requests += transcript.single
+        if transcript.replies and not any(reply.usage for reply in transcript.replies.values()):
+            self.lacks_prompts = True
         return None
 
-    def rows(self, *, with_candidates: bool = False) -> list[Row]:
-        return [each.row(self.everything, self.evidence) for each in (self.tried if with_candidates else self.compared)]
+    def results(self, *, with_candidates: bool = False) -> list[PolicyResult]:
+        chosen = self.tried if with_candidates else self.asked_for
+        return [totals.result(self.everything, self.evidence, self.requests) for totals in chosen]
 
-    @property
-    def assumed(self) -> dict[tuple[str, Pricing], Model]:
-        return self.everything.bill.assumed
+    def sample_reports(self, conversation: LongConversation, policy: Policy, limit: int) -> list[Report]:
+        """Rewrite up to `limit` of a conversation's requests. They are evenly spread, and include the last."""
+        transcript, whole, _ = conversation
+        ends = request_ends(whole.before)
+        stride = len(ends) // -limit  # negative, and rounded away from zero
+        destination = Destination(PrefixTracker(), has_long_window=needs_long_window(transcript, whole))
+        bodies = request_bodies(transcript, whole.before, reversed(ends[::stride]))
+        return [self._rewrite(body, transcript, policy, destination) for body in bodies]
 
-    def reports(self, transcript: Transcript, policy: Policy, most: int) -> list[Report]:
-        """For at most that many of its requests, evenly spread and with the last among them."""
-        whole = read_whole(self._engine, transcript, self.everything.policy)
-        assert isinstance(whole, Report)
-        every = request_ends(whole.before)
-        ends = every[:: len(every) // -most][::-1]
-        destination = Destination(Seen(), has_long_window=needs_long_window(transcript, whole))
-        return [
-            self._engine.rewrite(body, policy, dialect=transcript.dialect, destination=destination).report
-            for body in request_bodies(transcript, whole.before, ends)
-        ]
+    def _rewrite(self, body: bytes, transcript: Transcript, policy: Policy, destination: Destination) -> Report:
+        return self._engine.rewrite(body, policy, api_format=transcript.api_format, destination=destination).report
 
-    def _replay(self, transcript: Transcript, whole: Report) -> None:
-        messages, requests = whole.before, logged_requests(transcript, whole.before)
-        # A single request holds the answer by which the one before it is judged.
+    def _replay(self, transcript: Transcript, whole: Report, segmenter: Segmenter) -> None:
+        messages = whole.before
+        requests = logged_requests(transcript, messages)
+        # A single request holds the reply to the request before it. That one is tested too, but not billed.
         ends = request_ends(messages)[-2:] if transcript.single else list(requests)
-        is_part = transcript.single or transcript.answers is not None
-        conversation: Hashable = conversation_of(whole) if is_part else self.conversations
-        prompts = Prompts(transcript, self._counter_for(whole))
-        opening, is_long = Opening.of(transcript, whole), needs_long_window(transcript, whole)
-        used = UsedValues(messages, "" if transcript.unseen else "\n".join(instructions(transcript)))
-        lost: list[set[str]] = [set() for _ in self.tried]
-        self.spending.add_conversation(transcript, whole, len(requests))
+        conversation: Hashable = self.conversations
+        if transcript.single or transcript.replies is not None:
+            conversation = _conversation_id(whole)
+        prefix = SystemPrefix.of(transcript, whole)
+        has_long_window = needs_long_window(transcript, whole)
+        values = UsedValues(transcript.source, messages, "\n".join(instructions(transcript)))
+        self.spending.add_tools(transcript, whole, len(requests))
+        self.requests += len(requests)
+        self.timed_requests += sum(reply.time is not None for reply in requests.values())
 
         for end, body in zip(ends, request_bodies(transcript, messages, ends), strict=True):
-            answer = requests.get(end, Answer(transcript.time))
+            reply = requests.get(end, LoggedReply(transcript.time))
             if transcript.is_for_another_model:
-                answer = Answer(answer.time)
-            reports = [self._rewritten(body, transcript, tally, answer, is_long) for tally in self.tried]
-            if end in requests:
-                self._bill(reports, transcript, prompts, opening, answer)
-            needed = used.needed(end) if end < len(messages) else []
-            self.evidence.add(conversation, needed)
-            for tally, report, lost_here in zip(self.tried, reports, lost, strict=True):
-                if needed and report.removes_text:
-                    tally.tested.add(conversation, needed)
-                    tally.add_losses(used.lost(needed, report.forwarded), lost_here, used, transcript.source)
+                reply = LoggedReply(reply.time)
+            used = values.used_by(end) if end < len(messages) else []
+            self.evidence.add(conversation, used)
+            original = None
+            for totals in self.tried:
+                destination = Destination(totals.prefixes.at(reply.time), has_long_window=has_long_window)
+                report = self._rewrite(body, transcript, totals.policy, destination)
+                if end in requests:
+                    billed = totals.bill.add(report, segmenter, reply, original)
+                    totals.add_request(report, reply.time)
+                    if totals is self.everything:
+                        original = billed
+                        self.requests_with_usage += billed.is_reported
+                        self.spending.add_request(report, billed, transcript.unseen_tokens)
+                        self.cache_misses.add(report, billed, prefix, reply.time, transcript.source)
+                if used and report.removes_text:
+                    totals.test_values(conversation, used, values, report)
                 if end == ends[-1]:
-                    tally.sentences.add(conversation, transcript.source, report, lost_here)
-
-    def _counter_for(self, whole: Report) -> TokenCounter:
-        same_as = model_named(whole.model, self.everything.policy.models).same_as
-        return self._engine.tokenizers.for_model(same_as or whole.model)
-
-    def _rewritten(self, body: bytes, transcript: Transcript, tally: Tally, answer: Answer, is_long: bool) -> Report:
-        destination = Destination(tally.seen.at(answer.time), has_long_window=is_long)
-        return self._engine.rewrite(body, tally.policy, dialect=transcript.dialect, destination=destination).report
-
-    def _bill(
-        self, reports: list[Report], transcript: Transcript, prompts: Prompts, opening: Opening, answer: Answer
-    ) -> None:
-        original = self.everything.bill.add(reports[0], prompts, answer, None)
-        self.spending.add(reports[0], original, transcript.unseen)
-        self.misses.add(reports[0], original, opening, answer.time, transcript.source)
-        for tally, report in zip(self.tried, reports, strict=True):
-            tally.add_request(report, answer.time)
-            if tally is not self.everything:
-                tally.bill.add(report, prompts, answer, original)
-        self.requests += 1
-        self.timed += answer.time is not None
-        self.stated += original.is_stated
+                    totals.sentences.add(conversation, transcript.source, report, totals.lost_in_conversation)
+                    totals.lost_in_conversation.clear()
 
     def _note_length(self, transcript: Transcript, whole: Report) -> None:
-        """A recording holds one conversation at many lengths, of which the longest is enough."""
-        said = [message.digest for message in whole.before]
-        others = [other for other in self.longest if other.said != said[: len(other.said)]]
-        every = [*others, Long(whole.tokens_before, transcript, said)]
-        self.longest = sorted(every, key=lambda each: -each.tokens)[:_LONGEST_SHOWN]
+        """Keep the longest conversations. A recording holds one at many lengths, and only the longest is kept."""
+        digests = [message.digest for message in whole.before]
+        longest = [other for other in self.longest if other.digests != digests[: len(other.digests)]]
+        longest.append(LongConversation(transcript, whole, digests))
+        self.longest = sorted(longest, key=lambda each: -each.whole.tokens_before)[:_MAX_CHARTED_CONVERSATIONS]
+
+
+def _conversation_id(whole: Report) -> bytes:
+    """Return the digest of the first typed message. A client's own first messages are the same in all conversations."""
+    typed = [entry.original for entry in whole.view.history if entry.processed.by_person] if whole.view else []
+    for message in typed or whole.before:
+        if message.role not in SYSTEM_ROLES:
+            return message.digest
+    return b""

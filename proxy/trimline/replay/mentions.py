@@ -1,15 +1,15 @@
-"""What a message mentions: ids, amounts, names and phrases, in any script and with no dictionary.
+"""Finds what a message mentions: ids, amounts, names and phrases, in any script and with no dictionary.
 
-This shares no code with the summarizer's extractor, or replay would be blind to just what that misses.
+This deliberately shares no code with the summary's extractor. Otherwise replay would miss exactly what that misses.
 """
 
 import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from trimline.formats.message import Message
 from trimline.text import exact_json
-from trimline.text.terms import STOP_WORDS
-from trimline.wire.message import Message
+from trimline.text.search import STOP_WORDS
 
 _UNSPACED = "\u3041-\u3096\u3400-\u9fff\u0e00-\u0eff"  # hiragana, Han, Thai, Lao
 _LETTER = rf"[^\W_가-힣ァ-ー{_UNSPACED}]"
@@ -21,36 +21,56 @@ _TOKEN = re.compile(
 _ID = re.compile(r"[\d_/@]|\w\w\.\w")
 _PARTICLES = re.compile(r"(?:입니다|이에요|예요|에서|에게|으로|까지|부터|이랑|[은는이가을를에의로와과도만]){1,3}$")
 _PREDICATE = re.compile(r"(?:니다|니까|[어아해세네게까나데가래워려여]요|죠|[하되있없시으리][는며면고지신실]|[할될])$")
-_RUN = 4  # characters that stand for a word in a script without spaces
-_LONGEST_WORD, _LONGEST_ARGUMENT = 200, 80
+_RUN_CHARS = 4  # In a script without spaces, this many characters stand for a word.
+_MAX_WORD_CHARS = 200
+_MAX_SHORT_ARGUMENT_CHARS = 80
 
 
 class Mention(NamedTuple):
-    key: str  # the same in any case and with any particle
+    key: str  # the same in upper and lower case, and with any Korean particle
     start: int
     end: int
-    kind: str  # id, name, phrase, or a word that is too plain to count by itself
+    kind: str  # "id", "name", "phrase", or "word" for one that is too ordinary to count by itself
 
 
-class Text(NamedTuple):
+class MessageText(NamedTuple):
     whole: str
-    arguments: int  # where the short arguments of calls begin, of which every word was chosen
+    arguments_start: int  # where the short arguments of tool calls begin. Each of their words counts as a value.
 
 
-def text_of(message: Message) -> Text:
-    leaves = list(_leaves([exact_json.container_in(call.arguments) or call.arguments for call in message.calls]))
-    prose = "\n".join([*message.texts, *(leaf for leaf in leaves if len(leaf) > _LONGEST_ARGUMENT)])
-    return Text("\n".join([prose, *(leaf for leaf in leaves if len(leaf) <= _LONGEST_ARGUMENT)]), len(prose))
+def text_of(message: Message) -> MessageText:
+    """Return a message's texts and long arguments, followed by its short arguments."""
+    parsed = [exact_json.container_in(call.arguments) or call.arguments for call in message.calls]
+    arguments = [str(leaf) for _, leaf in json_leaves(parsed) if leaf is not None and not isinstance(leaf, bool)]
+    prose = "\n".join([*message.texts, *(each for each in arguments if len(each) > _MAX_SHORT_ARGUMENT_CHARS)])
+    short = [each for each in arguments if len(each) <= _MAX_SHORT_ARGUMENT_CHARS]
+    return MessageText("\n".join([prose, *short]), len(prose))
+
+
+def json_leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield each scalar in a JSON value, after its dotted path."""
+    if isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from json_leaves(item, f"{path}.{key}")
+    else:
+        yield path, value
+
+
+def has_word(key: str, text: str) -> bool:
+    """Return whether the text has the key as whole words. A file's name is found in its path, but 300 not in 1300."""
+    return key in text and re.search(rf"(?<!\w){re.escape(key)}(?!\w)", text, re.ASCII) is not None
 
 
 def mentions(text: str) -> Iterator[Mention]:
-    """In the order of their ends. They overlap: a phrase follows its first word and precedes its second."""
+    """Yield the mentions in the order of their ends. They overlap: a phrase comes between its two words."""
     previous = None
     for match in _TOKEN.finditer(text):
         if match.lastgroup == "unspaced":
-            size = min(_RUN, len(match[0]))
-            for start in range(match.start(), match.end() - size + 1) if size > 1 else ():
-                yield Mention(text[start : start + size], start, start + size, "phrase" if size == _RUN else "word")
+            size = min(_RUN_CHARS, len(match[0]))
+            kind = "phrase" if size == _RUN_CHARS else "word"
+            if size > 1:
+                for start in range(match.start(), match.end() - size + 1):
+                    yield Mention(text[start : start + size], start, start + size, kind)
         elif word := _word(match):
             if previous and text[previous.end : word.start] == " " and "id" not in (previous.kind, word.kind):
                 yield Mention(f"{previous.key} {word.key}", previous.start, word.end, "phrase")
@@ -60,7 +80,7 @@ def mentions(text: str) -> Iterator[Mention]:
 
 def _word(match: re.Match[str]) -> Mention | None:
     word, start = match[0], match.start()
-    if len(word) > _LONGEST_WORD or word.lower() in STOP_WORDS:
+    if len(word) > _MAX_WORD_CHARS or word.lower() in STOP_WORDS:
         return None
     if match.lastgroup == "korean":
         word = word[:2] + _PARTICLES.sub("", word[2:])
@@ -73,14 +93,6 @@ def _word(match: re.Match[str]) -> Mention | None:
         return None
     else:
         before = match.string[max(start - 2, 0) : start]
-        mid_sentence = before[1:] == " " and (before[0].isalnum() or before[0] == ",")
-        kind = "name" if match.lastgroup == "katakana" or (word[0].isupper() and mid_sentence) else "word"
+        is_mid_sentence = before[1:] == " " and (before[0].isalnum() or before[0] == ",")
+        kind = "name" if match.lastgroup == "katakana" or (word[0].isupper() and is_mid_sentence) else "word"
     return Mention(word.lower(), start, start + len(word), kind)
-
-
-def _leaves(value: Any) -> Iterator[str]:
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _leaves(item)
-    elif value is not None and not isinstance(value, bool):
-        yield str(value)

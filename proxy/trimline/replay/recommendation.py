@@ -1,23 +1,24 @@
-"""Which policy a team should have, in two steps: `lossless`, and then the best policy that cuts."""
+"""Chooses a team's policy in two steps: first `lossless`, and then the best policy that removes text.
+
+The second step is recommended only if it loses few enough values, and if enough values were tested to prove that.
+"""
 
 from typing import Any, NamedTuple
 
 import yaml
 
-from trimline.policy.catalog import as_name
-from trimline.policy.describe import plain
-from trimline.policy.inheritance import overlaid
-from trimline.replay.comparison import Comparison
-from trimline.replay.evidence import values_needed
-from trimline.replay.tally import Row
+from trimline.config.describe import plain
+from trimline.config.policies import as_name, overlaid
+from trimline.replay.comparison import Comparison, PolicyResult
+from trimline.replay.losses import values_needed
 
 LOSSLESS = "lossless"
 CANDIDATES = (LOSSLESS, "default", "chat", "agent", "rag", "tight")
-WORTHWHILE = 0.01  # of the bill: a smaller saving is not worth a change
-_AS_CHEAP = 0.02  # of the bill. Among policies that close to the cheapest, the one that loses least is the best
-# Evidence is strong with enough values to show that 95% are kept, from more than a few conversations.
+MIN_SAVING = 0.01  # A smaller share of the bill is not worth a change.
+# Evidence is strong if it has enough values to show that 95% are kept, from more than a few conversations.
 STRONG_VALUES = values_needed(0.95)
 STRONG_CONVERSATIONS = 5
+_NEARLY_AS_CHEAP = 0.02  # Among policies within this share of the bill of the cheapest, the one that loses least wins.
 
 
 class Traffic(NamedTuple):
@@ -25,94 +26,92 @@ class Traffic(NamedTuple):
 
     team: str | None = None
     pattern: str | None = None
+    policy: str = ""  # the name of the policy that the configuration gives these requests
 
     def __str__(self) -> str:
-        return f"{self.team} ({self.pattern})" if self.pattern else self.team or ""
+        if self.pattern:
+            return f"{self.team} ({self.pattern})"
+        return self.team or ""
 
     def settings(self, policy: str | dict[str, Any]) -> dict[str, Any]:
-        """Return the lines of configuration that choose this policy for these requests."""
+        """Return the configuration that chooses this policy for these requests."""
         if not self.team:
             return {"default_policy": policy}
         choice = {"by_model": {self.pattern: policy}} if self.pattern else {"policy": policy}
         return {"teams": {as_name(self.team): choice}}
 
 
-class Recommendation(NamedTuple):
-    traffic: Traffic
-    comparison: Comparison
-    rows: list[Row]  # every policy tried, from sending everything on
-    tolerance: float  # the share of values that a policy may lose
-    current: Row | None  # the policy that the file gives the team
+class Recommendation:
+    """The advice for one kind of traffic."""
 
-    @property
-    def lossless(self) -> Row:
-        return next(row for row in self.rows if row.policy == LOSSLESS and not row.baseline)
+    def __init__(self, traffic: Traffic, comparison: Comparison, tolerance: float, current: str | None) -> None:
+        """`tolerance` is the share of values that may be lost, and `current` names the policy that is in force."""
+        self.traffic, self.comparison, self.tolerance = traffic, comparison, tolerance
+        self.results = comparison.results(with_candidates=True)
+        self.everything = self.results[0]
+        self.candidates = {result.policy: result for result in self.results if not result.baseline}
+        self.current = self.candidates.get(current or "")
+        self.lossless = self.candidates[LOSSLESS]
+        self.trimming = self._best_trimming()
+        self.chosen = self._choose()
+        self.starts_in_shadow = bool(self.chosen and self.chosen is not self.current and not is_proven(self.chosen))
 
-    @property
-    def cutting(self) -> Row | None:
-        """The best that saves more than `lossless`. If all lose too much, it is the one that loses least."""
-        saving = list(filter(self._saves, self.rows))
-        if tolerable := [row for row in saving if self.tolerates(row)]:
-            cheapest = min(row.warm_bill for row in tolerable)
-            saving = [row for row in tolerable if row.warm_bill <= cheapest + _AS_CHEAP]
-        return min(
-            saving, key=lambda row: (row.lost, row.sentences_gone, row is not self.current, row.warm_bill), default=None
-        )
+    def _best_trimming(self) -> PolicyResult | None:
+        """Return the best policy that saves more than `lossless`. If all lose too much, return the least harmful."""
+        saving = list(filter(self._saves_by_trimming, self.candidates.values()))
+        if tolerable := list(filter(self.tolerates, saving)):
+            cheapest = min(result.warm_bill for result in tolerable)
+            saving = [result for result in tolerable if result.warm_bill <= cheapest + _NEARLY_AS_CHEAP]
+        saving.sort(key=lambda each: (each.lost, each.sentences_gone, each is not self.current, each.warm_bill))
+        return saving[0] if saving else None
 
-    @property
-    def chosen(self) -> Row | None:
-        """None if even `lossless` costs more than sending everything."""
-        cutting, lossless = self.cutting, self.lossless
-        if cutting and self.tolerates(cutting):
-            if is_proven(cutting):
-                return cutting
-            if self.current and self._saves(self.current) and self.tolerates(self.current):
-                return self.current  # shadow mode would give up what it saves, and prove nothing more
-            if lossless.warm_bill > 1 - WORTHWHILE:
-                return cutting
-        return lossless if lossless.warm_bill < 1 + WORTHWHILE and self.tolerates(lossless) else None
+    def _choose(self) -> PolicyResult | None:
+        """Return the policy to recommend, or None if even `lossless` is worse than sending everything."""
+        if self.trimming and self.tolerates(self.trimming):
+            if is_proven(self.trimming):
+                return self.trimming
+            if self.current and self._saves_by_trimming(self.current) and self.tolerates(self.current):
+                return self.current  # Shadow mode would give up what it saves, and would prove nothing more.
+            if self.lossless.warm_bill > 1 - MIN_SAVING:
+                return self.trimming
+        if self.lossless.warm_bill < 1 + MIN_SAVING and self.tolerates(self.lossless):
+            return self.lossless
+        return None
 
-    @property
-    def starts_in_shadow(self) -> bool:
-        return self.chosen is not None and self.chosen is not self.current and not is_proven(self.chosen)
+    def _saves_by_trimming(self, result: PolicyResult) -> bool:
+        return bool(result.requests_cut) and result.warm_bill <= min(self.lossless.warm_bill, 1) - MIN_SAVING
 
-    def _saves(self, row: Row) -> bool:
-        """By cutting, and more than `lossless` does."""
-        to_beat = min(self.lossless.warm_bill, 1) - WORTHWHILE
-        return bool(row.requests_cut) and not row.baseline and row.warm_bill <= to_beat
+    def tolerates(self, result: PolicyResult) -> bool:
+        """Return whether a policy loses few enough values.
 
-    def tolerates(self, row: Row) -> bool:
-        """Among few values, a single one is a large share, and yet may be ordinary wording."""
-        allowed = self.tolerance * self.comparison.evidence.uses
-        return row.lost <= (max(allowed, 1) if self.tolerance else 0)
+        One loss is allowed unless the tolerance is 0. Among few values it is a large share, yet it may be mere wording.
+        """
+        if not self.tolerance:
+            return not result.lost
+        return result.lost <= max(self.tolerance * self.comparison.evidence.uses, 1)
 
-    def saved_dollars(self, row: Row) -> float | None:
-        everything = self.rows[0].warm_dollars
-        return None if row.warm_dollars is None or everything is None else everything - row.warm_dollars
+    def saved_dollars(self, result: PolicyResult) -> float | None:
+        if result.warm_dollars is None or self.everything.warm_dollars is None:
+            return None
+        return self.everything.warm_dollars - result.warm_dollars
 
-    def settings(self, row: Row | None, *, in_shadow: bool = False) -> dict[str, Any]:
-        """The lines of configuration that give the team this policy."""
-        if row is None:
+    def settings(self, result: PolicyResult | None, *, in_shadow: bool = False) -> dict[str, Any]:
+        """Return the configuration that gives the traffic this policy, or no policy."""
+        if result is None:
             return {"policies": {"untrimmed": {"mode": "off"}}} | self.traffic.settings("untrimmed")
-        policy = self.comparison.tried[self.rows.index(row)].policy
-        if policy.is_inline:  # it has no name to refer to
+        policy = self.comparison.tried[self.results.index(result)].policy
+        if policy.is_inline:  # It has no name to refer to.
             return self.traffic.settings(plain(policy) | {"mode": "shadow" if in_shadow else "enforce"})
         if in_shadow:
-            name = f"{row.policy}-shadow"
-            return {"policies": {name: {"extends": row.policy, "mode": "shadow"}}} | self.traffic.settings(name)
-        return self.traffic.settings(row.policy)
+            name = f"{policy.name}-shadow"
+            return {"policies": {name: {"extends": policy.name, "mode": "shadow"}}} | self.traffic.settings(name)
+        return self.traffic.settings(policy.name)
 
 
-def recommend(traffic: Traffic, comparison: Comparison, tolerance: float, current: str | None) -> Recommendation:
-    rows = comparison.rows(with_candidates=True)
-    own = next((row for row in rows if row.policy == current and not row.baseline), None)
-    return Recommendation(traffic, comparison, rows, tolerance, own)
-
-
-def is_proven(row: Row) -> bool:
-    """It removed no text, or enough values were tested after it had."""
-    is_strong = row.values_tested >= STRONG_VALUES and row.conversations_tested >= STRONG_CONVERSATIONS
-    return is_strong or not row.requests_cut
+def is_proven(result: PolicyResult) -> bool:
+    """Return whether a policy removed no text, or enough values were tested after it had."""
+    is_strong = result.values_tested >= STRONG_VALUES and result.conversations_tested >= STRONG_CONVERSATIONS
+    return is_strong or not result.requests_cut
 
 
 def as_yaml(settings: dict[str, Any]) -> str:
@@ -120,7 +119,7 @@ def as_yaml(settings: dict[str, Any]) -> str:
 
 
 def merged_yaml(recommendations: list[Recommendation]) -> str:
-    """One document for all teams, since a file may hold each key only once."""
+    """Return one document for all the teams, because a file may hold each key only once."""
     settings: dict[str, Any] = {}
     for each in recommendations:
         settings = overlaid(settings, each.settings(each.chosen, in_shadow=each.starts_in_shadow))

@@ -1,57 +1,144 @@
-"""The requests that a client sent in the course of a conversation, in its own API's format."""
+"""Rebuilds the requests that a transcript stands for, in the client's own API format.
+
+The engine first reads the whole transcript with nothing changed. That report is called `whole`. Each request is then
+some number of its first messages, and that number is called the request's `end`.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate
 
-from trimline.replay.transcript import Answer, Transcript
+from trimline.config.schema import Policy
+from trimline.engine import Engine
+from trimline.engine.report import Report
+from trimline.formats import MESSAGES
+from trimline.formats.body import BadRequest
+from trimline.formats.breakpoints import breakpoint_fields
+from trimline.formats.message import Message, answered_requests
+from trimline.formats.parts import as_text, is_text, objects_among
+from trimline.replay.transcript import BadLine, LoggedReply, Transcript
 from trimline.text import exact_json
-from trimline.wire.dialects.parts import as_text, is_text, objects_among
-from trimline.wire.message import Message, answered_requests
+from trimline.text.tokens import TokenCounter
+
+EVERYTHING = Policy("send everything", add_cache_marks=False)
+
+_FILLER = "the "
+_FILLER_SAMPLE_WORDS = 1000
+_MAX_UNSEEN_TOKENS = 10**6
+_MIN_SCALE, _MAX_SCALE = 1, 2  # the provider's tokens for each token that we count
+_MIN_GROWTH_TOKENS = 2000  # A conversation must grow this much before the scale can be measured.
 
 
 def whole_body(transcript: Transcript) -> bytes:
     return _body(transcript, map(exact_json.encode, transcript.messages))
 
 
+def read_whole(engine: Engine, transcript: Transcript, policy: Policy = EVERYTHING) -> Report | BadLine:
+    """Return the engine's report on the whole transcript, or the reason why the proxy could not read it."""
+    try:
+        whole = engine.rewrite(whole_body(transcript), policy, api_format=transcript.api_format).report
+    except BadRequest as error:
+        return BadLine(transcript.source, str(error))
+    if whole.before:
+        return whole
+    cause = "a message's content or tool call has an unknown shape"
+    if "provider_state" in whole.reasons:
+        cause = "an item refers to one that the provider stores"
+    return BadLine(transcript.source, f"{cause}, so the proxy would forward the request unread")
+
+
 def request_ends(messages: Sequence[Message]) -> list[int]:
-    """A request was made before each reply, and at the end unless the assistant spoke last."""
+    """Return the end of each request: one before each reply, and a last one unless the assistant spoke last."""
     roles = [message.role for message in messages]
     first = roles.index("user") if "user" in roles else 0
-    ends = sorted([end for end in answered_requests(messages) if end > first])
-    return ends if ends and roles[-1] == "assistant" else [*ends, len(roles)]
+    ends = sorted(end for end in answered_requests(messages) if end > first)
+    if not ends or roles[-1] != "assistant":
+        ends.append(len(roles))
+    return ends
 
 
-def logged_requests(transcript: Transcript, messages: Sequence[Message]) -> dict[int, Answer]:
-    """Those that the transcript stands for, in order, each by the number of its messages."""
-    if (answers := transcript.answers) is not None:
-        turns = [index for index, message in enumerate(messages) if message.role == "assistant"]
-        return {end: answers[number] for number, end in enumerate(turns) if number in answers and end}
+def logged_requests(transcript: Transcript, messages: Sequence[Message]) -> dict[int, LoggedReply]:
+    """Return the end of each request that the transcript stands for, in order, with its reply."""
+    replies = transcript.replies
+    if replies is not None:
+        ends = [index for index, message in enumerate(messages) if message.role == "assistant"]
+        return {end: replies[number] for number, end in enumerate(ends) if number in replies and end}
     if transcript.single:
-        return {request_ends(messages)[-1]: Answer(transcript.time, transcript.usage)}
-    return dict.fromkeys(request_ends(messages), Answer())
+        return {request_ends(messages)[-1]: LoggedReply(transcript.time, transcript.usage)}
+    return dict.fromkeys(request_ends(messages), LoggedReply())
 
 
 def request_bodies(transcript: Transcript, messages: Sequence[Message], ends: Iterable[int]) -> Iterator[bytes]:
-    """The request that holds the first `end` messages, for each of `ends`.
+    """Yield the body of the request for each of `ends`.
 
-    A client moves its last cache mark along, so a request that ends before that mark had it on its own last message.
+    A client moves its last cache breakpoint along as the conversation grows. So a request that ends before that
+    breakpoint gets one on its own last message.
     """
-    marked = max((index for index, message in enumerate(messages) if message.marks), default=-1)
+    last_breakpoint = max((index for index, message in enumerate(messages) if message.breakpoints), default=-1)
     for end in ends:
         raws = [message.raw for message in messages[:end]]
-        if end <= marked and not messages[end - 1].marks:
-            raws[-1] = transcript.dialect.with_mark(raws[-1], messages[marked].raw)
+        if end <= last_breakpoint and not messages[end - 1].breakpoints:
+            raws[-1] = transcript.api_format.with_breakpoint(raws[-1], messages[last_breakpoint].raw)
         yield _body(transcript, raws)
 
 
+def _body(transcript: Transcript, raws: Iterable[bytes]) -> bytes:
+    empty = exact_json.encode(transcript.fields | {transcript.api_format.history_field: []})
+    return b"".join((empty[:-2], b",".join(raws), b"]}"))
+
+
 def instructions(transcript: Transcript) -> list[str]:
-    """The parts of the system prompt, where the API has it beside the history."""
-    field = transcript.dialect.system_field
-    system = transcript.fields.get(field) if field else None
+    """Return the parts of the system prompt, if the API has a field for it. Filler is left out."""
+    system = transcript.fields.get(transcript.api_format.system_field or "")
+    if not system or transcript.unseen_tokens:
+        return []
     if isinstance(system, list):
         return [part["text"] if is_text(part) else "" for part in objects_among(system)]
-    return [as_text(system)] if system else []
+    return [as_text(system)]
 
 
-def _body(transcript: Transcript, raws: Iterable[bytes]) -> bytes:
-    head = exact_json.encode(transcript.fields | {transcript.dialect.history_field: []})[:-2]
-    return b"".join((head, b",".join(raws), b"]}"))
+def needs_long_window(transcript: Transcript, whole: Report) -> bool:
+    """Return whether a reported prompt is larger than the model's usual context window.
+
+    Claude's long window is asked for in a header, which no log keeps. Such a prompt shows that the header was sent.
+    """
+    prompts = [reply.usage.prompt for reply in logged_requests(transcript, whole.before).values() if reply.usage]
+    return bool(whole.models_window and max(prompts, default=0) > whole.models_window)
+
+
+def with_unseen_prompt(transcript: Transcript, whole: Report, counter: TokenCounter) -> Transcript:
+    """Add filler in place of the tools and the system prompt, which an agent's session file lacks.
+
+    A policy then decides, and is billed, as it would be on the real request. The size comes from the reported usage.
+    Any other transcript is returned as it is.
+    """
+    field = transcript.api_format.system_field
+    tokens = _unseen_tokens(transcript, whole)
+    if not (field and tokens):
+        return transcript
+    text = _FILLER * (tokens * _FILLER_SAMPLE_WORDS // counter.count(_FILLER * _FILLER_SAMPLE_WORDS))
+    if transcript.api_format is MESSAGES:  # Claude Code gives it the same cache breakpoint as the request's end.
+        system: object = [{"type": "text", "text": text, **breakpoint_fields(transcript.fields)}]
+    else:
+        system = f"{text}\n{as_text(transcript.fields.get(field))}"
+    return transcript._replace(fields=transcript.fields | {field: system}, unseen_tokens=tokens)
+
+
+def _unseen_tokens(transcript: Transcript, whole: Report) -> int:
+    """Return how many more tokens the provider reported for the first request than the log shows.
+
+    The provider counts differently. Its count is converted to ours by comparing how much both grew later.
+    """
+    if not (transcript.replies and whole.params):
+        return 0
+    seen = list(accumulate([message.tokens for message in whole.before], initial=whole.params.fixed_tokens))
+    requests = logged_requests(transcript, whole.before)
+    counts = [(seen[end], reply.usage.prompt) for end, reply in requests.items() if reply.usage]
+    if not counts:
+        return 0
+    first_seen, first_reported = counts[0]
+    last_seen, last_reported = counts[-1]
+    scale = 1.0
+    if last_seen - first_seen > _MIN_GROWTH_TOKENS:
+        scale = (last_reported - first_reported) / (last_seen - first_seen)
+    scale = min(max(scale, _MIN_SCALE), _MAX_SCALE)
+    return min(max(round(first_reported / scale) - first_seen, 0), _MAX_UNSEEN_TOKENS)

@@ -1,39 +1,46 @@
-"""What every kind of log is read into."""
+"""The transcript, into which every kind of log is read, and a log of transcripts in the order that they were sent."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+import bisect
+import pickle
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from typing import IO, Any, NamedTuple
 
-from trimline.wire.dialects import CHAT, Dialect
-from trimline.wire.dialects.answers import Usage
+from trimline.formats import CHAT, FORMATS, ApiFormat
+from trimline.formats.answers import Usage
 
-# Tells the user of a value that was guessed or left out. It takes the place with the value, and then what became of it.
+_COMPARED_MESSAGES = 4  # Two histories begin alike if they share this many messages, or all of the shorter one.
+
+# Warns of a value that was guessed or ignored. The first argument names the value, and the second ends the sentence.
 Warn = Callable[[str, str], None]
 
 
-class Answer(NamedTuple):
-    """What a log says of the answer to one request."""
+class LoggedReply(NamedTuple):
+    """What a log says about the reply to one request."""
 
-    time: float | None = None  # in seconds since 1970
+    time: float | None = None  # Unix time
     usage: Usage | None = None
-    lasting: int | None = None  # of the tokens written to the cache, those that are kept for an hour
+    written_for_an_hour: int | None = None  # the tokens that were written to the one-hour cache
 
 
 class Transcript(NamedTuple):
+    """One logged history. It stands for a single request, or for all the requests of a conversation."""
+
     source: str  # FILE:LINE
-    fields: dict[str, Any]  # all but the history
-    messages: list[dict[str, Any]]  # in Responses, items
-    single: bool = False  # one recorded request, whose earlier turns have lines of their own
-    dialect: Dialect = CHAT
-    time: float | None = None  # of a single request, in seconds since 1970
+    fields: dict[str, Any]  # the request's fields, except the history
+    messages: list[dict[str, Any]]  # in the Responses API, the items
+    single: bool = False  # It is one request, and the conversation's earlier requests have records of their own.
+    api_format: ApiFormat = CHAT
+    time: float | None = None  # the Unix time of a single request
     team: str | None = None
-    # From an agent's history: the assistant turns to bill, by their number among such turns
-    answers: dict[int, Answer] | None = None
-    doubtful: bool = False  # nothing but its ending says that it is a single request
-    usage: Usage | None = None  # that the provider stated for a single request, as it stands here
-    betas: tuple[str, ...] = ()  # that its header asked for, as Trimline records them
-    is_for_another_model: bool = False  # than the one that answered, so no usage in it is this model's
-    unseen: int = 0  # tokens at the start of its system prompt, which stand in for what the log lacks
-    written_times: tuple[str, ...] = ()  # what the log has for its time, if that is in no standard form
+    # An agent's session file lists the replies to bill. The key counts the assistant's turns from 0.
+    replies: dict[int, LoggedReply] | None = None
+    single_is_guessed: bool = False  # Only the role of the last message suggests that it is a single request.
+    usage: Usage | None = None  # what the provider reported for exactly this single request
+    betas: tuple[str, ...] = ()  # the beta features that its header asked for, if Trimline recorded it
+    is_for_another_model: bool = False  # --model replaced the model, so the logged usage does not apply.
+    unseen_tokens: int = 0  # filler at the start of the system prompt, which stands in for what the log lacks
+    written_times: tuple[str, ...] = ()  # the logged times, if none is in a standard form
 
     @property
     def model(self) -> str:
@@ -42,8 +49,60 @@ class Transcript(NamedTuple):
 
 
 class BadLine(NamedTuple):
+    """A record that cannot be replayed."""
+
     source: str
     cause: str
 
     def __str__(self) -> str:
         return f"{self.source}: {self.cause}"
+
+
+class SortedLog:
+    """Transcripts in the order that they were sent, on which the prompt cache depends. Add all before reading any.
+
+    They are kept in a scratch file, because logs are often larger than memory. Requests that have no time are grouped
+    by their first user message, and then sorted by length.
+
+    Some histories could be either single requests or conversations (`single_is_guessed`). If any two of those begin
+    alike, all of them are read as single requests. Otherwise all are read as conversations.
+    """
+
+    def __init__(self, scratch: IO[bytes]) -> None:
+        self.models: dict[str | None, set[str]] = defaultdict(set)  # by team
+        self._scratch = scratch
+        self._index: list[tuple[float, int, int, int]] = []  # time, group, length, and offset in the file
+        self._groups: dict[int, int] = {}  # by the hash of the first user message
+        self._beginnings: set[int] = set()
+        self._prefixes: set[int] = set()  # of the beginnings
+        self._any_begin_alike = False
+
+    def add(self, transcript: Transcript) -> None:
+        group = len(self._index)
+        if transcript.single:
+            from_user = [message for message in transcript.messages if message.get("role") == "user"]
+            group = self._groups.setdefault(hash(repr(from_user[:1])), group)
+        if transcript.single_is_guessed:
+            prefixes = [hash(repr(transcript.messages[: n + 1])) for n in range(_COMPARED_MESSAGES)]
+            self._any_begin_alike |= prefixes[-1] in self._prefixes or not self._beginnings.isdisjoint(prefixes)
+            self._prefixes.update(prefixes)
+            self._beginnings.add(prefixes[-1])
+        replies = (transcript.replies or {}).values()
+        time = transcript.time or min([reply.time for reply in replies if reply.time], default=0)
+        bisect.insort(self._index, (time, group, len(transcript.messages), self._scratch.tell()))
+        self.models[transcript.team].add(transcript.model)
+        pickle.dump(transcript, self._scratch)
+
+    def __len__(self) -> int:
+        return len(self._index)
+
+    def __iter__(self) -> Iterator[Transcript]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __getitem__(self, position: int) -> Transcript:
+        self._scratch.seek(self._index[position][-1])
+        transcript: Transcript = pickle.load(self._scratch)
+        if transcript.single_is_guessed:
+            transcript = transcript._replace(single=self._any_begin_alike)
+        # API formats are compared by identity, and pickle made a copy.
+        return transcript._replace(api_format=FORMATS[transcript.api_format.name])

@@ -1,8 +1,7 @@
-"""The ASGI application: a few routes of its own, and the proxy for everything else."""
+"""The ASGI application. It serves a few routes of its own, and gives every other request to the handler."""
 
 import asyncio
 import contextlib
-import functools
 import os
 import time
 from collections.abc import AsyncIterator, Sequence
@@ -14,20 +13,19 @@ from starlette.responses import JSONResponse, RedirectResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from trimline.console.page import page_response, setup_of
 from trimline.engine import Engine
+from trimline.ledger.ledger import Ledger
+from trimline.ledger.savings import hours_since, savings
 from trimline.model_table import load_table
-from trimline.policy.teams import Refusal
-from trimline.server.client import keys_in
-from trimline.server.errors import error_response
-from trimline.server.ledger.ledger import Ledger
-from trimline.server.ledger.page import page_response
-from trimline.server.ledger.savings import hours_since, savings
-from trimline.server.ledger.setup import setup_of
-from trimline.server.proxy import Observer, Proxy
+from trimline.server.bookkeeping import Bookkeeper, Observer
+from trimline.server.client import Client
+from trimline.server.errors import ProxyError
+from trimline.server.handler import Handler
 from trimline.server.reload import LiveConfig, Source
-from trimline.server.watch.log import STDOUT, Log
-from trimline.server.watch.metrics import Metrics
-from trimline.server.watch.tracing import tracing_from_environment
+from trimline.telemetry.log import STDOUT, Log
+from trimline.telemetry.metrics import Metrics
+from trimline.telemetry.tracing import tracing_from_environment
 from trimline.text.cues import load_lexicon
 from trimline.text.tokens import Tokenizers
 from trimline.text.vocabularies import load_tokenizers
@@ -36,80 +34,100 @@ from trimline.text.vocabularies import load_tokenizers
 def create_app(
     config: str | os.PathLike[str] | None = None, *, preset: str | None = None, upstream: str | None = None
 ) -> ASGIApp:
-    """Trimline for any asyncio ASGI server. The arguments are those of `trimline serve`. Raises ConfigError."""
-    return build_app(Source(None if config is None else os.fspath(config), preset, upstream), load_tokenizers())
+    """Return Trimline for any asyncio ASGI server. The arguments are those of `trimline serve`. Raises ConfigError."""
+    path = None if config is None else os.fspath(config)
+    return App(Source(path, preset, upstream), load_tokenizers())
 
 
-def build_app(
-    source: Source, tokenizers: Tokenizers, *, log_to: int = STDOUT, observers: Sequence[Observer] = ()
-) -> ASGIApp:
-    load_table()  # these two would otherwise hold up the first request
-    load_lexicon()
-    metrics = Metrics()
-    log = Log(metrics, log_to)
-    live = LiveConfig(source, log, metrics)
-    ledger = Ledger(lambda: live.current[0].store, log, metrics)
-    if tracing := tracing_from_environment():
-        observers = [*observers, tracing.observe]
-    engine = Engine(tokenizers, live.current[0].limits.cache)
-    watching = functools.partial(metrics.observe_cache, engine.cache)
-    proxy = Proxy(live, engine, metrics, log, [ledger.observe, watching, *observers])
+class App:
+    def __init__(
+        self, source: Source, tokenizers: Tokenizers, *, log_to: int = STDOUT, observers: Sequence[Observer] = ()
+    ) -> None:
+        load_table()  # These two would otherwise hold up the first request.
+        load_lexicon()
+        self._metrics = metrics = Metrics()
+        self._log = log = Log(metrics, log_to)
+        self._live = live = LiveConfig(source, log, metrics)
+        self._ledger = Ledger(lambda: live.current.config.store, log, metrics)
+        self._tracing = tracing_from_environment()
+        if self._tracing:
+            observers = [*observers, self._tracing.add]
+        engine = Engine(tokenizers, live.current.config.limits.cache)
+        self._bookkeeper = Bookkeeper(engine, log, metrics, self._ledger, observers)
+        self._handler = Handler(live, engine, self._bookkeeper)
 
-    async def health(request: Request) -> Response:
-        return JSONResponse({"status": "ok"})
+        routes = [
+            Route("/healthz", _health),
+            Route("/readyz", _health),  # It fails because the port closes as soon as shutdown begins.
+            Route("/metrics", self._show_metrics),
+            Route("/trimline", _redirect_to_page),
+            Route("/trimline/", self._show_page),
+            Route("/trimline/savings", self._show_savings),
+        ]
+        self._own_routes = Starlette(routes=routes, exception_handlers={ProxyError: _error}, lifespan=self._lifespan)
+        self._own_paths = {route.path.rstrip("/") for route in routes}
 
-    async def scrape(request: Request) -> Response:
-        live.check_origin(request.scope["headers"])
-        live.current[1].require_admin(keys_in(request.scope["headers"]), "/metrics")
-        return Response(await asyncio.to_thread(metrics.render), media_type=CONTENT_TYPE_PLAIN_0_0_4)
-
-    async def show_page(request: Request) -> Response:
-        live.check_origin(request.scope["headers"])
-        return page_response()
-
-    async def show_savings(request: Request) -> Response:
-        live.check_origin(request.scope["headers"])
-        config, directory = live.current
-        directory.require_admin(keys_in(request.scope["headers"]), "/trimline/savings")
-        hours = hours_since(request.query_params.get("since", "7d"), time.time())
-        figures = await asyncio.to_thread(savings, await ledger.read(hours), hours, config)
-        figures |= {"store": ledger.health(), "setup": setup_of(config)}
-        return JSONResponse(figures, headers={"Cache-Control": "no-store"})
-
-    async def refuse(request: Request, refusal: Exception) -> Response:
-        assert isinstance(refusal, Refusal)
-        return error_response(refusal)
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Dispatch a request. Proxied requests skip Starlette's router and middleware, which would only slow them."""
+        if scope["type"] == "lifespan":
+            await self._own_routes(scope, receive, send)
+        elif scope["type"] == "websocket" and "websocket.http.response" not in (scope.get("extensions") or {}):
+            await send({"type": "websocket.close"})  # This server cannot answer it with a status of ours.
+        elif scope["path"].removeprefix(scope.get("root_path", "")).rstrip("/") in self._own_paths:
+            await self._own_routes(scope, receive, send)
+        else:
+            await self._handler(scope, receive, send)
 
     @contextlib.asynccontextmanager
-    async def lifespan(app: Starlette) -> AsyncIterator[None]:
-        following = asyncio.create_task(live.follow())
+    async def _lifespan(self, app: Starlette) -> AsyncIterator[None]:
+        following = asyncio.create_task(self._live.follow())
         try:
             yield
         finally:
             following.cancel()
-            await proxy.close()
-            await ledger.close()
-            log.close()
-            if tracing:
-                tracing.close()
+            await self._handler.close()
+            self._bookkeeper.flush()
+            self._bookkeeper.recorder.close()
+            await self._ledger.close()
+            self._log.close()
+            if self._tracing:
+                self._tracing.close()
 
-    routes = [
-        Route("/healthz", health),
-        Route("/readyz", health),  # it fails with the port, which closes as shutdown begins
-        Route("/metrics", scrape),
-        Route("/trimline", lambda request: RedirectResponse("trimline/")),  # relative, so it holds behind a prefix
-        Route("/trimline/", show_page),
-        Route("/trimline/savings", show_savings),
-    ]
-    own = Starlette(routes=routes, exception_handlers={Refusal: refuse}, lifespan=lifespan)
-    own_paths = {None, *(route.path.rstrip("/") for route in routes)}
+    async def _show_metrics(self, request: Request) -> Response:
+        self._authorize(request, needs_admin=True)
+        return Response(await asyncio.to_thread(self._metrics.render), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
-    async def app(scope: Scope, receive: Receive, send: Send) -> None:
-        """Proxied requests skip Starlette's router and middleware, which they do not need and would pay for."""
-        path = scope["path"].removeprefix(scope.get("root_path", "")).rstrip("/") if "path" in scope else None
-        if scope["type"] == "websocket" and "websocket.http.response" not in (scope.get("extensions") or {}):
-            await send({"type": "websocket.close"})  # this server cannot refuse with a status of ours
-        else:
-            await (own if path in own_paths else proxy)(scope, receive, send)
+    async def _show_page(self, request: Request) -> Response:
+        self._authorize(request, needs_admin=False)
+        return page_response()
 
-    return app
+    async def _show_savings(self, request: Request) -> Response:
+        self._authorize(request, needs_admin=True)
+        config = self._live.current.config
+        try:
+            hours = hours_since(request.query_params.get("since", "7d"), time.time())
+        except ValueError as error:
+            raise ProxyError(400, "invalid_since", str(error)) from None
+        figures = await asyncio.to_thread(savings, await self._ledger.read(hours), hours, config)
+        figures |= {"store": self._ledger.health(), "setup": setup_of(config)}
+        return JSONResponse(figures, headers={"Cache-Control": "no-store"})
+
+    def _authorize(self, request: Request, *, needs_admin: bool) -> None:
+        client = Client(request.scope, request.receive)
+        authenticator = self._live.current.authenticator
+        authenticator.check_origin(client)
+        if needs_admin:
+            authenticator.require_admin(client)
+
+
+async def _health(request: Request) -> Response:
+    return JSONResponse({"status": "ok"})
+
+
+async def _redirect_to_page(request: Request) -> Response:
+    return RedirectResponse("trimline/")  # The address is relative, so that it also holds behind a path prefix.
+
+
+async def _error(request: Request, error: Exception) -> Response:
+    assert isinstance(error, ProxyError)
+    return error.response()

@@ -1,10 +1,11 @@
-"""The content encodings that are read here."""
+"""Decompresses request bodies and answers."""
 
+import functools
 import sys
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
-from trimline.policy.teams import Refusal
+from trimline.server.errors import ProxyError
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -12,9 +13,15 @@ else:
     from backports import zstd
 
 _ZLIB_ENCODINGS = (b"gzip", b"x-gzip", b"deflate")
-READABLE = (*_ZLIB_ENCODINGS, b"zstd")  # in a whole body. An answer is read as it passes, and only through zlib
+READABLE = (*_ZLIB_ENCODINGS, b"zstd")  # An answer is decompressed as it passes, and only if it is not zstd.
 _ANY_ZLIB_HEADER = 32 + zlib.MAX_WBITS
 _PIECE_BYTES = 2**16
+_MAX_MEMBERS = 100  # of one request body. No real client sends many, and each one copies the rest of the body.
+
+
+class TooLarge(ProxyError):
+    def __init__(self, limit: int, when: str = "") -> None:
+        super().__init__(413, "request_too_large", f"The request body is over {limit:,} bytes{when} (limits.max_body).")
 
 
 class Inflater:
@@ -41,45 +48,44 @@ class Inflater:
             data = self._member.unused_data
 
 
-def _zlib_member(start: bytes, encoding: bytes) -> "zlib._Decompress":
-    """Return a decompressor for data that starts so. Deflate may lack its header, a multiple of 31."""
-    is_zlib = start[0] & 15 == 8 and (len(start) < 2 or int.from_bytes(start[:2]) % 31 == 0)
-    has_header = encoding != b"deflate" or start[0] == 0x1F or is_zlib
-    return zlib.decompressobj(_ANY_ZLIB_HEADER if has_header else -zlib.MAX_WBITS)
+def content_encoding(header: bytes | None) -> bytes:
+    """Return a Content-Encoding in lower case, or b"" if the body is not compressed."""
+    return header.lower().removeprefix(b"identity") if header else b""
 
 
-def content_encoding(headers: Iterable[tuple[bytes, bytes]]) -> bytes:
-    """Return the body's encoding in lower case, which is empty if the body is not compressed."""
-    stated = [value for name, value in headers if name.lower() == b"content-encoding"]
-    return stated[-1].lower().removeprefix(b"identity") if stated else b""
-
-
-def narrowed(accepted: bytes) -> bytes:
-    """An Accept-Encoding that leaves the answer's usage and refusals readable."""
+@functools.lru_cache(maxsize=16)
+def readable_encodings(accepted: bytes) -> bytes:
+    """Return the part of an Accept-Encoding under which we can still read an answer's usage and errors."""
     offers = [offer.strip() for offer in accepted.split(b",")]
     kept = [offer for offer in offers if offer.partition(b";")[0].strip().lower() in _ZLIB_ENCODINGS]
     return b", ".join(kept) or b"identity"
 
 
-def decompress(data: bytes, encoding: bytes, limit: int) -> bytes:
-    parts: list[bytes] = []
-    room = limit
-    # Both formats allow members one after another. No real client sends many, and each one copies the rest.
-    while data and len(parts) < 100:
+def decompress(data: bytes, encoding: bytes, max_bytes: int) -> bytes:
+    """Return a whole body in plain. Raises TooLarge, or a ProxyError if the body is broken."""
+    members: list[bytes] = []
+    room = max_bytes
+    while data and len(members) < _MAX_MEMBERS:
         stream = zstd.ZstdDecompressor() if encoding == b"zstd" else _zlib_member(data, encoding)
         try:
-            parts.append(stream.decompress(data, room + 1))
+            members.append(stream.decompress(data, room + 1))
         except (zlib.error, zstd.ZstdError):
             break
-        if (room := room - len(parts[-1])) < 0:
-            raise too_large(limit, " after decompression")
+        room -= len(members[-1])
+        if room < 0:
+            raise TooLarge(max_bytes, " after decompression")
         if not stream.eof:
             break
         data = stream.unused_data
     if data:
-        raise Refusal(400, "invalid_encoding", "The request body is cut short, or is not what Content-Encoding says.")
-    return b"".join(parts)
+        raise ProxyError(
+            400, "invalid_encoding", "The request body is cut short, or is not what Content-Encoding says."
+        )
+    return b"".join(members)
 
 
-def too_large(limit: int, when: str = "") -> Refusal:
-    return Refusal(413, "request_too_large", f"The request body is over {limit:,} bytes{when} (limits.max_body).")
+def _zlib_member(start: bytes, encoding: bytes) -> "zlib._Decompress":
+    """Return a decompressor for data that starts with these bytes. Some senders omit deflate's zlib header."""
+    is_gzip = encoding != b"deflate" or start[0] == 0x1F
+    has_zlib_header = start[0] & 15 == 8 and (len(start) < 2 or int.from_bytes(start[:2]) % 31 == 0)
+    return zlib.decompressobj(_ANY_ZLIB_HEADER if is_gzip or has_zlib_header else -zlib.MAX_WBITS)

@@ -1,15 +1,23 @@
-"""The proxy's own errors, in the shape of the route that was called."""
+"""Trimline's own errors, written in the error format of the API that was called."""
 
 from starlette.responses import Response
 
-from trimline.policy.teams import Refusal
-from trimline.wire.dialects import CHAT, Dialect
+from trimline.formats import CHAT, ApiFormat
 
 
-def error_body(refusal: Refusal, dialect: Dialect | None = None) -> bytes:
-    return (dialect or CHAT).answers.error_body(refusal.status, refusal.code, f"Trimline: {refusal.message}")
+class ProxyError(Exception):
+    """An error that Trimline answers with itself, as opposed to one that it relays from the upstream."""
 
+    def __init__(self, status: int, code: str, message: str, retry_after: int = 1) -> None:
+        super().__init__(message)
+        self.status = status
+        self.code = code
+        self.message = message
+        self.retry_after = retry_after  # seconds, for the status 503
 
-def error_response(refusal: Refusal, dialect: Dialect | None = None) -> Response:
-    headers = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": str(refusal.retry_after)}}
-    return Response(error_body(refusal, dialect), refusal.status, headers.get(refusal.status), "application/json")
+    def body(self, api_format: ApiFormat | None = None) -> bytes:
+        return (api_format or CHAT).answers.error_body(self.status, self.code, f"Trimline: {self.message}")
+
+    def response(self, api_format: ApiFormat | None = None) -> Response:
+        headers = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": str(self.retry_after)}}
+        return Response(self.body(api_format), self.status, headers.get(self.status), "application/json")

@@ -1,69 +1,32 @@
-"""What is known of one request so far. The response headers, the log and the metrics all come from it."""
+"""The state of one request while the server handles it."""
 
-import random
-import time
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from urllib.parse import quote
+import msgspec
 
+from trimline.config.schema import Config, Models, Upstream
 from trimline.engine.report import Report
-from trimline.policy.schema import Models
-from trimline.server.client import Headers
-from trimline.server.lessons import Scope
-from trimline.server.tap import Tap
-from trimline.server.watch.money import Money
-from trimline.server.watch.sightings import Sighted
-from trimline.wire.dialects.answers import Usage
+from trimline.ledger.cost import SummaryCall
+from trimline.ledger.history import SentPrompt
+from trimline.server.auth import Caller
+from trimline.server.capabilities import Scope
+from trimline.server.client import Client
+from trimline.server.relay import Relay
+from trimline.telemetry.record import RequestRecord
 
 
-@dataclass(slots=True)
-class Exchange:
-    method: str
-    path: str
-    id: str = field(default_factory=lambda: f"{random.getrandbits(96):024x}")
-    started: float = field(default_factory=time.perf_counter)
-    team: str = ""
-    policy: str = ""
-    policy_version: str = ""
-    config_version: str = ""
-    trace_id: str = ""
-    traceparent: str = ""  # as the caller sent it
-    models: Models = ()  # the prices in force
-    provider: str = ""  # whose API was called
-    betas: Sequence[str] = ()  # of that API, if it is recorded
-    scope: Scope | None = None  # of a request with a history
-    status: int = 0  # 0 until the response has begun
-    error: str = ""  # the code of the proxy's own error, if there was one
-    report: Report | None = None  # of a request with a history
-    only_counted: bool = False  # no model reads it, so its tokens are neither spent nor saved
-    tap: Tap | None = None  # on the answer
-    usage: Usage | None = None  # from that, once the request has ended
-    summary_calls: list[tuple[str, Usage]] = field(default_factory=list)  # each with its model
-    sighted: Sighted = field(default_factory=Sighted)  # before it, by this worker
-    money: Money | None = None  # once a model has answered, or a summary has been paid for
-    is_made_up: bool = False  # the echo upstream answered
-    upstream_id: str = ""
+class Exchange(msgspec.Struct):
+    """One request and its answer. The handler fills in the fields from top to bottom."""
 
-    @property
-    def is_answered(self) -> bool:
-        """Some upstreams send a refusal with the status 200, above all in a stream."""
-        return 200 <= self.status < 300 and not (self.tap and self.tap.has_error and not self.usage)
-
-    def stated_tokens(self) -> dict[str, int]:
-        """The upstream's own counts, by kind. Only some providers state writes to their cache."""
-        counts = self.usage._asdict() if self.usage else {}
-        return {kind: count for kind, count in counts.items() if count or kind != "written"}
-
-    def headers(self) -> Headers:
-        headers = [(b"x-trimline-request-id", self.id.encode())]
-        if report := self.report:
-            headers += [
-                (b"x-trimline-policy", quote(report.policy).encode()),
-                (b"x-trimline-outcome", report.outcome.encode()),
-                (b"x-trimline-tokens-before", b"%d" % report.tokens_before),
-                (b"x-trimline-tokens-after", b"%d" % report.tokens_after),
-                (b"x-trimline-tokenizer", report.tokenizer.encode()),
-            ]
-            if report.reasons:
-                headers.append((b"x-trimline-reason", ", ".join(report.reasons).encode()))
-        return headers
+    client: Client
+    config: Config  # It stays the same for the whole request, even if the files are reloaded meanwhile.
+    record: RequestRecord
+    upstream: Upstream
+    caller: Caller = Caller(None, False)
+    # Only a request with a history has these.
+    scope: Scope = Scope(0, 0)
+    models: Models = ()  # the prices that apply to it
+    summary_calls: list[SummaryCall] = []
+    sent_at: float = 0  # by the wall clock
+    report: Report | None = None  # It holds the messages, so it is replaced by `prompt` once the answer has begun.
+    prompt: SentPrompt | None = None
+    # The upstream's latest response
+    relay: Relay | None = None

@@ -1,4 +1,4 @@
-"""The configuration in force, which follows its files.
+"""Keeps the configuration up to date with its files.
 
 The files' bytes are polled, since that works through a ConfigMap's symlink swap, an editor's rename and a network
 file system alike.
@@ -14,23 +14,27 @@ from pathlib import Path
 from typing import NamedTuple
 
 from trimline.advice import config_warnings
-from trimline.policy.files import ConfigError, ConfigFiles, PolicyFile, read_files
-from trimline.policy.load import parse_config
-from trimline.policy.schema import Config, Policy, Recording, Team, Upstream
-from trimline.policy.teams import Directory
-from trimline.server.client import Headers
-from trimline.server.origins import check_origin
-from trimline.server.watch.log import Log
-from trimline.server.watch.metrics import Metrics
+from trimline.config.files import ConfigError, ConfigFiles, PolicyFile, read_files
+from trimline.config.load import parse_config
+from trimline.config.schema import Config, Policy, Recording, Team, Upstream
+from trimline.server.auth import Authenticator
+from trimline.telemetry.log import Log
+from trimline.telemetry.metrics import Metrics
 
-_INTERVAL = 0.4
-_RECORDED = 4 * 2**30  # bytes at most. Each of an agent's requests holds its whole history
+_POLL_SECONDS = 0.4
+_MAX_RECORDED_BYTES = 4 * 2**30  # for `trimline run`. Each of an agent's requests holds its whole history.
+
+
+class ConfigInForce(NamedTuple):
+    config: Config
+    authenticator: Authenticator
+    version: str  # a hash of the files
 
 
 class Snapshot(NamedTuple):
     """All that a worker needs to serve what the other workers serve."""
 
-    files: ConfigFiles  # whose main file is valid
+    files: ConfigFiles  # The main file among them is valid.
     good_files: tuple[PolicyFile, ...]  # the latest version without errors of each policy file
     last_good: dict[str, Policy]  # the latest version without errors of each policy
 
@@ -44,19 +48,21 @@ class _Parsed(NamedTuple):
 
 @dataclass(frozen=True)
 class Source:
+    """Where the configuration comes from: a file, and the options of the command line."""
+
     path: str | None = None
     preset: str | None = None
     upstream: str | None = None
-    snapshot: Path | None = None  # in a private folder, for a worker that restarts while a file is bad
-    routes: tuple[tuple[str, str], ...] = ()  # names and URLs, which replace the file's teams and upstream
-    record: str | None = None  # the file to which their requests are added
-    is_loopback: bool = False  # the server listens on a loopback address only
+    snapshot: Path | None = None  # a private file, from which a worker can restart while the real files are bad
+    routes: tuple[tuple[str, str], ...] = ()  # `trimline run` replaces the file's teams with these names and URLs.
+    record: str | None = None  # the file in which those teams' requests are recorded
+    is_loopback: bool = False  # The server listens only on a loopback address.
 
     def parse(self, files: ConfigFiles) -> Config:
         config = parse_config(files.main, str(self.path), files.policies, preset=self.preset, upstream=self.upstream)
         if not self.routes:
             return config
-        recording = Recording(self.record, _RECORDED, names_team=False) if self.record else None
+        recording = Recording(self.record, _MAX_RECORDED_BYTES, names_team=False) if self.record else None
         teams = {
             name: Team(name, upstream=Upstream(url, ask_usage=config.upstream.ask_usage), record=recording)
             for name, url in self.routes
@@ -80,27 +86,25 @@ class Source:
 
 class LiveConfig:
     def __init__(self, source: Source, log: Log, metrics: Metrics) -> None:
-        self._source, self._log, self._metrics = source, log, metrics
+        self._source = source
+        self._log = log
+        self._metrics = metrics
         self._files, self._good_files, self._last_good = source.restore()
         self._refused: dict[str, list[str]] = {}
         self._adopt(self._parse(self._files))
 
-    def check_origin(self, headers: Headers) -> None:
-        """Raise a Refusal if the request may come from a foreign web page."""
-        check_origin(headers, *self.current, is_loopback=self._source.is_loopback)
-
     async def follow(self) -> None:
-        """A change is acted on once two polls agree, so that a file is not read while it is being written."""
+        """Poll the files for ever. A change is loaded once two polls agree, so that no half-written file is used."""
         settled = previous = (self._files, "")
         while self._source.path:
-            await asyncio.sleep(_INTERVAL)
-            seen = await asyncio.to_thread(self._look)
+            await asyncio.sleep(_POLL_SECONDS)
+            seen = await asyncio.to_thread(self._read)
             if seen == previous != settled:
                 settled = seen
                 await self._reload(*seen)
             previous = seen
 
-    def _look(self) -> tuple[ConfigFiles, str]:
+    def _read(self) -> tuple[ConfigFiles, str]:
         """Return the files' contents, or the reason why they cannot be read."""
         try:
             return read_files(self._source.path), ""
@@ -112,8 +116,8 @@ class LiveConfig:
             if problem:
                 raise ConfigError(problem)
             parsed = await asyncio.to_thread(self._parse, files)
-            if loss := self._loss(parsed.config):
-                raise ConfigError(f"{self._source.path}: {loss}. If that is meant, restart Trimline")
+            if change := self._unsafe_change(parsed.config):
+                raise ConfigError(f"{self._source.path}: {change}. If that is intended, restart Trimline")
             if errors := self._new_faults_of_the_main_file(parsed):
                 raise ConfigError("\n".join(errors))
         except Exception as error:
@@ -124,13 +128,13 @@ class LiveConfig:
         warnings = config_warnings(parsed.config)
         self._adopt(parsed)
         self._metrics.reloads.labels("ok").inc()
-        self._log.event("config_reloaded", config_version=self.version, warnings=warnings)
+        self._log.event("config_reloaded", config_version=self.current.version, warnings=warnings)
 
     def _parse(self, files: ConfigFiles) -> _Parsed:
         """Parse the files with each bad one in its last good version, so that a policy which extends it can change."""
         errors = self._source.parse(files).refused
         stand_ins = {file for file in self._good_files if file.name in errors and file not in files.policies}
-        for file in sorted(stand_ins):  # its new version may have been refused only for its parent's fault
+        for file in sorted(stand_ins):  # Its new version may have been rejected only for its parent's fault.
             if file.name not in self._source.parse(files.replacing(stand_ins - {file})).refused:
                 stand_ins.remove(file)
 
@@ -141,21 +145,23 @@ class LiveConfig:
 
     def _new_faults_of_the_main_file(self, parsed: _Parsed) -> list[str]:
         """Return the errors of new policies that have no file. A misspelt name must not turn a team to `lossless`."""
-        known = {*self.current[0].policies, *(file.name for file in parsed.files.policies)}
+        known = {*self.current.config.policies, *(file.name for file in parsed.files.policies)}
         new = [name for name in parsed.config.policies if name not in known]
         return [error for name in new for error in parsed.errors.get(name, ())]
 
-    def _loss(self, config: Config) -> str:
-        """A file that is empty or half written is valid, but would open the proxy or give callers made-up answers."""
-        current = self.current[0]
+    def _unsafe_change(self, config: Config) -> str:
+        """Describe a valid change that would open the proxy or give callers mock answers, as a truncated file does."""
+        current = self.current.config
         if config == self._source.parse(ConfigFiles()) != current:
             return "the file is empty, or sets nothing"
         if config.upstream is Config.upstream and current.upstream.url != "echo":
             return "the file no longer names an upstream"
-        return "the file no longer has admin_key" if current.admin_key and not config.admin_key else ""
+        if current.admin_key and not config.admin_key:
+            return "the file no longer has admin_key"
+        return ""
 
     def _adopt(self, parsed: _Parsed) -> None:
-        """Put the configuration in force. A refused policy keeps its last good version, if it has had one."""
+        """Put the configuration in force. A rejected policy keeps its last good version, if it has had one."""
         files, self._good_files, config, errors = parsed
         self._last_good = {name: policy for name, policy in self._last_good.items() if name in config.policies}
         for name, policy in config.policies.items():
@@ -165,8 +171,8 @@ class LiveConfig:
                 config.policies[name] = replace(self._last_good[name], models=policy.models)
 
         contents = [files.main, *(file.name.encode() + file.data for file in files.policies)]
-        self.version = hashlib.sha256(b"\0".join(contents)).hexdigest()[:12]
-        self.current = (config, Directory(config))
+        version = hashlib.sha256(b"\0".join(contents)).hexdigest()[:12]
+        self.current = ConfigInForce(config, Authenticator(config, is_loopback=self._source.is_loopback), version)
         self._source.keep(Snapshot(files, self._good_files, self._last_good))
         self._report_refused(errors, config)
 

@@ -1,9 +1,12 @@
-"""How a question or an instruction shows in a text, and which spans could be one whatever the layout."""
+"""Patterns that recognise a question or an instruction, and the spans of a message that could be the user's request."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from trimline.text.spans import Span, line_spans, sentence_spans
+
+_MAX_LINE_CHARS = 400  # A line up to this long stays whole if it holds a request.
+_MAX_LABELLED_CHARS = 1000  # This much stays of a line that is labelled as the question.
 
 QUESTION_LABEL = re.compile(
     r"[#*< ]{0,8}(?:(?:user[ _]|my )?(?:question|query)|q|frage|pregunta|pergunta|domanda|вопрос"
@@ -47,38 +50,32 @@ _REQUEST = re.compile(
     r"|^(?:please|tell me|give me|show me|explain|describe|i (?:need|want|would like|wonder))\b|^请",
     re.IGNORECASE,
 )
-_LINE = 400  # characters of a line that stays whole for a request in it
-_PARAGRAPH = 1000  # characters that stay of a line that a label marks as the question
 
 
 def possible_requests(parts: Sequence[str]) -> Iterator[tuple[int, Span]]:
-    """Where a user's request could stand: at either end, after a question's label, or in any sentence that asks.
+    """Yield each span that could be the user's request, with the index of its part.
 
-    This reads no layout, so that a wrong guess about the layout cannot lose the request.
+    These are the message's first and last sentences, any sentence that asks, and whatever is labelled as a question.
+    The layout is not consulted, so that a wrong guess about the layout cannot lose the request.
     """
     lines = [(part, span) for part, text in enumerate(parts) for span in _not_blank(text, line_spans(text))]
-    after_label = False  # the line before held a question's label and nothing else
+    follows_label = False
     for number, (part, (start, end)) in enumerate(lines):
         text = parts[part]
-        requests = _requests_in_line(text, start, end, is_first=number == 0, is_last=number == len(lines) - 1)
-        line = text[start : min(end, start + _LINE)].strip()
+        sentences = _not_blank(text, sentence_spans(text, start, end))
+        requests = [span for span in sentences if _REQUEST.search(text[slice(*span)].strip())]
+        if number == 0:
+            requests += sentences[:1]
+        if number == len(lines) - 1:
+            requests += sentences[-1:]
+
+        line = text[start : min(end, start + _MAX_LINE_CHARS)].strip()
         label = QUESTION_LABEL.match(line)
-        if label or after_label or (requests and end - start <= _LINE):
-            yield part, (start, min(end, start + _PARAGRAPH))
+        if label or follows_label or (requests and end - start <= _MAX_LINE_CHARS):
+            yield part, (start, min(end, start + _MAX_LABELLED_CHARS))
         for span in requests:
             yield part, span
-        after_label = label is not None and label.end() == len(line)
-
-
-def _requests_in_line(text: str, start: int, end: int, *, is_first: bool, is_last: bool) -> list[Span]:
-    """The sentences that ask, and the message's first and last sentence whatever they say."""
-    sentences = _not_blank(text, sentence_spans(text, start, end))
-    requests = [span for span in sentences if _REQUEST.search(text[slice(*span)].strip())]
-    if is_first:
-        requests += sentences[:1]
-    if is_last:
-        requests += sentences[-1:]
-    return requests
+        follows_label = label is not None and label.end() == len(line)
 
 
 def _not_blank(text: str, spans: Iterable[Span]) -> list[Span]:

@@ -1,9 +1,12 @@
-"""Finds the cue words in a text. The words are data: `languages/` has a file for each language.
+"""Finds the cue words in a text, and judges from them whether it states a condition, such as "$300 at most".
 
-A file has `phrases` or `patterns`, under the names of the cues. Phrases are whole words, with commas between. One
-that opens with ^ counts only at the start of a sentence, after any `filler` words, and of two that start alike the
-longer one counts. Patterns are regular expressions, for scripts whose words have no space around them.
-A language in Latin letters also lists its commonest `function_words`, by which `text/language.py` recognises it.
+The words are data: `languages/` has one file for each language. A file lists `phrases` or `patterns` under the names
+of the cues.
+
+- Phrases are whole words, separated by commas. A phrase that begins with ^ counts only at the start of a sentence,
+  after any `filler` words. If two phrases start alike, the longer one counts.
+- Patterns are regular expressions, for scripts whose words have no spaces around them.
+- A language in Latin letters also lists its commonest `function_words`, by which `text/language.py` recognises it.
 """
 
 import functools
@@ -12,49 +15,114 @@ import tomllib
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator
-from enum import StrEnum, auto
+from enum import IntEnum, StrEnum, auto
 from importlib import resources
 from typing import Any, NamedTuple
+
+from trimline.text.values import DIGIT, has_date
+
+_MAX_PHRASE_WORDS = 5
+_MAX_SMALL_TALK_CHARS = 80
+_QUESTION_ENDING_CHARS = 40
 
 _SENTENCE_END = re.compile(r"[.!?;:]\s|\n")
 _WORD = re.compile(r"\w+")
 _WORD_OR_COMMA = re.compile(r"\w+(?:'\w+)?|,")
-_LONGEST_PHRASE = 5  # words
-_LONGEST_SMALL_TALK = 80  # characters
+_QUESTION_MARK = re.compile(r"[?？؟][*\"'”)\s]*$")
+_STATEMENT = re.compile(r"[.!。]\s")
 
 
 class Cue(StrEnum):
-    RULE = auto()  # lays something down by itself
-    BOUND = auto()  # does so only beside an amount or a date: "max" is also a dog's name
-    WISH = auto()  # a preference, or who the speaker is
-    CHANGE = auto()  # changes or lifts something said earlier
-    AMENDMENT = auto()  # does so only beside an amount or a date
+    """A kind of word or phrase that shows what a sentence does."""
+
+    RULE = auto()  # It states a condition by itself.
+    BOUND = auto()  # It states a condition only beside an amount or a date, since "max" is also a dog's name.
+    WISH = auto()  # It gives a preference, or says who the speaker is.
+    CHANGE = auto()  # It changes or lifts something said earlier.
+    AMENDMENT = auto()  # It changes something only beside an amount or a date.
     NUMBER = auto()
-    OBJECTION = auto()  # a no
-    ASSENT = auto()  # a yes
-    CHOICE = auto()  # picks from a list by position
-    PRONOUN = auto()  # points to what was just said
+    OBJECTION = auto()
+    ASSENT = auto()
+    CHOICE = auto()  # It picks from a list by position.
+    PRONOUN = auto()  # It points to what was just said.
     NEGATION = auto()
     FIRST_PERSON = auto()
     SECOND_PERSON = auto()
-    POLITE = auto()  # makes a question a request
-    QUESTION = auto()  # an ending that needs no question mark
-    ANNOUNCEMENT = auto()  # the speaker says what they will do next
-    IDIOM = auto()  # only looks like one of the others
+    POLITE = auto()  # It makes a question a request.
+    QUESTION = auto()  # It is a verb ending that needs no question mark.
+    ANNOUNCEMENT = auto()  # The speaker says what they will do next.
+    IDIOM = auto()  # It only looks like one of the other cues.
     FILLER = auto()
-    SMALL_TALK = auto()  # a word of a greeting, thanks or acknowledgement
+    SMALL_TALK = auto()  # It is a word of a greeting, thanks or acknowledgement.
+
+
+class Strength(IntEnum):
+    """The force of a condition."""
+
+    NONE = 0
+    WISH = 1
+    RULE = 2  # Something must or must never happen.
+    LIMIT = 3  # A rule binds an amount or a date.
+
+
+class Judgement(NamedTuple):
+    strength: Strength
+    revises: bool  # The text may change or lift something said earlier.
+    cues: set[Cue]
 
 
 class _Lexicon(NamedTuple):
     phrases: dict[str, set[Cue]]
-    first_words: frozenset[str]  # of those phrases
+    first_words: frozenset[str]  # The words with which a phrase can begin.
     patterns: dict[Cue, re.Pattern[str]]
     fillers: frozenset[str]
-    small_talk: re.Pattern[str]  # for one word
+    small_talk: re.Pattern[str]  # This matches one word.
+
+
+def judge(text: str) -> Judgement:
+    """Return how strong a condition the text states. A question states none, unless it is a polite request."""
+    cues = cues_in(text)
+    if asks(text) and Cue.POLITE not in cues and not _STATEMENT.search(text):
+        return Judgement(Strength.NONE, False, cues)
+    is_limit = not cues.isdisjoint((Cue.RULE, Cue.BOUND, Cue.CHANGE, Cue.AMENDMENT)) and _has_amount(text, cues)
+    revises = Cue.CHANGE in cues or (is_limit and Cue.AMENDMENT in cues)
+    if is_limit:
+        strength = Strength.LIMIT
+    elif Cue.RULE in cues:
+        strength = Strength.RULE
+    elif Cue.WISH in cues or revises:
+        strength = Strength.WISH
+    else:
+        strength = Strength.NONE
+    return Judgement(strength, revises, cues)
+
+
+def _has_amount(text: str, cues: set[Cue]) -> bool:
+    return Cue.NUMBER in cues or DIGIT.search(text) is not None or has_date(unicodedata.normalize("NFKC", text))
+
+
+def asks(text: str) -> bool:
+    """Return whether the text ends in a question mark, or in a verb ending that makes a question without one."""
+    ending = text[-_QUESTION_ENDING_CHARS:]
+    if _QUESTION_MARK.search(ending):
+        return True
+    return not ending.isascii() and load_lexicon().patterns[Cue.QUESTION].search(_normalized(ending)) is not None
+
+
+def is_small_talk(text: str) -> bool:
+    """Return whether the text holds nothing to carry forward or to search for."""
+    if len(text) >= _MAX_SMALL_TALK_CHARS:
+        return False
+    return all(map(load_lexicon().small_talk.fullmatch, _WORD.findall(text.lower())))
+
+
+def is_pleasantry(text: str) -> bool:
+    """Return whether the text is small talk that cannot be a yes to a question, such as a greeting or thanks."""
+    return is_small_talk(text) and Cue.ASSENT not in cues_in(text)
 
 
 def cues_in(text: str) -> set[Cue]:
-    lexicon, text = load_lexicon(), _folded(text)
+    lexicon, text = load_lexicon(), _normalized(text)
     found: set[Cue] = set()
     for sentence in _SENTENCE_END.split(text):
         found.update(_phrases_in(_WORD_OR_COMMA.findall(sentence), lexicon))
@@ -64,33 +132,18 @@ def cues_in(text: str) -> set[Cue]:
     return found
 
 
-def ends_as_a_question(text: str) -> bool:
-    return not text.isascii() and load_lexicon().patterns[Cue.QUESTION].search(_folded(text)) is not None
-
-
-def is_small_talk(text: str) -> bool:
-    """Whether it holds nothing to carry forward or to search for."""
-    return len(text) < _LONGEST_SMALL_TALK and all(
-        map(load_lexicon().small_talk.fullmatch, _WORD.findall(text.lower()))
-    )
-
-
-def is_pleasantry(text: str) -> bool:
-    """Return whether the text is small talk that cannot be a yes to a question, such as a greeting or thanks."""
-    return is_small_talk(text) and Cue.ASSENT not in cues_in(text)
-
-
-def _folded(text: str) -> str:
-    """macOS saves Korean as separate letters, and word processors curl apostrophes."""
+def _normalized(text: str) -> str:
+    """Return the text in lower case, with macOS's separate Korean letters joined and curly apostrophes straight."""
     return unicodedata.normalize("NFKC", text).lower().replace("’", "'")
 
 
 def _phrases_in(words: list[str], lexicon: _Lexicon) -> Iterator[Cue]:
-    opening = next((place for place, word in enumerate(words) if word not in lexicon.fillers), 0)
+    """Yield the cues among the words of one sentence. A phrase that overlaps an idiom does not count."""
+    sentence_start = next((place for place, word in enumerate(words) if word not in lexicon.fillers), 0)
     found = []
     for place, word in enumerate(words):
         if word in lexicon.first_words:
-            length, cues = _longest_phrase(words[place : place + _LONGEST_PHRASE], place == opening, lexicon)
+            length, cues = _longest_phrase(words[place : place + _MAX_PHRASE_WORDS], place == sentence_start, lexicon)
             found.append((range(place, place + length), cues))
     idioms = {place for places, cues in found if Cue.IDIOM in cues for place in places}
     for places, cues in found:
@@ -98,13 +151,15 @@ def _phrases_in(words: list[str], lexicon: _Lexicon) -> Iterator[Cue]:
             yield from cues
 
 
-def _longest_phrase(words: list[str], opens: bool, lexicon: _Lexicon) -> tuple[int, set[Cue]]:
+def _longest_phrase(words: list[str], starts_sentence: bool, lexicon: _Lexicon) -> tuple[int, set[Cue]]:
+    """Return the length and the cues of the longest phrase that the words begin with."""
     for length in range(len(words), 0, -1):
         phrase = " ".join(words[:length])
         cues = lexicon.phrases.get(phrase, set())
-        if opens and (as_opening := lexicon.phrases.get(f"^{phrase}")):
+        if starts_sentence:
+            at_start = lexicon.phrases.get(f"^{phrase}", set())
             has_object = words[length : length + 1] not in ([], [","])  # "No nuts" is an order, and "No, thanks" is not
-            cues = cues | (as_opening if has_object else as_opening - {Cue.RULE})
+            cues = cues | (at_start if has_object else at_start - {Cue.RULE})
         if cues:
             return length, cues
     return 0, set()

@@ -1,4 +1,4 @@
-"""Text files as editors and shells save them: UTF-8, UTF-16 or UTF-32, with or without a byte-order mark."""
+"""Reads text files as editors and shells save them: UTF-8, UTF-16 or UTF-32, with or without a byte-order mark."""
 
 import json
 
@@ -6,6 +6,8 @@ NOT_UTF8 = "this is not UTF-8 text. Save the file as UTF-8"
 
 
 class NotText(ValueError):
+    """A file is in none of the Unicode encodings. `line` is where decoding failed."""
+
     def __init__(self, line: int) -> None:
         super().__init__(NOT_UTF8)
         self.line = line

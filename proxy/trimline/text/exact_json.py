@@ -6,10 +6,10 @@ from typing import Any
 
 import msgspec
 
-from trimline.text.pauses import yield_gil
+from trimline.text.threads import yield_gil
 
 MAX_DEPTH = 200
-_SLICE = 2**17  # characters escaped in one call, which no other thread can interrupt
+_SLICE_CHARS = 2**17  # No other thread can run while a slice is escaped, so long strings are escaped in parts.
 
 
 class TooDeep(ValueError):
@@ -27,7 +27,7 @@ class Number(msgspec.Struct, frozen=True, gc=False):
 
 
 def _number(text: str) -> Number:
-    """Python code, so that the parser lets other threads run in the middle of a long list of numbers."""
+    """Wrap a number. Calling Python code here lets other threads run in the middle of a long list of numbers."""
     return Number(text)
 
 
@@ -48,21 +48,25 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return {key if last[key] == index else _Shadowed(key): value for index, (key, value) in enumerate(pairs)}
 
 
-def _refuse(name: str) -> None:
+def _reject_constant(name: str) -> None:
     raise ValueError(f"{name} is not a JSON value")
 
 
-DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_int=_number, parse_float=_number, parse_constant=_refuse)
+DECODER = json.JSONDecoder(
+    object_pairs_hook=_object, parse_int=_number, parse_float=_number, parse_constant=_reject_constant
+)
 
 
 def loads(text: str, max_depth: int = MAX_DEPTH) -> Any:
-    """Raises ValueError for anything that is not JSON or nests too deep."""
+    """Return the value of a JSON text. Raise ValueError if it is not JSON or nests too deep."""
     yield_gil(len(text))
     try:
         value = DECODER.decode(text)
     except RecursionError:
         raise TooDeep from None
     yield_gil(len(text))
+    if text.count("{") + text.count("[") <= max_depth:
+        return value
     level = [value] if isinstance(value, (dict, list)) else []
     for _ in range(max_depth):
         if not level:
@@ -78,9 +82,13 @@ def loads(text: str, max_depth: int = MAX_DEPTH) -> Any:
     return value
 
 
+def looks_like_container(text: str) -> bool:
+    return text[:200].lstrip()[:1] in ("{", "[")
+
+
 def container_in(text: str) -> dict[str, Any] | list[Any] | None:
-    """The object or array that `text` is, if it is one."""
-    if text[:200].lstrip()[:1] not in ("{", "["):
+    """Return the object or array that the text spells, or None if it spells neither."""
+    if not looks_like_container(text):
         return None
     try:
         value: dict[str, Any] | list[Any] = loads(text)
@@ -98,9 +106,9 @@ def _joined(opening: str, items: list[str], closing: str) -> str:
 def _dump(value: Any) -> str:
     kind = type(value)
     if kind is str:
-        if len(value) <= _SLICE:
+        if len(value) <= _SLICE_CHARS:
             return encode_basestring(value)
-        slices = [encode_basestring(value[at : at + _SLICE])[1:-1] for at in range(0, len(value), _SLICE)]
+        slices = [encode_basestring(value[at : at + _SLICE_CHARS])[1:-1] for at in range(0, len(value), _SLICE_CHARS)]
         return "".join(['"', *slices, '"'])
     if kind is Number:
         return str(value.text)
@@ -112,7 +120,7 @@ def _dump(value: Any) -> str:
 
 
 def encode(value: Any) -> bytes:
-    """Minified UTF-8. Half a surrogate pair has no UTF-8 form, and goes back to the escape that it came as."""
+    """Return minified UTF-8. Half a surrogate pair has no UTF-8 form, so it goes back to the escape that it came as."""
     return _dump(value).encode("utf-8", "backslashreplace")
 
 

@@ -1,4 +1,4 @@
-"""Tells which passages are in another language than a question, since shared words say nothing about those.
+"""Tells which passages are in another language than a question, since a word search says nothing about those.
 
 A language in Latin letters is known by its function words, and any other by its script. Where a text is too short to
 tell, the result is the set of all the languages that it may be in.
@@ -14,17 +14,23 @@ from trimline.text.cues import language_files
 
 Languages = frozenset[str]
 
+# These are ranges of characters, for use between the brackets of a regular expression.
+HANGUL = "가-힣"
+KANA = "\u3040-\u30ff"
+HAN = "\u3400-\u9fff"
+THAI = "\u0e00-\u0e7f"
 _LATIN = "a-zA-ZÀ-ÖØ-öø-ɏḀ-ỿ"
+
 _LATIN_WORD = re.compile(f"[{_LATIN}]+")
 _OTHER_WORD = re.compile(rf"[^\W\d_{_LATIN}]+")
 _SENTENCE_START = re.compile(r"(?:^|[.:!?¿\n])\W{0,8}\w")
-_KANA = re.compile("[\u3040-\u30ff]")
-_HANGUL = re.compile("[가-힣]")
+_KANA_LETTER = re.compile(f"[{KANA}]")
+HANGUL_LETTER = re.compile(f"[{HANGUL}]")
 _UNSPACED_SCRIPTS = ("CJK", "HIRAGANA", "KATAKANA", "THAI")
-_UNLISTED = "unlisted"  # a language in Latin letters whose function words are not known here
+_UNLISTED = "unlisted"  # This stands for any language in Latin letters whose function words are not known here.
 _SAMPLE_CHARS = 500
-_MIN_PROSE_WORDS = 20  # in lower case, which names and headings are not
-_MIN_FUNCTION_SHARE = 0.12  # of those words. Prose in a listed language has two or three times as many
+_MIN_PROSE_WORDS = 20  # Only words in lower case count, which names and headings are not.
+_MIN_FUNCTION_SHARE = 0.12  # Prose in a listed language has two or three times this share of function words.
 
 
 def foreign_passages(question: str, passages: Sequence[str], best_match: int) -> list[int]:
@@ -69,11 +75,13 @@ def _languages_of(text: str, *, is_passage: bool) -> Languages:
 
 def _words_by_script(text: str) -> Counter[str]:
     words: Counter[str] = Counter()
-    is_japanese = _KANA.search(text) is not None
-    is_korean = _HANGUL.search(text) is not None
-    for word in () if text.isascii() else _OTHER_WORD.findall(text):
+    if text.isascii():
+        return words
+    is_japanese = _KANA_LETTER.search(text)
+    is_korean = HANGUL_LETTER.search(text)
+    for word in _OTHER_WORD.findall(text):
         script = unicodedata.name(word[0], "").partition(" ")[0]
-        if script == "CJK" and is_korean:  # Korean spells out a term in Chinese characters beside it
+        if script == "CJK" and is_korean:  # Korean spells out a term in Chinese characters beside it.
             continue
         if script in _UNSPACED_SCRIPTS:
             words["JAPANESE" if is_japanese else script] += (len(word) + 1) // 2

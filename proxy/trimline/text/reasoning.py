@@ -27,7 +27,8 @@ def without_reasoning(text: str) -> str:
     kept_from = position = 0
     while opening := _OPENING.search(text, position):
         position = opening.end()
-        if not (closing_tag := _closing_tag(opening)):
+        closing_tag = _closing_tag(opening)
+        if not closing_tag:
             continue
         closing = re.compile(re.escape(closing_tag), re.IGNORECASE).search(text, position)
         if not closing:
@@ -39,9 +40,11 @@ def without_reasoning(text: str) -> str:
             parts.append(text[kept_from : opening.start()])
             kept_from = position
 
-    if not parts and (closing := _LONE_CLOSING.search(text)) and not _opens_a_block(text[: closing.start()]):
-        kept_from = closing.end()
-    return "".join([*parts, text[kept_from:]]).strip() if kept_from else text
+    if not parts:
+        kept_from = _end_of_unopened_block(text)
+    if not kept_from:
+        return text
+    return "".join([*parts, text[kept_from:]]).strip()
 
 
 def _closing_tag(opening: re.Match[str]) -> str:
@@ -53,5 +56,12 @@ def _closing_tag(opening: re.Match[str]) -> str:
     return opening["fence"] or f"[/{opening['bracket']}]"
 
 
-def _opens_a_block(text: str) -> bool:
-    return "<think" in text or "[THINK" in text or text.count("```") % 2 == 1
+def _end_of_unopened_block(text: str) -> int:
+    """Return the end of a closing tag that has no opening one and is outside any code block, or else 0."""
+    closing = _LONE_CLOSING.search(text)
+    if not closing:
+        return 0
+    before = text[: closing.start()]
+    if "<think" in before or "[THINK" in before or before.count("```") % 2:
+        return 0
+    return closing.end()

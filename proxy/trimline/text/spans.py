@@ -1,10 +1,11 @@
-"""Where text may be divided: lines, sentences, and pieces of a bounded length."""
+"""Divides text into lines, sentences, and chunks of a bounded length."""
 
 import re
 from collections.abc import Iterator
 
 Span = tuple[int, int]
 
+_LINE = re.compile(r".+\n?|\n")
 _ABBREVIATIONS = "Mr Ms Mrs Dr Prof St No vs Jr Inc approx Jan Feb Mar Apr Aug Sep Sept Oct Nov Dec".split()
 _SENTENCE_END = re.compile(
     r"[.!?。！？\n](?:(?<=[\n。！？])|(?:(?<!\.)|(?<!\b[A-Za-z]\.)(?<!^\d\.)(?! \d{1,2}\.)"
@@ -15,7 +16,7 @@ _SENTENCE_END = re.compile(
 
 
 def break_before(text: str, start: int, end: int) -> int:
-    """The best place at or before `end` to divide `text[start:]`: after a line, a clause or a word."""
+    """Return the best place at or before `end` to divide `text[start:]`: after a line, a clause or a word."""
     floor = start + (end - start) // 2
     for separator in ("\n", ". ", "。", "; ", ", ", "，", "、", " ", ","):
         if (found := text.rfind(separator, floor, end)) >= 0:
@@ -24,14 +25,15 @@ def break_before(text: str, start: int, end: int) -> int:
 
 
 def sentence_spans(text: str, start: int = 0, end: int | None = None, longest: int = 500) -> Iterator[Span]:
-    """Spans that cover the range without gaps. A run without a full stop is divided at `longest` characters."""
-    end = len(text) if end is None else end
+    """Yield sentences that cover the range without gaps. A run with no full stop is divided at `longest`."""
+    if end is None:
+        end = len(text)
     while start < end:
-        window = min(start + longest, end)
-        if match := _SENTENCE_END.search(text, start, window):
+        stop = min(start + longest, end)
+        if match := _SENTENCE_END.search(text, start, stop):
             stop = match.end()
-        else:
-            stop = end if window == end else break_before(text, start, window)
+        elif stop < end:
+            stop = break_before(text, start, stop)
         yield start, stop
         start = stop
 
@@ -41,16 +43,12 @@ def sentences(text: str) -> list[str]:
 
 
 def line_spans(text: str) -> Iterator[Span]:
-    """Each line with its line feed."""
-    start = 0
-    while start < len(text):
-        stop = text.find("\n", start) + 1 or len(text)
-        yield start, stop
-        start = stop
+    """Return the span of each line, with its line feed."""
+    return map(re.Match.span, _LINE.finditer(text))
 
 
 def chunk_spans(text: str, start: int, end: int, size: int) -> list[Span]:
-    """Runs of whole sentences, of about equal length and about `size` characters at most."""
+    """Return runs of whole sentences, which are of about equal length and have about `size` characters at most."""
     count = -(-(end - start) // size)
     if count <= 1:
         return [(start, end)]
@@ -64,14 +62,14 @@ def chunk_spans(text: str, start: int, end: int, size: int) -> list[Span]:
 
 
 def chunk_size(text: str, tokens: int) -> int:
-    """About how many characters of this text make `tokens`: CJK text takes far fewer than English."""
+    """Return about how many characters of this text make `tokens`. CJK text takes far fewer than English."""
     sample = text[:2000]
     bytes_per_character = len(sample.encode("utf-8", "replace")) / max(len(sample), 1)
     return int(tokens * 4.4 / max(bytes_per_character, 1))
 
 
 def clip(text: str, limit: int) -> str:
-    """One line of at most `limit` characters, ended between words so that no value is left half there."""
+    """Return the text as one line of at most `limit` characters, ended between words so that no value is split."""
     line = " ".join(text[: limit * 4].split())
     if len(line) <= limit and len(text) <= limit * 4:
         return line

@@ -1,4 +1,7 @@
-"""The data in a tool's result, as tools really send it: JSON, Python's `str(dict)`, or either in MCP's envelope."""
+"""Finds the data in a tool's result, as tools really send it: JSON, Python's `str(dict)`, or either in MCP's wrapper.
+
+The wrapper is a list of `{"type": "text", "text": ...}` parts, alone or under the key `content`.
+"""
 
 import ast
 import re
@@ -9,28 +12,30 @@ from trimline.text.exact_json import Number
 
 Data = dict[str, Any] | list[Any]
 
-_LONGEST_LITERAL = 2**19  # characters: Python's parser holds the interpreter until it is done
-# A backslash that Python would warn about, which `repr` never writes.
+_MAX_LITERAL_CHARS = 2**19  # Python's parser holds the interpreter lock until it is done.
+# This rules out any backslash that Python would warn about, which `repr` never writes.
 _PLAIN_ESCAPES = re.compile(r"""(?:[^\\]++|\\[\\'"nrtxuU])*+""")
 
 
 def data_in(text: str) -> Data | None:
-    """The object or list that a result holds. Numbers are `exact_json.Number`. None if it holds only prose."""
+    """Return the object or list that a result holds, or None if it holds only prose. Numbers are `Number`s."""
     value = parsed(text)
-    if not (parts := text_parts(value)):
+    parts = text_parts(value)
+    if not parts:
         return value
     found = [data for part in parts if (data := data_in(part["text"])) is not None]
-    if not found and isinstance(value, dict) and isinstance(structured := value.get("structuredContent"), dict):
-        return structured
-    return found if len(found) > 1 else next(iter(found), None)
+    if found:
+        return found if len(found) > 1 else found[0]
+    structured = isinstance(value, dict) and value.get("structuredContent")
+    return structured if isinstance(structured, dict) else None
 
 
 def parsed(text: str) -> Data | None:
-    """The object or list that `text` spells, with any envelope still on."""
-    if not looks_like_data(text):
+    """Return the object or list that the text spells, with any MCP wrapper still on, or None."""
+    if not exact_json.looks_like_container(text):
         return None
     value = exact_json.container_in(text)
-    if value is not None or len(text) > _LONGEST_LITERAL or not _PLAIN_ESCAPES.fullmatch(text):
+    if value is not None or len(text) > _MAX_LITERAL_CHARS or not _PLAIN_ESCAPES.fullmatch(text):
         return value
     try:
         source = text.strip()
@@ -40,12 +45,8 @@ def parsed(text: str) -> Data | None:
     return value if isinstance(value, dict | list) else None
 
 
-def looks_like_data(text: str) -> bool:
-    return text[:200].lstrip()[:1] in ("{", "[")
-
-
 def text_parts(value: Any) -> list[dict[str, Any]]:
-    """The parts of MCP's envelope that hold a `text`, or none if `value` is no envelope."""
+    """Return the parts of an MCP wrapper that hold a `text`. There are none if `value` is not such a wrapper."""
     parts = value.get("content") if isinstance(value, dict) else value
     if not isinstance(parts, list) or not all(isinstance(part, dict) and "type" in part for part in parts):
         return []
@@ -54,7 +55,7 @@ def text_parts(value: Any) -> list[dict[str, Any]]:
 
 
 def _literal(node: ast.expr | None, lines: list[bytes]) -> Any:
-    """What JSON has no form for, such as `Decimal('1.10')`, becomes a string that spells it."""
+    """Return the JSON value of a Python literal. What JSON lacks, such as `Decimal('1.10')`, becomes a string."""
     match node:
         case ast.Dict(keys=keys, values=values):
             names = [str(_literal(key, lines)) for key in keys]

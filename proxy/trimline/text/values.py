@@ -1,7 +1,12 @@
-"""The values in a text that a paraphrase loses: numbers, dates and identifiers."""
+"""Finds the values in a text that a paraphrase would lose: numbers, dates and identifiers."""
 
 import re
 
+_SLICE_CHARS = 50_000
+_SLICE_OVERLAP_CHARS = 100
+_MAX_IDENTIFIER_CHARS = 160
+
+DIGIT = re.compile(r"\d")
 _NUMBER = re.compile(r"\d{1,40}(?:,\d{3}(?!\d)){0,12}(?:\.\d{1,40})?")
 _MONTH = (
     r"(?:Jan(?:uary)?|Feb(?:ruary)?|Mar(?:ch)?|Apr(?:il)?|May|June?|July?|Aug(?:ust)?|Sep(?:t|tember)?"
@@ -24,22 +29,24 @@ _IDENTIFIER_BYTES = bytes(
 _FILE_NAME = re.compile(
     r"[\w.-]{2,}\.(?:py|js|ts|tsx|go|rs|java|rb|cpp|md|txt|json|ya?ml|toml|cfg|ini|csv|sql|sh|html)"
 )
-DIGIT = re.compile(r"\d")
 
 
 def numbers(text: str) -> set[str]:
-    """Every number, spelled so that 1,200.50 and 1200.5 are the same one."""
+    """Return every number in the text, spelled so that 1,200.50 and 1200.5 are the same."""
     found = set()
-    for start in range(0, len(text), 50_000):
-        for number in _NUMBER.findall(text, max(start - 100, 0), start + 50_000):
+    for start in range(0, len(text), _SLICE_CHARS):
+        for number in _NUMBER.findall(text, max(start - _SLICE_OVERLAP_CHARS, 0), start + _SLICE_CHARS):
             plain = number.replace(",", "")
-            found.add((plain.rstrip("0").rstrip(".") if "." in plain else plain).lstrip("0") or "0")
+            if "." in plain:
+                plain = plain.rstrip("0").rstrip(".")
+            found.add(plain.lstrip("0") or "0")
     return found
 
 
 def calendar_date(text: str) -> str:
-    match = _DATE.search(text) if DIGIT.search(text) else None
-    return match.group() if match else ""
+    """Return the first date in the text as it is written, or an empty string."""
+    match = DIGIT.search(text) and _DATE.search(text)
+    return match[0] if match else ""
 
 
 def has_date(text: str) -> bool:
@@ -47,15 +54,17 @@ def has_date(text: str) -> bool:
 
 
 def identifiers(text: str) -> list[str]:
-    """Paths, ids, amounts and names from code, once each and in order: words that must be repeated exactly."""
+    """Return the words that must be repeated exactly, once each and in order: paths, ids, amounts and names in code."""
     found: dict[str, None] = {}
     data = text.encode("utf-8", "replace").replace(b"</", b" ").replace(b"://", b" ")
     for word in dict.fromkeys(data.translate(_IDENTIFIER_BYTES).split()):
-        if not word.isalpha() and 2 < len(word) <= 160:
-            value = word.decode().rstrip("./-@").removeprefix("./").lstrip("-@")
-            value = value if is_path(value) and not value.startswith("...") else value.lstrip(".")
-            if len(value.strip("_")) > 2 and ("_" in value or is_path(value) or DIGIT.search(value) or "@" in value):
-                found[value] = None
+        if word.isalpha() or len(word) > _MAX_IDENTIFIER_CHARS:
+            continue
+        value = word.decode().rstrip("./-@").removeprefix("./").lstrip("-@")
+        if value.startswith("...") or not is_path(value):
+            value = value.lstrip(".")
+        if len(value.strip("_")) > 2 and ("_" in value or is_path(value) or DIGIT.search(value) or "@" in value):
+            found[value] = None
     return list(found)
 
 

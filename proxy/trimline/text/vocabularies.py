@@ -1,4 +1,4 @@
-"""tiktoken's vocabularies: loading them with no network, and downloading them when asked.
+"""Loads tiktoken's vocabularies without the network, and downloads them when asked.
 
 `tiktoken.get_encoding` has no offline mode: it downloads a missing file, and deletes one that fails its check. So
 tiktoken only downloads here, and this module reads the files that it leaves in its cache folder.
@@ -21,7 +21,7 @@ import tiktoken.load
 
 from trimline.text.tokens import ENCODINGS, Tokenizers, exact_counter
 
-_DOWNLOAD_WAIT = 0.7  # seconds that a first start waits, so that it serves within about one
+_DOWNLOAD_WAIT_SECONDS = 0.7  # A first start waits only this long, so that it serves within about a second.
 
 ESTIMATE_NOTICE = (
     "Token counts are estimates: tiktoken's vocabulary is not on this machine. For exact counts, run "
@@ -33,7 +33,7 @@ class Vocabulary(NamedTuple):
     name: str
     url: str
     sha256: str
-    split_pattern: str  # divides a text into the words that are encoded one by one
+    split_pattern: str  # This divides a text into the words that are encoded one by one.
 
 
 # Copied from tiktoken_ext/openai_public.py, which gives them out only by downloading. A test compares the two.
@@ -59,32 +59,31 @@ _CL100K = Vocabulary(
 VOCABULARIES = {vocabulary.name: vocabulary for vocabulary in (_O200K, _CL100K)}
 
 _Opened = TypeVar("_Opened")
-_loading = threading.Lock()  # so that two threads do not both build an encoding
-_unsaved: dict[Vocabulary, bytes] = {}  # downloads that the cache folder could not take, as on a read-only disk
+_loading = threading.Lock()  # This keeps two threads from both building an encoding.
+_unsaved: dict[Vocabulary, bytes] = {}  # These downloads could not be saved, as on a read-only disk.
 
 
 def load_tokenizers(vocabularies: Iterable[str] = ENCODINGS) -> Tokenizers:
-    """Uses no network. Each vocabulary is loaded once in a process."""
+    """Return counters for the vocabularies that are on this machine. Each is loaded once in a process."""
     with _loading:
         encodings = _open_each(vocabularies, _encoding)
     return Tokenizers({name: exact_counter(encoding) for name, encoding in encodings.items()})
 
 
 def available_vocabularies() -> list[str]:
-    """The encodings to serve with. A slow download serves the next start. A named folder is taken as complete.
+    """Return the names of the vocabularies to serve with, after a short try at downloading them if there are none.
 
-    The files are checked but not loaded, which spares a supervisor 100 MB that only its workers need.
+    A download that is too slow serves the next start. A folder that the user named is taken as complete. The files are
+    checked but not loaded, which spares a supervisor 100 MB that only its workers need.
     """
     found = list(_open_each(ENCODINGS, _checked_contents))
     if found or "TIKTOKEN_CACHE_DIR" in os.environ:
         return found
-    if download_vocabularies(_DOWNLOAD_WAIT):
-        return list(ENCODINGS)
-    return []
+    return list(ENCODINGS) if download_vocabularies(_DOWNLOAD_WAIT_SECONDS) else []
 
 
 def download_vocabularies(wait: float) -> bool:
-    """Whether all are at hand within `wait` seconds. tiktoken's download has no timeout, so it gets a thread."""
+    """Return whether all vocabularies arrive within `wait` seconds. tiktoken has no timeout, so it gets a thread."""
     complete = threading.Event()
 
     def download_all() -> None:
@@ -100,7 +99,7 @@ def download_vocabularies(wait: float) -> bool:
 
 
 def _download(vocabulary: Vocabulary) -> None:
-    """tiktoken keeps a sound file, and replaces a damaged one."""
+    """Have tiktoken download a vocabulary. It keeps a sound file, and replaces a damaged one."""
     contents = tiktoken.load.read_file_cached(vocabulary.url, vocabulary.sha256)
     try:
         _checked_contents(vocabulary)
@@ -109,7 +108,7 @@ def _download(vocabulary: Vocabulary) -> None:
 
 
 def _open_each(names: Iterable[str], open_one: Callable[[Vocabulary], _Opened]) -> dict[str, _Opened]:
-    """A missing file is usual, and is passed over in silence. Any other fault is reported."""
+    """Open each vocabulary that can be opened. A missing file is usual, so only other faults are logged."""
     opened = {}
     for name in names:
         try:
@@ -123,17 +122,12 @@ def _open_each(names: Iterable[str], open_one: Callable[[Vocabulary], _Opened]) 
 
 @functools.cache
 def _encoding(vocabulary: Vocabulary) -> tiktoken.Encoding:
-    """It has no special tokens, since all text is counted as ordinary text."""
-    ranks = _ranks(_checked_contents(vocabulary))
+    """Build the encoding. It has no special tokens, since all text is counted as ordinary text."""
+    lines = map(bytes.split, _checked_contents(vocabulary).splitlines())
+    ranks = {binascii.a2b_base64(token): int(rank) for token, rank in lines}
     return tiktoken.Encoding(
         vocabulary.name, pat_str=vocabulary.split_pattern, mergeable_ranks=ranks, special_tokens={}
     )
-
-
-def _ranks(contents: bytes) -> dict[bytes, int]:
-    """Each line holds a token in base64, and its rank."""
-    lines = map(bytes.split, contents.splitlines())
-    return {binascii.a2b_base64(token): int(rank) for token, rank in lines}
 
 
 def _checked_contents(vocabulary: Vocabulary) -> bytes:
@@ -150,7 +144,7 @@ def _checked_contents(vocabulary: Vocabulary) -> bytes:
 
 
 def _cache_folder() -> str:
-    """As tiktoken chooses it. An empty name turns its cache off."""
+    """Return the folder that tiktoken would choose. An empty name turns its cache off."""
     for variable in ("TIKTOKEN_CACHE_DIR", "DATA_GYM_CACHE_DIR"):
         if variable in os.environ:
             return os.environ[variable]

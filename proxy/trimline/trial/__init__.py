@@ -1,7 +1,12 @@
-"""Proves a policy by the model's own answers: does it do the same on the view as on the original?
+"""Tests a policy on a real model: does the model give the same answer to the view as to the original history?
 
-A `plan` picks the `samples` that a policy changes, by their `conversations`, and has an `estimate`. The `run` puts the
-`questions` of each to the `upstream`, within the `budget` and with a `journal`. Three `actions` make one of the
-`pairs`, which a `judge` may compare. The `findings` rest on an `interval`. The `wording` and the `page` tell the
-`outcome`, with what the view `lacked` and the `remedies`.
+A *sample* is a logged request that a policy changes. It is put to the model as three *questions*: twice as the
+original and once as the view. Each answer is reduced to an *action*, and the three actions make one *pair*. The *loss*
+is how much less the view agrees with the original than the original agrees with itself.
+
+- `plan` chooses the samples, and estimates their cost.
+- `run` works through the plan. It writes `questions` and sends them to the `upstream`, within the `budget`.
+- `actions` reads the answers, and `pairs` compares them.
+- `findings` holds the statistics, and gives each policy its verdict.
+- `report` puts the result into words and into HTML.
 """

@@ -1,75 +1,142 @@
-"""Keeps a trial within its dollars. The most that a call can cost is set aside before it is made.
+"""Keeps a trial within its dollars, and keeps the answers that it has paid for.
 
-It is set aside in the journal, so that runs at the same time share one limit.
+Both are in the *journal*, a SQLite file. Before a call is made, it is written there at the most that it can cost. So
+runs at the same time share one limit, and a call still counts if its run is killed. When the call ends, its row gets
+the real cost and the answer. A trial that was stopped can then continue without paying twice.
 """
 
 import asyncio
+import json
+import sqlite3
+import time
+import uuid
+from pathlib import Path
 from typing import NamedTuple
 
-from trimline.trial.journal import Journal
+from trimline.storage.sqlite import SqliteFile
+from trimline.storage.store import locate
 
-_MARGIN_AFTER_AN_OVERRUN = 2  # times the dearest call so far
+_FORMAT_VERSION = 1
+_SCHEMA = (
+    "CREATE TABLE IF NOT EXISTS calls (id TEXT PRIMARY KEY, trial TEXT, key TEXT, answer BLOB, usd REAL, time REAL);"
+)
+# This is one statement, so that no other run can spend between the check and the insert.
+_RESERVE = """
+INSERT INTO calls SELECT ?, ?, ?, NULL, ?, ?
+WHERE (SELECT total(usd) FROM calls WHERE trial IN (SELECT value FROM json_each(?))) <= ?
+"""
+_MAX_AGE_SECONDS = 7 * 24 * 3600  # Models change, so an older answer could differ from a new one for that reason alone.
+_OVERRUN_FACTOR = 2  # After a call has cost more than seemed possible, this many times as much is reserved.
 _SPARE_REPLIES = 10  # for each call that runs beside others
 
 
+def journal_path() -> Path:
+    return Path(locate(None)).with_name("trials.db")
+
+
 class OutOfMoney(Exception):
+    """The next call must reserve `needed` dollars, and less than that is left."""
+
     def __init__(self, needed: float) -> None:
-        self.needed = needed  # dollars that the next call must set aside
+        self.needed = needed
+
+
+class PaidAnswer(NamedTuple):
+    body: bytes
+    dollars: float  # paid in this run or in an earlier one
+    trial: str  # the trial that paid
 
 
 class Reservation(NamedTuple):
-    call: str  # its id in the journal
+    call: str  # the call's id in the journal
     estimate: float  # the most that the call should cost
-    dollars: float  # that are set aside
+    dollars: float  # what was reserved
 
 
 class Budget:
-    def __init__(self, most: float, journal: Journal) -> None:
-        self.most, self.spent = most, 0.0
-        self.unstated = 0  # calls that count for all that was set aside
-        self._journal = journal
-        self._scale = 0.0  # estimates are multiplied by this. It is 0 until the first call has been answered
-        self._under_way = 0
-        self._turn = asyncio.Condition()
+    def __init__(self, limit: float, trial: str) -> None:
+        """`trial` identifies the files that are tried. All of its runs share the `limit`."""
+        self.limit, self.trial = limit, trial
+        self.spent = 0.0  # by this run
+        self.calls_without_cost = 0  # These reported no cost, so they count for all that was reserved.
+        self.answers: dict[str, PaidAnswer] = {}  # those of any trial, by the question's key
+        self._journal = SqliteFile(journal_path(), _FORMAT_VERSION, _SCHEMA)
+        self._trials = {trial}  # The calls of all these count towards the limit.
+        self._spent_before: dict[str, float] = {}  # by each trial, when this run began
+        self._scale = 0.0  # Estimates are multiplied by this. It is 0 until the first call has been answered.
+        self._calls_in_flight = 0
+        self._changed = asyncio.Condition()
 
     @property
-    def earlier(self) -> float:
-        """The dollars that other runs of the same trial have spent."""
-        return self._journal.spent_by_others
+    def spent_earlier(self) -> float:
+        """The dollars that earlier runs of the same trial have spent."""
+        return sum(self._spent_before.get(trial, 0) for trial in self._trials)
 
-    async def reserve(self, key: str, estimate: float, for_the_reply: float) -> Reservation:
-        """Set money aside for a call. Raises OutOfMoney once no call under way can free enough.
+    async def open(self, *, is_fresh: bool) -> None:
+        """Read the journal. A fresh trial forgets its own earlier runs, and uses no other trial's answers."""
 
-        Some providers bill reasoning beyond the reply's limit. So the first call goes alone, and calls run side by side
-        only while the budget could bear far longer replies from them all.
+        def read(db: sqlite3.Connection) -> None:
+            db.execute("PRAGMA busy_timeout = 10000")
+            db.execute("CREATE INDEX IF NOT EXISTS calls_by_trial ON calls (trial, usd)")
+            oldest = time.time() - _MAX_AGE_SECONDS
+            db.execute("DELETE FROM calls WHERE time < ? OR (trial = ? AND ?)", (oldest, self.trial, is_fresh))
+            if not is_fresh:
+                rows = db.execute("SELECT key, answer, usd, trial FROM calls WHERE answer IS NOT NULL ORDER BY time")
+                self.answers = {key: PaidAnswer(*answer) for key, *answer in rows}
+            self._spent_before = dict(db.execute("SELECT trial, total(usd) FROM calls GROUP BY trial"))
+
+        await self._journal.run(read)
+
+    async def aclose(self) -> None:
+        await self._journal.close()
+
+    def reuse(self, key: str) -> PaidAnswer | None:
+        """Return an earlier answer. Its trial is this one under another name, so its spending counts from now on."""
+        if answer := self.answers.get(key):
+            self._trials.add(answer.trial)
+        return answer
+
+    async def reserve(self, key: str, estimate: float, reply_estimate: float) -> Reservation:
+        """Reserve money for a call. Raises OutOfMoney once no call in flight can free enough.
+
+        Some providers bill reasoning beyond the reply's limit. So the first call goes alone, and calls run in parallel
+        only while the budget could cover far longer replies from all of them.
         """
-        async with self._turn:
-            await self._turn.wait_for(lambda: self._scale or not self._under_way)
+        call = uuid.uuid4().hex
+        async with self._changed:
+            await self._changed.wait_for(lambda: self._scale or not self._calls_in_flight)
             while True:
                 dollars = estimate * max(self._scale, 1)
-                spare = _SPARE_REPLIES * for_the_reply * (self._under_way + 1) if self._under_way else 0
-                if call := await self._journal.begin(key, dollars, self.most - spare):
+                limit = self.limit
+                if self._calls_in_flight:
+                    limit -= _SPARE_REPLIES * reply_estimate * (self._calls_in_flight + 1)
+                row = (call, self.trial, key, dollars, time.time())
+                if await self._write(_RESERVE, *row, json.dumps(list(self._trials)), limit - dollars):
                     break
-                if not self._under_way:
+                if not self._calls_in_flight:
                     raise OutOfMoney(dollars)
-                await self._turn.wait()
-            self._under_way += 1
+                await self._changed.wait()
+            self._calls_in_flight += 1
         return Reservation(call, estimate, dollars)
 
-    async def settle(self, reservation: Reservation, answer: bytes | None, stated: float | None) -> float:
-        """End a call, and return what it counts for: its `stated` cost, or else all that was set aside."""
-        dollars = reservation.dollars if stated is None else stated
+    async def settle(self, reservation: Reservation, answer: bytes | None, reported: float | None) -> float:
+        """End a call, and return what it counts for: its `reported` cost, or else all that was reserved."""
+        dollars = reservation.dollars if reported is None else reported
         self.spent += dollars
-        self.unstated += stated is None
+        self.calls_without_cost += reported is None
         if answer:
-            self.note_cost(reservation.estimate, stated or 0)
-        async with self._turn:
-            self._under_way -= 1
-            self._turn.notify_all()
-            await self._journal.end(reservation.call, answer, dollars)
+            self.note_cost(reservation.estimate, reported or 0)
+        async with self._changed:
+            self._calls_in_flight -= 1
+            self._changed.notify_all()
+            await self._write("UPDATE calls SET answer = ?, usd = ? WHERE id = ?", answer, dollars, reservation.call)
         return dollars
 
     def note_cost(self, estimate: float, dollars: float) -> None:
-        """Set more aside from now on if a call has cost more than should have been possible."""
-        overrun = _MARGIN_AFTER_AN_OVERRUN * dollars / estimate if dollars > estimate else 1
-        self._scale = max(self._scale, overrun)
+        """Reserve more from now on if a call has cost more than should have been possible."""
+        scale = _OVERRUN_FACTOR * dollars / estimate if dollars > estimate else 1
+        self._scale = max(self._scale, scale)
+
+    async def _write(self, statement: str, *values: object) -> int:
+        """Run a statement, and return how many rows it changed."""
+        return await self._journal.run(lambda db: db.execute(statement, values).rowcount)

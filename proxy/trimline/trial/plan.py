@@ -1,6 +1,7 @@
-"""Chooses the requests to try: some from each conversation that a policy changes, above all just after a move.
+"""Chooses the requests to try, and estimates what they will cost.
 
-The choice and its order come from hashes of the requests. So they are as good as random, and the same in every run.
+A few requests are taken from each conversation that a policy changes, mostly those just after a move of the cut. The
+choice and the order come from hashes of the requests. They are therefore as good as random, and the same in every run.
 """
 
 import hashlib
@@ -9,113 +10,179 @@ from collections.abc import Sequence
 from itertools import zip_longest
 from typing import NamedTuple
 
-from trimline.engine import Engine
+from trimline.config.schema import Models, Policy
+from trimline.conversation.entry import History
+from trimline.engine import Engine, Rewritten
+from trimline.engine.output import with_headers
 from trimline.engine.report import Report
-from trimline.policy.schema import Policy
-from trimline.replay.requests import logged_requests, request_bodies
-from trimline.replay.transcript import BadLine, Transcript
-from trimline.replay.whole import read_whole
-from trimline.trial.conversations import Conversations
-from trimline.wire.hosted import has_hosted_tools, rests_on_provider, tools_in
+from trimline.formats.provider_state import has_hosted_tools, tools_in, uses_provider_state
+from trimline.pricing.models import model_named
+from trimline.replay.requests import EVERYTHING, logged_requests, read_whole, request_bodies
+from trimline.replay.transcript import BadLine, SortedLog, Transcript
+from trimline.trial.questions import cost_of_call
 
-SKIPS = {
-    "hosted_tools": "it has a tool that the provider would run",
-    "provider_state": "it rests on state that the provider holds",
-    "no_tool_definitions": "it lacks its tools' definitions, as an agent's own files do. Use trimline run --record",
-    "no_model": "it names no model. Give --model",
-    "other_team": "it is another team's",
-    "unreadable": "it cannot be read",
-}
-_PAIRS = 1000  # that suffice for most verdicts
-_FEWEST, _MOST = 4, 12  # requests of a conversation. Beyond that, a new conversation tells more
-_MOVES = 2 / 3  # of those, at most, while there are others to try
+_ENOUGH_PAIRS = 1000  # This many suffice for most verdicts.
+_MIN_SAMPLES, _MAX_SAMPLES = 4, 12  # from one conversation. Beyond that, a new conversation tells more.
+_MAX_SHARE_OF_MOVES = 2 / 3  # among a conversation's samples, while it has other requests to try
+_MIN_SHARED_TOKENS = 1000  # Conversations that have less in common may only have had the same greeting.
+_TYPICAL_REPLY_TOKENS = 300  # including reasoning
+_TYPICAL_JUDGE_TOKENS = 6 * 1000  # A pair needs three comparisons, each in two orders.
 
 
-class Change(NamedTuple):
-    """That one policy makes to one request."""
+class PolicyEffect(NamedTuple):
+    """What one policy makes of one request."""
 
     tokens: int
     has_moved: bool
 
 
 class Sample(NamedTuple):
-    place: int  # of its transcript in the log
+    position: int  # its transcript's, in the log
     end: int  # the number of its messages
     digest: bytes
     model: str
     tokens: int
-    changes: dict[str, Change]  # by policy
+    changes: dict[str, PolicyEffect]  # by policy
+
+
+Plan = list[list[Sample]]  # the samples of each conversation
+
+
+class SampledRequest:
+    """A sample's request, read again from the log. The plan does not hold it, as logs may be larger than memory."""
+
+    def __init__(self, engine: Engine, log: SortedLog, sample: Sample) -> None:
+        self.transcript = log[sample.position]
+        self._engine = engine
+        whole = read_whole(engine, self.transcript)
+        assert isinstance(whole, Report)
+        (self._body,) = request_bodies(self.transcript, whole.before, [sample.end])
+
+    def under(self, policy: Policy) -> Rewritten:
+        return self._engine.rewrite(self._body, policy, api_format=self.transcript.api_format)
+
+    def original(self) -> Rewritten:
+        """Return the untrimmed request. Its signed thinking may have been written under a cut, so that may be stale."""
+        body, report = self.under(EVERYTHING)
+        if report.inputs and report.inputs.stale_thinking == "drop":
+            return with_headers(self.transcript.api_format.fallback(body), report)
+        return Rewritten(body, report)
 
 
 class Planner:
+    """Collects the requests that policies change. Add the transcripts in the order that they were sent."""
+
     def __init__(self, engine: Engine, policies: Sequence[Policy]) -> None:
-        self.requests = 0  # that could be tried
-        self.changed: Counter[str] = Counter()  # by policy
+        self.requests = 0  # those that could be tried
+        self.changed: Counter[str] = Counter()  # requests, by policy
         self.skipped: Counter[str] = Counter()  # records, by cause
         self._engine, self._policies = engine, policies
-        self._conversations = Conversations()
         self._samples: dict[bytes, dict[bytes, Sample]] = defaultdict(dict)  # by conversation, then by request
+        # A conversation is known by the digest of its first logged history. These two look it up.
+        self._by_latest_history: dict[bytes, bytes] = {}
+        self._by_any_prefix: dict[int, bytes] = {}  # by the hash of the digest, to save memory
 
-    def add(self, place: int, transcript: Transcript, only: str | None = None) -> BadLine | None:
+    def add(self, position: int, transcript: Transcript, only: str | None = None) -> BadLine | None:
         """Note the transcript's requests that a policy changes. `only` names the one policy that applies to it."""
-        policies = [each for each in self._policies if only in (None, each.name)]
         whole = read_whole(self._engine, transcript)
         if isinstance(whole, BadLine):
             return whole
-        if cause := _why_not(transcript, whole):
+        if cause := _reason_to_skip(transcript, whole):
             self.skipped[cause] += 1
             return None
         assert whole.view
         history = whole.view.history
-        conversation = self._conversations.of(history)
+        conversation = self._conversation_of(history)
+        policies = [policy for policy in self._policies if only in (None, policy.name)]
         ends = [end for end in logged_requests(transcript, whole.before) if whole.before[end - 1].role != "assistant"]
         for end, body in zip(ends, request_bodies(transcript, whole.before, ends), strict=True):
             self.requests += 1
-            reports = [self._engine.rewrite(body, each, dialect=transcript.dialect).report for each in policies]
-            changes = {each.policy: Change(each.tokens_after, _has_moved(each)) for each in reports if _changes(each)}
-            self.changed.update(changes.keys())
+            changes = {}
+            for policy in policies:
+                report = self._engine.rewrite(body, policy, api_format=transcript.api_format).report
+                if report.after and report.prompt.shared < report.tokens_before:  # New breakpoints alone do not count.
+                    has_moved = bool(report.view and report.view.point.has_moved(report.view.cut))
+                    changes[policy.name] = PolicyEffect(report.tokens_after, has_moved)
+                    self.changed[policy.name] += 1
             if changes:
-                sample = Sample(place, end, history[end - 1].digest, whole.model, reports[0].tokens_before, changes)
-                self._samples[conversation][sample.digest] = sample
+                digest = history[end - 1].digest
+                sample = Sample(position, end, digest, whole.model, report.tokens_before, changes)
+                self._samples[conversation][digest] = sample
         return None
 
-    def plan(self) -> list[list[Sample]]:
-        """For each conversation in turn its samples, shortest first, so that each finds the one before in the cache."""
-        most = min(max(_PAIRS // max(len(self._samples), 1), _FEWEST), _MOST)
+    def _conversation_of(self, history: History) -> bytes:
+        """Return the id of a history's conversation. Requests of one conversation are not independent evidence."""
+        conversation = self._continued(history) or self._branched(history) or history[-1].digest
+        self._by_latest_history[history[-1].digest] = conversation
+        self._by_any_prefix |= {hash(entry.digest): conversation for entry in history}
+        return conversation
+
+    def _continued(self, history: History) -> bytes | None:
+        """Find the history that this one extends. Each is extended only once, as many begin with the same "Hello"."""
+        for entry in reversed(history):
+            if entry.digest in self._by_latest_history:
+                return self._by_latest_history.pop(entry.digest)
+        return None
+
+    def _branched(self, history: History) -> bytes | None:
+        """Find a conversation that shares a reply and most of this history's text, as after a retry or an edit."""
+        min_shared = max(history[-1].totals.received / 2, _MIN_SHARED_TOKENS)
+        for entry in reversed(history):
+            if not entry.totals.steps or entry.totals.received < min_shared:
+                break
+            if conversation := self._by_any_prefix.get(hash(entry.digest)):
+                return conversation
+        return None
+
+    def plan(self) -> Plan:
+        """Return each conversation's samples, shortest first, so that each finds the one before it in the cache."""
+        limit = min(max(_ENOUGH_PAIRS // max(len(self._samples), 1), _MIN_SAMPLES), _MAX_SAMPLES)
         order = sorted(self._samples, key=lambda conversation: hashlib.sha256(conversation).digest())
-        return [self._chosen(list(self._samples[conversation].values()), most) for conversation in order]
+        return [self._choose(list(self._samples[conversation].values()), limit) for conversation in order]
 
-    def _chosen(self, samples: list[Sample], most: int) -> list[Sample]:
-        """The policies choose by turns. Each is tried on all that it changes of those, so they share the originals."""
-        rankings = [_ranked(samples, policy.name, most) for policy in self._policies]
-        by_turns = {sample.digest: sample for turn in zip_longest(*rankings) for sample in turn if sample}
-        return sorted(list(by_turns.values())[: max(most, len(rankings))], key=lambda sample: sample.tokens)
+    def _choose(self, samples: list[Sample], limit: int) -> list[Sample]:
+        """Let the policies choose in turn. Each is tried on all the chosen samples, so they share the originals."""
+        rankings = [_ranked(samples, policy.name, limit) for policy in self._policies]
+        in_turns = {sample.digest: sample for turn in zip_longest(*rankings) for sample in turn if sample}
+        chosen = list(in_turns.values())[: max(limit, len(rankings))]
+        return sorted(chosen, key=lambda sample: sample.tokens)
 
 
-def _ranked(samples: list[Sample], policy: str, most: int) -> list[Sample]:
-    """First moves, then the longest request, which has lost the most, and then any."""
+def _ranked(samples: list[Sample], policy: str, limit: int) -> list[Sample]:
+    """Rank the samples that a policy changes: moves first, then the longest, which has lost most, then the rest."""
     changed = sorted([sample for sample in samples if policy in sample.changes], key=lambda sample: sample.digest)
-    moves = [sample for sample in changed if sample.changes[policy].has_moved][: round(_MOVES * most)]
+    moves = [sample for sample in changed if sample.changes[policy].has_moved][: round(_MAX_SHARE_OF_MOVES * limit)]
     longest = sorted(changed, key=lambda sample: sample.tokens)[-1:]
-    return list({sample.digest: sample for sample in (*moves, *longest, *changed)}.values())
+    return list({sample.digest: sample for sample in moves + longest + changed}.values())
 
 
-def _why_not(transcript: Transcript, whole: Report) -> str:
-    request = (transcript.fields, transcript.messages, transcript.dialect)
+def _reason_to_skip(transcript: Transcript, whole: Report) -> str | None:
+    request = (transcript.fields, transcript.messages, transcript.api_format)
     if has_hosted_tools(*request):
         return "hosted_tools"
-    if rests_on_provider(*request):
+    if uses_provider_state(*request):
         return "provider_state"
-    is_an_agents = transcript.answers is not None or any(message.calls for message in whole.before)
-    if is_an_agents and not any(tools_in(*request)):
+    uses_tools = transcript.replies is not None or any(message.calls for message in whole.before)
+    if uses_tools and not any(tools_in(*request)):
         return "no_tool_definitions"
-    return "" if whole.model else "no_model"
+    return None if whole.model else "no_model"
 
 
-def _changes(report: Report) -> bool:
-    """What the model reads, and not only the cache marks."""
-    return bool(report.after) and report.prompt.shared < report.tokens_before
-
-
-def _has_moved(report: Report) -> bool:
-    return bool(report.view and report.view.point.has_moved(report.view.cut))
+def estimate_cost(samples: Sequence[Sample], models: Models, judge: str | None) -> float:
+    """Return the dollars for one conversation, if the prompt cache works as documented. Every model needs a price."""
+    dollars = 0.0
+    cached: Counter[str | None] = Counter()  # the tokens of each policy's latest request. None is the original.
+    for sample in samples:
+        model = model_named(sample.model, models)
+        calls = [(sample.tokens, cached[None]), (sample.tokens, sample.tokens)]
+        cached[None] = sample.tokens
+        for policy, effect in sample.changes.items():
+            extends = not effect.has_moved and cached[policy] <= effect.tokens
+            calls.append((effect.tokens, cached[policy] if extends else 0))
+            cached[policy] = effect.tokens
+        for tokens, found in calls:
+            usage = model.pricing.usage(tokens, found)._replace(completion=_TYPICAL_REPLY_TOKENS)
+            dollars += cost_of_call(sample.model, model, usage)
+        if judge and (rates := model_named(judge, models).rates):
+            dollars += len(sample.changes) * _TYPICAL_JUDGE_TOKENS * rates.plain
+    return dollars

@@ -1,167 +1,174 @@
 """Works through a plan, a few conversations at a time, until every verdict is settled or the money is gone.
 
 Results count in the plan's order and not as they arrive, so that quick answers weigh no more than slow ones.
+
+A call that fails agrees with nothing, on the original as on the view. So failures that only the view causes show as a
+loss, and an upstream that fails at random does not.
 """
 
 import asyncio
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
+from trimline.engine import Rewritten
 from trimline.engine.report import shown
 from trimline.replay.requests import instructions
 from trimline.replay.transcript import Transcript
-from trimline.trial.actions import Action, Reader, Unusable
+from trimline.trial.actions import ActionReader, ModelAction, UnusableAnswer
 from trimline.trial.budget import OutOfMoney
 from trimline.trial.findings import Findings
-from trimline.trial.judge import Judge
-from trimline.trial.pairs import Pair, pair_of
-from trimline.trial.plan import Sample
-from trimline.trial.questions import Question, Questions, marked
-from trimline.trial.samples import Samples
-from trimline.trial.upstream import Failed, Stopped, Upstreams
+from trimline.trial.pairs import Judge, Pair, compare
+from trimline.trial.plan import Plan, Sample, SampledRequest
+from trimline.trial.questions import Question, QuestionWriter, add_breakpoints
+from trimline.trial.upstream import CallFailed, ModelClient, TrialStopped
 
-BUDGET, ERRORS, INTERRUPTED = "budget", "errors", "interrupted"
-_MOST_FAILURES = 2  # in one conversation, whose longer requests would mostly fail too
-_MAX_UNAFFORDABLE = 3  # conversations in a row. Fewer may only be oversized
-_MOST_BARREN = 10  # conversations in a row that give no pair
+BUDGET, ERRORS, INTERRUPTED = "budget", "errors", "interrupted"  # why a run stopped early
 
-_Pairs = dict[str, list[Pair]]  # of one conversation, by policy
+_MAX_FAILURES_PER_CONVERSATION = 2  # Its longer requests would mostly fail too.
+_MAX_UNAFFORDABLE_IN_A_ROW = 3  # Fewer such conversations may only be unusually large.
+_MAX_FAILED_IN_A_ROW = 10  # conversations that give no pair
 
-
-class _Reply(NamedTuple):
-    action: Action
-    dollars: float
+_Pairs = dict[str, list[Pair]]  # one conversation's, by policy
 
 
-class Run:
+class TrialRun:
+    """One run of a trial. It adds its pairs to the `findings` of each policy."""
+
     def __init__(
         self,
         findings: Sequence[Findings],
-        samples: Samples,
-        upstreams: Upstreams,
-        questions_for: Callable[[Transcript], Questions],
+        client: ModelClient,
+        request_of: Callable[[Sample], SampledRequest],
+        writer_for: Callable[[Transcript], QuestionWriter],
         judge: str | None,
     ) -> None:
+        self.findings, self.client, self.request_of = findings, client, request_of
         self.errors: Counter[str] = Counter()  # by cause
         self.stopped_by = ""
-        self.needed = 0.0  # dollars that the call which did not fit the budget had to set aside
+        self.dollars_needed = 0.0  # by the cheapest call that did not fit the budget
         self.lasting_error = ""
-        self._open = {each.policy.name: each for each in findings}  # those that are not settled
-        self._samples, self._upstreams, self._questions_for, self._judge = samples, upstreams, questions_for, judge
-        self._finished: dict[int, _Pairs] = {}  # by place in the plan, until all before them are
-        self._counted = self._barren = self._unaffordable = 0
+        self._writer_for, self._judge = writer_for, judge
+        self._unsettled = {each.policy.name: each for each in findings}
+        self._finished: dict[int, _Pairs] = {}  # by position in the plan, until all earlier ones have finished too
+        self._counted = self._failed_in_a_row = self._unaffordable_in_a_row = 0
 
-    async def through(self, plan: Sequence[Sequence[Sample]], at_once: int, on_progress: Callable[[], object]) -> None:
-        conversations = iter(enumerate(plan))
+    async def work_through(self, plan: Plan, parallel: int, on_progress: Callable[[], object]) -> None:
+        conversations = enumerate(plan)
 
         async def work() -> None:
-            for place, samples in conversations:
-                if self._upstreams.stopping.is_set():
+            for position, samples in conversations:
+                if self.client.stopping.is_set():
                     return
-                self._finished[place] = await self._conversation(samples, on_progress)
-                self._count()
+                self._finished[position] = await self._try_conversation(samples, on_progress)
+                self._count_finished()
 
-        await asyncio.gather(*(work() for _ in range(at_once)))
-        if self.needed:
+        await asyncio.gather(*(work() for _ in range(parallel)))
+        if self.dollars_needed:
             self.stop(BUDGET)
 
     def stop(self, cause: str) -> None:
-        """The calls under way are paid for, so they go on to their end."""
-        if not self._upstreams.stopping.is_set():
+        """Start no more calls. Those in flight are already paid for, so they run to their end."""
+        if not self.client.stopping.is_set():
             self.stopped_by = cause
-            self._upstreams.stopping.set()
+            self.client.stopping.set()
 
-    def _count(self) -> None:
-        while (pairs := self._finished.pop(self._counted, None)) is not None:
+    def _count_finished(self) -> None:
+        while self._counted in self._finished:
+            pairs = self._finished.pop(self._counted)
             self._counted += 1
-            for name, findings in list(self._open.items()):
+            for name, findings in list(self._unsettled.items()):
                 findings.add(pairs[name])
                 if findings.is_settled:
-                    del self._open[name]
-        if not self._open:
+                    del self._unsettled[name]
+        if not self._unsettled:
             self.stop("")
 
-    async def _conversation(self, samples: Sequence[Sample], on_progress: Callable[[], object]) -> _Pairs:
+    async def _try_conversation(self, samples: Sequence[Sample], on_progress: Callable[[], object]) -> _Pairs:
         pairs: _Pairs = defaultdict(list)
-        latest: dict[str | None, Question] = {}  # of each policy, and of the original
+        latest: dict[str | None, Question] = {}  # each policy's latest question. None is the original.
         failures, is_affordable = 0, True
         for sample in samples:
             try:
-                failures += await self._sample(sample, latest, pairs, is_last=sample is samples[-1])
+                failures += await self._try_sample(sample, latest, pairs, is_last=sample is samples[-1])
             except OutOfMoney as error:
-                self.needed, is_affordable = min(self.needed or error.needed, error.needed), False
+                self.dollars_needed = min(self.dollars_needed or error.needed, error.needed)
+                is_affordable = False
                 break
-            except Stopped:
+            except TrialStopped:
                 break
             on_progress()
-            if failures >= _MOST_FAILURES and not any(pairs.values()):
+            if failures >= _MAX_FAILURES_PER_CONVERSATION and not any(pairs.values()):
                 break
-        self._unaffordable = 0 if is_affordable else self._unaffordable + 1
-        if self._unaffordable >= _MAX_UNAFFORDABLE:
+        self._unaffordable_in_a_row = 0 if is_affordable else self._unaffordable_in_a_row + 1
+        if self._unaffordable_in_a_row >= _MAX_UNAFFORDABLE_IN_A_ROW:
             self.stop(BUDGET)
-        self._barren = 0 if any(pairs.values()) else self._barren + bool(failures)
-        if self._barren >= _MOST_BARREN:
+        if any(pairs.values()):
+            self._failed_in_a_row = 0
+        elif failures:
+            self._failed_in_a_row += 1
+        if self._failed_in_a_row >= _MAX_FAILED_IN_A_ROW:
             self.stop(ERRORS)
         return pairs
 
-    async def _sample(self, sample: Sample, latest: dict[str | None, Question], pairs: _Pairs, *, is_last: bool) -> int:
-        """The original twice, so that the second call reads the first one's cache, and then each view.
+    async def _try_sample(
+        self, sample: Sample, latest: dict[str | None, Question], pairs: _Pairs, *, is_last: bool
+    ) -> int:
+        """Add a sample's pairs to `pairs`, and return how many could not be made.
 
-        A call that fails agrees with nothing, on the original as on the view. So a view that fails by itself shows as
-        a loss, and an upstream that fails at random does not. Returns how many pairs could not be made.
+        The original is asked twice in a row, so that the second call reads the first one's cache. The views follow.
         """
-        policies = [each.policy for name, each in self._open.items() if name in sample.changes]
+        policies = [each.policy for name, each in self._unsettled.items() if name in sample.changes]
         if not policies:
             return 0
-        request = self._samples.request_of(sample)
+        request = self.request_of(sample)
         transcript, original = request.transcript, request.original()
-        questions, messages = self._questions_for(transcript), original.report.before
-        reader = Reader(transcript.dialect, "\n".join([*instructions(transcript), *map(shown, messages)]))
+        messages = original.report.before
+        writer = self._writer_for(transcript)
+        reader = ActionReader(transcript.api_format, "\n".join([*instructions(transcript), *map(shown, messages)]))
 
-        def next_of(arm: str | None, question: Question) -> Question:
-            """Two requests may have the same view, and one answer to both would be counted as two."""
-            earlier, latest[arm] = latest.get(arm), question
-            return marked(question.apart(sample.digest.hex()), earlier, comes_again=arm is None or not is_last)
+        def next_question(policy: str | None, rewritten: Rewritten) -> Question:
+            # Two requests may have the same view. Without the label, one answer to both would be counted twice.
+            question = writer.from_request(rewritten).labelled(sample.digest.hex())
+            earlier = latest.get(policy)
+            latest[policy] = question
+            return add_breakpoints(question, earlier, will_be_reused=policy is None or not is_last)
 
-        question = next_of(None, questions.of_request(original))
-        first = await self._asked(question, reader, "the original")
-        second = await self._asked(question.apart("again"), reader, "the original")
-        if first.action.has_failed and second.action.has_failed:
+        question = next_question(None, original)
+        first, first_cost = await self._ask(question, reader, "the original")
+        second, second_cost = await self._ask(question.labelled("again"), reader, "the original")
+        if first.has_failed and second.has_failed:
             return 1
 
         failures = 0
         for policy in policies:
             view = request.under(policy)
-            judge = Judge(self._judge, questions, self._upstreams, shown(messages[-1])) if self._judge else None
-            question = next_of(policy.name, questions.of_request(view))
-            third = await self._asked(question, reader, f"the view of {policy.name}")
-            originals = first.action, second.action
+            on_view, cost = await self._ask(next_question(policy.name, view), reader, f"the view of {policy.name}")
+            judge = Judge(self._judge, writer, self.client, shown(messages[-1])) if self._judge else None
             try:
-                pair = await pair_of(sample, transcript.source, view.report, originals, third.action, judge)
-            except (Failed, Unusable) as error:
+                pair = await compare(sample, transcript.source, view.report, (first, second), on_view, judge)
+            except (CallFailed, UnusableAnswer) as error:
                 self._note_failure("the judge", error)
                 failures += 1
-            else:
-                dollars = first.dollars + second.dollars + third.dollars + sum(judge.paid.values() if judge else ())
-                pairs[policy.name].append(pair._replace(dollars=dollars))
+                continue
+            if judge:
+                cost += sum(judge.paid.values())
+            pairs[policy.name].append(pair._replace(dollars=first_cost + second_cost + cost))
         return failures
 
-    async def _asked(self, question: Question, reader: Reader, about: str) -> _Reply:
-        """Return what the model did, which may be to fail. Raises OutOfMoney or Stopped."""
+    async def _ask(self, question: Question, reader: ActionReader, about: str) -> tuple[ModelAction, float]:
+        """Return what the model did, which may be to fail, and the cost. Raises OutOfMoney or TrialStopped."""
         dollars = 0.0
         try:
-            answer = await self._upstreams.answer(question)
-            dollars = answer.dollars
-            return _Reply(reader.action_in(answer.body), dollars)
-        except (Failed, Unusable) as error:
+            body, dollars, _ = await self.client.ask(question)
+            return reader.action_in(body), dollars
+        except (CallFailed, UnusableAnswer) as error:
             self._note_failure(about, error)
-            return _Reply(Action(f"(failed: {error})", (), frozenset(), None, has_failed=True), dollars)
+            return ModelAction(f"(failed: {error})", has_failed=True), dollars
 
     def _note_failure(self, about: str, error: Exception) -> None:
-        """Count an error by its cause. Raises Stopped if it would meet every other call too."""
+        """Count an error by its cause. Raises TrialStopped if every other call would fail in the same way."""
         self.errors[f"{about}: {error}"] += 1
-        if isinstance(error, Failed) and error.is_lasting:
+        if isinstance(error, CallFailed) and error.is_lasting:
             self.lasting_error = str(error)
             self.stop(ERRORS)
-            raise Stopped
+            raise TrialStopped

@@ -1,6 +1,12 @@
-"""The forms in which people hold their traffic.
+"""Reads the logs of gateways, tracing tools and coding agents into transcripts.
 
-`scanning` takes values from a file. Those of a coding agent make an `agent_history`. In any other, `finding` looks for
-model calls among `spans`, `attributes` and `members`, each with its `facts`, `request_fields` and `stated_usage`, and
-`spellings` turns them into what an API takes. `dates` reads the times that are not in a standard form.
+A *record* is one JSON value or one table row of a file. A *call* is a request to a model, found at any depth of a
+record. A *plain name* is a field's name in lower case with letters only, so that `topP` and `top_p` are the same.
+
+- `reader` is the entry point. It turns each call into a transcript, or says why it cannot.
+- `files` takes the records out of JSON, JSON Lines, CSV and TSV files.
+- `agent_sessions` reads the session files of Claude Code and Codex, which have events instead of calls.
+- `calls` finds the calls in a record or a trace.
+- `messages`, `fields` and `usage` convert a call's history, its other fields and its token counts.
+- `records` looks up a field however it is spelled, and `dates` reads times that are in no standard form.
 """

@@ -11,15 +11,14 @@ from datetime import UTC, datetime, timedelta
 
 import dateutil.parser
 
-from trimline.replay.ordering import InOrder
-from trimline.replay.transcript import BadLine, Transcript, Warn
+from trimline.replay.transcript import BadLine, SortedLog, Transcript, Warn
 
-_ORDERS = ("month/day/year", "day/month/year", "year/month/day")  # the first that fits the file is used
+_ORDERS = ("month/day/year", "day/month/year", "year/month/day")  # The first that fits the whole file is used.
 _NUMERIC_DATE = re.compile(r"(?<![\d:])(\d+)[-/.] ?(\d\d?)[-/.] ?\d")
 _SHORT_NUMBER = re.compile(r"[\d.,]{1,7}|\d{1,7}[.,]\d+")  # a duration, which dateutil might take for a year
 _EXCEL_DAYS = re.compile(r"[45]\d{4}([.,]\d+)?")  # from 2009 to 2064
 _EXCEL_EPOCH = datetime(1899, 12, 30, tzinfo=UTC)
-_LONGEST_DATE = 60  # characters
+_MAX_DATE_CHARS = 60
 _FIX = "Write times as 2026-01-31 09:00:00"
 
 
@@ -27,14 +26,14 @@ def with_times(items: Iterator[Transcript | BadLine], warn: Warn) -> Iterator[Tr
     """Yield one file's items, with the `time` of each request set from its `written_times`."""
     orders = list(_ORDERS)
     with tempfile.SpooledTemporaryFile(max_size=2**20) as scratch:
-        ambiguous = InOrder(scratch)
+        ambiguous = SortedLog(scratch)
         for item in items:
             if isinstance(item, BadLine) or not item.written_times:
                 yield item
                 continue
             text, readings = _first_date(item)
             if not readings:
-                warn(f'{item.source}: the time "{text}"', f"is not a full date, so it is not used. {_FIX}")
+                warn(f'{item.source}: the time "{text}"', f"is not a full date, so it is ignored. {_FIX}")
                 yield item
                 continue
             orders = [order for order in orders if order in readings]
@@ -57,7 +56,7 @@ def _first_date(request: Transcript) -> tuple[str, dict[str, float]]:
     for text in request.written_times:
         if readings := _readings(text):
             return text, readings
-    return request.written_times[0][:_LONGEST_DATE], {}
+    return request.written_times[0][:_MAX_DATE_CHARS], {}
 
 
 def _readings(text: str) -> dict[str, float]:
@@ -65,10 +64,10 @@ def _readings(text: str) -> dict[str, float]:
     if _EXCEL_DAYS.fullmatch(text):
         days = timedelta(days=float(text.replace(",", ".")))
         return dict.fromkeys(_ORDERS, round((_EXCEL_EPOCH + days).timestamp(), 3))
-    if _SHORT_NUMBER.fullmatch(text) or len(text) > _LONGEST_DATE:
+    if _SHORT_NUMBER.fullmatch(text) or len(text) > _MAX_DATE_CHARS:
         return {}
     numeric = _NUMERIC_DATE.search(text)
-    if not numeric or len(numeric[1]) > 2:  # the month has a name, or the full year comes first
+    if not numeric or len(numeric[1]) > 2:  # The month has a name, or the full year comes first.
         moment = _parse(text, _ORDERS[0])
         return dict.fromkeys(_ORDERS, moment.timestamp()) if moment else {}
 
@@ -83,7 +82,7 @@ def _readings(text: str) -> dict[str, float]:
 
 
 def _parse(text: str, order: str) -> datetime | None:
-    """Parse a date, in UTC unless it states an offset. Return None if it is no date, or has no year."""
+    """Parse a date, in UTC unless it has an offset. Return None if the text is not a date with a year."""
     try:
         moment = dateutil.parser.parse(
             text,

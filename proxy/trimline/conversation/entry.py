@@ -1,0 +1,199 @@
+"""One message of a history after preprocessing. It depends only on the policy and on the messages up to it."""
+
+import operator
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec.structs import astuple, replace
+
+from trimline.formats.breakpoints import Breakpoint
+from trimline.formats.message import Call, Message
+from trimline.formats.validity import Order
+
+
+class Excerpt(NamedTuple):
+    """A piece of a document that selection left out."""
+
+    heading: str
+    text: str
+
+
+class ClientText(NamedTuple):
+    """Text that the client program, and not a person, put into a user message."""
+
+    tag: str
+    text: str
+
+
+class PreservedText(msgspec.Struct, frozen=True, gc=False):
+    """Text that no tool can give again, such as an approved plan, which a summary therefore quotes whole."""
+
+    text: str
+    tokens: int  # as it is quoted
+    result: int = -1  # which of the message's tool results holds it, or -1 if the client added it to the message
+    from_user: bool = False  # It passes on what a person said.
+    is_note: bool = False  # The client appended it to that result, so the result still gets its own line.
+
+
+class Pointer(NamedTuple):
+    """A tool result that only says "see the earlier result"."""
+
+    message: int  # the index of the message that holds it
+    result: int  # its position among that message's results
+    earlier: int  # the index of the message that it points to
+    earlier_result: int
+    tokens: int  # what quoting the earlier result takes
+
+
+class SummaryBudget(msgspec.Struct, frozen=True, gc=False):
+    """The tokens that messages need in a summary, by kind, with the most important kind first."""
+
+    typed: int = 0  # what a person typed
+    preserved: int = 0
+    answers: int = 0  # the model's replies
+    bulk: int = 0  # tool calls and their results
+    whole: int = 0  # what quoting the messages in full would take instead, which only a fixed limit counts
+
+    def __add__(self, other: "SummaryBudget") -> "SummaryBudget":
+        return SummaryBudget(*map(operator.add, astuple(self), astuple(other)))
+
+    def __sub__(self, other: "SummaryBudget") -> "SummaryBudget":
+        return SummaryBudget(*map(operator.sub, astuple(self), astuple(other)))
+
+    @property
+    def words(self) -> int:
+        """The tokens of the text that cannot be fetched again."""
+        return self.typed + self.preserved
+
+    @property
+    def all(self) -> int:
+        return self.words + self.answers + self.bulk
+
+
+class ProcessedMessage(msgspec.Struct, frozen=True, gc=False):
+    """A message as it is forwarded on every turn, with what the steps of PREPROCESS found in it."""
+
+    message: Message
+    calls: tuple[Call, ...] = ()  # the calls that its results answer
+    call_hashes: tuple[int, ...] = ()  # a hash of each call that it makes, to recognise repeats
+    words: tuple[str, ...] | None = None  # See `own_words`. None means all of its texts.
+    output: tuple[str, ...] = ()  # a tool's result that came as a user message
+    added: tuple[ClientText, ...] = ()
+    asks: bool = False  # A person speaks in it.
+    wants_whole_document: bool = False  # It asks for a whole document, so selection must leave nothing out.
+    calling: bool = False  # It calls a tool, through the API or in its text.
+    may_start: bool = False  # The cut may fall just before it.
+    has_pinned_result: bool = False  # It stays in view behind the cut, with its call.
+    rule: str = ""  # the policy's rule that changed it
+    reason: str = ""  # the reason code, if a rule or a selection had to leave it whole
+    left_out: tuple[Excerpt, ...] = ()
+    date: str = ""  # when it was said, if the history tells
+    preserved: tuple[PreservedText, ...] = ()
+    pointers: tuple[Pointer, ...] = ()
+    summary_budget: SummaryBudget = SummaryBudget()  # It is emptied once it has been added to the totals.
+    memo: dict[Hashable, Any] = {}
+
+    @property
+    def own_words(self) -> tuple[str, ...]:
+        """What the speaker said. In a user message, that is only what a person typed."""
+        return self.message.texts if self.words is None else self.words
+
+    @property
+    def rules(self) -> list[str]:
+        """The names of the rules that changed it, which `rule` holds with commas between them."""
+        return self.rule.split(", ") if self.rule else []
+
+    @property
+    def by_person(self) -> bool:
+        """True if `own_words` are a person's, and not the model's or the system's."""
+        return self.message.role == "user" or bool(self.message.results)
+
+    @property
+    def result_count(self) -> int:
+        """The number of tool calls whose results it holds."""
+        return len(self.calls) + self.message.served
+
+    @property
+    def speaker(self) -> str:
+        """The label under which `own_words` are quoted."""
+        if self.message.results:
+            return "user"
+        if self.message.name:
+            return f"{self.message.role} ({self.message.name})"
+        return self.message.role
+
+    def packed(self) -> "ProcessedMessage":
+        """Return a copy for the cache, which holds the message's text only once."""
+        words = None if self.words == self.message.texts else self.words
+        return replace(self, message=self.message.packed(), words=words, summary_budget=_NO_TOTALS.summary_budget)
+
+
+class Totals(msgspec.Struct, frozen=True, gc=False):
+    """Running totals over a history, up to and including one message."""
+
+    # Tokens
+    received: int = 0  # as the client sent them
+    processed: int = 0  # after preprocessing
+    results: int = 0  # the part of `processed` that tools gave
+    summary_budget: SummaryBudget = SummaryBudget()
+    # Numbers of messages
+    changed: int = 0  # by a rule
+    selected: int = 0  # with documents left out
+    signed: int = 0  # with signed thinking
+    added: int = 0  # with client text
+    reasons: int = 0  # with a reason code
+    with_attachments: int = 0
+    # The units in which a policy states lengths. They leave out pinned messages, and all before a compaction.
+    tokens: int = 0
+    messages: int = 0
+    turns: int = 0
+    steps: int = 0
+
+
+_NO_TOTALS = Totals()
+
+
+class Entry(msgspec.Struct, frozen=True, gc=False):
+    """One message, and what is known of the history up to it."""
+
+    original: Message
+    processed: ProcessedMessage
+    pinned: bool = False  # It is a system message that no cut removes. For `pin: true`, see `has_pinned_result`.
+    order: Order = Order()
+    totals: Totals = Totals()
+    # The index of the latest message of each kind, or -1 if there is none.
+    last_user: int = -1  # in which a person speaks
+    last_wanting_whole_document: int = -1
+    last_call: int = -1
+    last_start: int = -1  # before which the cut may fall
+    last_breakpoint: int = -1  # with a cache breakpoint
+    floor: int = 0  # the index after the provider's latest compaction
+    earlier_calls: tuple[int, ...] = ()  # the messages whose calls it answers late, or a second time
+    is_linked: bool = False  # It belongs in the `LinkIndex`.
+    pointers: tuple[Pointer, ...] = ()  # of all messages so far
+    digest: bytes = b""  # a hash of the history so far
+
+
+History = Sequence[Entry]
+
+
+def totals_before(history: History, index: int) -> Totals:
+    return history[index - 1].totals if index else _NO_TOTALS
+
+
+def growth(history: History, start: int, end: int, total: str) -> int:
+    """Return what `history[start:end]` adds to the named field of `Totals`."""
+    after: int = getattr(totals_before(history, end), total)
+    before: int = getattr(totals_before(history, start), total)
+    return after - before
+
+
+def breakpoints_of(history: History) -> list[Breakpoint]:
+    """Return the client's cache breakpoints in order, visiting only the messages that have one."""
+    breakpoints: list[Breakpoint] = []
+    end = len(history)
+    while end and history[end - 1].last_breakpoint >= 0:
+        end = history[end - 1].last_breakpoint
+        breakpoints[:0] = history[end].original.breakpoints
+    return breakpoints

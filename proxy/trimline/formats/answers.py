@@ -1,0 +1,97 @@
+"""The interface of an API format for answers. The defaults are what OpenAI's two APIs have in common."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from trimline.formats.parts import Json
+
+_ERROR_TYPES = {401: "authentication_error", 403: "permission_error"}
+_DELTA_CHARS = 400  # in one event of a mock stream
+
+
+class Usage(NamedTuple):
+    prompt: int
+    cached: int  # the part of `prompt` that was read from the cache
+    completion: int
+    written: int = 0  # the part of `prompt` that was written to the cache
+
+
+class Reply(NamedTuple):
+    text: str
+    finished: bool  # It ended by itself, with no tool call and no refusal.
+
+
+class ModelTurn(NamedTuple):
+    items: list[Json]  # as the next request's history would have them
+    is_cut_off: bool = False  # It reached the limit on its length.
+    refuses: bool = False  # The API itself signals a refusal.
+
+
+class AnswerFormat(ABC):
+    stream_ends: tuple[bytes, ...]  # One is in the last event of every whole stream, and none in a model's text.
+
+    @abstractmethod
+    def usage(self, reported: Sequence[Json]) -> Usage:
+        """Return the token counts in an answer's first and last `usage` objects."""
+
+    def error_body(self, status: int, code: str, message: str) -> bytes:
+        kind = _ERROR_TYPES.get(status, "server_error" if status >= 500 else "invalid_request_error")
+        return json.dumps({"error": {"message": message, "type": kind, "param": None, "code": code}}).encode()
+
+    @abstractmethod
+    def error_event(self, body: bytes) -> bytes:
+        """Return an error body as an event of a stream."""
+
+    @abstractmethod
+    def summary_call(self, model: str, prompt: str, max_tokens: int, params: Mapping[str, Any]) -> Json:
+        """Return a request with one user message and no optional field, which every server accepts."""
+
+    @abstractmethod
+    def summary_reply(self, body: Any) -> Reply:
+        """Return an answer's text. Raises LookupError, TypeError or AttributeError for a body of another shape."""
+
+    def turn(self, body: Any) -> ModelTurn:
+        """Return what the model did in an answer. Raises the same errors as `summary_reply`."""
+        reply = self.summary_reply(body)
+        return ModelTurn([{"role": "assistant", "content": reply.text}], is_cut_off=not reply.finished)
+
+    @abstractmethod
+    def mock_answer(self, request: Json, text: str, tokens: int) -> Json | list[str]:
+        """Return the echo upstream's answer that says `text`, or its events if the request asks for a stream."""
+
+    def mock_count(self, tokens: int) -> Json:
+        return {"input_tokens": tokens}
+
+
+def reported_count(fields: Any, *names: str) -> int:
+    """Return the first of these fields that holds a plausible number of tokens, or 0."""
+    if isinstance(fields, dict):
+        for name in names:
+            value = fields.get(name)
+            if type(value) is int and 0 < value < 2**40:
+                return value
+    return 0
+
+
+def with_reasoning(usage: Json, prompt: int, field: str) -> int:
+    """Return the output tokens in `field`, and the reasoning that some providers count outside them."""
+    output, details = reported_count(usage, field), usage.get(f"{field}_details")
+    reasoning = reported_count(details, "reasoning_tokens") or reported_count(usage, "reasoning_tokens")
+    if reasoning > output:  # Then it cannot be a part of the output.
+        output += reasoning
+    beyond_the_prompt = reported_count(usage, "total_tokens") - prompt if prompt else 0
+    return max(output, beyond_the_prompt)
+
+
+def deltas_of(text: str) -> list[str]:
+    return [text[start : start + _DELTA_CHARS] for start in range(0, len(text), _DELTA_CHARS)]
+
+
+def data_line(event: Json) -> str:
+    return f"data: {json.dumps(event, ensure_ascii=False)}"
+
+
+def named_events(events: Iterable[Json]) -> list[str]:
+    return [f"event: {event['type']}\n{data_line(event)}" for event in events]

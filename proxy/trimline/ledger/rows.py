@@ -1,0 +1,93 @@
+"""The ledger's stored format: rows of named figures. Every figure is a sum, so rows can be added in any order."""
+
+from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime
+from typing import NamedTuple, Protocol
+
+from trimline.telemetry.record import Cost, RequestRecord
+
+FORMAT_VERSION = 1
+HOUR = 3600
+KEPT_HOURS = 90 * 24
+NO_TEAM = "(no team)"
+
+# The names of the two savings' figures begin with these.
+SAVED = "saved"
+WOULD_SAVE = "would_save"
+
+# A figure whose name has a colon belongs to a family, such as "reason:deadline".
+MOCK = "made_up:"  # All figures of the echo upstream are in this family, so that no release adds them to real ones.
+WORKER = "worker:"
+
+
+class Key(NamedTuple):
+    hour: int  # since 1970, in UTC
+    team: str
+    policy: str
+    model: str
+    rollout: str
+
+
+Figures = dict[str, float]  # A reader ignores the names that it does not know, and takes a missing figure as 0.
+Rows = dict[Key, Figures]
+
+
+class Batch(NamedTuple):
+    """One write. A write that timed out may have happened, so the store ignores a writer's number the second time."""
+
+    writer: str
+    number: int
+    rows: Rows
+
+
+class LedgerBackend(Protocol):
+    async def add(self, batch: Batch) -> None:
+        """Add the whole batch or nothing, and delete the hours older than KEPT_HOURS."""
+
+    async def read(self, hours: range) -> Rows: ...
+
+    async def close(self) -> None: ...
+
+
+def figures_of(record: RequestRecord, cost: Cost, worker: str) -> Figures:
+    """Return what the requests of a record add to their row."""
+    figures: Figures = cost._asdict()
+    saving = WOULD_SAVE if record.outcome == "shadow" else SAVED
+    figures[f"{saving}_tokens"] = figures.pop("tokens_removed")
+    if cost.unpriced:
+        figures[f"{saving}_unpriced_tokens"] = cost.tokens_removed
+    if cost.estimated:
+        figures["estimated_usd"] = cost.prompt_usd
+    for name, cause in zip((SAVED, WOULD_SAVE), record.loss_causes, strict=True):
+        if cause:
+            figures[f"{name}_lost_by:{cause}"] = -figures[f"{name}_usd"]
+    if record.is_answered:
+        reasons = [f"reason:{reason}" for reason in record.reasons]
+        figures |= dict.fromkeys(["requests", f"outcome:{record.outcome}", WORKER + worker, *reasons], record.count)
+        figures |= record.activity._asdict()
+    if record.is_mock:
+        return {MOCK + name: amount for name, amount in figures.items()}
+    return figures
+
+
+def family(figures: Figures, prefix: str) -> Figures:
+    """Return the figures whose names begin with the prefix, by the rest of their names."""
+    return {name.removeprefix(prefix): amount for name, amount in figures.items() if name.startswith(prefix)}
+
+
+def add_to(total: Figures, figures: Mapping[str, float]) -> Figures:
+    for name, amount in figures.items():
+        if amount:
+            total[name] = total.get(name, 0) + amount
+    return total
+
+
+def total_of(parts: Iterable[Figures]) -> Figures:
+    total: Figures = {}
+    for figures in parts:
+        add_to(total, figures)
+    return total
+
+
+def time_of(hour: int) -> str:
+    return datetime.fromtimestamp(hour * HOUR, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

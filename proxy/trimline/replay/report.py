@@ -1,0 +1,285 @@
+"""Puts a replay's result into words. The terminal and the page both show these sentences and tables.
+
+Each team's advice comes first (`verdict` and `steps`), and the details behind it follow.
+"""
+
+from collections.abc import Iterator
+
+from trimline.config.schema import CachePrices
+from trimline.pricing.models import cache_in_words
+from trimline.replay import cache_misses, spending
+from trimline.replay.comparison import Comparison, PolicyResult
+from trimline.replay.recommendation import MIN_SAVING, STRONG_CONVERSATIONS, STRONG_VALUES, Recommendation, is_proven
+from trimline.text.display import counted, dollars, percent
+
+TABLE_LEGEND = (
+    "In the table, tokens and bills are shares of sending everything, so a bill of 0.700 saves 30%. The warm bill is "
+    "with the provider's prompt cache, and the cold bill is without it. docs/replay.md explains each column."
+)
+ABOUT_SESSION_FILES = (
+    "An agent's session file lacks the tools and some or all of the system prompt. At least one file here also has no "
+    "usage from which to work out their size. Its real bill is therefore higher, and the share saved is lower."
+)
+_COLUMNS = "policy,tokens/request,tokens,warm bill,cold bill,values kept,at least,sentences gone,warm $,cold $"
+_PARTS = {
+    spending.SYSTEM: "system prompt",
+    spending.TOOLS: "tool definitions",
+    spending.UNSEEN: "system prompt and tools, which are not in the log",
+    spending.REST: "messages and tool calls",
+}
+_CAUSES = {
+    cache_misses.NO_BREAKPOINTS: "Repeated text had no cache breakpoint",
+    cache_misses.PAUSE: "The cache expired during a pause",
+    cache_misses.CHANGED: "The beginning of the prompt changed",
+    cache_misses.UNEXPLAINED: "The provider reported a miss that nothing in the log explains",
+}
+_MAX_TOOL_RESULTS, _MAX_TOOL_NAMES, _MAX_CAUSES = 8, 12, 5
+_MIN_LARGE_MISS_SHARE = 0.2  # of the bill
+
+
+def headline(recommendations: list[Recommendation]) -> str:
+    comparisons = [advice.comparison for advice in recommendations]
+    noun = "record" if any(each.single_requests for each in comparisons) else "conversation"
+    records = counted(sum(each.conversations for each in comparisons), noun)
+    return f"Replayed {counted(sum(each.requests for each in comparisons), 'request')} from {records}."
+
+
+def verdict(advice: Recommendation) -> str:
+    """Return the paragraph that tells a team what to do."""
+    chosen, current = advice.chosen, advice.current
+    sentences = [_choice(advice)]
+    if chosen and chosen.sentences_gone:
+        sentences.append(sentences_gone(chosen))
+    if current and current is not chosen:
+        sentences.append(f"The current policy is {current.policy}, which {_effect(advice, current)} when enforced.")
+    if advice.everything.warm_dollars is None:
+        sentences.append("A model in this log has no known price, and its cache may be a guess. Set both under models.")
+    return " ".join([*sentences, *_fixes_for_the_app(advice)[:1]])
+
+
+def _choice(advice: Recommendation) -> str:
+    chosen = advice.chosen
+    if chosen is None:
+        return "Send everything, with mode: off. No policy saves money here without losing too many values."
+    if advice.starts_in_shadow:
+        return f"Try {chosen.policy} in shadow mode. Enforced, it {_effect(advice, chosen)}, but it is not yet proven."
+    verb = "Keep" if chosen is advice.current else "Use"
+    if chosen.warm_bill > 1 - MIN_SAVING:
+        return f"{verb} {chosen.policy}, which does no harm. None of the policies tried can safely save money here."
+    doubt = "" if is_proven(chosen) else ", but it is not yet proven"
+    return f"{verb} {chosen.policy}. It {_effect(advice, chosen)}{doubt}."
+
+
+def _fixes_for_the_app(advice: Recommendation) -> list[str]:
+    """Describe the cache misses that are a large part of the bill, and that only a change to the app can prevent."""
+    fixes = []
+    for miss in advice.comparison.cache_misses.causes():
+        if miss.share < _MIN_LARGE_MISS_SHARE:
+            break
+        cost = f"The cache misses cost {amount(advice, miss.share)}."
+        if miss.cause == cache_misses.CHANGED:
+            fixes.append(f"Also fix the app: {miss.place} changes between requests. {cost} No policy can prevent them.")
+        elif miss.cause == cache_misses.NO_BREAKPOINTS and advice.lossless.warm_bill > 1 - miss.share / 2:
+            fixes.append(
+                f"Also fix the app: repeated text has no cache breakpoint. {cost} "
+                "Put that text in a content part of its own, and set a breakpoint on that part."
+            )
+    return fixes
+
+
+def steps(advice: Recommendation) -> dict[str, dict[str, str]]:
+    """Return the title of each of the two steps, with its labelled facts."""
+    lossless, trimming = advice.lossless, advice.trimming
+    first = {f"Step 1, {lossless.policy}: {_about_lossless(advice)}": _facts(advice, lossless)}
+    if trimming is None:
+        return first | {"There is no step 2, because no policy saves more by removing text.": {}}
+    facts = _facts(advice, trimming)
+    cheapest = min(advice.candidates.values(), key=lambda result: result.warm_bill)
+    if cheapest is not trimming and cheapest.kept is not None and not advice.tolerates(cheapest):
+        facts["Cheaper"] = (
+            f"{cheapest.policy} saves {percent(1 - cheapest.warm_bill)}, but it loses {percent(1 - cheapest.kept)} of "
+            f"the values, and --tolerance allows only {percent(advice.tolerance)}."
+        )
+    return first | {f"Step 2, {trimming.policy}: {_about_trimming(advice, trimming)}": facts}
+
+
+def _about_lossless(advice: Recommendation) -> str:
+    if advice.lossless.warm_bill > 1 - MIN_SAVING:
+        return "It is safe, but there is little or nothing to gain."
+    if advice.chosen is not advice.lossless:
+        return "Use it if no text may be removed."
+    return "Keep it." if advice.current is advice.lossless else "Use it now."
+
+
+def _about_trimming(advice: Recommendation, trimming: PolicyResult) -> str:
+    if not advice.tolerates(trimming):
+        return f"Do not use it. It loses more than the {percent(advice.tolerance)} of values that --tolerance allows."
+    if is_proven(trimming):
+        return f"{'Keep' if trimming is advice.current else 'Use'} it if you accept its losses."
+    if trimming.values_tested:
+        return "It is not yet proven. Replay more traffic, or test it with trimline trial."
+    return "It is not yet proven. Test it with trimline trial."
+
+
+def _facts(advice: Recommendation, result: PolicyResult) -> dict[str, str]:
+    facts = {"Bill": f"It {_effect(advice, result)}.", "Losses": "It removes no text."}
+    if not result.requests_cut:
+        return facts
+    uses = advice.comparison.evidence.uses
+    if not result.values_tested:
+        values = "It is unknown whether any answer needed that text."
+    elif not result.lost:
+        values = "Every value that a later answer used, such as an id or a name, was still in view."
+    else:
+        values = (
+            f"Later answers used {counted(uses, 'value')}, such as ids and names. "
+            f"It loses {result.lost:,} of them ({percent(result.lost / uses)})."
+        )
+    removes = f"It removes text from {result.requests_cut:,} of {counted(advice.comparison.requests, 'request')}."
+    return facts | {"Losses": f"{removes} {values} {sentences_gone(result)}", "Evidence": _strength(advice, result)}
+
+
+def _effect(advice: Recommendation, result: PolicyResult) -> str:
+    """Return what a policy does to the bill, as the rest of a sentence that begins with "It"."""
+    if abs(1 - result.warm_bill) < MIN_SAVING / 10:
+        return "saves nothing"
+    share = percent(abs(1 - result.warm_bill))
+    saved = advice.saved_dollars(result)
+    money = ""
+    if saved is not None:
+        money = f" ({dollars(abs(saved))} of {dollars(advice.everything.warm_dollars)})"
+    if result.warm_bill < 1:
+        return f"saves {share} of the prompt bill{money}"
+    return f"ADDS {share} to the prompt bill{money}"
+
+
+def sentences_gone(result: PolicyResult) -> str:
+    if not result.sentences_gone:
+        return "Every sentence that users typed stays in view."
+    return f"It removes {result.sentences_gone:,} of the {counted(result.sentences, 'sentence')} that users typed."
+
+
+def _strength(advice: Recommendation, result: PolicyResult) -> str:
+    if not result.values_tested:
+        return "None. No logged answer used a value after text had been removed."
+    values = counted(result.values_tested, "distinct value")
+    tested = f"Replay tested {values} in {counted(result.conversations_tested, 'conversation')}."
+    if not is_proven(result):
+        return f"Weak. {tested} Strong evidence needs {STRONG_VALUES} values in {STRONG_CONVERSATIONS} conversations."
+    if advice.comparison.single_requests:
+        tested += " It could not test the last answer of any conversation."
+    return f"Strong. {tested} This shows which text reaches the model. To test the answers, run trimline trial."
+
+
+def table(results: list[PolicyResult]) -> list[list[str]]:
+    """Return the table of policies, with its header first. The dollars are left out if they are unknown."""
+    rows = [_COLUMNS.split(",")]
+    for each in results:
+        kept = [_share(each.kept), _share(each.kept_at_least)]
+        if each.requests_cut and not each.values_tested:
+            kept = ["untested", "-"]
+        sizes = map(_share, (each.tokens, each.warm_bill, each.cold_bill))
+        money = map(dollars, (each.warm_dollars, each.cold_dollars))
+        rows.append([each.policy, f"{each.mean_tokens:,}", *sizes, *kept, _share(each.sentences_gone_share), *money])
+    if all(each.warm_dollars is None for each in results):
+        return [row[:-2] for row in rows]
+    return rows
+
+
+def _share(share: float | None) -> str:
+    return "-" if share is None else f"{share:.3f}"
+
+
+def evidence(comparison: Comparison) -> str:
+    found = comparison.evidence
+    return (
+        f'The column "values kept" is based on {counted(found.values, "distinct value")} '
+        f"({counted(found.uses, 'use')}) from {counted(found.conversations, 'conversation')}."
+    )
+
+
+def detailed_policies(advice: Recommendation) -> list[PolicyResult]:
+    """Return the policies whose losses are listed: that of step 2, and those that the user asked for."""
+    asked_for = advice.results[: len(advice.comparison.asked_for)]
+    return list({each.policy: each for each in (advice.trimming, *asked_for) if each and not each.baseline}.values())
+
+
+def warnings(advice: Recommendation) -> Iterator[str]:
+    for each in detailed_policies(advice):
+        if each.warm_bill > 1 + MIN_SAVING / 20:
+            yield f"With the prompt cache, {each.policy} costs {each.warm_bill - 1:.1%} MORE than sending everything."
+        if each.summary_calls:
+            yield (
+                f"The bills for {each.policy} include {counted(each.summary_calls, 'summary call')} and the length of "
+                "the model summary. Replay does not write that summary, so it cannot check what the summary keeps."
+            )
+        for reason, count in each.reasons.items():
+            yield f"Under {each.policy}, {counted(count, 'request')} had the reason code {reason}."
+
+
+def amount(advice: Recommendation, share: float) -> str:
+    """Describe a share of the bill for sending everything, in dollars if they are known."""
+    total = advice.everything.warm_dollars
+    if total is None:
+        return f"{percent(share)} of the bill"
+    return f"{dollars(share * total)} ({percent(share)})"
+
+
+def where_the_money_goes(advice: Recommendation) -> list[tuple[str, float]]:
+    """Return each part of the prompt with its share of the bill, the largest first."""
+    parts = advice.comparison.spending.parts()
+    results = [part for part in parts if part.tool is not None]
+    shown = [(_PARTS[part.part], part.share) for part in parts if part.tool is None]
+    shown += [(f"results of {part.tool}", part.share) for part in results[:_MAX_TOOL_RESULTS]]
+    if others := results[_MAX_TOOL_RESULTS:]:
+        shown.append((f"results of {counted(len(others), 'other tool')}", sum(part.share for part in others)))
+    return sorted(shown, key=lambda each: -each[1])
+
+
+def tools_never_called(advice: Recommendation) -> str:
+    tools = advice.comparison.spending.never_called()
+    if not tools:
+        return ""
+    names = ", ".join(list(tools)[:_MAX_TOOL_NAMES])
+    if len(tools) > _MAX_TOOL_NAMES:
+        names += f" and {len(tools) - _MAX_TOOL_NAMES:,} more"
+    definitions = sum(part.share for part in advice.comparison.spending.parts() if part.part == spending.TOOLS)
+    cost = amount(advice, definitions * sum(tools.values()))
+    return f"These tools are never called in this log: {names}. Their definitions cost {cost}."
+
+
+def why_the_cache_missed(advice: Recommendation) -> list[str]:
+    models = advice.comparison.everything.bill.models.items()
+    if all(pricing.cache == "none" and not model.needs_breakpoints for (_, pricing), model in models):
+        return ["The model has no prompt cache."]
+    lines = []
+    for miss in advice.comparison.cache_misses.causes()[:_MAX_CAUSES]:
+        line = f"{_CAUSES[miss.cause]}. This cost {amount(advice, miss.share)} on {counted(miss.requests, 'request')}."
+        if miss.place:
+            was = "" if miss.before is None else f" was “{miss.before}” and"
+            line += f" For example, in {miss.source}, {miss.place}{was} is now “{miss.after}”."
+        lines.append(line)
+    return lines or ["The cache found all the repeated text that was long enough to cache."]
+
+
+def assumptions(comparison: Comparison) -> Iterator[str]:
+    """Yield what the figures assume, as far as that differs from log to log."""
+    if comparison.requests_with_usage:
+        yield (
+            f"For {comparison.requests_with_usage:,} of {counted(comparison.requests, 'request')}, the bill for "
+            "sending everything comes from the provider's reported usage, at API prices."
+        )
+    if comparison.lacks_prompts:
+        yield ABOUT_SESSION_FILES
+    if not comparison.timed_requests:
+        yield "No request has a time, so replay assumes that the cache never expires."
+        if comparison.single_requests:
+            yield "Each record is billed as one request. If they are whole conversations, pass --as conversations."
+    flags = "" if comparison.prices == CachePrices() else ", with your cache flags"
+    for (name, pricing), model in comparison.everything.bill.models.items():
+        note = f"{name or 'An unnamed model'} ({model.source_in_words}{flags}) has {cache_in_words(model, pricing)}."
+        if not model.rates:
+            note += " Its price is unknown. Pass --model, or set the price under models."
+        yield note
+    if "estimate" in comparison.tokenizers:
+        yield "Token counts are estimates, because tiktoken's vocabulary is not on this machine."

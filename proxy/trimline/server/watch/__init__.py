@@ -1,1 +1,0 @@
-"""What observes requests: `metrics`, the `log` and `recording`. None of them may delay or fail a request."""

@@ -1,0 +1,5 @@
+"""What operators see of requests: the log, Prometheus metrics, traces and recordings.
+
+Each request leaves one `RequestRecord` (`record.py`), which holds no prompt text. The server passes the records here in
+batches, after the answers have been sent. Nothing in this package may delay a request or make it fail.
+"""

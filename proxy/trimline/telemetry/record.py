@@ -1,0 +1,114 @@
+"""The small record that each request leaves. The response headers, the log, the metrics and the ledger all read it."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from trimline.formats.answers import Usage
+from trimline.telemetry.activity import Activity
+
+REWRITE_REFUSED = "rewrite_refused"  # the reason code for a rewrite that was rejected although its original was not
+
+
+class Cost(NamedTuple):
+    """What requests cost and saved. Every field is a sum, and is stored in the ledger under its name."""
+
+    prompt_usd: float = 0
+    saved_usd: float = 0  # against sending everything, less the summary calls. A loss is negative.
+    would_save_usd: float = 0  # in shadow mode, what enforcing would have saved beyond that
+    summary_usd: float = 0
+    prompt_tokens: int = 0
+    cached_tokens: int = 0
+    estimated: int = 0  # requests whose answer reported no usage, so that the counts are ours
+    unpriced: int = 0  # requests whose model, or whose summary's model, has no known price
+    tokens_removed: int = 0  # by our count. In shadow mode, these are the tokens that enforcing would have removed.
+    # The error bounds of the two savings, in dollars. `less_among_workers` counts only if the team has several workers.
+    saved_less: float = 0
+    saved_more: float = 0
+    saved_less_among_workers: float = 0
+    would_save_less: float = 0
+    would_save_more: float = 0
+    would_save_less_among_workers: float = 0
+
+
+class RequestRecord(msgspec.Struct, gc=False):
+    """The facts about one request. It holds no prompt text and no key."""
+
+    method: str
+    path: str
+    id: str = ""
+    started: float = 0  # by `time.perf_counter`
+    team: str = ""
+    policy: str = ""
+    config_version: str = ""
+    traceparent: str = ""  # as the caller sent it
+    provider: str = ""  # whose API format was called
+    only_counted: bool = False  # The caller asked only for a token count, so nothing is spent or saved.
+    is_mock: bool = False  # The upstream is `echo`.
+
+    # These come from the rewrite's report. A request without a history has no outcome.
+    outcome: str = ""
+    reasons: tuple[str, ...] = ()
+    model: str = ""
+    tokenizer: str = ""
+    tokens_before: int = 0
+    tokens_after: int = 0
+    rewrite_seconds: float = 0
+    rollout: str = ""
+    warm: bool | None = None
+    activity: Activity = Activity()
+
+    # These come from the answer.
+    status: int = 0  # It is 0 until the response has begun.
+    error: str = ""  # the code of Trimline's own error, if there was one
+    upstream_id: str = ""
+    is_answered: bool = False  # The upstream gave an answer, and not an error.
+    usage: Usage | None = None
+    cost: Cost | None = None  # None unless a model has answered or a summary call has been paid for
+    loss_causes: tuple[str, str] = ("", "")  # why `saved_usd` and `would_save_usd` are negative, if they are
+
+    count: int = 1  # See `merge_alike`.
+
+    def reported_tokens(self) -> dict[str, int]:
+        """Return the upstream's own token counts by kind. Only some providers report writes to their cache."""
+        if not self.usage:
+            return {}
+        prompt, cached, completion, written = self.usage
+        tokens = {"prompt": prompt, "cached": cached, "completion": completion}
+        if written:
+            tokens["written"] = written
+        return tokens
+
+
+def merge_alike(records: Sequence[RequestRecord]) -> list[RequestRecord]:
+    """Return one record for each group that has the same labels in the metrics and in the ledger.
+
+    Its `count` says how many requests it stands for, and its tokens, usage, activity and cost are their sums.
+    """
+    groups: dict[Hashable, list[RequestRecord]] = defaultdict(list)
+    for each in records:
+        who = (each.team, each.policy, each.model, each.rollout, each.only_counted, each.is_mock)
+        what = (each.status, each.error, each.outcome, each.reasons, each.warm, each.is_answered, each.loss_causes)
+        basis = (each.usage is None, each.cost and (each.cost.estimated, each.cost.unpriced))
+        groups[who, what, basis].append(each)
+    return [_sum_of(group) for group in groups.values()]
+
+
+def _sum_of(group: list[RequestRecord]) -> RequestRecord:
+    first = group[0]
+    if len(group) == 1:
+        return first
+    total = replace(
+        first,
+        count=len(group),
+        tokens_before=sum([each.tokens_before for each in group]),
+        tokens_after=sum([each.tokens_after for each in group]),
+    )
+    for name in ("usage", "activity", "cost"):
+        if value := getattr(first, name):
+            columns = zip(*[getattr(each, name) for each in group], strict=True)
+            setattr(total, name, value._make(map(sum, columns)))
+    return total

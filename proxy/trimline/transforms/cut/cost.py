@@ -1,0 +1,198 @@
+"""Estimates what a conversation costs, in ordinary prompt tokens.
+
+Each request is billed as it was decided. Under `auto` the estimate holds the bill within the 10% bound: at most 10%
+above sending everything. Recall gets the tokens that the bound and the window can bear.
+
+A move is priced from outlines. An outline is the beginning of a view as prompt segments, worked out from its cut alone.
+Comparing the outlines before and after a move shows how much the prompt cache still finds.
+"""
+
+from msgspec.structs import replace
+
+from trimline.conversation.decisions import CostEstimate, Cut, CutInputs, CutState, RequestPoint, Section, recall_stays
+from trimline.conversation.entry import History
+from trimline.formats.answers import Usage
+from trimline.pricing.cache_lookup import Segment, found
+from trimline.transforms.cut.positions import pinned_tokens, received_tokens, view_tokens
+from trimline.transforms.notices import CUT_TOKENS
+
+_MAX_BILL_RATIO = 1.1  # This is the 10% bound.
+MAX_SUMMARY_CALLS = 3  # One move makes at most this many calls for a model summary.
+_SUMMARY_PROMPT_TOKENS = 200  # Each of those calls has instructions of this size.
+_RECALL_TURNS = 2  # Recall that stays in view earns its full size over this many turns.
+_MAX_RECALL_SHARE_OF_SAVING = 0.7  # If recall took back all that the cut saves, no move would pay.
+_RECALL_WINDOW_DIVISOR = 8  # Recall takes at most an eighth of the room that is left in the window.
+
+
+def outlines(before: Cut, after: Cut, point: RequestPoint) -> tuple[list[Segment], list[Segment]]:
+    """Return the outlines of the views before and after a move."""
+    current = outline(after, point)
+    if before.removed:
+        return outline(before, point), current
+    # Until now everything was sent, so the view began with the first message that is not pinned.
+    first = after.floor
+    while first < after.at and point.history[first].pinned:
+        first += 1
+    return [_pinned_segment(before, after.at, point), _message_segment(first, point)], current
+
+
+def outline(cut: Cut, point: RequestPoint) -> list[Segment]:
+    """Return the segments of a view, from the pinned messages up to where the kept part starts.
+
+    A segment's content is a message's index, or a `Section` of the summary, which counts by its token budget.
+    """
+    by_range = {(section.start, section.end): Segment(section, section.budget) for section in cut.sections}
+    for index in cut.request:
+        by_range[index, index] = _message_segment(index, point)
+    segments = [by_range[key] for key in sorted(by_range)]
+    if cut.sections:
+        segments[-1] = replace(segments[-1], marked=bool(point.inputs.breakpoint_field))
+    else:
+        segments.insert(0, Segment(("notice", cut.point), CUT_TOKENS))
+    return [_pinned_segment(cut, cut.at, point), *segments]
+
+
+def _message_segment(index: int, point: RequestPoint) -> Segment:
+    return Segment(index, point.history[index].processed.message.tokens)
+
+
+def _pinned_segment(cut: Cut, end: int, point: RequestPoint) -> Segment:
+    """Return one segment for all that precedes the summary. It changes with each move if a model writes the summary."""
+    inputs, tokens = point.inputs, pinned_tokens(point, end)
+    model_summary = cut.point if inputs.policy.summary.model else None
+    has_breakpoint = inputs.fixed_has_breakpoint and tokens == inputs.system_prefix_tokens
+    size = 0 if inputs.system_follows_user else tokens
+    return Segment(("pinned", tokens, cut.held, model_summary), size, has_breakpoint)
+
+
+def price_of_moving(before: Cut, after: Cut, tokens: int, point: RequestPoint) -> float:
+    """Return the price of the request that moves the cut, whose view then has `tokens`."""
+    inputs, pricing = point.inputs, point.inputs.pricing
+    fixed = Segment("fixed", inputs.fixed_tokens, inputs.fixed_has_breakpoint)
+    old, new = outlines(before, after, point)
+    previous, current = [fixed, *old], [fixed, *new]
+    min_cached = max_cached = 0
+    for segment in current[: found(previous, current, pricing, keeps_end=False)]:
+        max_cached += segment.tokens
+        if not isinstance(segment.content, Section):
+            min_cached += segment.tokens
+
+    price = pricing.price(tokens, max_cached)
+    if min_cached < pricing.minimum <= max_cached:  # The summary may be too short to have been cached.
+        price = max(price, pricing.price(tokens - (max_cached - pricing.minimum), 0))
+    return price + price_of_summary_calls(before, after, inputs)
+
+
+def _worst_price_of_moving(before: Cut, after: Cut, tokens: int, point: RequestPoint) -> float:
+    """Return the price of a move without the summary's cache breakpoint, unless that breakpoint is sure to be sent.
+
+    The bill uses this price, so that the 10% bound holds whatever breakpoints the client sets.
+    """
+    if not point.inputs.summary_breakpoint_fits:
+        point = replace(point, inputs=replace(point.inputs, breakpoint_field=""))
+    return price_of_moving(before, after, tokens, point)
+
+
+def move_breaks_the_bound(state: CutState, after: Cut, price: float, point: RequestPoint) -> bool:
+    """Return whether a move, whose `price_of_moving` is given, could put the bill over the 10% bound."""
+    cut, estimate = state
+    if cut.sections:  # The price may count on their breakpoint.
+        price = _worst_price_of_moving(cut, after, view_tokens(after, point), point)
+    return estimate.paid + price > _MAX_BILL_RATIO * _untrimmed_bill(estimate, point)
+
+
+def price_of_summary_calls(before: Cut, after: Cut, inputs: CutInputs) -> float:
+    """Return the price of the calls that a move makes for a model summary."""
+    settings = inputs.policy.summary
+    if not (settings.model and after.sections):
+        return 0
+    new = min(after.removed_tokens - before.removed_tokens, MAX_SUMMARY_CALLS * settings.window)
+    calls = min(1 + new // settings.window, MAX_SUMMARY_CALLS)
+    reply = settings.max_tokens // 2  # The model is asked for a quarter as many words.
+    read = new + calls * (_SUMMARY_PROMPT_TOKENS + reply)  # Each call reads the summary so far.
+    return inputs.summary_rates.of_call(Usage(read, 0, calls * reply))
+
+
+def update_estimate(state: CutState, point: RequestPoint) -> CutState:
+    """Add this request to the estimated bill, and grant recall its budget if the user has just spoken."""
+    cut, estimate = state
+    policy = point.inputs.policy
+    if not (policy.cuts_by_price or policy.select.recall):
+        return state
+    if point.has_moved(cut):
+        estimate = replace(estimate, recall=0, carrying_cost=0)
+        tokens = view_tokens(cut, point)
+        price = _worst_price_of_moving(point.before.cut, cut, tokens, point)
+    elif point.is_within_a_reply:
+        return state
+    else:
+        tokens = sent_tokens(state, point)
+        price = price_of_staying(tokens, estimate.sent, point)
+    untrimmed, received = _untrimmed_bill(estimate, point), received_tokens(point)
+    estimate = replace(estimate, paid=estimate.paid + price, untrimmed=untrimmed, sent=tokens, received=received)
+    if policy.select.recall and _user_just_spoke(point.history):
+        estimate = _with_recall(estimate, cut, int(policy.select.recall.size), point)
+    return CutState(cut, estimate)
+
+
+def sent_tokens(state: CutState, point: RequestPoint) -> int:
+    """Return the tokens of the view, with the recalled text that stays in it."""
+    recalled = state.estimate.recall if recall_stays(point.history, point.inputs) else 0
+    return view_tokens(state.cut, point) + recalled
+
+
+def price_of_staying(tokens: int, previous: int, point: RequestPoint) -> float:
+    """Return the price of a prompt that extends one of `previous` tokens.
+
+    The system prompt and the tools count as cached from the start, since other conversations share them.
+    """
+    cached = previous or point.inputs.fixed_tokens + pinned_tokens(point, len(point.history))
+    return point.inputs.pricing.price(tokens, cached)
+
+
+def _untrimmed_bill(estimate: CostEstimate, point: RequestPoint) -> float:
+    """Return what sending everything would have cost, up to and including this request."""
+    return estimate.untrimmed + price_of_staying(received_tokens(point), estimate.received, point)
+
+
+def _user_just_spoke(history: History) -> bool:
+    last = history[-1]
+    return last.last_user >= 0 and history[last.last_user].totals.steps == last.totals.steps
+
+
+def _with_recall(estimate: CostEstimate, cut: Cut, max_tokens: int, point: RequestPoint) -> CostEstimate:
+    """Return the estimate with new recall granted and paid for. It must already include the rest of this request."""
+    pricing, stays = point.inputs.pricing, recall_stays(point.history, point.inputs)
+    penalty = 0 if stays else _price_of_removing_recall(cut, point)
+    grant = _recall_wanted(cut, estimate.sent, max_tokens, point)
+    if point.inputs.policy.cuts_by_price:
+        grant = min(grant, int((_MAX_BILL_RATIO * estimate.untrimmed - estimate.paid - penalty) / pricing.write))
+    if grant <= 0:
+        return estimate if stays else replace(estimate, recall=0)
+    paid = estimate.paid + (pricing.write * grant + penalty)
+    if stays:
+        return replace(estimate, paid=paid, recall=estimate.recall + grant, sent=estimate.sent + grant)
+    return replace(estimate, paid=paid, recall=grant)
+
+
+def _recall_wanted(cut: Cut, sent: int, max_tokens: int, point: RequestPoint) -> int:
+    """Return the tokens that new recall may take, before the 10% bound is applied."""
+    history, inputs = point.history, point.inputs
+    if not (cut.removed or history[-1].totals.selected):
+        return 0
+    priced, stays = inputs.policy.cuts_by_price, recall_stays(history, inputs)
+    wanted = max_tokens // _RECALL_TURNS if priced and stays and not point.has_moved(cut) else max_tokens
+    if priced or stays:
+        without_recall = view_tokens(cut, point)
+        saving, already_recalled = received_tokens(point) - without_recall, sent - without_recall
+        wanted = min(wanted, int(_MAX_RECALL_SHARE_OF_SAVING * saving) - already_recalled)
+    if inputs.max_prompt_tokens is not None:
+        wanted = min(wanted, (inputs.max_prompt_tokens - sent) // _RECALL_WINDOW_DIVISOR)
+    return wanted
+
+
+def _price_of_removing_recall(cut: Cut, point: RequestPoint) -> float:
+    """Return what the next request pays for its cache miss, once the recalled text is gone from it."""
+    pricing = point.inputs.pricing
+    lost = view_tokens(cut, point) if pricing.cache == "marks" else point.history[-1].processed.message.tokens
+    return (pricing.write - pricing.read) * lost

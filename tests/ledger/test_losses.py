@@ -1,0 +1,60 @@
+import pytest
+
+from tests.support.billing import Billing, questions, turns_of
+from trimline.config.load import parse_config
+from trimline.ledger.losses import warnings
+from trimline.ledger.rows import Key
+from trimline.replay.examples import coding_agent
+
+SLIDING = {"saved_usd": -3, "saved_lost_by:fixed_limit": 3}
+
+
+def warned(rows, policy="keep_last: 4"):
+    config = f"policies: {{p: {{{policy}}}}}\nteams: {{a: {{policy: p}}, b: {{policy: p}}, c: {{policy: lossless}}}}"
+    keyed = {Key(hour, team, "p", "m", ""): figures for (hour, team), figures in rows.items()}
+    return warnings(keyed, parse_config(config.encode(), "test"))
+
+
+def test_the_largest_comes_first_with_the_hours_of_its_loss():
+    rows = {(1, "a"): SLIDING, (0, "b"): {"saved_usd": 1}, (2, "b"): SLIDING, (4, "b"): SLIDING, (9, "b"): {}}
+    first, second = warned(rows)
+    assert [first["team"], first["lost_usd"], second["team"]] == ["b", 5, "a"]
+    assert (first["from"], first["until"]) == ("1970-01-01T02:00:00Z", "1970-01-01T05:00:00Z")
+
+
+def test_only_a_loss_that_is_sure_is_warned_of():
+    assert warned({(1, "a"): SLIDING | {"saved_more": 3.5}}) == []
+    assert warned({(1, "a"): SLIDING | {"saved_more": 1}})[0]["at_least_usd"] == 2
+
+
+@pytest.mark.parametrize(
+    ("team", "policy", "remedy"),
+    [
+        ("a", "keep_last: 4", "Set drop_beyond: auto. To stop the loss meanwhile, set mode: shadow."),
+        (
+            "a",
+            "extends: tight, mode: shadow",
+            "The policy now runs in shadow mode. Before you enforce it: Set summarize_beyond: auto.",
+        ),
+        ("a", "extends: agent", "The policy has been fixed since then, so there is nothing to do."),
+        ("c", "keep_last: 4", "The team no longer runs this policy, so there is nothing to do."),
+    ],
+)
+def test_no_remedy_is_offered_that_has_been_applied(team, policy, remedy):
+    assert warned({(1, team): SLIDING}, policy)[0]["remedy"] == remedy
+
+
+def test_a_row_of_an_earlier_release_names_no_cause():
+    (warning,) = warned({(1, "a"): {"requests": 1, "saved_usd": -3}})
+    assert (warning["cause"], warning["lost_usd"]) == ("", 3) and "trimline replay" in warning["remedy"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "traffic", "cause"),
+    [
+        ("rag", questions(40), "The same documents"),
+        ("keep_last: 40", turns_of(coding_agent(steps=50)), "A fixed limit"),
+    ],
+)
+def test_the_cause_fits_the_traffic(settings, traffic, cause):
+    assert Billing(settings, "gpt-5").send(traffic).shown["warnings"][0]["cause"].startswith(cause)
