@@ -91,6 +91,13 @@ class Executors:
         self._seconds_in_this_pass = 0.0
 
 
+async def call_on_body(function: Callable[[bytes], T], body: bytes, max_inline_bytes: int = MAX_INLINE_BYTES) -> T:
+    """Return `function(body)`. It runs on a thread if the body is large enough to hold up the event loop."""
+    if len(body) > max_inline_bytes:
+        return await asyncio.to_thread(function, body)
+    return function(body)
+
+
 async def _result_of(future: Future[T], timeout: float) -> T:
     try:
         return await asyncio.wait_for(asyncio.shield(asyncio.wrap_future(future)), timeout)

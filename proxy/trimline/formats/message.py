@@ -17,10 +17,10 @@ Count = Callable[[str], int]  # It returns the number of a text's tokens.
 
 
 class Links(msgspec.Struct, frozen=True, gc=False):
-    # The ids of server tools, of code that makes calls, and of requests for approval.
-    # All messages that define an id or refer to it stay or go together.
     """How a message depends on others, beyond a tool call and its result."""
 
+    # The ids of server tools, of code that makes calls, and of requests for approval.
+    # All messages that define an id or refer to it stay or go together.
     defines: tuple[str, ...] = ()
     refers: tuple[str, ...] = ()
     # The names of sources: URLs, or kinds of block that are cited by number. A citation needs all that offer its name.

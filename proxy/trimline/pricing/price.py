@@ -12,10 +12,8 @@ CACHE_MINIMUM = 1024  # tokens, below which most models cache nothing
 CACHE_LIFETIME = 300  # seconds from the last use: Anthropic's default, and the low end of OpenAI's
 # As shares of the input price
 USUAL_READ, USUAL_WRITE, USUAL_OUTPUT = 0.1, 1.25, 5.0
-_LONG_WRITES = {
-    CACHE_CONTROL: (HOUR, 2.0),
-    CACHE_BREAKPOINT: (12 * HOUR, 2.5),
-}  # a lifetime, and a write's price from it on
+# For each kind of breakpoint, this is a long lifetime and the price of a write that lasts at least so long.
+_LONG_WRITES = {CACHE_CONTROL: (HOUR, 2.0), CACHE_BREAKPOINT: (12 * HOUR, 2.5)}
 
 # Shares are rounded against cutting, to a short list, so that a new price table seldom moves a cut.
 _READS = (0, 0.01, 0.02, 0.025, 0.05, 0.1, 0.15, 0.2, 0.25, 0.33, 0.5, 0.75, 1)

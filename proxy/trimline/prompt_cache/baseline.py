@@ -14,9 +14,8 @@ _NEAR = 1.25  # times the shortest cached prefix: our count of one may be off by
 _BLOCKS = 256  # tokens by which a cache may round a prefix down, twice over
 _OFF = 16  # tokens by which we may misplace the end of a prefix, and so put it in another block
 _UNEVEN = 0.2  # by which the provider's count of one part of a prompt may differ from its count of the rest
-MAX_TOKEN_RATIO = (
-    2.5  # of the provider's tokens to one of ours. Beyond it, the prompt held something that we do not see
-)
+# If the provider counts more tokens than this for each of ours, the prompt held something that we do not see.
+MAX_TOKEN_RATIO = 2.5
 
 
 class Version(NamedTuple):
@@ -69,10 +68,7 @@ class Baseline:
         return _BLOCKS + _UNEVEN * max(min(found, self._sent.tokens - found), 0)
 
     def _found_in(self, state: State) -> list[int]:
-        """Return what the other version would find.
-
-        A small error for the sent version, such as rounding, applies too.
-        """
+        """Return what the other version would find, with any small error, such as rounding, that the sent one had."""
         error = self._usage.cached - state.sent
         if state.other == state.sent and self._usage.cached and abs(error) <= self._blur(state.sent):
             return [self._usage.cached]

@@ -19,9 +19,8 @@ from trimline.transforms.documents.select import SELECT_RULE
 from trimline.transforms.recall.insert import RECALL_RULE
 from trimline.transforms.view import View
 
-_MIN_LENGTH_SHARE = (
-    0.7  # of the shortest cached prefix. Claude counts more than we do, and a useless breakpoint is free.
-)
+# Claude counts more tokens than we do, and a useless breakpoint is free. So this share of its minimum is enough.
+_MIN_LENGTH_SHARE = 0.7
 _MAX_STOPS = 8  # in a system prefix
 _MAX_LOOKBACK_MESSAGES = 256  # An earlier request's end is looked for among this many messages.
 _MAX_NEAR_BLOCKS = LOOKBACK - 4  # by our count

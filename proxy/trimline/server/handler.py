@@ -11,6 +11,7 @@ from starlette.types import Receive, Scope, Send
 
 from trimline.config.schema import Policy
 from trimline.engine import Engine, RewriteRequest
+from trimline.engine.executors import call_on_body
 from trimline.engine.report import Report, outcome_of
 from trimline.formats import CHAT, ApiFormat
 from trimline.formats.addresses import ACCOUNT_HEADERS, always_reports_usage, deployment_in
@@ -30,7 +31,6 @@ from trimline.server.retries import Attempts
 from trimline.server.summary_calls import SummaryCalls
 from trimline.telemetry.record import RequestRecord
 from trimline.telemetry.recording import RecordedRequest, metadata_of
-from trimline.text.threads import MAX_INLINE_BYTES
 
 _CLIENT_HUNG_UP = 499  # This is nginx's status for it. It is logged, and never sent.
 _MAX_PATH_CHARS = 200  # in a record
@@ -251,9 +251,7 @@ def _scope_of(exchange: Exchange, has_long_window: bool) -> capabilities.Scope:
 async def _model_of(data: bytes, api_format: ApiFormat, client: Client) -> str | None:
     """Return the model that a request names in its body, or else in its path as on Azure."""
     with contextlib.suppress(BadRequest, UnknownShape):  # The rewrite will report what is wrong.
-        body = (
-            await asyncio.to_thread(api_format.split, data) if len(data) > MAX_INLINE_BYTES else api_format.split(data)
-        )
+        body = await call_on_body(api_format.split, data)
         return api_format.model(body.fields) or deployment_in(client.path)
     return None
 

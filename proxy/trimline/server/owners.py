@@ -16,7 +16,7 @@ from typing import NamedTuple
 import httpx
 
 from trimline.config.schema import Team
-from trimline.engine.executors import MAX_INLINE_WORK
+from trimline.engine.executors import MAX_INLINE_WORK, call_on_body
 from trimline.formats import RESPONSES
 from trimline.formats.body import BadRequest
 from trimline.formats.events import DATA, MAX_LINE_BYTES, LineSplitter, object_in
@@ -165,7 +165,7 @@ async def _ids_in(body: bytes, client: Client) -> UsedIds:
             400, "invalid_encoding", "Under a shared provider key, compress the body with gzip or zstd only."
         )
     try:
-        return await asyncio.to_thread(ids_used_by, body) if len(body) > MAX_INLINE_WORK else ids_used_by(body)
+        return await call_on_body(ids_used_by, body, MAX_INLINE_WORK)
     except BadRequest as error:
         raise ProxyError(400, "invalid_json", str(error)) from None
 

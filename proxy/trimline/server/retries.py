@@ -14,6 +14,7 @@ import httpx
 
 from trimline.config.kinds import OFF
 from trimline.engine import Engine, RewriteRequest, Rewritten
+from trimline.engine.executors import call_on_body
 from trimline.engine.output import with_headers
 from trimline.engine.report import DEADLINE, DROP_STALE_THINKING, LEARNT_WINDOW, LEFT_WHOLE, OVER_WINDOW, continues_any
 from trimline.engine.request import LearntWindow
@@ -25,7 +26,6 @@ from trimline.server.capabilities import Scope, UpstreamCapabilities
 from trimline.server.encodings import READABLE, content_encoding, decompress
 from trimline.server.errors import ProxyError
 from trimline.telemetry.record import REWRITE_REFUSED
-from trimline.text.threads import MAX_INLINE_BYTES
 
 # Reason codes
 _WITHOUT_THINKING = "retried_without_thinking"
@@ -104,16 +104,9 @@ class Attempts:
             raise _rewrite_pending()
         asking = None
         may_be_stream = report.params is None or report.params.is_stream
-        if (
-            self._may_ask_usage
-            and may_be_stream
-            and report.model not in self._known.asking_usage.rejecting(self._scope)
-        ):
-            asking = (
-                await asyncio.to_thread(asking_for_usage, body)
-                if len(body) > MAX_INLINE_BYTES
-                else asking_for_usage(body)
-            )
+        wants_usage = self._may_ask_usage and may_be_stream
+        if wants_usage and report.model not in self._known.asking_usage.rejecting(self._scope):
+            asking = await call_on_body(asking_for_usage, body)
         self.asks_usage = asking is not None
         return asking or body
 
