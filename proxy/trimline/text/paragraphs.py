@@ -5,17 +5,16 @@ The text is divided at blank lines and tags, and around headings, numbered passa
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from dataclasses import dataclass, field
 from enum import Enum
 from itertools import pairwise
-
-import msgspec
 
 from trimline.text.asking import ASKS, DIRECTIVE, QUESTION_LABEL
 from trimline.text.shapes import is_code, unbroken_spans
 from trimline.text.spans import Span, line_spans
 
 MAX_QUESTION_CHARS = 240  # A shorter paragraph may be a question without looking like one.
+_MAX_INSTRUCTION_CHARS = 2000  # A longer paragraph is not an instruction, whatever it says.
 _MAX_LINE_CHARS = 400  # Only this much of a line is read. A longer line is never a heading, nor taken for blank.
 _MIN_RECORD_USES = 3  # A field's name that is used this often belongs to a record, and not to a template.
 _MIN_ENCLOSED_CHARS = 80  # Two tags inside a sentence that enclose less are only being mentioned.
@@ -41,26 +40,34 @@ class PieceKind(Enum):
     CODE = "code or JSON, which stays"
 
 
-class Piece(msgspec.Struct, gc=False):
+@dataclass(eq=False, slots=True)
+class Piece:
     """A span of one part of a message."""
 
     part: int
     start: int
     end: int
     kind: PieceKind
-    frames: list[int] = []  # These are the indexes of the headings and tags that must stay with this piece.
+    text: str = ""
+    frames: list["Piece"] = field(default_factory=list)  # These headings and tags must stay with this piece.
     # A template names each slot once, whereas a record's fields or a FAQ's questions come again and again.
     is_slot: bool = False  # The piece opens with a field's name, such as "Context:", that is used once.
     is_in_record: bool = False  # The piece opens with a field's name that is used often.
 
-    def text_in(self, parts: Sequence[str]) -> str:
-        return parts[self.part][self.start : self.end]
+    @property
+    def head(self) -> str:
+        """The text by which the piece is classified, which is cut off just past `_MAX_INSTRUCTION_CHARS`."""
+        return self.text[: _MAX_INSTRUCTION_CHARS + 1].strip()
+
+    @property
+    def is_long(self) -> bool:
+        return len(self.head) > _MAX_INSTRUCTION_CHARS
 
 
 def paragraphs(part: int, text: str) -> list[Piece]:
     """Return the pieces of one part of a message, in order. None of them has the kind OWN yet."""
     if is_code(text):
-        return [Piece(part, 0, len(text), PieceKind.CODE)]
+        return [Piece(part, 0, len(text), PieceKind.CODE, text)]
     tags = _enclosing_tags(text)
     unbroken = _unbroken_between(tags, text)
     spans = _lines_and_tags(text, unbroken, tags)
@@ -80,6 +87,8 @@ def paragraphs(part: int, text: str) -> list[Piece]:
             if start in tags or (end - start < _MAX_LINE_CHARS and (HEADING.match(line) or _LABEL.match(line))):
                 piece.kind = PieceKind.FRAME
             is_open = _add_line(pieces, piece, line, len(text), is_open)
+    for piece in pieces:
+        piece.text = text[piece.start : piece.end]
     return pieces
 
 

@@ -1,9 +1,8 @@
 """Keeps the chunks of documents that best match a question, within a token budget, and puts a notice at each gap."""
 
-import functools
 import re
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from trimline.config.kinds import Amount
@@ -45,131 +44,47 @@ def select_chunks(
 
     The `required` spans stay, whatever their pieces are taken for. `titles` count towards the match of their parts.
     """
-    selection = _KeptPieces(parts, pieces, counter)
-    total = selection.document_tokens()
+    tokens = {piece: counter.count(piece.text) for piece in pieces}
+    kept = {piece for piece in pieces if piece.kind in (PieceKind.OWN, PieceKind.CODE)}
+    total = sum(tokens[piece] for piece in pieces if piece not in kept)
     budget = max(total * share.size / 100, _MIN_BUDGET_TOKENS) if share.unit == "%" else share.size
     if total < MIN_DOCUMENT_TOKENS or total <= budget:
         return Selected()
 
-    scores = _scores(questions, selection.chunk_terms(titles))
+    chunks = [piece for piece in pieces if piece.kind in (PieceKind.CHUNK, PieceKind.TABLE)]
+    scores = _scores(questions, [_terms_of(chunk, titles) for chunk in chunks])
     if not any(scores):  # Search has nothing to go by, as with a question in another language.
         return Selected(reason="documents_unmatched")
 
     best_match = scores.index(max(scores))
-    has_foreign = selection.keep_foreign(questions[0], best_match)
-    selection.keep_tables(scores, budget)
-    selection.keep_best(scores, budget)
-    selection.keep_citing(best_match)
-    selection.keep_around(required)
+    foreign = foreign_passages(questions[0], [chunk.text for chunk in chunks], best_match)
+    kept.update(chunks[position] for position in foreign)
+    # Each table that may be meant stays whole. Words cannot tell a look-up from a question about every row.
+    for chunk, score in zip(chunks, scores, strict=True):
+        if chunk.kind is PieceKind.TABLE and (score or tokens[chunk] > budget):
+            kept.add(chunk)
+    kept = _with_frames(kept)
 
-    left_out = selection.left_out()
-    texts = _with_gap_notices(parts, [*required, *selection.kept_spans()]) if left_out else ()
-    return Selected(texts, left_out, "documents_unmatched" if has_foreign else "")
+    # Only the best chunks are charged to the budget. The very best stays whatever it costs.
+    for rank, position in enumerate(_ranked(scores)):
+        needed = _with_frames([chunks[position]]) - kept
+        cost = sum(tokens[piece] for piece in needed) + _JOINT_TOKENS
+        if cost <= budget or rank == 0:
+            kept |= needed
+            budget -= cost
+    kept |= _with_frames(_citing(chunks[best_match], [chunk for chunk in chunks if chunk not in kept]))
+    kept.update(_needed_around(required, pieces))
+
+    left_out = tuple(_excerpt(chunk) for chunk in chunks if chunk not in kept)
+    spans = [(piece.part, (piece.start, piece.end)) for piece in kept]
+    texts = _with_gap_notices(parts, [*required, *spans]) if left_out else ()
+    return Selected(texts, left_out, "documents_unmatched" if foreign else "")
 
 
-class _KeptPieces:
-    """The pieces that stay. These are at first the user's own words and code, and each `keep_` method adds to them.
-
-    An index names one of the pieces. A position names one of `_chunks`, and `scores` has an entry for each position.
-    """
-
-    def __init__(self, parts: Sequence[str], pieces: list[Piece], counter: TokenCounter) -> None:
-        self._pieces = pieces
-        self._texts = [piece.text_in(parts) for piece in pieces]
-        self._tokens = [counter.count(text) for text in self._texts]
-        self._starts = [(piece.part, piece.start) for piece in pieces]
-        self._in_order = sorted(range(len(pieces)), key=self._starts.__getitem__)
-        self._chunks = [index for index in self._in_order if pieces[index].kind in (PieceKind.CHUNK, PieceKind.TABLE)]
-        self._kept = {index for index in self._in_order if pieces[index].kind in (PieceKind.OWN, PieceKind.CODE)}
-
-    def document_tokens(self) -> int:
-        return sum(tokens for index, tokens in enumerate(self._tokens) if index not in self._kept)
-
-    def chunk_terms(self, titles: Sequence[str]) -> list[dict[str, int]]:
-        """Return the terms of each chunk, with those of its headings and of its part's title."""
-        terms = []
-        for index in self._chunks:
-            title = titles[self._pieces[index].part] if titles else ""
-            terms.append(term_counts(f"{title} {self._headings[index]} {self._texts[index]}"))
-        return terms
-
-    def keep_foreign(self, question: str, best_match: int) -> bool:
-        """Keep the chunks in another language than the question's, and return whether there are any."""
-        foreign = foreign_passages(question, [self._texts[index] for index in self._chunks], best_match)
-        self._kept.update([self._chunks[position] for position in foreign])
-        return bool(foreign)
-
-    def keep_tables(self, scores: list[float], budget: float) -> None:
-        """Keep each table that may be meant, whole. Words cannot tell a look-up from a question about every row."""
-        for index, score in zip(self._chunks, scores, strict=True):
-            if self._pieces[index].kind is PieceKind.TABLE and (score or self._tokens[index] > budget):
-                self._kept.add(index)
-
-    def keep_best(self, scores: list[float], budget: float) -> None:
-        """Keep each chunk that still fits the budget, from the best down. The very best stays whatever it costs."""
-        for index in list(self._kept):  # The frames of what stays already are not charged to the budget.
-            self._kept |= self._with_frames(index)
-        neighbours = zip([0.0, *scores], scores, [*scores[1:], 0.0], strict=False)
-        ranking = best_first([own + _NEIGHBOUR_SHARE * (before + after) for before, own, after in neighbours])
-        for rank, position in enumerate(ranking):
-            needed = self._with_frames(self._chunks[position]) - self._kept
-            cost = sum(self._tokens[index] for index in needed) + _JOINT_TOKENS
-            if cost <= budget or rank == 0:
-                self._kept |= needed
-                budget -= cost
-
-    def keep_citing(self, position: int) -> None:
-        """Keep the last chunks that cite this one by its number, as "Article 7" or "제7조", since they may amend it."""
-        cited = self._chunks[position]
-        frames = self._pieces[cited].frames
-        title = self._texts[frames[-1]].lstrip("# ") if frames else self._texts[cited]
-        number = _NUMBERED.match(title)
-        if not number:
-            return
-        cites = re.compile(rf"{re.escape(number[0])}(?!\d)", re.IGNORECASE)
-        citing = [index for index in self._chunks if index not in self._kept and cites.search(self._texts[index])]
-        for index in citing[-_MAX_CITING_CHUNKS:]:
-            self._kept |= self._with_frames(index)
-
-    def keep_around(self, required: Sequence[tuple[int, Span]]) -> None:
-        """Keep each piece that a required span touches, with its frames. Of a chunk, only the span itself is needed."""
-        starts = sorted(self._starts)
-        for part, (start, end) in required:
-            first = max(bisect_right(starts, (part, start)) - 1, 0)
-            stop = bisect_right(starts, (part, end - 1))
-            for index in self._in_order[first:stop]:
-                needed = self._with_frames(index)
-                if self._pieces[index].kind is PieceKind.CHUNK:
-                    needed.discard(index)
-                self._kept |= needed
-
-    def kept_spans(self) -> list[tuple[int, Span]]:
-        kept = [self._pieces[index] for index in self._kept]
-        return [(piece.part, (piece.start, piece.end)) for piece in kept]
-
-    def left_out(self) -> tuple[Excerpt, ...]:
-        return tuple(
-            Excerpt(clip(self._headings[index], _MAX_HEADING_CHARS), self._texts[index].strip())
-            for index in self._chunks
-            if index not in self._kept
-        )
-
-    @functools.cached_property
-    def _headings(self) -> dict[int, str]:
-        """The headings above each chunk, as one line."""
-        headings = {}
-        for index in self._chunks:
-            frames = [self._texts[frame] for frame in self._pieces[index].frames]
-            headings[index] = " ".join(text.strip() for text in frames if not _is_bare_tag(text))
-        return headings
-
-    def _with_frames(self, index: int) -> set[int]:
-        """Return a piece with its headings and opening tags, and through those its closing tags."""
-        frames = self._pieces[index].frames
-        needed = {index, *frames}
-        for frame in frames:
-            needed.update(self._pieces[frame].frames)
-        return needed
+def _terms_of(chunk: Piece, titles: Sequence[str]) -> dict[str, int]:
+    """Return the terms of a chunk, with those of its headings and of its part's title."""
+    title = titles[chunk.part] if titles else ""
+    return term_counts(f"{title} {_headings_of(chunk)} {chunk.text}")
 
 
 def _scores(questions: Sequence[str], terms: list[dict[str, int]]) -> list[float]:
@@ -182,6 +97,50 @@ def _scores(questions: Sequence[str], terms: list[dict[str, int]]) -> list[float
         weight = _NEXT_QUESTION_WEIGHT**rank / (best or 1)
         total = [so_far + weight * score for so_far, score in zip(total, scores, strict=True)]
     return total
+
+
+def _ranked(scores: list[float]) -> list[int]:
+    """Return the positions of the chunks that match or stand beside a match, the best first."""
+    neighbours = zip([0.0, *scores], scores, [*scores[1:], 0.0], strict=False)
+    return best_first([own + _NEIGHBOUR_SHARE * (before + after) for before, own, after in neighbours])
+
+
+def _citing(cited: Piece, chunks: list[Piece]) -> list[Piece]:
+    """Return the last chunks that cite this one by its number, as "Article 7" or "제7조", since they may amend it."""
+    title = cited.frames[-1].text.lstrip("# ") if cited.frames else cited.text
+    number = _NUMBERED.match(title)
+    if not number:
+        return []
+    cites = re.compile(rf"{re.escape(number[0])}(?!\d)", re.IGNORECASE)
+    return [chunk for chunk in chunks if cites.search(chunk.text)][-_MAX_CITING_CHUNKS:]
+
+
+def _needed_around(required: Sequence[tuple[int, Span]], pieces: list[Piece]) -> Iterator[Piece]:
+    """Yield each piece that a required span touches, with its frames. Of a chunk, only the span itself is needed."""
+    starts = [(piece.part, piece.start) for piece in pieces]
+    for part, (start, end) in required:
+        first = max(bisect_right(starts, (part, start)) - 1, 0)
+        stop = bisect_right(starts, (part, end - 1))
+        yield from (piece for piece in _with_frames(pieces[first:stop]) if piece.kind is not PieceKind.CHUNK)
+
+
+def _with_frames(pieces: Iterable[Piece]) -> set[Piece]:
+    """Return the pieces with their headings and opening tags, and through those their closing tags."""
+    needed = set()
+    for piece in pieces:
+        needed.add(piece)
+        for frame in piece.frames:
+            needed.update([frame, *frame.frames])
+    return needed
+
+
+def _excerpt(chunk: Piece) -> Excerpt:
+    return Excerpt(clip(_headings_of(chunk), _MAX_HEADING_CHARS), chunk.text.strip())
+
+
+def _headings_of(chunk: Piece) -> str:
+    """Return the headings above a chunk as one line."""
+    return " ".join(frame.text.strip() for frame in chunk.frames if not _is_bare_tag(frame.text))
 
 
 def _is_bare_tag(text: str) -> bool:

@@ -87,17 +87,15 @@ def _select_by_layout(
         required += _spans_of(typed, parts)
     else:
         questions = layout.questions
-        own = [piece.text_in(parts).strip() for piece in layout.pieces if piece.kind is PieceKind.OWN]
+        own = [piece.text.strip() for piece in layout.pieces if piece.kind is PieceKind.OWN]
         own_words = tuple(words for words in own if not client_added or words in all_typed)
     if not (questions and own_words):
         return _UNCLEAR, ()
 
     if earlier := open_question(history, len(history)):
         questions = (f"{earlier}\n{questions[0]}", *questions)
-    questions += _question_among_documents(parts, layout.pieces, required)
+    questions += _question_among_documents(layout.pieces, required)
     selected = _select_uncached(processed.message, layout.pieces, questions, amount, context, required)
-    if selected.texts and not _holds(selected.texts, parts, required):
-        return _UNCLEAR, ()
     if client_added:  # Recall quotes in the user's own message, so it may bring back only what the user put there.
         selected = selected._replace(left_out=tuple(each for each in selected.left_out if each.text in all_typed))
     return selected, own_words
@@ -136,23 +134,16 @@ def _spans_of(texts: Sequence[str], parts: Sequence[str]) -> Iterator[tuple[int,
                 yield index, (start, start + len(text))
 
 
-def _question_among_documents(
-    parts: Sequence[str], pieces: list[Piece], required: list[tuple[int, Span]]
-) -> tuple[str, ...]:
+def _question_among_documents(pieces: list[Piece], required: list[tuple[int, Span]]) -> tuple[str, ...]:
     """Return the only question that is a paragraph of its own, if there is one. It may be the user's own."""
     spans = set(required)
     asked = []
     for piece in pieces:
         if piece.kind is PieceKind.CHUNK and (piece.part, (piece.start, piece.end)) in spans:
-            text = piece.text_in(parts).strip()
+            text = piece.text.strip()
             if text.endswith(("?", "？")):
                 asked.append(text)
     return tuple(asked) if len(asked) == 1 else ()
-
-
-def _holds(texts: Sequence[str | None], parts: Sequence[str], spans: list[tuple[int, Span]]) -> bool:
-    """Return whether the new `texts` still hold each of these spans of the original `parts`."""
-    return all(parts[part][start:end].strip() in (texts[part] or "") for part, (start, end) in spans)
 
 
 def select_in_system(view: View, context: StepContext) -> None:
