@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from trimline.byte_cache import ByteCache
 from trimline.config.schema import Policy
 from trimline.conversation.entry import ProcessedMessage
-from trimline.formats import ApiFormat, breakpoint_edits
-from trimline.formats.message import SYSTEM_ROLES, Block, Count, Message
+from trimline.formats import ApiFormat
+from trimline.formats.message import Block, Count, Message
 from trimline.formats.validity import check_edit
 from trimline.text.tokens import TokenCounter, slices
 
@@ -18,10 +18,10 @@ T = TypeVar("T")
 
 # Which token counts are remembered depends on the text's length.
 _MAX_NAME_CHARS = 24  # Names recur among all requests.
-_MAX_PHRASE_CHARS = 200  # Phrases recur within one request, as the facts of a summary do.
 _MIN_LONG_TEXT_CHARS = 500  # A long text's count takes less memory than the text, and is kept for other requests.
 
 _WORK_PER_TASK = 100  # however little text the task reads
+_MAX_FREE_CHARS = 200  # Counting a text up to this long is not charged as a task.
 _PARSING_SPEEDUP = 20  # Parsing JSON is this much faster than counting tokens.
 _BYTES_PER_REPR_CHAR = 4  # The length of a small value's repr is a quick measure of its memory.
 
@@ -49,7 +49,6 @@ class StepContext:
         self.budget = budget  # The work that is left. One unit is the time that it takes to tokenize one character.
         self.client_breakpoints = ClientBreakpoints()
         self._cache = cache
-        self._phrases: dict[str, int] = {}
 
     def spend(self, work: int) -> None:
         """Take work from the budget before doing it. Raises WorkBudgetExceeded."""
@@ -72,14 +71,11 @@ class StepContext:
     def count(self, text: str) -> int:
         if len(text) <= _MAX_NAME_CHARS:
             return self.counter.count_name(text)
-        if len(text) <= _MAX_PHRASE_CHARS:
-            if text not in self._phrases:
-                self._phrases[text] = self.counter.count(text)
-            return self._phrases[text]
-        if len(text) < _MIN_LONG_TEXT_CHARS:
+        if len(text) >= _MIN_LONG_TEXT_CHARS:
+            return sum(map(self._count_slice, slices(text)))
+        if len(text) > _MAX_FREE_CHARS:
             self.spend(len(text))
-            return self.counter.count(text)
-        return sum(map(self._count_slice, slices(text)))
+        return self.counter.count(text)
 
     def measured(self, measure: Callable[[bytes, Count], T], raw: bytes) -> T:
         """Return `measure(raw, count)` for a system prompt or a list of tools, from the cache if it came before."""
@@ -112,13 +108,6 @@ class StepContext:
         self.spend(len(raw) // _PARSING_SPEEDUP)
         return self.api_format.read(raw, self.count)
 
-    def marked_texts(self, message: Message) -> int:
-        """Return how many of the message's first texts the client wants cached as they are."""
-        if not message.breakpoints:
-            return 0
-        moves_on = self.client_breakpoints.every_end and message.role not in SYSTEM_ROLES
-        return breakpoint_edits.marked_texts(message.raw, self.api_format, to_its_end=not moves_on)
-
     def new_message(self, role: str, text: str) -> Message:
         return self.read(self.api_format.new_message(role, text))
 
@@ -128,6 +117,13 @@ class StepContext:
         check_edit(message, edited, self.api_format)
         return edited
 
+    def if_shorter(self, message: Message, texts: Sequence[str | None]) -> Message | None:
+        """Return the message with these texts, or None if there are none or they save no tokens."""
+        if not texts:
+            return None
+        edited = self.with_texts(message, texts)
+        return edited if edited.tokens < message.tokens else None
+
     def with_blocks(self, message: Message, blocks: Sequence[Block]) -> Message:
         """Add text before or after a user message's own content."""
         self.spend(len(message.raw))
@@ -136,28 +132,3 @@ class StepContext:
         check_edit(message, edited, self.api_format)
         added_tokens = sum([self.count(block.text) for block in blocks])
         return replace(edited, tokens=message.tokens + added_tokens)
-
-    def with_breakpoint(self, message: Message, source: Message) -> Message:
-        """Give the message the last cache breakpoint of `source`, if it can hold one."""
-        raw = self.api_format.with_breakpoint(message.raw, source.raw)
-        if raw is message.raw:
-            return message
-        return replace(message, raw=raw, breakpoints=(*message.breakpoints, source.breakpoints[-1]))
-
-    def are_updates(self, *messages: Message) -> bool:
-        """Return whether all these messages are updates of the request's settings."""
-        return all(self.api_format.is_update(message.raw) for message in messages)
-
-    def merged_updates(self, earlier: Message, later: Message) -> Message | None:
-        raw = self.api_format.merged_updates(earlier.raw, later.raw)
-        return self.read(raw) if raw else None
-
-    def followed_by(self, message: Message, other: Message) -> Message:
-        """Return one message with the items of both."""
-        return replace(message, raw=b"%b,%b" % (message.raw, other.raw), tokens=message.tokens + other.tokens)
-
-    def without_citations(self, message: Message) -> Message:
-        return self.read(self.api_format.without_citations(message.raw))
-
-    def without_thinking(self, message: Message) -> Message:
-        return self.read(self.api_format.without_thinking(message.raw))

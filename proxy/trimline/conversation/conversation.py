@@ -5,7 +5,7 @@ import operator
 from bisect import bisect_right
 from collections.abc import Callable, Hashable, Sequence
 from itertools import compress, count
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, TypeVar, TypeVarTuple
 
 from trimline.conversation.context import StepContext
 from trimline.conversation.decisions import CutInputs, CutState, DecideStep, RequestPoint
@@ -16,7 +16,7 @@ from trimline.formats import ApiFormat
 from trimline.formats.body import Item, items_in, joined
 from trimline.formats.message import Message
 
-P = ParamSpec("P")
+Args = TypeVarTuple("Args")
 T = TypeVar("T")
 
 _UNDECIDED = CutState()
@@ -119,26 +119,19 @@ class Conversation:
         self._latest = (self.history[-1].digest, state)
         return state
 
-    def derive(
-        self, make: Callable[Concatenate[StepContext, P], T], context: StepContext, *args: P.args, **kwargs: P.kwargs
-    ) -> T:
+    def derive(self, make: Callable[[StepContext, *Args], T], context: StepContext, *args: *Args) -> T:
         """Return `make(context, *args)`, which is remembered for as long as every request asks for it again.
 
         The function is given only the arguments by which its result is remembered, so a result is never stale.
         """
-        return self._memoized((make, args, *kwargs.items()), lambda: make(context, *args, **kwargs))
+        return self._memoized((make, args), lambda: make(context, *args))
 
     def derive_from(
-        self,
-        end: int,
-        make: Callable[Concatenate[History, StepContext, P], T],
-        context: StepContext,
-        *args: P.args,
-        **kwargs: P.kwargs,
+        self, end: int, make: Callable[[History, StepContext, *Args], T], context: StepContext, *args: *Args
     ) -> T:
         """Do the same as `derive`, for a function that also reads the first `end` entries."""
-        key = (make, self.history[end - 1].digest, args, *kwargs.items())
-        return self._memoized(key, lambda: make(self.history[:end], context, *args, **kwargs))
+        key = (make, self.history[end - 1].digest, args)
+        return self._memoized(key, lambda: make(self.history[:end], context, *args))
 
     def forget_unused(self) -> None:
         """Drop the results that the previous request derived and this one did not need."""

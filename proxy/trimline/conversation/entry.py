@@ -1,7 +1,7 @@
 """One message of a history after preprocessing. It depends only on the policy and on the messages up to it."""
 
 import operator
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -189,11 +189,16 @@ def growth(history: History, start: int, end: int, total: str) -> int:
     return after - before
 
 
+def latest_first(history: History, kind: str) -> Iterator[int]:
+    """Yield the index of each message of one kind, and visit no other. `kind` names a `last_` field of `Entry`."""
+    index = len(history)
+    while index and (index := getattr(history[index - 1], kind)) >= 0:
+        yield index
+
+
 def breakpoints_of(history: History) -> list[Breakpoint]:
-    """Return the client's cache breakpoints in order, visiting only the messages that have one."""
+    """Return the client's cache breakpoints in order."""
     breakpoints: list[Breakpoint] = []
-    end = len(history)
-    while end and history[end - 1].last_breakpoint >= 0:
-        end = history[end - 1].last_breakpoint
-        breakpoints[:0] = history[end].original.breakpoints
+    for index in latest_first(history, "last_breakpoint"):
+        breakpoints[:0] = history[index].original.breakpoints
     return breakpoints

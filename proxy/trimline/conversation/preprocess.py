@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from msgspec.structs import replace
 
 from trimline.conversation.context import StepContext
-from trimline.conversation.entry import Entry, History, ProcessedMessage, Totals
+from trimline.conversation.entry import Entry, History, ProcessedMessage, Totals, latest_first
 from trimline.formats.message import NO_LINKS, SYSTEM_ROLES, Call, Message
 from trimline.formats.validity import Order, follow
 
@@ -72,9 +72,7 @@ def _match_results(
 
 def _find_call(history: History, call_id: str | None) -> tuple[int, Call] | None:
     """Return the index of the latest message that makes a call with this id, and the call."""
-    index = len(history)
-    while index and history[index - 1].last_call >= 0:
-        index = history[index - 1].last_call
+    for index in latest_first(history, "last_call"):
         for call in history[index].original.calls:
             if call.id == call_id:
                 return index, call

@@ -84,5 +84,5 @@ def _without_blocks(context: StepContext, message: Message, stale: tuple[str, ..
     texts = message.texts
     for block in stale:
         texts = tuple(text.replace(block, notices.STALE) for text in texts)
-    edited = context.with_texts(message, texts)
-    return edited.packed() if edited.tokens < message.tokens else message
+    edited = context.if_shorter(message, texts)
+    return edited.packed() if edited else message

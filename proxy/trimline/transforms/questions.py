@@ -3,7 +3,7 @@
 An answer to "For which month?" means little alone, so it is joined to the question that the model wanted clarified.
 """
 
-from trimline.conversation.entry import History, ProcessedMessage
+from trimline.conversation.entry import History, ProcessedMessage, latest_first
 from trimline.text.cues import Cue, asks, cues_in
 from trimline.text.spans import sentences
 
@@ -15,13 +15,11 @@ _MAX_CLARIFICATIONS = 3
 def latest_questions(history: History) -> tuple[str, ...]:
     """Return the user's last two questions, the latest first, since a follow-up may not name its subject."""
     found: list[str] = []
-    end = len(history)
-    while end and len(found) < 2:
-        end = history[end - 1].last_user
-        if end < 0:
+    for index in latest_first(history, "last_user"):
+        if words := history[index].processed.own_words:
+            found.append("\n".join(filter(None, (open_question(history, index), *words))))
+        if len(found) == 2:
             break
-        if words := history[end].processed.own_words:
-            found.append("\n".join(filter(None, (open_question(history, end), *words))))
     return tuple(found)
 
 

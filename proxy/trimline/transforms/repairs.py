@@ -2,6 +2,8 @@
 
 from itertools import pairwise
 
+from msgspec.structs import replace
+
 from trimline.conversation.context import StepContext
 from trimline.formats.message import Block, Message
 from trimline.transforms import notices
@@ -29,7 +31,7 @@ def note_evicted_sources(view: View, context: StepContext) -> None:
 
 
 def _without_citations(context: StepContext, message: Message) -> Message:
-    return context.without_citations(message).packed()
+    return context.read(context.api_format.without_citations(message.raw)).packed()
 
 
 def strip_stale_thinking(view: View, context: StepContext) -> None:
@@ -53,7 +55,7 @@ def strip_stale_thinking(view: View, context: StepContext) -> None:
 
 
 def _without_thinking(context: StepContext, message: Message) -> Message:
-    return context.without_thinking(message).packed()
+    return context.read(context.api_format.without_thinking(message.raw)).packed()
 
 
 def keep_last_breakpoint(view: View, context: StepContext) -> None:
@@ -63,10 +65,14 @@ def keep_last_breakpoint(view: View, context: StepContext) -> None:
     so that their number and order stay valid.
     """
     source = view.history[-1].last_breakpoint
-    if source >= 0 and source not in view.kept:
-        last = len(view.history) - 1
-        view.kept[last] = context.with_breakpoint(view.kept[last], view.history[source].original)
-        view.add(last, "cache mark")
+    if source < 0 or source in view.kept:
+        return
+    last = len(view.history) - 1
+    message, marked = view.kept[last], view.history[source].original
+    raw = context.api_format.with_breakpoint(message.raw, marked.raw)
+    if raw is not message.raw:  # Not every message can hold a breakpoint.
+        view.kept[last] = replace(message, raw=raw, breakpoints=(*message.breakpoints, marked.breakpoints[-1]))
+    view.add(last, "cache mark")
 
 
 def merge_settings(view: View, context: StepContext) -> None:
@@ -76,14 +82,17 @@ def merge_settings(view: View, context: StepContext) -> None:
     """
     if not view.cut.removed:
         return
+    is_update = context.api_format.is_update
     for first, second in pairwise(list(view.kept)):
         earlier, later = view.kept[first], view.kept[second]
-        if not (earlier.persists and later.persists and context.are_updates(earlier, later)):
+        if not (earlier.persists and later.persists and is_update(earlier.raw) and is_update(later.raw)):
             continue
-        if merged := context.merged_updates(earlier, later):
+        if merged := context.api_format.merged_updates(earlier.raw, later.raw):
             del view.kept[first]
-            view.kept[second] = merged
+            view.kept[second] = context.read(merged)
             view.add(second, "merged settings")
         else:
-            view.kept[first] = context.followed_by(earlier, context.new_message("developer", notices.CUT))
+            notice = context.new_message("developer", notices.CUT)
+            raw = b"%b,%b" % (earlier.raw, notice.raw)
+            view.kept[first] = replace(earlier, raw=raw, tokens=earlier.tokens + notice.tokens)
             view.add(first, "merged settings")

@@ -17,7 +17,7 @@ from trimline.conversation.context import ClientBreakpoints, StepContext
 from trimline.conversation.entry import History, ProcessedMessage
 from trimline.formats import ApiFormat
 from trimline.formats.body import Body, joined
-from trimline.formats.breakpoint_edits import ends_marked
+from trimline.formats.breakpoint_edits import ends_marked, marked_texts
 from trimline.formats.breakpoints import BREAKPOINT_FIELDS
 from trimline.formats.message import SYSTEM_ROLES, Message
 from trimline.text.asking import WANTS_ALL, possible_requests
@@ -61,7 +61,7 @@ def select_documents(processed: ProcessedMessage, history: History, context: Ste
     if len(history) < context.client_breakpoints.before:
         return replace(processed, reason=CACHED_BY_CLIENT)
     selected, own_words = _select_by_layout(processed, history, select.keep_documents, context)
-    if edited := _if_shorter(message, selected, context):
+    if edited := context.if_shorter(message, selected.texts):
         return replace(processed, message=edited, words=own_words, rule=SELECT_RULE, left_out=selected.left_out)
     return replace(processed, reason=selected.reason) if selected.reason else processed
 
@@ -110,20 +110,15 @@ def _select_uncached(
     required: Sequence[tuple[int, Span]] = (),
 ) -> Selected:
     """Return what stays of a message. The parts that the client caches stay whole, as code does."""
-    cached_parts = context.marked_texts(message)
+    cached_parts = 0
+    if message.breakpoints:
+        moves_on = context.client_breakpoints.every_end and message.role not in SYSTEM_ROLES
+        cached_parts = marked_texts(message.raw, context.api_format, to_its_end=not moves_on)
     for piece in pieces:
         if piece.part < cached_parts:
             piece.kind = PieceKind.CODE
     selected = select_chunks(message.texts, pieces, questions, amount, context.counter, required)
     return Selected(reason=CACHED_BY_CLIENT) if cached_parts and not selected.texts else selected
-
-
-def _if_shorter(message: Message, selected: Selected, context: StepContext) -> Message | None:
-    """Return the message with only the selected text, or None if that saves nothing."""
-    if not selected.texts:
-        return None
-    edited = context.with_texts(message, selected.texts)
-    return edited if edited.tokens < message.tokens else None
 
 
 def _spans_of(texts: Sequence[str], parts: Sequence[str]) -> Iterator[tuple[int, Span]]:
@@ -180,6 +175,6 @@ def _selected_system(
     if pieces is None:
         return None, _UNCLEAR.reason
     selected = _select_uncached(message, pieces, questions, amount, context)
-    if edited := _if_shorter(message, selected, context):
+    if edited := context.if_shorter(message, selected.texts):
         return edited.packed(), ""
     return None, selected.reason

@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 from trimline.conversation.context import StepContext
 from trimline.conversation.decisions import Cut, CutState, recall_stays
-from trimline.conversation.entry import History
+from trimline.conversation.entry import History, latest_first
 from trimline.formats.message import Block
 from trimline.text.cues import is_small_talk
 from trimline.transforms.notices import CUT_TOKENS
 from trimline.transforms.questions import open_question
-from trimline.transforms.recall.passages import index_of
+from trimline.transforms.recall.passages import PassageIndex
 from trimline.transforms.recall.search import NOTHING_RECALLED, RecalledText, search
 from trimline.transforms.summary.facts import Summary
 from trimline.transforms.summary.insert import summaries_of
@@ -32,18 +32,18 @@ class _Situation(NamedTuple):
     cut: Cut
     summaries: tuple[Summary, ...]
     budget: int  # This many tokens are left for recall.
-    recalled: tuple[str, ...]  # These passages have been recalled since the cut moved, and are in view.
+    recalled: tuple[int, ...]  # These are the hashes of the passages that have been recalled since the cut moved.
     restored: frozenset[int]  # These messages' documents were whole again by then.
     stays: bool
 
 
 def add_recall(view: View, context: StepContext) -> None:
     history, conversation = view.history, view.conversation
-    if not context.policy.select.recall or history[-1].last_user < 0:
+    if not context.policy.select.recall:
         return
     stays = recall_stays(history, view.inputs)
     summaries: dict[int, tuple[Summary, ...]] = {}  # They are keyed by the point at which their cut moved.
-    recalled: tuple[str, ...] = ()
+    recalled: tuple[int, ...] = ()
     spent = 0
     for question, (cut, estimate) in _questions(view, stays):
         if estimate.recall <= spent:
@@ -55,7 +55,7 @@ def add_recall(view: View, context: StepContext) -> None:
         excerpts = conversation.derive_from(question + 1, _recall, context, situation)
         if excerpts.block:
             view.add(question, RECALL_RULE, Block(excerpts.block))
-            recalled += tuple(excerpts.texts)
+            recalled += excerpts.text_hashes
             spent += excerpts.tokens
 
 
@@ -63,8 +63,7 @@ def _questions(view: View, stays: bool) -> list[tuple[int, CutState]]:
     """Return the user messages that may carry recall, each with what was decided when it was first sent."""
     history = view.history
     found: list[tuple[int, CutState]] = []
-    question = history[-1].last_user
-    while question >= 0:
+    for question in latest_first(history, "last_user"):
         point = question
         while point < len(history) and history[point].original.role != "assistant":
             point += 1
@@ -72,9 +71,8 @@ def _questions(view: View, stays: bool) -> list[tuple[int, CutState]]:
             break
         if history[point - 1].last_user == question:
             found.append((question, view.state_at(point)))
-        if not (stays and question):
+        if not stays:
             break
-        question = history[question - 1].last_user
     return found[::-1]
 
 
@@ -86,8 +84,8 @@ def _recall(history: History, context: StepContext, situation: _Situation) -> Re
         return NOTHING_RECALLED
     question = f"{open_question(earlier, len(earlier))}\n{question}".strip()
     context.spend(_EFFORT_PER_MESSAGE * len(earlier))
-    index, cut = index_of(earlier, context), situation.cut
-    shown = set(map(hash, situation.recalled))
+    index, cut = PassageIndex(earlier, context), situation.cut
+    shown = set(situation.recalled)
     removed, staying = range(cut.floor, cut.at if cut.removed else 0), set(cut.staying)
 
     # A message that the summary quotes whole is in view, and so are its repeats. Only the built-in summary is known

@@ -4,11 +4,8 @@ The terms of all passages are kept as one string. That takes a tenth of the memo
 searched without running Python code.
 """
 
-import functools
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Sequence
 from itertools import accumulate, chain
-from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -44,20 +41,25 @@ class Passage(msgspec.Struct, frozen=True, gc=False):
     wording: str = ""  # If it is a user's short question, these are its words with spaces between them.
 
 
-class PassageIndex(NamedTuple):
-    history: History
-    passages: Sequence[Passage]
-    messages: Sequence[int]  # This has the index of each passage's message.
-    terms: str  # This has the terms of each passage in turn.
-    ends: Sequence[int]  # This says where in `terms` each passage ends.
-    dependencies: Callable[[int], Sequence[int]]  # This returns the messages that a message must be quoted with.
+class PassageIndex:
+    """The `passages` of a history in order, with the index of each one's message in `messages`."""
+
+    def __init__(self, history: History, context: StepContext) -> None:
+        self._history = history
+        self._context = context
+        by_message = [context.memoize(_read_passages, entry.processed) for entry in history]
+        self.passages = list(chain.from_iterable(by_message))
+        self.messages = [index for index, own in enumerate(by_message) for _ in own]
+        terms = [passage.terms for passage in self.passages]
+        self._terms = "".join(terms)
+        self._ends = list(accumulate(map(len, terms)))  # This says where in `_terms` each passage ends.
 
     def holders(self, term: str) -> dict[int, int]:
         """Return how often each passage holds the term, by its place."""
         found: dict[int, int] = {}
         position, wanted = -1, f" {term} "
-        while (position := self.terms.find(wanted, position + 1)) >= 0:
-            place = bisect_right(self.ends, position)
+        while (position := self._terms.find(wanted, position + 1)) >= 0:
+            place = bisect_right(self._ends, position)
             found[place] = found.get(place, 0) + 1
         return found
 
@@ -65,19 +67,15 @@ class PassageIndex(NamedTuple):
         return range(bisect_left(self.messages, message), bisect_right(self.messages, message))
 
     def text_of(self, place: int) -> str:
-        return self.passages[place].text or _words(self.history[self.messages[place]].processed)
+        return self.passages[place].text or _words(self._history[self.messages[place]].processed)
 
     def terms_of(self, place: int) -> set[str]:
         return set(self.passages[place].terms.split())
 
-
-def index_of(history: History, context: StepContext) -> PassageIndex:
-    by_message = [context.memoize(_read_passages, entry.processed) for entry in history]
-    passages = list(chain.from_iterable(by_message))
-    messages = [index for index, own in enumerate(by_message) for _ in own]
-    dependencies = functools.partial(quoted_with, history, context=context)
-    terms = [passage.terms for passage in passages]
-    return PassageIndex(history, passages, messages, "".join(terms), list(accumulate(map(len, terms))), dependencies)
+    def dependencies_of(self, place: int) -> list[int]:
+        """Return the last passage of each message that this passage must be quoted with."""
+        messages = quoted_with(self._history, self.messages[place], self._context)
+        return [last for message in messages for last in self.places_of(message)[-1:]]
 
 
 def _read_passages(processed: ProcessedMessage, context: StepContext) -> tuple[Passage, ...]:

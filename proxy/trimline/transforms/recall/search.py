@@ -59,7 +59,7 @@ _KOREAN_ENDING = re.compile(f"(?<=[{HANGUL}]{{2}})[{HANGUL}]+")
 
 class RecalledText(NamedTuple):
     block: str
-    texts: Sequence[str]
+    text_hashes: tuple[int, ...]
     tokens: int
 
 
@@ -142,18 +142,18 @@ def _groups_that_fit(
     revising = [place for place, passage in enumerate(passages) if passage.revises]
     changes = {place: index.terms_of(place) for place in revising[-_MAX_CHANGES:]}
     groups = []
-    taken_texts: set[str] = set()
+    taken_hashes: set[int] = set()
     paid_dates = {""}  # Having no date costs nothing.
     for place in ranking:
         passage = passages[place]
-        if passage.tokens + _JOINT_TOKENS > room or not is_hidden(place) or index.text_of(place) in taken_texts:
+        if passage.tokens + _JOINT_TOKENS > room or not is_hidden(place) or passage.text_hash in taken_hashes:
             continue
-        group = [at for at in _with_context(index, place, changes) if index.text_of(at) not in taken_texts]
+        group = [at for at in _with_context(index, place, changes) if passages[at].text_hash not in taken_hashes]
         new_dates = {_date_of(passages, at) for at in group} - paid_dates
         cost = sum([passages[at].tokens + _JOINT_TOKENS for at in group]) + sum(map(counter.count, new_dates))
         if cost <= room:
             groups.append(group)
-            taken_texts.update(map(index.text_of, group))
+            taken_hashes.update(passages[at].text_hash for at in group)
             paid_dates |= new_dates
             room -= cost
     return groups
@@ -161,11 +161,9 @@ def _groups_that_fit(
 
 def _with_context(index: PassageIndex, place: int, changes: dict[int, set[str]]) -> list[int]:
     """Return a passage with its reply dependencies, and the latest of the user's `changes` to its subject."""
-    messages = index.dependencies(index.messages[place])
-    endings = [at for message in messages for at in index.places_of(message)[-1:]]
     subject = index.terms_of(place) if changes else set()
     later = [at for at, terms in changes.items() if at > place and changes_subject(terms, subject)]
-    return [place, *endings, *later[-1:]]
+    return [place, *index.dependencies_of(place), *later[-1:]]
 
 
 def _written_within(budget: int, index: PassageIndex, groups: list[list[int]], counter: TokenCounter) -> RecalledText:
@@ -175,7 +173,7 @@ def _written_within(budget: int, index: PassageIndex, groups: list[list[int]], c
         block = _block(index, chosen)
         tokens = counter.count(block)
         if tokens <= budget:
-            return RecalledText(block, list(map(index.text_of, chosen)), tokens)
+            return RecalledText(block, tuple(index.passages[place].text_hash for place in chosen), tokens)
     return NOTHING_RECALLED
 
 

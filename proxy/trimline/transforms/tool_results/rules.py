@@ -46,12 +46,9 @@ def edit_results(
             rules[change.rule] = None
         if change.reason:
             processed = replace(processed, reason=change.reason)
-    if tuple(texts) == message.texts:
-        return processed
-    edited = context.with_texts(message, texts)
-    if edited.tokens >= message.tokens:
-        return processed
-    return replace(processed, message=edited, rule=", ".join(rules))
+    if tuple(texts) != message.texts and (edited := context.if_shorter(message, texts)):
+        return replace(processed, message=edited, rule=", ".join(rules))
+    return processed
 
 
 def trim_results(processed: ProcessedMessage, history: History, context: StepContext) -> ProcessedMessage:
