@@ -77,15 +77,14 @@ class ConversationCache:
         """Put the queued conversations into the cache."""
         with contextlib.suppress(IndexError):  # Another thread may take the last one.
             while self._waiting:
-                self._file(*self._waiting.popleft())
+                self._file(self._waiting.popleft())
 
-    def _file(
-        self, conversation: Conversation, earlier: Conversation | None, is_indexed: bool, must_stay: bool
-    ) -> None:
+    def _file(self, newcomer: Newcomer) -> None:
         """Put a conversation in place of the one that it continues. A crowded cache usually turns any other away.
 
         When more conversations are active than fit, keeping each new one would evict the one whose turn comes next.
         """
+        conversation, earlier, is_indexed, must_stay = newcomer
         if earlier and continues(conversation, earlier):
             self._cache.discard(earlier)
             must_stay = True

@@ -150,7 +150,7 @@ def _classify_by_wording(pieces: list[Piece]) -> None:
     indexes = range(len(pieces))
     own = [*filter(_announces_itself, pieces), *_before_first_heading(pieces)]
     own += _own_from_an_end(pieces, indexes) + _own_from_an_end(pieces, indexes[::-1])
-    own = [piece for piece in own if not piece.is_long]
+    own = [piece for piece in own if not piece.is_too_long_to_instruct]
     # A short closing sentence of a document is no question, so one of them must clearly speak to the model.
     if any(_speaks_to_model(piece, pieces) for piece in own):
         for piece in own:
@@ -192,7 +192,7 @@ def _own_from_an_end(pieces: list[Piece], indexes: range) -> list[Piece]:
 def _may_be_own(pieces: list[Piece], index: int) -> bool:
     """Return whether a piece at either end of the message gets the benefit of the doubt."""
     piece = pieces[index]
-    if piece.is_long:
+    if piece.is_too_long_to_instruct:
         return False
     if _announces_itself(piece):
         return True

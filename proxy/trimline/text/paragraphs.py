@@ -48,7 +48,7 @@ class Piece:
     start: int
     end: int
     kind: PieceKind
-    text: str = ""
+    text: str = ""  # This is filled in once the piece's end is known.
     frames: list["Piece"] = field(default_factory=list)  # These headings and tags must stay with this piece.
     # A template names each slot once, whereas a record's fields or a FAQ's questions come again and again.
     is_slot: bool = False  # The piece opens with a field's name, such as "Context:", that is used once.
@@ -60,7 +60,7 @@ class Piece:
         return self.text[: _MAX_INSTRUCTION_CHARS + 1].strip()
 
     @property
-    def is_long(self) -> bool:
+    def is_too_long_to_instruct(self) -> bool:
         return len(self.head) > _MAX_INSTRUCTION_CHARS
 
 

@@ -117,8 +117,8 @@ def _read_divided(processed: ProcessedMessage, context: StepContext) -> tuple[Se
         else:
             sentence = read_sentence(text, (start, end), tokens, by_person=True)
 
-        line = text[text.rfind("\n", 0, start) + 1 : end]
-        if not (_LIST_ITEM.match(line) or pasted or lead_in == len(sentences) - 1):
+        line_start = text.rfind("\n", 0, start) + 1
+        if not (_LIST_ITEM.match(text, line_start, end) or pasted or lead_in == len(sentences) - 1):
             lead_in = -1
         if not words.startswith("#"):
             sentence = msgspec.structs.replace(sentence, heading=max(title, lead_in))

@@ -40,7 +40,7 @@ def select_chunks(
     required: Sequence[tuple[int, Span]] = (),
     titles: Sequence[str] = (),
 ) -> Selected:
-    """Return what stays of the parts, within `share` of their documents.
+    """Return what stays of the parts, within `share` of their documents. The `pieces` must be in order.
 
     The `required` spans stay, whatever their pieces are taken for. `titles` count towards the match of their parts.
     """
@@ -121,7 +121,9 @@ def _needed_around(required: Sequence[tuple[int, Span]], pieces: list[Piece]) ->
     for part, (start, end) in required:
         first = max(bisect_right(starts, (part, start)) - 1, 0)
         stop = bisect_right(starts, (part, end - 1))
-        yield from (piece for piece in _with_frames(pieces[first:stop]) if piece.kind is not PieceKind.CHUNK)
+        for piece in _with_frames(pieces[first:stop]):
+            if piece.kind is not PieceKind.CHUNK:
+                yield piece
 
 
 def _with_frames(pieces: Iterable[Piece]) -> set[Piece]:

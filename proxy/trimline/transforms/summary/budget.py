@@ -149,8 +149,11 @@ class _SectionPlanner:
     def __init__(
         self, history: History, spans: list[Span], held: tuple[int, ...], max_tokens: int, policy: Policy
     ) -> None:
-        self._history, self._spans, self._held = history, spans, held
-        self._max_tokens, self._policy = max_tokens, policy
+        self._history = history
+        self._spans = spans
+        self._held = held
+        self._max_tokens = max_tokens
+        self._policy = policy
         self._may_be_whole = policy.has_fixed_limit and self._total().whole <= _MAX_OVERESTIMATE * max_tokens
         self._share = max_tokens if policy.has_fixed_limit else int(_MAX_SHARE * sum(map(self._tokens, spans)))
 

@@ -74,7 +74,8 @@ def _facts_of(
     carried: list[Fact] = []
     left_out: list[Fact] = []
     for place, section in enumerate(cut.sections):
-        request, earlier = _request_of(section, cut, history, context), [summary.text for summary in summaries[:place]]
+        request = _request_of(section, cut, history, context)
+        earlier = [summary.text for summary in summaries[:place]]
         _, facts = compose(history, section, request, model_summary, context.unlimited(), earlier)
         carried += facts.carried
         left_out += facts.left_out

@@ -151,9 +151,11 @@ def _trim_mcp_wrapper(value: Any, rule: ToolRule, failed: bool) -> Any:
     failed = failed or fields.get("isError") is True
     texts = {id(part): _trim_text(part["text"], rule, failed) for part in text_parts(value)}
     applied = any(texts.values())
-    trimmed: Any = [{**part, "text": texts[id(part)]} if texts.get(id(part)) else part for part in fields["content"]]
-    if fields is value:
-        trimmed = {**fields, "content": trimmed}
+    content = []
+    for part in fields["content"]:
+        text = texts.get(id(part))
+        content.append({**part, "text": text} if text else part)
+    trimmed: Any = {**fields, "content": content} if fields is value else content
     data = fields.get("structuredContent")
     left = isinstance(data, dict) and _trim_value(data, rule, failed)
     if left:
