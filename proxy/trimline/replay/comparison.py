@@ -6,11 +6,10 @@ Two baselines run beside the policies: sending everything, and a plain sliding w
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 from trimline.config.kinds import Amount
 from trimline.config.schema import CachePrices, Policy
-from trimline.engine import Destination, Engine
+from trimline.engine import Engine
 from trimline.engine.report import Report
 from trimline.formats.message import SYSTEM_ROLES
 from trimline.pricing.models import assuming, model_named
@@ -27,16 +26,7 @@ from trimline.replay.losses import (
     UserSentence,
     lower_bound,
 )
-from trimline.replay.requests import (
-    EVERYTHING,
-    instructions,
-    logged_requests,
-    needs_long_window,
-    read_whole,
-    request_bodies,
-    request_ends,
-    with_unseen_prompt,
-)
+from trimline.replay.requests import EVERYTHING, LoggedRequests, instructions, read_requests, request_ends
 from trimline.replay.spending import Spending
 from trimline.replay.transcript import BadLine, LoggedReply, Transcript
 
@@ -133,12 +123,6 @@ class PolicyTotals:
         )
 
 
-class LongConversation(NamedTuple):
-    transcript: Transcript
-    whole: Report
-    digests: list[bytes]  # its messages', which a moving cache breakpoint does not change
-
-
 class Comparison:
     """The totals of several policies on the same transcripts, which must be added in the order that they were sent."""
 
@@ -168,19 +152,20 @@ class Comparison:
         self.spending = Spending(self.everything.bill)
         self.cache_misses = CacheMisses(self.everything.bill)
         self.tokenizers: set[str] = set()
-        self.longest: list[LongConversation] = []  # for the charts
+        self.longest: list[LoggedRequests] = []  # for the charts
         self._engine = engine
 
     def add(self, transcript: Transcript) -> BadLine | None:
         """Replay a transcript, or return why that is not possible."""
-        whole = read_whole(self._engine, transcript, self.everything.policy)
-        if isinstance(whole, BadLine):
-            return whole
+        logged = read_requests(self._engine, transcript, self.everything.policy)
+        if isinstance(logged, BadLine):
+            return logged
+        whole = logged.whole
         same_as = model_named(whole.model, self.everything.policy.models).same_as
         counter = self._engine.tokenizers.for_model(same_as or whole.model)
-        transcript = with_unseen_prompt(transcript, whole, counter)
-        self._replay(transcript, whole, Segmenter(transcript, counter))
-        self._note_length(transcript, whole)
+        logged.add_unseen_prompt(counter)
+        self._replay(logged, Segmenter(logged.transcript, counter))
+        self._note_length(logged)
         self.tokenizers.add(whole.tokenizer)
         self.conversations += 1
         self.single_requests += transcript.single
@@ -192,34 +177,22 @@ class Comparison:
         chosen = self.tried if with_candidates else self.asked_for
         return [totals.result(self.everything, self.evidence, self.requests) for totals in chosen]
 
-    def sample_reports(self, conversation: LongConversation, policy: Policy, limit: int) -> list[Report]:
-        """Rewrite up to `limit` of a conversation's requests. They are evenly spread, and include the last."""
-        transcript, whole, _ = conversation
-        ends = request_ends(whole.before)
-        stride = len(ends) // -limit  # negative, and rounded away from zero
-        destination = Destination(PrefixTracker(), has_long_window=needs_long_window(transcript, whole))
-        bodies = request_bodies(transcript, whole.before, reversed(ends[::stride]))
-        return [self._rewrite(body, transcript, policy, destination) for body in bodies]
-
-    def _rewrite(self, body: bytes, transcript: Transcript, policy: Policy, destination: Destination) -> Report:
-        return self._engine.rewrite(body, policy, api_format=transcript.api_format, destination=destination).report
-
-    def _replay(self, transcript: Transcript, whole: Report, segmenter: Segmenter) -> None:
+    def _replay(self, logged: LoggedRequests, segmenter: Segmenter) -> None:
+        transcript, whole, requests = logged.transcript, logged.whole, logged.replies
         messages = whole.before
-        requests = logged_requests(transcript, messages)
         # A single request holds the reply to the request before it. That one is tested too, but not billed.
         ends = request_ends(messages)[-2:] if transcript.single else list(requests)
         conversation: Hashable = self.conversations
         if transcript.single or transcript.replies is not None:
             conversation = _conversation_id(whole)
         prefix = SystemPrefix.of(transcript, whole)
-        has_long_window = needs_long_window(transcript, whole)
         values = UsedValues(transcript.source, messages, "\n".join(instructions(transcript)))
         self.spending.add_tools(transcript, whole, len(requests))
         self.requests += len(requests)
         self.timed_requests += sum(reply.time is not None for reply in requests.values())
 
-        for end, body in zip(ends, request_bodies(transcript, messages, ends), strict=True):
+        for end in ends:
+            body = logged.body(end)
             reply = requests.get(end, LoggedReply(transcript.time))
             if transcript.is_for_another_model:
                 reply = LoggedReply(reply.time)
@@ -227,8 +200,7 @@ class Comparison:
             self.evidence.add(conversation, used)
             original = None
             for totals in self.tried:
-                destination = Destination(totals.prefixes.at(reply.time), has_long_window=has_long_window)
-                report = self._rewrite(body, transcript, totals.policy, destination)
+                report = logged.rewrite(body, totals.policy, totals.prefixes.at(reply.time)).report
                 if end in requests:
                     billed = totals.bill.add(report, segmenter, reply, original)
                     totals.add_request(report, reply.time)
@@ -243,12 +215,17 @@ class Comparison:
                     totals.sentences.add(conversation, transcript.source, report, totals.lost_in_conversation)
                     totals.lost_in_conversation.clear()
 
-    def _note_length(self, transcript: Transcript, whole: Report) -> None:
+    def _note_length(self, logged: LoggedRequests) -> None:
         """Keep the longest conversations. A recording holds one at many lengths, and only the longest is kept."""
-        digests = [message.digest for message in whole.before]
-        longest = [other for other in self.longest if other.digests != digests[: len(other.digests)]]
-        longest.append(LongConversation(transcript, whole, digests))
+        longest = [other for other in self.longest if not _continues(logged.whole, other.whole)]
+        longest.append(logged)
         self.longest = sorted(longest, key=lambda each: -each.whole.tokens_before)[:_MAX_CHARTED_CONVERSATIONS]
+
+
+def _continues(later: Report, earlier: Report) -> bool:
+    """Return whether one history begins with the other. A moving cache breakpoint does not change a digest."""
+    start = later.before[: len(earlier.before)]
+    return [message.digest for message in start] == [message.digest for message in earlier.before]
 
 
 def _conversation_id(whole: Report) -> bytes:

@@ -4,6 +4,7 @@ The trial's page shares `render_template`, `layout.html` and `page.css`. Neither
 Both quote users' text, so every value is escaped and its control characters are made visible.
 """
 
+import math
 from collections.abc import Sequence
 from itertools import groupby
 from typing import Any
@@ -11,11 +12,14 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
+from trimline.config.schema import Policy
 from trimline.engine.report import Change, Report, shown
+from trimline.prompt_cache.tracker import PrefixTracker
 from trimline.replay import report
 from trimline.replay.bill import tokens_sent
-from trimline.replay.comparison import Comparison, LongConversation
+from trimline.replay.comparison import Comparison
 from trimline.replay.recommendation import Recommendation, merged_yaml
+from trimline.replay.requests import LoggedRequests, request_ends
 from trimline.text.display import counted, escape_controls
 
 _MAX_CHART_POINTS = 400
@@ -48,20 +52,27 @@ def render(recommendations: list[Recommendation], notes: Sequence[str]) -> str:
         notes=notes,
         yaml=merged_yaml(recommendations),
         report=report,
+        sample_reports=_sample_reports,
         line_chart=_line_chart,
         runs_of_changes=_runs_of_changes,
         shown=shown,
     )
 
 
-def _line_chart(
-    comparison: Comparison, conversation: LongConversation, names: list[str]
-) -> tuple[int, dict[str, list[int]]]:
+def _sample_reports(logged: LoggedRequests, policy: Policy, limit: int) -> list[Report]:
+    """Rewrite up to `limit` of a conversation's requests. They are evenly spread, and include the last."""
+    ends = request_ends(logged.whole.before)
+    stride = math.ceil(len(ends) / limit)
+    prefixes = PrefixTracker()
+    return [logged.rewrite(logged.body(end), policy, prefixes).report for end in reversed(ends[::-stride])]
+
+
+def _line_chart(comparison: Comparison, logged: LoggedRequests, names: list[str]) -> tuple[int, dict[str, list[int]]]:
     """Return the top of a chart's axis, and the tokens of each request under the baselines and the named policies."""
     series = {}
     for totals in comparison.tried:
         if totals.is_baseline or totals.policy.name in names:
-            reports = comparison.sample_reports(conversation, totals.policy, _MAX_CHART_POINTS)
+            reports = _sample_reports(logged, totals.policy, _MAX_CHART_POINTS)
             series[totals.policy.name] = list(map(tokens_sent, reports))
     highest = max(map(max, series.values()))
     unit = 10 ** (len(str(highest)) - 1)

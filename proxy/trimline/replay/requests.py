@@ -4,17 +4,18 @@ The engine first reads the whole transcript with nothing changed. That report is
 some number of its first messages, and that number is called the request's `end`.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import accumulate
 
 from trimline.config.schema import Policy
-from trimline.engine import Engine
+from trimline.engine import Destination, Engine, Rewritten
 from trimline.engine.report import Report
 from trimline.formats import MESSAGES
 from trimline.formats.body import BadRequest
 from trimline.formats.breakpoints import breakpoint_fields
 from trimline.formats.message import Message, answered_requests
 from trimline.formats.parts import as_text, is_text, objects_among
+from trimline.prompt_cache.tracker import PrefixTracker
 from trimline.replay.transcript import BadLine, LoggedReply, Transcript
 from trimline.text import exact_json
 from trimline.text.tokens import TokenCounter
@@ -28,18 +29,77 @@ _MIN_SCALE, _MAX_SCALE = 1, 2  # the provider's tokens for each token that we co
 _MIN_GROWTH_TOKENS = 2000  # A conversation must grow this much before the scale can be measured.
 
 
-def whole_body(transcript: Transcript) -> bytes:
-    return _body(transcript, map(exact_json.encode, transcript.messages))
+class LoggedRequests:
+    """The requests of one transcript."""
+
+    def __init__(self, engine: Engine, transcript: Transcript, whole: Report) -> None:
+        self.transcript, self.whole = transcript, whole
+        self.replies = _replies_by_end(transcript, whole.before)
+        self._engine = engine
+        self._reported = {end: reply.usage.prompt for end, reply in self.replies.items() if reply.usage}
+        # Claude's long window is asked for in a header, which no log keeps. A large prompt shows that it was sent.
+        largest = max(self._reported.values(), default=0)
+        self._has_long_window = bool(whole.models_window and largest > whole.models_window)
+
+    def body(self, end: int) -> bytes:
+        """Return the body of one request.
+
+        A client moves its last cache breakpoint along as the conversation grows. So a request that ends before that
+        breakpoint gets one on its own last message.
+        """
+        messages = self.whole.before
+        raws = [message.raw for message in messages[:end]]
+        marked_later = [message for message in messages[end:] if message.breakpoints]
+        if marked_later and not messages[end - 1].breakpoints:
+            raws[-1] = self.transcript.api_format.with_breakpoint(raws[-1], marked_later[-1].raw)
+        return _body(self.transcript, raws)
+
+    def rewrite(self, body: bytes, policy: Policy, prefixes: PrefixTracker | None = None) -> Rewritten:
+        destination = Destination(prefixes, self._has_long_window)
+        return self._engine.rewrite(body, policy, api_format=self.transcript.api_format, destination=destination)
+
+    def add_unseen_prompt(self, counter: TokenCounter) -> None:
+        """Add filler in place of the tools and the system prompt, if this is an agent's session file, which lacks them.
+
+        A policy then decides, and is billed, as it would be on the real request.
+        """
+        transcript = self.transcript
+        field = transcript.api_format.system_field
+        tokens = self._unseen_tokens()
+        if not (field and tokens):
+            return
+        text = _FILLER * (tokens * _FILLER_SAMPLE_WORDS // counter.count(_FILLER * _FILLER_SAMPLE_WORDS))
+        if transcript.api_format is MESSAGES:  # Claude Code gives it the same cache breakpoint as the request's end.
+            system: object = [{"type": "text", "text": text, **breakpoint_fields(transcript.fields)}]
+        else:
+            system = f"{text}\n{as_text(transcript.fields.get(field))}"
+        self.transcript = transcript._replace(fields=transcript.fields | {field: system}, unseen_tokens=tokens)
+
+    def _unseen_tokens(self) -> int:
+        """Return how many more tokens the provider reported for the first request than the log shows.
+
+        The provider counts differently. Its count is converted to ours by comparing how much both grew later.
+        """
+        whole, reported = self.whole, self._reported
+        if not (self.transcript.replies and whole.params and reported):
+            return 0
+        seen = list(accumulate([message.tokens for message in whole.before], initial=whole.params.fixed_tokens))
+        first, last = min(reported), max(reported)
+        scale = 1.0
+        if seen[last] - seen[first] > _MIN_GROWTH_TOKENS:
+            scale = (reported[last] - reported[first]) / (seen[last] - seen[first])
+        scale = min(max(scale, _MIN_SCALE), _MAX_SCALE)
+        return min(max(round(reported[first] / scale) - seen[first], 0), _MAX_UNSEEN_TOKENS)
 
 
-def read_whole(engine: Engine, transcript: Transcript, policy: Policy = EVERYTHING) -> Report | BadLine:
-    """Return the engine's report on the whole transcript, or the reason why the proxy could not read it."""
+def read_requests(engine: Engine, transcript: Transcript, policy: Policy = EVERYTHING) -> LoggedRequests | BadLine:
+    """Return the transcript's requests, or the reason why the proxy could not read them."""
     try:
         whole = engine.rewrite(whole_body(transcript), policy, api_format=transcript.api_format).report
     except BadRequest as error:
         return BadLine(transcript.source, str(error))
     if whole.before:
-        return whole
+        return LoggedRequests(engine, transcript, whole)
     cause = "a message's content or tool call has an unknown shape"
     if "provider_state" in whole.reasons:
         cause = "an item refers to one that the provider stores"
@@ -56,7 +116,7 @@ def request_ends(messages: Sequence[Message]) -> list[int]:
     return ends
 
 
-def logged_requests(transcript: Transcript, messages: Sequence[Message]) -> dict[int, LoggedReply]:
+def _replies_by_end(transcript: Transcript, messages: Sequence[Message]) -> dict[int, LoggedReply]:
     """Return the end of each request that the transcript stands for, in order, with its reply."""
     replies = transcript.replies
     if replies is not None:
@@ -67,18 +127,8 @@ def logged_requests(transcript: Transcript, messages: Sequence[Message]) -> dict
     return dict.fromkeys(request_ends(messages), LoggedReply())
 
 
-def request_bodies(transcript: Transcript, messages: Sequence[Message], ends: Iterable[int]) -> Iterator[bytes]:
-    """Yield the body of the request for each of `ends`.
-
-    A client moves its last cache breakpoint along as the conversation grows. So a request that ends before that
-    breakpoint gets one on its own last message.
-    """
-    last_breakpoint = max((index for index, message in enumerate(messages) if message.breakpoints), default=-1)
-    for end in ends:
-        raws = [message.raw for message in messages[:end]]
-        if end <= last_breakpoint and not messages[end - 1].breakpoints:
-            raws[-1] = transcript.api_format.with_breakpoint(raws[-1], messages[last_breakpoint].raw)
-        yield _body(transcript, raws)
+def whole_body(transcript: Transcript) -> bytes:
+    return _body(transcript, map(exact_json.encode, transcript.messages))
 
 
 def _body(transcript: Transcript, raws: Iterable[bytes]) -> bytes:
@@ -94,51 +144,3 @@ def instructions(transcript: Transcript) -> list[str]:
     if isinstance(system, list):
         return [part["text"] if is_text(part) else "" for part in objects_among(system)]
     return [as_text(system)]
-
-
-def needs_long_window(transcript: Transcript, whole: Report) -> bool:
-    """Return whether a reported prompt is larger than the model's usual context window.
-
-    Claude's long window is asked for in a header, which no log keeps. Such a prompt shows that the header was sent.
-    """
-    prompts = [reply.usage.prompt for reply in logged_requests(transcript, whole.before).values() if reply.usage]
-    return bool(whole.models_window and max(prompts, default=0) > whole.models_window)
-
-
-def with_unseen_prompt(transcript: Transcript, whole: Report, counter: TokenCounter) -> Transcript:
-    """Add filler in place of the tools and the system prompt, which an agent's session file lacks.
-
-    A policy then decides, and is billed, as it would be on the real request. The size comes from the reported usage.
-    Any other transcript is returned as it is.
-    """
-    field = transcript.api_format.system_field
-    tokens = _unseen_tokens(transcript, whole)
-    if not (field and tokens):
-        return transcript
-    text = _FILLER * (tokens * _FILLER_SAMPLE_WORDS // counter.count(_FILLER * _FILLER_SAMPLE_WORDS))
-    if transcript.api_format is MESSAGES:  # Claude Code gives it the same cache breakpoint as the request's end.
-        system: object = [{"type": "text", "text": text, **breakpoint_fields(transcript.fields)}]
-    else:
-        system = f"{text}\n{as_text(transcript.fields.get(field))}"
-    return transcript._replace(fields=transcript.fields | {field: system}, unseen_tokens=tokens)
-
-
-def _unseen_tokens(transcript: Transcript, whole: Report) -> int:
-    """Return how many more tokens the provider reported for the first request than the log shows.
-
-    The provider counts differently. Its count is converted to ours by comparing how much both grew later.
-    """
-    if not (transcript.replies and whole.params):
-        return 0
-    seen = list(accumulate([message.tokens for message in whole.before], initial=whole.params.fixed_tokens))
-    requests = logged_requests(transcript, whole.before)
-    counts = [(seen[end], reply.usage.prompt) for end, reply in requests.items() if reply.usage]
-    if not counts:
-        return 0
-    first_seen, first_reported = counts[0]
-    last_seen, last_reported = counts[-1]
-    scale = 1.0
-    if last_seen - first_seen > _MIN_GROWTH_TOKENS:
-        scale = (last_reported - first_reported) / (last_seen - first_seen)
-    scale = min(max(scale, _MIN_SCALE), _MAX_SCALE)
-    return min(max(round(first_reported / scale) - first_seen, 0), _MAX_UNSEEN_TOKENS)

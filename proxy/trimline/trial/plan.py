@@ -17,7 +17,7 @@ from trimline.engine.output import with_headers
 from trimline.engine.report import Report
 from trimline.formats.provider_state import has_hosted_tools, tools_in, uses_provider_state
 from trimline.pricing.models import model_named
-from trimline.replay.requests import EVERYTHING, logged_requests, read_whole, request_bodies
+from trimline.replay.requests import EVERYTHING, LoggedRequests, read_requests
 from trimline.replay.transcript import BadLine, SortedLog, Transcript
 from trimline.trial.questions import cost_of_call
 
@@ -52,14 +52,13 @@ class SampledRequest:
     """A sample's request, read again from the log. The plan does not hold it, as logs may be larger than memory."""
 
     def __init__(self, engine: Engine, log: SortedLog, sample: Sample) -> None:
-        self.transcript = log[sample.position]
-        self._engine = engine
-        whole = read_whole(engine, self.transcript)
-        assert isinstance(whole, Report)
-        (self._body,) = request_bodies(self.transcript, whole.before, [sample.end])
+        logged = read_requests(engine, log[sample.position])
+        assert isinstance(logged, LoggedRequests)
+        self.transcript = logged.transcript
+        self._logged, self._body = logged, logged.body(sample.end)
 
     def under(self, policy: Policy) -> Rewritten:
-        return self._engine.rewrite(self._body, policy, api_format=self.transcript.api_format)
+        return self._logged.rewrite(self._body, policy)
 
     def original(self) -> Rewritten:
         """Return the untrimmed request. Its signed thinking may have been written under a cut, so that may be stale."""
@@ -84,9 +83,10 @@ class Planner:
 
     def add(self, position: int, transcript: Transcript, only: str | None = None) -> BadLine | None:
         """Note the transcript's requests that a policy changes. `only` names the one policy that applies to it."""
-        whole = read_whole(self._engine, transcript)
-        if isinstance(whole, BadLine):
-            return whole
+        logged = read_requests(self._engine, transcript)
+        if isinstance(logged, BadLine):
+            return logged
+        whole = logged.whole
         if cause := _reason_to_skip(transcript, whole):
             self.skipped[cause] += 1
             return None
@@ -94,12 +94,13 @@ class Planner:
         history = whole.view.history
         conversation = self._conversation_of(history)
         policies = [policy for policy in self._policies if only in (None, policy.name)]
-        ends = [end for end in logged_requests(transcript, whole.before) if whole.before[end - 1].role != "assistant"]
-        for end, body in zip(ends, request_bodies(transcript, whole.before, ends), strict=True):
+        ends = [end for end in logged.replies if whole.before[end - 1].role != "assistant"]
+        for end in ends:
+            body = logged.body(end)
             self.requests += 1
             changes = {}
             for policy in policies:
-                report = self._engine.rewrite(body, policy, api_format=transcript.api_format).report
+                report = logged.rewrite(body, policy).report
                 if report.after and report.prompt.shared < report.tokens_before:  # New breakpoints alone do not count.
                     has_moved = bool(report.view and report.view.point.has_moved(report.view.cut))
                     changes[policy.name] = PolicyEffect(report.tokens_after, has_moved)
