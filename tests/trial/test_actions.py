@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.model import in_chat, in_messages, in_responses
 from trimline.formats import CHAT, MESSAGES, RESPONSES
-from trimline.trial.actions import ActionReader, UnusableAnswer
+from trimline.trial.actions import ActionReader, CallFailed
 
 HISTORY = 'We fly to Lisbon or Porto. Paint it teal or mauve. {"owner": "Imelda"} 신라호텔, 롯데호텔. Thanks, Sure.'
 EDIT = "Rewrite the check so that it {} the limit of {} for each order in the queue"
@@ -62,5 +62,5 @@ def test_a_value_a_refusal_a_tool_or_an_argument_does(one, other, api_format, wr
     "answer", [b"", b"[]", b"\xff", b'{"choices": [], "content": 3, "output": [3]}', b'{"output": []}']
 )
 def test_an_odd_answer_is_no_action(api_format, answer):
-    with pytest.raises(UnusableAnswer):
+    with pytest.raises(CallFailed):
         ActionReader(api_format, "").action_in(answer)

@@ -34,8 +34,12 @@ _MAX_TINY_ANSWER_WORDS = 3
 _MAX_EXACT_ARGUMENT_WORDS = 8  # A longer argument is prose or code, which is never written the same way twice.
 
 
-class UnusableAnswer(Exception):
-    """The answer has nothing that could be compared. The message gives the cause."""
+class CallFailed(Exception):
+    """A call got no answer that could be compared. If the failure `is_lasting`, every other call would fail too."""
+
+    def __init__(self, cause: str, *, is_lasting: bool = False) -> None:
+        super().__init__(cause)
+        self.is_lasting = is_lasting
 
 
 class ModelAction(NamedTuple):
@@ -58,7 +62,7 @@ class ActionReader:
         self._history, self._lower_history = history, history.lower()
 
     def action_in(self, answer: bytes) -> ModelAction:
-        """Return what the model did. Raises UnusableAnswer."""
+        """Return what the model did. Raises CallFailed."""
         text, calls, refuses = read_turn(answer, self._api_format)
         if calls:
             gist = frozenset((call.name, frozenset(self._arguments(call))) for call in calls)
@@ -114,7 +118,7 @@ class ActionReader:
 
 
 def read_turn(answer: bytes, api_format: ApiFormat) -> tuple[str, tuple[Call, ...], bool]:
-    """Return an answer's text, its calls, and whether the API flags it as a refusal. Raises UnusableAnswer."""
+    """Return an answer's text, its calls, and whether the API flags it as a refusal. Raises CallFailed."""
     text = ""
     calls: tuple[Call, ...] = ()
     try:
@@ -123,11 +127,11 @@ def read_turn(answer: bytes, api_format: ApiFormat) -> tuple[str, tuple[Call, ..
             message = api_format.parse(b",".join(map(exact_json.encode, turn.items)))
             text, calls = "\n".join(message.texts).strip(), tuple(message.calls)
     except (LookupError, TypeError, AttributeError, ValueError, BadRequest, UnknownShape):
-        raise UnusableAnswer("the upstream's answer is not a model's turn") from None
+        raise CallFailed("the upstream's answer is not a model's turn") from None
     if turn.is_cut_off and (calls or not text):
-        raise UnusableAnswer("the answer was cut off. Raise --max-reply")
+        raise CallFailed("the answer was cut off. Raise --max-reply")
     if not (text or calls or turn.refuses):
-        raise UnusableAnswer("the answer was empty")
+        raise CallFailed("the answer was empty")
     return text, calls, turn.refuses
 
 

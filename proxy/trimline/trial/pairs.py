@@ -17,7 +17,7 @@ from trimline.replay.mentions import has_word, text_of
 from trimline.text.spans import clip
 from trimline.text.tokens import ESTIMATE
 from trimline.transforms.repeats import Repeat, call_hash_of, repeat_of
-from trimline.trial.actions import REFUSAL, ModelAction, UnusableAnswer, read_turn
+from trimline.trial.actions import REFUSAL, CallFailed, ModelAction, read_turn
 from trimline.trial.plan import Sample, SampledRequest
 from trimline.trial.questions import QuestionWriter
 from trimline.trial.upstream import ModelClient
@@ -62,7 +62,6 @@ class Pair(NamedTuple):
     with_view: float  # how far the answer to the view agrees with those two, on average
     missing: list[MissingValue]
     asked_again: bool
-    dollars: float = 0  # the cost of its calls, including those that other pairs share
 
     @property
     def loss(self) -> float:
@@ -80,12 +79,11 @@ class Judge:
     """A model that says whether two texts agree. It sees them in both orders, and is not told which is which."""
 
     def __init__(self, model: str, writer: QuestionWriter, client: ModelClient, request: str) -> None:
-        self.paid: dict[str, float] = {}  # dollars, by question
         self._model, self._writer, self._client = model, writer, client
         self._request = request[-_MAX_JUDGED_REQUEST_CHARS:]
 
     async def agreement(self, one: str, other: str) -> float:
-        """Return 1, 0, or a half if the two orders differ. Raises UnusableAnswer, and what `ModelClient.ask` raises."""
+        """Return 1, 0, or a half if the two orders differ. Raises what `ModelClient.ask` raises."""
         if one == other:
             return 1
         return (await self._are_the_same(one, other) + await self._are_the_same(other, one)) / 2
@@ -98,10 +96,9 @@ class Judge:
         fields = api_format.answers.summary_call(self._model, prompt, _MAX_JUDGE_REPLY_TOKENS, {})
         question = self._writer.from_fields(fields, ESTIMATE.count(prompt))
         answer = await self._client.ask(question)
-        self.paid[question.key] = answer.dollars
-        verdicts: list[str] = _JUDGE_VERDICT.findall(read_turn(answer.body, api_format)[0])
+        verdicts: list[str] = _JUDGE_VERDICT.findall(read_turn(answer, api_format)[0])
         if not verdicts:
-            raise UnusableAnswer("the judge said neither SAME nor DIFFERENT")
+            raise CallFailed("the judge said neither SAME nor DIFFERENT")
         return verdicts[-1].upper() == "SAME"
 
 

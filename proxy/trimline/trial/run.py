@@ -14,13 +14,13 @@ from trimline.engine import Rewritten
 from trimline.engine.report import shown
 from trimline.replay.requests import instructions
 from trimline.replay.transcript import Transcript
-from trimline.trial.actions import ActionReader, ModelAction, UnusableAnswer
+from trimline.trial.actions import ActionReader, CallFailed, ModelAction
 from trimline.trial.budget import OutOfMoney
 from trimline.trial.findings import Findings
 from trimline.trial.pairs import Judge, Pair, compare
 from trimline.trial.plan import Plan, Sample, SampledRequest
 from trimline.trial.questions import Question, QuestionWriter, add_breakpoints
-from trimline.trial.upstream import CallFailed, ModelClient, TrialStopped
+from trimline.trial.upstream import ModelClient, TrialStopped
 
 BUDGET, ERRORS, INTERRUPTED = "budget", "errors", "interrupted"  # why a run stopped early
 
@@ -134,41 +134,37 @@ class TrialRun:
             return add_breakpoints(question, earlier, will_be_reused=policy is None or not is_last)
 
         question = next_question(None, original)
-        first, first_cost = await self._ask(question, reader, "the original")
-        second, second_cost = await self._ask(question.labelled("again"), reader, "the original")
+        first = await self._ask(question, reader, "the original")
+        second = await self._ask(question.labelled("again"), reader, "the original")
         if first.has_failed and second.has_failed:
             return 1
 
+        judge = Judge(self._judge, writer, self.client, shown(messages[-1])) if self._judge else None
         failures = 0
         for policy in policies:
             view = request.under(policy)
-            on_view, cost = await self._ask(next_question(policy.name, view), reader, f"the view of {policy.name}")
-            judge = Judge(self._judge, writer, self.client, shown(messages[-1])) if self._judge else None
+            on_view = await self._ask(next_question(policy.name, view), reader, f"the view of {policy.name}")
             try:
                 pair = await compare(sample, transcript.source, view.report, (first, second), on_view, judge)
-            except (CallFailed, UnusableAnswer) as error:
+            except CallFailed as error:
                 self._note_failure("the judge", error)
                 failures += 1
-                continue
-            if judge:
-                cost += sum(judge.paid.values())
-            pairs[policy.name].append(pair._replace(dollars=first_cost + second_cost + cost))
+            else:
+                pairs[policy.name].append(pair)
         return failures
 
-    async def _ask(self, question: Question, reader: ActionReader, about: str) -> tuple[ModelAction, float]:
-        """Return what the model did, which may be to fail, and the cost. Raises OutOfMoney or TrialStopped."""
-        dollars = 0.0
+    async def _ask(self, question: Question, reader: ActionReader, about: str) -> ModelAction:
+        """Return what the model did, which may be to fail. Raises OutOfMoney or TrialStopped."""
         try:
-            body, dollars, _ = await self.client.ask(question)
-            return reader.action_in(body), dollars
-        except (CallFailed, UnusableAnswer) as error:
+            return reader.action_in(await self.client.ask(question))
+        except CallFailed as error:
             self._note_failure(about, error)
-            return ModelAction(f"(failed: {error})", has_failed=True), dollars
+            return ModelAction(f"(failed: {error})", has_failed=True)
 
-    def _note_failure(self, about: str, error: Exception) -> None:
+    def _note_failure(self, about: str, error: CallFailed) -> None:
         """Count an error by its cause. Raises TrialStopped if every other call would fail in the same way."""
         self.errors[f"{about}: {error}"] += 1
-        if isinstance(error, CallFailed) and error.is_lasting:
+        if error.is_lasting:
             self.lasting_error = str(error)
             self.stop(ERRORS)
             raise TrialStopped

@@ -27,6 +27,7 @@ from trimline.server.connections import Connections, failure
 from trimline.server.errors import ProxyError
 from trimline.server.outgoing import own_call
 from trimline.text import exact_json
+from trimline.trial.actions import CallFailed
 from trimline.trial.budget import Budget, PaidAnswer
 from trimline.trial.questions import Question
 
@@ -41,23 +42,6 @@ _NEVER_SENT = ("upstream_unreachable", "upstream_untrusted")
 _MAX_TRIES, _MAX_RATE_LIMITED_TRIES = 3, 10
 _FIRST_PAUSE_SECONDS, _MAX_PAUSE_SECONDS = 0.25, 60.0
 _MAX_QUOTED_ERROR_CHARS, _MAX_SEARCHED_ERROR_CHARS = 160, 1000
-
-# Some servers reject a field that a trial adds. Each repair is under a pattern for the words of that error.
-_REPAIRS: dict[str, Callable[[Json], Json]] = {
-    "store": lambda fields: _without(fields, "store"),
-    "max_completion_tokens": lambda fields: _with_newer_limit(fields),
-    "cache_control": lambda fields: _without_breakpoints(fields),
-    # Logged tags may be a logger's own. An upstream that does not know the field cannot route by it.
-    rf"(?=.*(?:{_UNKNOWN_FIELD})).*(?:tags|metadata)": lambda fields: _without(fields, "tags", "metadata"),
-}
-
-
-class CallFailed(Exception):
-    """A call got no answer. If the failure `is_lasting`, every other call would fail in the same way."""
-
-    def __init__(self, cause: str, *, is_lasting: bool) -> None:
-        super().__init__(cause)
-        self.is_lasting = is_lasting
 
 
 class TrialStopped(Exception):
@@ -92,16 +76,18 @@ class ModelClient:
     def __init__(self, budget: Budget) -> None:
         self.budget = budget
         self.calls = 0  # those that were answered in this run
+        self.costs: dict[str, float] = {}  # the dollars of each answer that this run used, whichever run paid for it
         self.stopping = asyncio.Event()
         self._connections = Connections()
         self._repairs: dict[tuple[str, str, object], list[str]] = {}  # those that each upstream, API and model needs
         self._paused_until = 0.0
 
-    async def ask(self, question: Question) -> PaidAnswer:
+    async def ask(self, question: Question) -> bytes:
         """Return the answer from the journal, or else pay for one. Raises CallFailed, OutOfMoney or TrialStopped."""
         if earlier := self.budget.reuse(question.key):
             self.budget.note_cost(question.max_dollars, _reported_cost(question, earlier.body) or 0)
-            return earlier
+            self.costs[question.key] = earlier.dollars
+            return earlier.body
         target = (question.upstream.url, question.api_format.name, question.fields["model"])
         repairs = self._repairs.setdefault(target, [])
         for attempt in range(1, _MAX_RATE_LIMITED_TRIES + 1):
@@ -110,7 +96,7 @@ class ModelClient:
                 fields = _REPAIRS[pattern](fields)
             response = await self._paid_call(question, fields)
             if response.is_success:
-                return self.budget.answers[question.key]
+                return response.content
             status, error = response.status_code, UpstreamError(response.content).words
             if status in INVALID and (repair := _repair_for(error, fields)):
                 repairs.append(repair)
@@ -161,6 +147,7 @@ class ModelClient:
         dollars = await self.budget.settle(reservation, body if is_stored else None, cost)
         if response.is_success:
             self.budget.answers[question.key] = PaidAnswer(body, dollars, self.budget.trial)
+            self.costs[question.key] = dollars
             self.calls += 1
         return response
 
@@ -197,6 +184,16 @@ def _without_breakpoints(fields: Json) -> Json:
     copy: Json = parse(exact_json.encode(fields), 0)
     remove_breakpoints(list(copy.values()))
     return copy
+
+
+# Some servers reject a field that a trial adds. Each repair is under a pattern for the words of that error.
+_REPAIRS: dict[str, Callable[[Json], Json]] = {
+    "store": lambda fields: _without(fields, "store"),
+    "max_completion_tokens": _with_newer_limit,
+    "cache_control": _without_breakpoints,
+    # Logged tags may be a logger's own. An upstream that does not know the field cannot route by it.
+    rf"(?=.*(?:{_UNKNOWN_FIELD})).*(?:tags|metadata)": lambda fields: _without(fields, "tags", "metadata"),
+}
 
 
 def _without_secrets(error: str, upstream: Upstream) -> str:
