@@ -217,15 +217,9 @@ class Comparison:
 
     def _note_length(self, logged: LoggedRequests) -> None:
         """Keep the longest conversations. A recording holds one at many lengths, and only the longest is kept."""
-        longest = [other for other in self.longest if not _continues(logged.whole, other.whole)]
+        longest = [other for other in self.longest if not logged.continues(other)]
         longest.append(logged)
         self.longest = sorted(longest, key=lambda each: -each.whole.tokens_before)[:_MAX_CHARTED_CONVERSATIONS]
-
-
-def _continues(later: Report, earlier: Report) -> bool:
-    """Return whether one history begins with the other. A moving cache breakpoint does not change a digest."""
-    start = later.before[: len(earlier.before)]
-    return [message.digest for message in start] == [message.digest for message in earlier.before]
 
 
 def _conversation_id(whole: Report) -> bytes:

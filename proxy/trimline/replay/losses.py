@@ -8,7 +8,7 @@ import heapq
 import math
 import re
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Sequence, Set
+from collections.abc import Hashable, Iterable, Sequence, Set
 from dataclasses import dataclass
 from statistics import NormalDist
 
@@ -25,7 +25,6 @@ _MIN_VALUES = 30
 _MAX_PROVABLE_SHARE = 0.99  # No number of values can prove a share of 1.
 _MAX_RARE_MESSAGES = 3  # Wording that occurs in more messages is the conversation's ordinary language.
 _WORD = re.compile(r"\w+")
-_RUN_WORDS = 6  # A sentence is in view if each such run of its words is. That takes only one pass to check.
 
 
 @dataclass
@@ -152,7 +151,7 @@ class SentenceLosses:
 
     def add(self, conversation: Hashable, source: str, report: Report, lost_values: Set[str]) -> None:
         typed = _typed_sentences(source, report)
-        gone = _out_of_view(typed, report) if report.after else []
+        gone = _out_of_view(typed, report) if report.removes_text else []
         self.typed[conversation] = len(typed)
         self.gone[conversation] = len(gone)
         self._examples |= {sentence.text: (_importance(sentence.text, lost_values), sentence) for sentence in gone}
@@ -177,23 +176,14 @@ def _typed_sentences(source: str, report: Report) -> list[UserSentence]:
 
 
 def _out_of_view(typed: Sequence[UserSentence], report: Report) -> list[UserSentence]:
-    wanted = []
-    for sentence in typed:
-        words = _WORD.findall(sentence.text)
-        wanted.append(set(_runs(words, min(len(words), _RUN_WORDS))))
-    missing: set[tuple[str, ...]] = set().union(*wanted)
-    sizes = set(map(len, missing))
-    for message in report.forwarded:
-        # The summary and recall are in user and system messages. An assistant's echo is not the person's own word.
-        if message.role != "assistant":
-            words = _WORD.findall(message.text)
-            for size in sizes:
-                missing.difference_update(_runs(words, size))
-    return [sentence for sentence, runs in zip(typed, wanted, strict=True) if not missing.isdisjoint(runs)]
+    # The summary and recall are in user and system messages. An assistant's echo is not the person's own word.
+    in_view = "".join(_words_of(message.text) for message in report.forwarded if message.role != "assistant")
+    return [sentence for sentence in typed if _words_of(sentence.text) not in in_view]
 
 
-def _runs(words: list[str], size: int) -> Iterator[tuple[str, ...]]:
-    return zip(*(words[offset:] for offset in range(size)), strict=False)
+def _words_of(text: str) -> str:
+    """Return the text without its punctuation, and with one space on each side of each word."""
+    return f" {' '.join(_WORD.findall(text))} "
 
 
 def _importance(sentence: str, lost_values: Set[str]) -> tuple[int, ...]:

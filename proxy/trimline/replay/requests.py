@@ -58,6 +58,11 @@ class LoggedRequests:
         destination = Destination(prefixes, self._has_long_window)
         return self._engine.rewrite(body, policy, api_format=self.transcript.api_format, destination=destination)
 
+    def continues(self, earlier: "LoggedRequests") -> bool:
+        """Return whether this history begins with the other, wherever their cache breakpoints are."""
+        digests = [message.digest for message in earlier.whole.before]
+        return digests == [message.digest for message in self.whole.before[: len(digests)]]
+
     def add_unseen_prompt(self, counter: TokenCounter) -> None:
         """Add filler in place of the tools and the system prompt, if this is an agent's session file, which lacks them.
 
