@@ -1,18 +1,17 @@
 """A pre-call hook for the LiteLLM proxy: `callbacks: trimline.integrations.litellm.hook`."""
 
-import asyncio
 import json
 import logging
 import os
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from litellm.integrations.custom_logger import CustomLogger
 
 from trimline.advice import policy_file_warnings
 from trimline.config.load import load_config
-from trimline.config.schema import Config, Policy
+from trimline.config.schema import Config
 from trimline.engine import Destination, Engine
+from trimline.engine.request import RewriteRequest
 from trimline.formats import CHAT, MESSAGES, RESPONSES, ApiFormat
 from trimline.formats.messages import asks_for_long_window
 from trimline.text.vocabularies import load_tokenizers
@@ -34,39 +33,35 @@ class TrimlineHook(CustomLogger):
         super().__init__()
         self._config = config
         self._engine = Engine(load_tokenizers(), config.limits.cache)
-        self._threads = ThreadPoolExecutor(3, thread_name_prefix="trimline-hook")
         for warning in policy_file_warnings(config):
             _log.warning("Trimline: %s", warning)
 
     async def async_pre_call_hook(
         self, user_api_key_dict: Any, cache: Any, data: dict[str, Any], call_type: str
     ) -> dict[str, Any]:
-        if (api_format := _FORMATS.get(call_type)) is None:
-            return data
         try:
-            teams = self._config.teams
-            team = teams.get(user_api_key_dict.team_id) or teams.get(user_api_key_dict.team_alias)
-            request = {name: value for name, value in data.items() if not name.startswith(_NOT_THE_REQUEST)}
-            destination = Destination(has_long_window=_wants_long_window(data))
-            policy = self._config.policy_of(team, str(data.get("model", "")))
-            changes = self._threads.submit(self._changes, request, policy, api_format, destination)
-            data.update(await asyncio.wait_for(asyncio.wrap_future(changes), self._config.limits.rewrite_deadline))
+            if call_type in _FORMATS:
+                await self._trim(data, _FORMATS[call_type], user_api_key_dict)
         except Exception as error:  # Its text may quote the prompt.
             _log.warning("Trimline left a request as it came: %s.", type(error).__name__)
         return data
 
-    def _changes(
-        self, request: dict[str, Any], policy: Policy, api_format: ApiFormat, destination: Destination
-    ) -> dict[str, Any]:
-        sent = json.dumps(request, default=lambda _: None).encode()
-        deadline = self._config.limits.rewrite_deadline
-        body, report = self._engine.rewrite(
-            sent, policy, policy.mode, api_format, destination, live=True, deadline=deadline
-        )
+    async def _trim(self, data: dict[str, Any], api_format: ApiFormat, key: Any) -> None:
+        """Replace the history in `data` with its view, under the policy of the key's team."""
+        config = self._config
+        team = config.teams.get(key.team_id) or config.teams.get(key.team_alias)
+        policy = config.policy_of(team, str(data.get("model", "")))
+        fields = {name: value for name, value in data.items() if not name.startswith(_NOT_THE_REQUEST)}
+        sent = json.dumps(fields, default=lambda _: None).encode()
+        destination = Destination(has_long_window=_wants_long_window(data))
+        deadline = config.limits.rewrite_deadline
+        request = RewriteRequest(sent, policy, policy.mode, api_format, destination, deadline=deadline)
+        body, report = await self._engine.serve(request)
         level = logging.WARNING if report.outcome == "fallback" else logging.INFO
         figures = report.outcome, policy.name, report.tokens_before, report.tokens_after, report.reasons
         _log.log(level, "Trimline: %s by policy %s, %d to %d tokens, reasons %s.", *figures)
-        return {} if body is sent else {api_format.history_field: json.loads(body)[api_format.history_field]}
+        if body is not sent:
+            data[api_format.history_field] = json.loads(body)[api_format.history_field]
 
 
 def _wants_long_window(data: dict[str, Any]) -> bool:
