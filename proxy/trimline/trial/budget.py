@@ -49,6 +49,7 @@ class PaidAnswer(NamedTuple):
 
 class Reservation(NamedTuple):
     call: str  # the call's id in the journal
+    key: str  # the question's
     estimate: float  # the most that the call should cost
     dollars: float  # what was reserved
 
@@ -59,7 +60,8 @@ class Budget:
         self.limit, self.trial = limit, trial
         self.spent = 0.0  # by this run
         self.calls_without_cost = 0  # These reported no cost, so they count for all that was reserved.
-        self.answers: dict[str, PaidAnswer] = {}  # those of any trial, by the question's key
+        self.costs: dict[str, float] = {}  # the dollars of each answer that this run used, whichever run paid for it
+        self._answers: dict[str, PaidAnswer] = {}  # those of any trial, by the question's key
         self._journal = SqliteFile(journal_path(), _FORMAT_VERSION, _SCHEMA)
         self._trials = {trial}  # The calls of all these count towards the limit.
         self._spent_before: dict[str, float] = {}  # by each trial, when this run began
@@ -82,7 +84,7 @@ class Budget:
             db.execute("DELETE FROM calls WHERE time < ? OR (trial = ? AND ?)", (oldest, self.trial, is_fresh))
             if not is_fresh:
                 rows = db.execute("SELECT key, answer, usd, trial FROM calls WHERE answer IS NOT NULL ORDER BY time")
-                self.answers = {key: PaidAnswer(*answer) for key, *answer in rows}
+                self._answers = {key: PaidAnswer(*answer) for key, *answer in rows}
             self._spent_before = dict(db.execute("SELECT trial, total(usd) FROM calls GROUP BY trial"))
 
         await self._journal.run(read)
@@ -92,8 +94,9 @@ class Budget:
 
     def reuse(self, key: str) -> PaidAnswer | None:
         """Return an earlier answer. Its trial is this one under another name, so its spending counts from now on."""
-        if answer := self.answers.get(key):
+        if answer := self._answers.get(key):
             self._trials.add(answer.trial)
+            self.costs[key] = answer.dollars
         return answer
 
     async def reserve(self, key: str, estimate: float, reply_estimate: float) -> Reservation:
@@ -117,20 +120,21 @@ class Budget:
                     raise OutOfMoney(dollars)
                 await self._changed.wait()
             self._calls_in_flight += 1
-        return Reservation(call, estimate, dollars)
+        return Reservation(call, key, estimate, dollars)
 
-    async def settle(self, reservation: Reservation, answer: bytes | None, reported: float | None) -> float:
-        """End a call, and return what it counts for: its `reported` cost, or else all that was reserved."""
+    async def settle(self, reservation: Reservation, answer: bytes | None, reported: float | None) -> None:
+        """End a call, and keep its answer. It counts for its `reported` cost, or else for all that was reserved."""
         dollars = reservation.dollars if reported is None else reported
         self.spent += dollars
         self.calls_without_cost += reported is None
         if answer:
+            self._answers[reservation.key] = PaidAnswer(answer, dollars, self.trial)
+            self.costs[reservation.key] = dollars
             self.note_cost(reservation.estimate, reported or 0)
         async with self._changed:
             self._calls_in_flight -= 1
             self._changed.notify_all()
             await self._write("UPDATE calls SET answer = ?, usd = ? WHERE id = ?", answer, dollars, reservation.call)
-        return dollars
 
     def note_cost(self, estimate: float, dollars: float) -> None:
         """Reserve more from now on if a call has cost more than should have been possible."""

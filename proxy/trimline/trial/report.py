@@ -107,7 +107,7 @@ class TrialReport:
         pairs = round(conversations * fmean(sizes))
         usd = conversations * fmean(self.estimates)
         if findings.conversations > 1:
-            usd = conversations * sum(self.run.client.costs.values()) / findings.conversations
+            usd = pairs * sum(self.budget.costs.values()) / len(findings.pairs)
         return Shortfall(conversations, pairs, usd, len(sizes) - findings.conversations)
 
     def facts(self, findings: Findings) -> dict[str, str]:

@@ -28,7 +28,7 @@ from trimline.server.errors import ProxyError
 from trimline.server.outgoing import own_call
 from trimline.text import exact_json
 from trimline.trial.actions import CallFailed
-from trimline.trial.budget import Budget, PaidAnswer
+from trimline.trial.budget import Budget
 from trimline.trial.questions import Question
 
 # An upstream that is Trimline would trim the original too, and a gateway's cache would give its first answer twice.
@@ -76,7 +76,6 @@ class ModelClient:
     def __init__(self, budget: Budget) -> None:
         self.budget = budget
         self.calls = 0  # those that were answered in this run
-        self.costs: dict[str, float] = {}  # the dollars of each answer that this run used, whichever run paid for it
         self.stopping = asyncio.Event()
         self._connections = Connections()
         self._repairs: dict[tuple[str, str, object], list[str]] = {}  # those that each upstream, API and model needs
@@ -86,7 +85,6 @@ class ModelClient:
         """Return the answer from the journal, or else pay for one. Raises CallFailed, OutOfMoney or TrialStopped."""
         if earlier := self.budget.reuse(question.key):
             self.budget.note_cost(question.max_dollars, _reported_cost(question, earlier.body) or 0)
-            self.costs[question.key] = earlier.dollars
             return earlier.body
         target = (question.upstream.url, question.api_format.name, question.fields["model"])
         repairs = self._repairs.setdefault(target, [])
@@ -144,11 +142,8 @@ class ModelClient:
         # An error can come with the status 200. It is not stored, so that a later run asks again.
         parsed = object_in(body)
         is_stored = response.is_success and parsed and not parsed.get("error")
-        dollars = await self.budget.settle(reservation, body if is_stored else None, cost)
-        if response.is_success:
-            self.budget.answers[question.key] = PaidAnswer(body, dollars, self.budget.trial)
-            self.costs[question.key] = dollars
-            self.calls += 1
+        await self.budget.settle(reservation, body if is_stored else None, cost)
+        self.calls += response.is_success
         return response
 
     async def _send(self, question: Question, fields: Json) -> httpx.Response:
