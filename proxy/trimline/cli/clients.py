@@ -23,6 +23,7 @@ from trimline.config.kinds import upstream_url
 from trimline.config.policies import overlaid
 from trimline.formats import MESSAGES
 from trimline.formats.addresses import ANTHROPIC, CHATGPT_URL, OPENAI, PROVIDERS, Provider, provider_at
+from trimline.formats.events import object_in
 from trimline.formats.parts import Json, inner
 
 _LAUNCHERS = ("npx", "bunx", "pnpx", "node", "bun", "nice", "nohup", "time")  # These run their first plain argument.
@@ -119,9 +120,7 @@ def _router_for(command: list[str]) -> tuple[Callable[[Launch], None] | None, in
 def _read_json(source: Path | str) -> Json:
     """Return the object in a file or a text. If there is none, it is empty, and the client will report the fault."""
     with contextlib.suppress(OSError, ValueError):
-        value = json.loads(source.read_bytes() if isinstance(source, Path) else source)
-        if isinstance(value, dict):
-            return value
+        return object_in(source.read_bytes() if isinstance(source, Path) else os.fsencode(source))
     return {}
 
 

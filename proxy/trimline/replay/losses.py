@@ -119,11 +119,9 @@ class UsedValues:
 
     def lost(self, used: list[str], forwarded: Sequence[Message]) -> list[str]:
         """Return those of the used values that the forwarded messages do not contain."""
-        indexes = list(map(self._index, forwarded))
-        missing = set(used)
-        for _, spans in indexes:
-            missing -= spans.keys() & missing
-        return [key for key in used if key in missing and not any(has_word(key, text) for text, _ in indexes)]
+        for text, spans in map(self._index, reversed(forwarded)):
+            used = [key for key in used if key not in spans and not has_word(key, text)]
+        return used
 
     def example(self, key: str) -> LostValue:
         """Describe a value that the reply which was last asked about has used."""

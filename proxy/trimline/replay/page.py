@@ -76,7 +76,7 @@ def _line_chart(comparison: Comparison, logged: LoggedRequests, names: list[str]
             series[totals.policy.name] = list(map(tokens_sent, reports))
     highest = max(map(max, series.values()))
     unit = 10 ** (len(str(highest)) - 1)
-    return highest + -highest % unit, series
+    return math.ceil(highest / unit) * unit, series
 
 
 def _runs_of_changes(request: Report) -> list[tuple[str, list[Change]]]:
