@@ -32,6 +32,12 @@ async def test_a_policy_that_drops_a_needed_fact_does_harm(trial, upstream, api,
     )
 
 
+async def test_a_missing_name_is_quoted_as_it_was_written_in_any_alphabet(trial, upstream):
+    upstream.handler.says = lambda prompt: "It is with Émile." if "mile" in prompt else "I don't know."
+    result = await trial([record(conversation(0, 1, said="I left my key with Émile."))])
+    assert result["differences"][0]["lacked"][0]["value"] == "Émile"
+
+
 @pytest.mark.parametrize("noise", [0, 0.1])
 async def test_a_policy_that_keeps_it_does_none(trial, upstream, noise):
     upstream.handler = Model(noise)

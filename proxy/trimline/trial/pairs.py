@@ -151,7 +151,7 @@ def _last_occurrence(value: str, messages: Sequence[Message]) -> MissingValue | 
     for index, message in reversed(list(enumerate(messages))):
         text = _THOUSANDS_SEPARATOR.sub("", text_of(message).whole)
         if has_word(value, text.lower()):
-            match = re.search(rf"(?<!\w){re.escape(value)}(?!\w)", text, re.IGNORECASE | re.ASCII)
+            match = re.search(rf"(?a:(?<!\w)){re.escape(value)}(?a:(?!\w))", text, re.IGNORECASE)
             start, end = match.span() if match else (0, 0)
             quote = clip(text[max(start - _CONTEXT_CHARS, 0) : end + _CONTEXT_CHARS], 4 * _CONTEXT_CHARS)
             return MissingValue(text[start:end] or value, index, f"{message.role}: …{quote}…")
