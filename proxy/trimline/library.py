@@ -68,7 +68,8 @@ def trim_beside(
     if any(kind.__module__ == "langchain_core.messages.base" for each in given for kind in type(each).__mro__):
         from trimline.langchain_messages import as_chat, from_chat
 
-        (plain, objects), rebuild, api = as_chat(given), from_chat, "chat"
+        plain, objects = as_chat(given)
+        rebuild, api = from_chat, "chat"
     history = json.dumps(plain, default=_as_json)
     api_format = format_of({"messages": json.loads(history)}) if api is None else FORMATS.get(api)
     if api_format is None:

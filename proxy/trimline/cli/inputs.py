@@ -41,5 +41,6 @@ def team_named(name: str, config: Config) -> Team:
 def policies_in(config: Config, names: Sequence[str], teams: Sequence[str] = ()) -> list[Policy]:
     """Return the policies named and all those of the teams named, or else the default policy."""
     of_teams = [name for team in teams for name in config.policy_names(team_named(team, config))]
-    policies = [policy_named(name, config) for name in [*names, *of_teams] or [config.default_policy]]
+    chosen = [*names, *of_teams] or [config.default_policy]
+    policies = [policy_named(name, config) for name in chosen]
     return list({policy.name: policy for policy in policies}.values())

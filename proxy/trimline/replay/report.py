@@ -201,7 +201,8 @@ def evidence(comparison: Comparison) -> str:
 def detailed_policies(advice: Recommendation) -> list[PolicyResult]:
     """Return the policies whose losses are listed: that of step 2, and those that the user asked for."""
     asked_for = advice.results[: len(advice.comparison.asked_for)]
-    return list({each.policy: each for each in (advice.trimming, *asked_for) if each and not each.baseline}.values())
+    others = [each for each in asked_for if not each.baseline and each is not advice.trimming]
+    return [advice.trimming, *others] if advice.trimming else others
 
 
 def warnings(advice: Recommendation) -> Iterator[str]:

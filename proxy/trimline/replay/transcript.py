@@ -40,7 +40,7 @@ class Transcript(NamedTuple):
     betas: tuple[str, ...] = ()  # the beta features that its header asked for, if Trimline recorded it
     is_for_another_model: bool = False  # --model replaced the model, so the logged usage does not apply.
     unseen_tokens: int = 0  # filler at the start of the system prompt, which stands in for what the log lacks
-    written_times: tuple[str, ...] = ()  # the logged times, if none is in a standard form
+    written_times: tuple[str, ...] = ()  # logged times in no standard form, which count if `time` is None
 
     @property
     def model(self) -> str:

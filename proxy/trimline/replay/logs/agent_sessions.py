@@ -63,13 +63,11 @@ class AgentSession:
             if not (last.is_reply and last.line) or last.key in billed:
                 continue
             path = _path_to(last)
-            own = {
-                number: turn
-                for number, turn in enumerate(turn for turn in path if turn.is_reply)
-                if turn.line and turn.key not in billed and turn.model == last.model
-            }
-            billed.update(turn.key for turn in own.values())
-            replies = {number: turn.reply for number, turn in own.items()}
+            replies = {}
+            for number, turn in enumerate(turn for turn in path if turn.is_reply):
+                if turn.line and turn.key not in billed and turn.model == last.model:
+                    replies[number] = turn.reply
+                    billed.add(turn.key)
             fields = dict(self._fields)
             if self._api_format is MESSAGES:
                 fields |= _end_breakpoint(replies.values())

@@ -28,7 +28,7 @@ def with_times(items: Iterator[Transcript | BadLine], warn: Warn) -> Iterator[Tr
     with tempfile.SpooledTemporaryFile(max_size=2**20) as scratch:
         ambiguous = SortedLog(scratch)
         for item in items:
-            if isinstance(item, BadLine) or not item.written_times:
+            if isinstance(item, BadLine) or item.time is not None or not item.written_times:
                 yield item
                 continue
             text, readings = _first_date(item)

@@ -135,12 +135,20 @@ def _transcript(source: str, call: LoggedCall, record: Json, warn: Warn) -> Tran
     team = call.facts.get("team")
     if team and POLICY_VERSION not in record:  # Trimline's recordings spell the name exactly as the configuration does.
         team = unicodedata.normalize("NFC", team)
-    betas = tuple(betas_in([(BETA_HEADER, as_text(record.get("betas")).encode(errors="replace"))]))
-    time = call.facts.get("time")
-    transcript = Transcript(source, fields, messages, single, api_format, time, team, None, is_guessed, usage, betas)
-    if time is None:
-        return transcript._replace(written_times=call.facts.get("written_times", ()))
-    return transcript
+    betas = betas_in([(BETA_HEADER, as_text(record.get("betas")).encode(errors="replace"))])
+    return Transcript(
+        source,
+        fields,
+        messages,
+        single=single,
+        single_is_guessed=is_guessed,
+        api_format=api_format,
+        time=call.facts.get("time"),
+        written_times=call.facts.get("written_times", ()),
+        team=team,
+        usage=usage,
+        betas=tuple(betas),
+    )
 
 
 def _is_single(call: LoggedCall, record: Json, is_answered: bool) -> tuple[bool, bool]:
