@@ -171,6 +171,13 @@ def test_a_last_cache_mark_that_is_cut_moves_to_the_end_with_its_lifetime():
         assert got["messages"][-1]["content"] == [{"type": "text", "text": "So?", **mark}]
 
 
+def test_a_breakpoint_that_the_last_message_cannot_hold_is_not_reported_as_moved():
+    marked = user([{"type": "text", "text": "Note this.", "cache_control": {"type": "ephemeral"}}])
+    history = [*chatter(2), marked, *chatter(9)[1:], user("So?"), *step("look", {}, "")]
+    _, report = forwarded({"messages": history}, CHAT, "keep_last: 3")
+    assert report.outcome == "rewritten" and report.changes()[-1].fate == "stays"
+
+
 def test_the_summarys_mark_never_makes_a_fifth_or_comes_before_a_longer_one():
     sent = Messages.request(coding_agent(steps=130)[:-1], {})
     hourly = json.loads(json.dumps(sent).replace('"ephemeral"', '"ephemeral", "ttl": "1h"'))

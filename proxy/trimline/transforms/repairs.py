@@ -72,7 +72,7 @@ def keep_last_breakpoint(view: View, context: StepContext) -> None:
     raw = context.api_format.with_breakpoint(message.raw, marked.raw)
     if raw is not message.raw:  # Not every message can hold a breakpoint.
         view.kept[last] = replace(message, raw=raw, breakpoints=(*message.breakpoints, marked.breakpoints[-1]))
-    view.add(last, "cache mark")
+        view.add(last, "cache mark")
 
 
 def merge_settings(view: View, context: StepContext) -> None:
