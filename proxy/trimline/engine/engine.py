@@ -45,13 +45,12 @@ class Engine:
         destination: Destination = _UNKNOWN_DESTINATION,
         *,
         live: bool = False,
-        deadline: float = math.inf,
     ) -> Rewritten:
         """Rewrite a request with no I/O, so the built-in summary stands in for a model summary.
 
         The arguments are the fields of `RewriteRequest`.
         """
-        rewrite = Rewrite(RewriteRequest(data, policy, mode, api_format, destination, live, deadline), self._worker)
+        rewrite = Rewrite(RewriteRequest(data, policy, mode, api_format, destination, live), self._worker)
         try:
             return rewrite.run(math.inf)
         except BadRequest:
