@@ -65,6 +65,15 @@ def test_a_value_used_again_or_recorded_again_is_one_piece_of_evidence(run):
     assert [result[key] for key in keys] == [2, 1, 1]
 
 
+def test_logged_conversations_that_open_with_the_same_greeting_are_counted_apart(run):
+    talks = [[user("Hello"), assistant("Hello!"), *order(number), user("Bye.")] for number in (1042, 2042, 3042)]
+    requests = [talk[:end] for talk in talks for end in range(1, len(talk) + 1, 2)]
+    whole = json.loads(run([[*talk, assistant("Bye.")] for talk in talks], "--json")[1])
+    logged = json.loads(run([*requests, [user("Hello")]], "--json", single_request=True)[1])
+    assert logged["conversations_with_values"] == whole["conversations_with_values"] == 3
+    assert logged["policies"][2]["sentences_gone"] == whole["policies"][2]["sentences_gone"] > 3
+
+
 def test_the_bound_is_wilsons_and_the_gate_asks_for_just_enough():
     assert lower_bound(0.9, 100) == pytest.approx(0.8396, abs=1e-4)
     assert lower_bound(1, values_needed(0.98) - 1) < 0.98 <= lower_bound(1, values_needed(0.98))

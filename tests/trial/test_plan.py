@@ -23,6 +23,11 @@ def test_conversations_that_open_alike_are_told_apart_and_a_retry_or_an_edit_is_
     assert sorted(map(len, planned([*requests, *edits]))) == [3, 3, 4]
 
 
+def test_conversations_that_open_alike_are_told_apart_when_one_follows_the_other():
+    talks = [[user("Hello"), assistant("Hello!"), *chatter(3, 100 * number)] for number in range(3)]
+    assert len(planned([talk[:end] for talk in talks for end in (1, 3, 5, 7)])) == 3
+
+
 def test_the_order_of_conversations_is_not_the_logs():
     talks = [chatter(2, 10 * number)[:-1] for number in range(20)]
     forwards, backwards = ([samples[0].digest for samples in planned(each)] for each in (talks, talks[::-1]))

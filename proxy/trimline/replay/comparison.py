@@ -11,7 +11,6 @@ from trimline.config.kinds import Amount
 from trimline.config.schema import CachePrices, Policy
 from trimline.engine import Engine
 from trimline.engine.report import Report
-from trimline.formats.message import SYSTEM_ROLES
 from trimline.pricing.models import assuming, model_named
 from trimline.prompt_cache.breakpoints import ADDED
 from trimline.prompt_cache.tracker import PrefixTracker
@@ -154,6 +153,7 @@ class Comparison:
         self.tokenizers: set[str] = set()
         self.longest: list[LoggedRequests] = []  # for the charts
         self._engine = engine
+        self._first_sequels: dict[bytes, bytes] = {}  # for each opening message, the first that was seen to follow it
 
     def add(self, transcript: Transcript) -> BadLine | None:
         """Replay a transcript, or return why that is not possible."""
@@ -184,7 +184,7 @@ class Comparison:
         ends = request_ends(messages)[-2:] if transcript.single else list(requests)
         conversation: Hashable = self.conversations
         if transcript.single or transcript.replies is not None:
-            conversation = _conversation_id(whole)
+            conversation = self._conversation_id(whole)
         prefix = SystemPrefix.of(transcript, whole)
         values = UsedValues(transcript.source, messages, "\n".join(instructions(transcript)))
         self.spending.add_tools(transcript, whole, len(requests))
@@ -221,11 +221,18 @@ class Comparison:
         longest.append(logged)
         self.longest = sorted(longest, key=lambda each: -each.whole.tokens_before)[:_MAX_CHARTED_CONVERSATIONS]
 
+    def _conversation_id(self, whole: Report) -> bytes:
+        """Return an id from the first message that a person typed, and from the second if others opened alike.
 
-def _conversation_id(whole: Report) -> bytes:
-    """Return the digest of the first typed message. A client's own first messages are the same in all conversations."""
-    typed = [entry.original for entry in whole.view.history if entry.processed.by_person] if whole.view else []
-    for message in typed or whole.before:
-        if message.role not in SYSTEM_ROLES:
-            return message.digest
-    return b""
+        The request's last message is not used as the second, since an app may add documents to it for one turn.
+        """
+        assert whole.view
+        history = whole.view.history
+        typed = [entry.original for entry in history if entry.processed.asks]
+        opening, *later = typed or [history[-1].original]
+        if not later or later[0] is history[-1].original:
+            return opening.digest
+        sequel = later[0].digest
+        if self._first_sequels.setdefault(opening.digest, sequel) == sequel:
+            return opening.digest
+        return opening.digest + sequel

@@ -143,12 +143,14 @@ class SentenceLosses:
     """Counts the typed sentences that one policy takes out of view, and keeps the most telling as examples."""
 
     def __init__(self) -> None:
-        self.typed: Counter[Hashable] = Counter()  # Both are by conversation. A later request replaces an earlier one.
+        self.typed: Counter[Hashable] = Counter()  # Both are by conversation, and count its longest request.
         self.gone: Counter[Hashable] = Counter()
         self._examples: dict[str, tuple[tuple[int, ...], UserSentence]] = {}
 
     def add(self, conversation: Hashable, source: str, report: Report, lost_values: Set[str]) -> None:
         typed = _typed_sentences(source, report)
+        if len(typed) < self.typed[conversation]:
+            return
         gone = _out_of_view(typed, report) if report.removes_text else []
         self.typed[conversation] = len(typed)
         self.gone[conversation] = len(gone)

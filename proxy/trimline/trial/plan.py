@@ -113,6 +113,8 @@ class Planner:
 
     def _conversation_of(self, history: History) -> bytes:
         """Return the id of a history's conversation. Requests of one conversation are not independent evidence."""
+        if known := self._by_any_prefix.get(hash(history[-1].digest)):  # It is a repeat, or an opening that many share.
+            return known
         conversation = self._continued(history) or self._branched(history) or history[-1].digest
         self._by_latest_history[history[-1].digest] = conversation
         self._by_any_prefix |= {hash(entry.digest): conversation for entry in history}
