@@ -75,7 +75,7 @@ def trim_beside(
     if api_format is None:
         raise ValueError(f"api must be one of {', '.join(FORMATS)}")
     body = api_format.request({**fields, "model": model}, history)
-    report = _engine().rewrite(body, resolved, resolved.mode, api_format, live=True).report
+    report = _engine().rewrite(body, resolved, resolved.mode, api_format, is_real_traffic=True).report
     if report.outcome == "rewritten":
         given = _forwarded(objects, report, rebuild)
     return Trimmed(given, report.tokens_before, report.tokens_after, report.outcome, tuple(report.reasons))

@@ -258,7 +258,9 @@ def test_trim_tells_the_api_from_the_messages(api):
 
 
 def test_a_thread_of_openais_assistants_is_not_taken_for_messages():
-    assert route_at("/v1/threads/t_1/messages") is None and route_at("/anthropic/v1/messages/count_tokens").counts
+    assert (
+        route_at("/v1/threads/t_1/messages") is None and route_at("/anthropic/v1/messages/count_tokens").is_token_count
+    )
 
 
 def test_words_typed_beside_a_result_are_the_users_and_the_step_keeps_its_line():

@@ -18,7 +18,9 @@ TALK = st.lists(st.builds(user, WORDS) | st.builds(assistant, WORDS) | st.builds
 
 
 def assert_both_ways_agree(body, chosen):
-    (got, report), (expected, full) = (new_engine().rewrite(body, chosen, live=live) for live in (True, False))
+    (got, report), (expected, full) = (
+        new_engine().rewrite(body, chosen, is_real_traffic=live) for live in (True, False)
+    )
     assert got == expected
     assert [getattr(report, name) for name in FIELDS] == [getattr(full, name) for name in FIELDS]
 
@@ -26,7 +28,7 @@ def assert_both_ways_agree(body, chosen):
 @pytest.mark.parametrize("preset", ["default", "chat", "agent", "rag"])
 def test_a_small_request_is_only_counted(preset):
     body = body_of([system(), *chatter(2), user("So?")])
-    got, report = new_engine().rewrite(body, policy(preset), live=True)
+    got, report = new_engine().rewrite(body, policy(preset), is_real_traffic=True)
     assert got is body and report.tokens_before > 40
     assert report.view is None
 
@@ -55,7 +57,7 @@ def test_so_does_any_request_with_tools_and_marks(sent, chosen):
     ids=["a call without its result", "a document", "over the window", "cut to fit"],
 )
 def test_a_small_request_that_a_step_has_something_to_say_of_takes_the_long_way(messages, keys):
-    report = new_engine().rewrite(body_of(messages), policy(keys), live=True).report
+    report = new_engine().rewrite(body_of(messages), policy(keys), is_real_traffic=True).report
     assert report.reasons or report.outcome == "rewritten"
 
 
@@ -83,7 +85,7 @@ def test_skipping_the_engine_changes_neither_the_body_nor_the_counts(messages, c
     body = body_of(messages, model=model, max_tokens=max_tokens)
     served, rewritten = (Destination(PrefixTracker().at(None)) for _ in range(2))
     got, report = asyncio.run(new_engine().serve(RewriteRequest(body, chosen, mode, destination=served)))
-    expected, full = new_engine().rewrite(body, chosen, mode, destination=rewritten, live=True)
+    expected, full = new_engine().rewrite(body, chosen, mode, destination=rewritten, is_real_traffic=True)
     assert got == expected
     for name in ("policy", "outcome", "reasons", "model", "tokenizer", "tokens_before", "tokens_after"):
         assert getattr(report, name) == getattr(full, name)

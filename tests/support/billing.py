@@ -58,7 +58,7 @@ class Billing:
         for now, messages in requests:
             request = body_of(messages, model=self.model)
             self.direct.answer(messages, now)
-            body, report = self._engine.rewrite(request, self.policy, self.mode, live=True)
+            body, report = self._engine.rewrite(request, self.policy, self.mode, is_real_traffic=True)
             enforced = body if self.mode == "enforce" else self._engine.rewrite(request, self.policy).body
             self.enforced.answer(json.loads(enforced)["messages"], now)
             worker = self._chance.randrange(len(self._workers))

@@ -85,7 +85,7 @@ class Worker:
         sent, seen = {"model": MODEL, "messages": messages, **fields}, self.seen.at(now)
         data = json.dumps(sent).encode()
         body, self.report = self.engine.rewrite(
-            data, self.policy, self.mode, self.api_format, Destination(seen), live=True
+            data, self.policy, self.mode, self.api_format, Destination(seen), is_real_traffic=True
         )
         assert self.report.outcome != "fallback", self.report.reasons
         self.direct.answer(sent, now)

@@ -29,7 +29,8 @@ LOOP = [
 def test_each_call_counts_once_by_what_the_model_saw_when_it_made_it(settings, mode, out_of_view):
     engine = new_engine()
     reports = [
-        engine.rewrite(body_of(LOOP[:end]), policy(settings), mode, live=True).report for end in request_ends(LOOP)
+        engine.rewrite(body_of(LOOP[:end]), policy(settings), mode, is_real_traffic=True).report
+        for end in request_ends(LOOP)
     ]
     total = Activity(*map(sum, zip(*(activity_of(report) for report in reports), strict=True)))
     assert total == Activity(7, 2, 5, out_of_view, 2 - out_of_view)

@@ -17,7 +17,7 @@ LABELS = {
     "policy": "other",
     "model": "other",
     "rollout": "in",
-    "only_counted": True,
+    "is_token_count": True,
     "is_mock": True,
     "status": 500,
     "error": "upstream_timeout",

@@ -70,11 +70,11 @@ def setting(kind: Kind, doc: str, default: Any = None) -> Any:
 class Amount(NamedTuple):
     size: float
     unit: str  # messages, turns, steps, tokens or %, or else a word that stands alone, such as auto
-    most: int = 0  # the N of "up to N tokens", or 0 if there is no such cap
+    max_tokens: int = 0  # the N of "up to N tokens", or 0 if there is no such cap
 
     def __str__(self) -> str:
-        if self.most:
-            return f"{self._replace(most=0)} up to {self.most} tokens"
+        if self.max_tokens:
+            return f"{self._replace(max_tokens=0)} up to {self.max_tokens} tokens"
         if not self.size:
             return self.unit
         count = f"{self.size:.10g}"
@@ -134,10 +134,10 @@ def capped(plain: Scalar) -> Scalar:
         parsed: Amount = plain.parse(own)
         if not cap:
             return parsed
-        most, unit = _quantity(cap[0])
-        if unit not in ("", "token", "tokens") or most < 1 or parsed.unit == "tokens":
+        max_tokens, unit = _quantity(cap[0])
+        if unit not in ("", "token", "tokens") or max_tokens < 1 or parsed.unit == "tokens":
             raise ValueError('turns, steps or messages with a cap in tokens, such as "1 turn up to 30000 tokens"')
-        return parsed._replace(most=int(most))
+        return parsed._replace(max_tokens=int(max_tokens))
 
     return Scalar(parse, plain.schema)
 

@@ -171,12 +171,12 @@ class Policy:
         return bool(self.summarize_beyond) or (self.window != OFF and not (self.drop_beyond or self.keep_last))
 
     @cached_property
-    def strips_results(self) -> bool:
+    def may_shorten_results(self) -> bool:
         return any(rule.may_remove_text for rule in self.tool_results)
 
     @property
     def may_remove_text(self) -> bool:
-        return bool(self.keep_lengths or self.window != OFF or self.select.keep_documents or self.strips_results)
+        return bool(self.keep_lengths or self.window != OFF or self.select.keep_documents or self.may_shorten_results)
 
     @cached_property
     def recall_stays(self) -> bool:
@@ -192,7 +192,7 @@ class Policy:
         """Those `keep_lengths` that have no cap in tokens."""
         if not self.keep_lengths:
             return ()
-        return tuple(each for each in self.keep_lengths if not each.most) or (_ONE_MESSAGE,)
+        return tuple(each for each in self.keep_lengths if not each.max_tokens) or (_ONE_MESSAGE,)
 
     @cached_property
     def cut_thresholds(self) -> tuple[Amount, ...]:

@@ -80,10 +80,10 @@ class ProcessedMessage(msgspec.Struct, frozen=True, gc=False):
     words: tuple[str, ...] | None = None  # See `own_words`. None means all of its texts.
     output: tuple[str, ...] = ()  # a tool's result that came as a user message
     added: tuple[ClientText, ...] = ()
-    asks: bool = False  # A person speaks in it.
+    has_user_text: bool = False  # A person speaks in it.
     wants_whole_document: bool = False  # It asks for a whole document, so selection must leave nothing out.
     calling: bool = False  # It calls a tool, through the API or in its text.
-    may_start: bool = False  # The cut may fall just before it.
+    may_cut_before: bool = False  # The cut may fall just before it.
     has_pinned_result: bool = False  # It stays in view behind the cut, with its call.
     rule: str = ""  # the policy's rule that changed it
     reason: str = ""  # the reason code, if a rule or a selection had to leave it whole
@@ -159,7 +159,7 @@ class Entry(msgspec.Struct, frozen=True, gc=False):
 
     original: Message
     processed: ProcessedMessage
-    pinned: bool = False  # It is a system message that no cut removes. For `pin: true`, see `has_pinned_result`.
+    is_pinned_system: bool = False  # No cut removes it. For `pin: true`, see `has_pinned_result`.
     order: Order = Order()
     totals: Totals = Totals()
     # The index of the latest message of each kind, or -1 if there is none.

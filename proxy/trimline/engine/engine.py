@@ -44,13 +44,13 @@ class Engine:
         api_format: ApiFormat = CHAT,
         destination: Destination = _UNKNOWN_DESTINATION,
         *,
-        live: bool = False,
+        is_real_traffic: bool = False,
     ) -> Rewritten:
         """Rewrite a request with no I/O, so the built-in summary stands in for a model summary.
 
         The arguments are the fields of `RewriteRequest`.
         """
-        rewrite = Rewrite(RewriteRequest(data, policy, mode, api_format, destination, live), self._worker)
+        rewrite = Rewrite(RewriteRequest(data, policy, mode, api_format, destination, is_real_traffic), self._worker)
         try:
             return rewrite.run(math.inf)
         except BadRequest:

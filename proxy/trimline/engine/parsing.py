@@ -113,7 +113,7 @@ class ParsedRequest:
             adds_breakpoints=adds_breakpoints,
             breakpoint_field=field if may_add and policy.add_cache_marks else "",
             summary_breakpoint_fits=field == CACHE_BREAKPOINT and not _has_field(in_history, field),
-            holds_documents=not (window and window.spares_no_document),
+            holds_documents=not (window and window.may_drop_documents),
             stale_thinking=params.stale_thinking,
             alternates=api_format.alternates,
             system_follows_user=api_format.system_follows_user,
@@ -158,7 +158,7 @@ def _with_conversation_window(
     for entry in reversed(history):
         if own := request.destination.conversation_windows.get(entry.digest.hex()):
             other = of_model or own
-            return LearntWindow(min(own.tokens, other.tokens), own.spares_no_document or other.spares_no_document)
+            return LearntWindow(min(own.tokens, other.tokens), own.may_drop_documents or other.may_drop_documents)
     return of_model
 
 

@@ -83,14 +83,14 @@ class Report(msgspec.Struct, frozen=True):
         return self.inputs.pricing if self.plan.is_predicted else self.inputs.client_pricing
 
     @property
-    def models_window(self) -> int | None:
+    def model_window(self) -> int | None:
         """The model's own context window, whatever the policy says."""
         return model_named(self.model, self.inputs.policy.models).window if self.inputs else None
 
     @property
     def fits_whole(self) -> bool:
         """True unless the original is known to be too long for the context window."""
-        max_tokens = self.window.prompt if self.window else self.models_window
+        max_tokens = self.window.prompt if self.window else self.model_window
         return max_tokens is None or self.tokens_before <= max_tokens
 
     @property
@@ -108,7 +108,7 @@ class Report(msgspec.Struct, frozen=True):
         return self.written or [message.raw for message in self.forwarded]
 
     @property
-    def conversation(self) -> str:
+    def conversation_digest(self) -> str:
         """A hash of the history without its last message, which a client often changes before it tries again."""
         if not (self.view and self.view.history):
             return ""
@@ -179,7 +179,7 @@ def outcome_of(mode: str, *, changed: bool) -> str:
 
 
 def continues_any(history: History, conversations: Collection[str]) -> bool:
-    """Return whether the history continues one of these values of `Report.conversation`."""
+    """Return whether the history continues one of these values of `Report.conversation_digest`."""
     return bool(conversations) and any(entry.digest.hex() in conversations for entry in history)
 
 

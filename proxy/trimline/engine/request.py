@@ -15,7 +15,7 @@ class LearntWindow(NamedTuple):
     """A context window that an upstream's errors have shown."""
 
     tokens: int
-    spares_no_document: bool = False  # Attached documents may go too, as they may be far larger than we count them.
+    may_drop_documents: bool = False  # Attached documents may go too, as they may be far larger than we count them.
 
 
 class Destination(NamedTuple):
@@ -28,7 +28,7 @@ class Destination(NamedTuple):
     rejecting_breakpoints: Container[str] = ()
     breakpoints_on_results: Container[str] = ()  # They take a breakpoint on a whole tool result, and not on its text.
     rejecting_stale_thinking: Container[str] = ()  # They have rejected stale thinking, whatever their names suggest.
-    # Facts about conversations, by `Report.conversation`
+    # Facts about conversations, by `Report.conversation_digest`
     conversation_windows: Mapping[str, LearntWindow] = {}
     left_whole: Collection[str] = ()  # The upstream rejected their rewrite, but accepted their original.
 
@@ -39,7 +39,7 @@ class RewriteRequest(NamedTuple):
     mode: str = "enforce"
     api_format: ApiFormat = CHAT
     destination: Destination = Destination()
-    live: bool = True  # False in replay, trial and explain, which take no shortcuts and ignore `rollout`.
+    is_real_traffic: bool = True  # Replay, trial and explain take no shortcuts, and ignore `rollout`.
     deadline: float = math.inf  # the seconds after which the caller stops waiting
 
     @property

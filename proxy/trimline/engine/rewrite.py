@@ -53,7 +53,7 @@ class Rewrite:
     def run(self, budget: float) -> Rewritten:
         request = self._request
         parsed = self._parse(budget)
-        if request.live and (report := report_if_too_small(parsed)):
+        if request.is_real_traffic and (report := report_if_too_small(parsed)):
             return write_view(request, parsed.body, report)
 
         view = self._decide(parsed)
@@ -199,11 +199,11 @@ def _rollout_group(parsed: ParsedRequest, history: History) -> str:
     turn and every replica. Raising the share keeps the conversations that were already in.
     """
     share = parsed.policy.rollout
-    if share >= FULL_ROLLOUT or not parsed.request.live or parsed.request.mode != "enforce":
+    if share >= FULL_ROLLOUT or not parsed.request.is_real_traffic or parsed.request.mode != "enforce":
         return ""
     first_words: tuple[str, ...] = ()
     for entry in history[:_ROLLOUT_MESSAGES]:
-        if entry.processed.asks:
+        if entry.processed.has_user_text:
             first_words = entry.processed.own_words
             break
     position = int.from_bytes(digest_of(parsed.params.user, first_words)[:4])

@@ -1,6 +1,6 @@
 """Two shortcuts for a request that is too small for its policy to change. Its tokens are still counted.
 
-- A short chat of plain text, which no provider would cache, skips the engine altogether (`report_if_plain`).
+- A short chat of plain text, which no provider would cache, skips the whole rewrite (`report_if_plain`).
 - Any other request with a short history skips the steps, but may get cache breakpoints (`report_if_too_small`).
 
 `_may_be_changed` must know every way in which a step can change a short history. `tests/engine/test_small_requests.py`
@@ -27,7 +27,7 @@ _MAX_HISTORY_BYTES = 4096  # Counting more than this on every turn would cost mo
 
 
 def report_if_plain(request: RewriteRequest, tokenizers: Tokenizers) -> Report | None:
-    """Return the report on a request that needs nothing from the engine, or else None."""
+    """Return the report on a request that needs no rewrite, or else None."""
     started = time.perf_counter()
     policy, destination = request.policy, request.destination
     plain = request.api_format.plain_request(request.data) if len(request.data) <= _MAX_PLAIN_BODY_BYTES else None

@@ -17,7 +17,7 @@ class Window(NamedTuple):
     tokens: int  # of prompt and reply together
     reply: int  # the tokens that are set aside for the reply
     is_learnt: bool = False  # An upstream's error has shown it.
-    spares_no_document: bool = False
+    may_drop_documents: bool = False
 
     @property
     def prompt(self) -> int:
@@ -49,7 +49,7 @@ def window_for(
     reply = round_up(reply, max(tokens // _REPLY_ROUNDING_FRACTION, 1))
     if limits.max_prompt:
         reply = max(reply, tokens - limits.max_prompt)
-    return Window(tokens, reply, is_learnt, bool(learnt and learnt.spares_no_document))
+    return Window(tokens, reply, is_learnt, bool(learnt and learnt.may_drop_documents))
 
 
 def round_up(tokens: int, step: int) -> int:

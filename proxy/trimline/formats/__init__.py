@@ -31,7 +31,7 @@ FORMATS: dict[str, ApiFormat] = {api_format.name: api_format for api_format in (
 class Route(NamedTuple):
     api_format: ApiFormat
     path: str  # the request's path, without any ending that asks to count or to compact
-    counts: bool  # The caller asks only for a token count.
+    is_token_count: bool  # The caller asks only for a token count.
 
 
 def route_at(path: str) -> Route | None:
@@ -43,8 +43,8 @@ def route_at(path: str) -> Route | None:
     for api_format in FORMATS.values():
         for ending in ("", api_format.counting_route, api_format.compacting_route):
             if path.endswith(api_format.route + ending) or f"/v1{path}" == api_format.route + ending:
-                counts = bool(ending) and ending == api_format.counting_route
-                return Route(api_format, path.removesuffix(ending), counts)
+                is_token_count = bool(ending) and ending == api_format.counting_route
+                return Route(api_format, path.removesuffix(ending), is_token_count)
     return None
 
 

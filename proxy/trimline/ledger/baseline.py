@@ -50,9 +50,9 @@ class PromptVersions:
     In shadow mode the untrimmed version has our cache breakpoints too, so the two differ only by trimming.
     """
 
-    def __init__(self, prompt: SentPrompt, model: Model, usage: Usage | None, marked_later: bool) -> None:
+    def __init__(self, prompt: SentPrompt, model: Model, usage: Usage | None, gateway_adds_breakpoints: bool) -> None:
         report, reuse, history = prompt.report, prompt.reuse, prompt.history
-        if marked_later:
+        if gateway_adds_breakpoints:
             reuse = reuse.with_ends_marked
         elif prompt.untrimmed:
             reuse = reuse.against(prompt.untrimmed.reuse)
@@ -67,7 +67,7 @@ class PromptVersions:
         differ_in_breakpoints = bool(report.plan.breakpoints) and not report.untrimmed
         self._differ = differ_in_breakpoints or reuse.shared < report.tokens_before
         whole = _Found(report.tokens_before, report.tokens_after, min(report.tokens_after, reuse.unaided))
-        self._states = _cache_states(reuse, history, whole, marked_later)
+        self._states = _cache_states(reuse, history, whole, gateway_adds_breakpoints)
 
     @property
     def tokens_removed(self) -> int:
@@ -122,10 +122,12 @@ class PromptVersions:
         return max(found.untrimmed - self._beyond_window, min(found.untrimmed, self._shared))
 
 
-def _cache_states(reuse: Reuse, history: CacheHistory, whole: _Found, marked_later: bool) -> _CacheStates:
+def _cache_states(reuse: Reuse, history: CacheHistory, whole: _Found, gateway_adds_breakpoints: bool) -> _CacheStates:
     """Return the states in which the request may have met the cache. `whole` is the state that finds everything."""
-    prefix = _found_of_prefix(history.untrimmed.found, history.trimmed.found, reuse, marked_later)
-    lingering = _found_of_prefix(history.untrimmed.lingering, history.trimmed.lingering, reuse, marked_later)
+    prefix = _found_of_prefix(history.untrimmed.found, history.trimmed.found, reuse, gateway_adds_breakpoints)
+    lingering = _found_of_prefix(
+        history.untrimmed.lingering, history.trimmed.lingering, reuse, gateway_adds_breakpoints
+    )
     turn = prefix | _Found(reuse.untrimmed, reuse.trimmed_as_marked, reuse.unaided)
     document = prefix | _Found(whole.untrimmed, reuse.shared, 0)
     may_linger = reuse.pricing.cache == "prefix"
@@ -158,8 +160,8 @@ def _cache_states(reuse: Reuse, history: CacheHistory, whole: _Found, marked_lat
     return _CacheStates(likely, unlikely, [document], [average])
 
 
-def _found_of_prefix(untrimmed: int, trimmed: int, reuse: Reuse, marked_later: bool) -> _Found:
-    if marked_later:
+def _found_of_prefix(untrimmed: int, trimmed: int, reuse: Reuse, gateway_adds_breakpoints: bool) -> _Found:
+    if gateway_adds_breakpoints:
         untrimmed = max(untrimmed, min(trimmed, reuse.shared))
     return _Found(untrimmed, trimmed, trimmed if reuse.pricing.cache == "prefix" else min(untrimmed, trimmed))
 

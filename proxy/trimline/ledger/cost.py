@@ -29,12 +29,9 @@ def cost_of(
     summary_calls: Sequence[SummaryCall],
     models: Models,
     *,
-    marked_later: bool = False,
+    gateway_adds_breakpoints: bool = False,
 ) -> Cost:
-    """Return the cost of an answered request.
-
-    `marked_later` means that a gateway adds its own cache breakpoints, so ours saved nothing.
-    """
+    """Return the cost of an answered request. If a gateway adds its own cache breakpoints, ours saved nothing."""
     report = prompt.report
     model = model_named(report.model, models)
     rates = model.rates_under(report.sent.pricing)
@@ -45,7 +42,7 @@ def cost_of(
     tokens_removed = 0
     is_changed = prompt.reuse.shared < report.tokens_before or report.plan.breakpoints or report.untrimmed
     if is_changed or usage is None:
-        versions = PromptVersions(prompt, model, reported, marked_later)
+        versions = PromptVersions(prompt, model, reported, gateway_adds_breakpoints)
         usage = reported or versions.estimated_usage()
         tokens_removed = versions.tokens_removed
         if rates and report.outcome != "shadow":
@@ -54,7 +51,7 @@ def cost_of(
             would_save = versions.saving(rates)
             would_save = would_save._replace(usd=would_save.usd - prompt.reuse.model_summary * rates.plain)
             if prompt.untrimmed:
-                saved = PromptVersions(prompt.untrimmed, model, reported, marked_later).saving(rates)
+                saved = PromptVersions(prompt.untrimmed, model, reported, gateway_adds_breakpoints).saving(rates)
 
     return Cost(
         rates.of_prompt(usage) if rates else 0,

@@ -228,7 +228,7 @@ class Comparison:
         """
         assert whole.view
         history = whole.view.history
-        typed = [entry.original for entry in history if entry.processed.asks]
+        typed = [entry.original for entry in history if entry.processed.has_user_text]
         opening, *later = typed or [history[-1].original]
         if not later or later[0] is history[-1].original:
             return opening.digest

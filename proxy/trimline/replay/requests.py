@@ -39,7 +39,7 @@ class LoggedRequests:
         self._reported = {end: reply.usage.prompt for end, reply in self.replies.items() if reply.usage}
         # Claude's long window is asked for in a header, which no log keeps. A large prompt shows that it was sent.
         largest = max(self._reported.values(), default=0)
-        self._has_long_window = bool(whole.models_window and largest > whole.models_window)
+        self._has_long_window = bool(whole.model_window and largest > whole.model_window)
 
     def body(self, end: int) -> bytes:
         """Return the body of one request.

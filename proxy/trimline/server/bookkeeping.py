@@ -92,8 +92,10 @@ class Bookkeeper:
             if usage:
                 self.capabilities.note_usage(scope, prompt, usage)
                 self._conversations.note_usage(scope.account, prompt, usage)
-            marked_later = self.capabilities.may_add_breakpoints(scope, prompt.report, usage)
-            record.cost = cost_of(prompt, usage, exchange.summary_calls, exchange.models, marked_later=marked_later)
+            by_gateway = self.capabilities.gateway_adds_breakpoints(scope, prompt.report, usage)
+            record.cost = cost_of(
+                prompt, usage, exchange.summary_calls, exchange.models, gateway_adds_breakpoints=by_gateway
+            )
         elif exchange.summary_calls:
             record.cost = cost_of_summaries(exchange.summary_calls, exchange.models)._replace(unpriced=0)
         if record.cost:

@@ -126,7 +126,7 @@ class UpstreamCapabilities:
     def tracker(self, scope: Scope) -> PrefixTracker:
         return self._tracker.at(self._clock(), scope.account)
 
-    def writing(self, scope: Scope, report: Report) -> AbstractContextManager[None]:
+    def cache_write_in_progress(self, scope: Scope, report: Report) -> AbstractContextManager[None]:
         """Return a context in which other requests know that this one is writing its prefixes to the cache."""
         update = report.sent.plan.update
         if update and report.has_our_breakpoints:
@@ -157,7 +157,7 @@ class UpstreamCapabilities:
             was_found = 2 * usage.cached > (report.plan.found or 0)
             self.tracker(scope).note_outcome(update.expected, was_found=was_found)
 
-    def may_add_breakpoints(self, scope: Scope, report: Report, usage: Usage | None) -> bool:
+    def gateway_adds_breakpoints(self, scope: Scope, report: Report, usage: Usage | None) -> bool:
         """Return whether the upstream may add cache breakpoints of its own.
 
         If it reports no usage, that cannot be ruled out, and so no saving is claimed for ours.

@@ -44,7 +44,7 @@ class EchoTransport(httpx.AsyncBaseTransport):
         if request.headers.get("accept") == _PLAIN_TEXT:
             return _transcript(data, api_format)
         tokens = ESTIMATE.count(text)
-        if route.counts:
+        if route.is_token_count:
             return _json(api_format.answers.mock_count(tokens))
         answer = api_format.answers.mock_answer(body, text, tokens)
         return _stream(answer) if isinstance(answer, list) else _json(answer)

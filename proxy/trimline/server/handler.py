@@ -142,7 +142,7 @@ class Handler:
             while True:
                 data, report = await attempts.body(), attempts.result.report
                 exchange.sent_at = time.time()
-                with self._capabilities.writing(exchange.scope, report):
+                with self._capabilities.cache_write_in_progress(exchange.scope, report):
                     if data is body.plain:
                         relay = await self._send(exchange, body.sent, report.headers)
                     else:
@@ -153,12 +153,12 @@ class Handler:
             attempts.remember(relay.response)
         finally:
             _add_to_record(record, attempts)
-            if team and team.record and has_history and not record.only_counted:
+            if team and team.record and has_history and not record.is_token_count:
                 metadata = metadata_of(record, team.record, policy, api_format, betas_in(client.headers))
                 recorded = RecordedRequest(team.record, api_format, body.plain, attempts.result.body, metadata)
                 self._bookkeeper.recorder.begin(record.id, recorded)
 
-        if relay.response.is_success and not record.only_counted:
+        if relay.response.is_success and not record.is_token_count:
             self._capabilities.note_answer(exchange.scope, report, relay.response)
             exchange.report = report
         if attempts.asks_usage:
@@ -177,7 +177,7 @@ class Handler:
         request = RewriteRequest(data, policy, mode, api_format, destination, deadline=deadline)
 
         access = None
-        if policy.summary.model and mode == "enforce" and not exchange.record.only_counted:
+        if policy.summary.model and mode == "enforce" and not exchange.record.is_token_count:
             access = SummaryCalls(exchange, policy.summary.model, self._connections, self._bookkeeper.metrics).access()
         may_ask_usage = (
             api_format is CHAT and mode != "off" and upstream.ask_usage and not always_reports_usage(upstream.url)
@@ -191,7 +191,7 @@ class Handler:
         record.reasons = ("unknown_encoding",)
         record.tokenizer = self._engine.tokenizers.default.name
         relay = await self._send(exchange, data)
-        if not record.only_counted:
+        if not record.is_token_count:
             exchange.report = Report(policy.name, record.outcome)
         return relay
 
@@ -222,7 +222,7 @@ def _new_record(client: Client, config_version: str) -> RequestRecord:
     )
     if client.route:
         record.provider = client.route.api_format.provider
-        record.only_counted = client.route.counts
+        record.is_token_count = client.route.is_token_count
     return record
 
 

@@ -100,7 +100,7 @@ class Relay:
         api_format = self._client.api_format
         takes_events = self.is_events and not encoding and length < 0
         ending = _Ending(api_format.answers.stream_ends if api_format and takes_events and not is_end_signalled else ())
-        if api_format and not self._record.only_counted:
+        if api_format and not self._record.is_token_count:
             self._copy = _AnswerCopy(api_format.answers, encoding, is_events=self.is_events)
 
         last = b""  # The chunk that completes a stated length is sent together with the end of the response.
@@ -169,7 +169,7 @@ async def _without_usage(chunks: AsyncIterator[bytes], encoding: bytes, hider: U
 
 
 class _Ending:
-    """Watches a stream for one of `ends`, which stand in its last event. If none are given, any stream is whole."""
+    """Watches a stream for one of the markers in `ends`, which appear in its last event. With none, it is whole."""
 
     def __init__(self, ends: tuple[bytes, ...]) -> None:
         self._ends = ends

@@ -61,7 +61,7 @@ class Attempts:
         self,
         engine: Engine,
         request: RewriteRequest,
-        access: Access | None,
+        summary_access: Access | None,
         known: UpstreamCapabilities,
         scope: Scope,
         *,
@@ -71,9 +71,9 @@ class Attempts:
         self.asks_usage = False  # The current attempt asks for the usage on the caller's behalf.
         self._engine = engine
         self._request = request
-        self._access = access
+        self._summary_access = summary_access
         self._known = known
-        self._scope = scope.key
+        self._credential = scope.key  # a hash, under which the facts from errors are kept
         self._may_ask_usage = may_ask_usage
         self._retries: list[str] = []  # the reason code of each
         self._verdict = ""  # the reason code for how the retries ended, if any
@@ -86,7 +86,7 @@ class Attempts:
     async def rewrite(self) -> None:
         """Rewrite the request with the repairs so far."""
         try:
-            body, report = result = await self._engine.serve(self._request, self._access)
+            body, report = result = await self._engine.serve(self._request, self._summary_access)
         except BadRequest as error:
             raise ProxyError(400, "invalid_json", str(error)) from None
         self.seconds += report.seconds
@@ -105,7 +105,7 @@ class Attempts:
         asking = None
         may_be_stream = report.params is None or report.params.is_stream
         wants_usage = self._may_ask_usage and may_be_stream
-        if wants_usage and report.model not in self._known.asking_usage.rejecting(self._scope):
+        if wants_usage and report.model not in self._known.asking_usage.rejecting(self._credential):
             asking = await call_on_body(asking_for_usage, body)
         self.asks_usage = asking is not None
         return asking or body
@@ -126,22 +126,22 @@ class Attempts:
 
     def remember(self, response: httpx.Response) -> None:
         """Remember what the final response has shown about the upstream."""
-        known, scope, report = self._known, self._scope, self.result.report
+        known, credential, report = self._known, self._credential, self.result.report
         if response.is_success:
             if report.has_our_breakpoints:
-                known.adding_breakpoints.note_accepted(scope, report.model)
+                known.adding_breakpoints.note_accepted(credential, report.model)
             if self.asks_usage:
-                known.asking_usage.note_accepted(scope, report.model)
+                known.asking_usage.note_accepted(credential, report.model)
             if self._unexplained:
-                known.failed_retries.remember(scope, self._unexplained, 0)
+                known.failed_retries.remember(credential, self._unexplained, 0)
             for retry in _RETRIES:
                 if retry.reason in self._retries:
                     retry.remember(self)
         elif self._unexplained and response.status_code in _REPAIRABLE_STATUSES:
-            failures = known.failed_retries.of(scope).get(self._unexplained, 0)
-            known.failed_retries.remember(scope, self._unexplained, failures + 1)
+            failures = known.failed_retries.of(credential).get(self._unexplained, 0)
+            known.failed_retries.remember(credential, self._unexplained, failures + 1)
             if _WITH_ORIGINAL in self._retries:
-                known.rejected_anyway.remember(scope, report.conversation, True)
+                known.rejected_anyway.remember(credential, report.conversation_digest, True)
 
     def reasons(self) -> tuple[str, ...]:
         """Return the reason codes of the rewrite, followed by those of the retries."""
@@ -167,9 +167,9 @@ class Attempts:
 
         if status not in INVALID or error.is_about_billing_or_content:
             return None
-        if self._known.failed_retries.of(self._scope).get(self._kind_of_error(), 0) >= _MAX_FAILED_RETRIES:
+        if self._known.failed_retries.of(self._credential).get(self._kind_of_error(), 0) >= _MAX_FAILED_RETRIES:
             return None
-        if report.view and continues_any(report.view.history, self._known.rejected_anyway.of(self._scope)):
+        if report.view and continues_any(report.view.history, self._known.rejected_anyway.of(self._credential)):
             return None
         return _ErrorKind.UNEXPLAINED
 
@@ -224,8 +224,8 @@ class Attempts:
             tokens = request.destination.windows[report.model].tokens
         if retries_left and tokens:
             self._reported_limit = overflow.limit
-            for spares_no_document in (False, True) if retries_left > 1 else (True,):
-                await self._rewrite_for(windows={report.model: LearntWindow(tokens, spares_no_document)})
+            for may_drop_documents in (False, True) if retries_left > 1 else (True,):
+                await self._rewrite_for(windows={report.model: LearntWindow(tokens, may_drop_documents)})
                 if 0 < self.result.report.tokens_after < report.tokens_after:
                     return True
         self.result = rejected
@@ -235,7 +235,7 @@ class Attempts:
     async def stop_asking_usage(self) -> bool:
         """Stop asking if the error is about that, or if asking is untried and no breakpoints are left to remove."""
         report = self.result.report
-        is_untried = not self._known.asking_usage.is_accepted(self._scope, report.model)
+        is_untried = not self._known.asking_usage.is_accepted(self._credential, report.model)
         is_suspect = is_about_asking(self._error.body) or (is_untried and not report.has_our_breakpoints)
         if not (self.asks_usage and is_suspect):
             return False
@@ -253,40 +253,40 @@ class Attempts:
         report = self.result.report
         if report.outcome != "rewritten" or not report.fits_whole:
             return False
-        await self._rewrite_for(left_whole={report.conversation})
+        await self._rewrite_for(left_whole={report.conversation_digest})
         return True
 
     # What is remembered once a repaired request has succeeded
 
     def remember_stale_thinking(self) -> None:
-        self._known.rejecting_stale_thinking.remember(self._scope, self.result.report.model, True)
+        self._known.rejecting_stale_thinking.remember(self._credential, self.result.report.model, True)
 
     def remember_no_beta(self) -> None:
-        self._known.lacking_beta.remember(self._scope, "", True)
+        self._known.lacking_beta.remember(self._credential, "", True)
 
     def remember_window(self) -> None:
         """Remember the window that worked, for the model if it plausibly holds for other requests too."""
         known, report = self._known, self.result.report
         window = self._request.destination.windows[report.model]
         if report.view and report.view.history[-1].totals.with_attachments:  # We cannot count their tokens.
-            known.conversation_windows.remember(self._scope, report.conversation, window)
+            known.conversation_windows.remember(self._credential, report.conversation_digest, window)
             return
-        is_near_the_limit = 2 * window.tokens >= (self._reported_limit or report.models_window or 0)
-        is_repeated = not self._reported_limit and report.model in known.overflowed.of(self._scope)
+        is_near_the_limit = 2 * window.tokens >= (self._reported_limit or report.model_window or 0)
+        is_repeated = not self._reported_limit and report.model in known.overflowed.of(self._credential)
         if is_near_the_limit or is_repeated:  # Tokenizers seldom differ by half.
-            known.windows.remember(self._scope, report.model, LearntWindow(window.tokens))
-        known.overflowed.remember(self._scope, report.model, True)
+            known.windows.remember(self._credential, report.model, LearntWindow(window.tokens))
+        known.overflowed.remember(self._credential, report.model, True)
 
     def remember_no_usage(self) -> None:
         if self._retries[-1] == _WITHOUT_USAGE:  # Otherwise it was a later repair that helped.
-            self._known.asking_usage.note_rejected(self._scope, self.result.report.model)
+            self._known.asking_usage.note_rejected(self._credential, self.result.report.model)
 
     def remember_no_breakpoints(self) -> None:
         if self._retries[-1] == _WITHOUT_BREAKPOINTS:
-            self._known.adding_breakpoints.note_rejected(self._scope, self.result.report.model)
+            self._known.adding_breakpoints.note_rejected(self._credential, self.result.report.model)
 
     def remember_left_whole(self) -> None:
-        self._known.left_whole.remember(self._scope, self.result.report.conversation, True)
+        self._known.left_whole.remember(self._credential, self.result.report.conversation_digest, True)
         self._verdict = REWRITE_REFUSED
 
 

@@ -101,7 +101,7 @@ class Metrics:
 
     def _add_rewrite(self, record: RequestRecord) -> None:
         self._count(record, "outcomes", record.count, record.outcome)
-        if not record.only_counted:
+        if not record.is_token_count:
             self._count(record, "tokens_before", record.tokens_before, record.outcome)
             self._count(record, "tokens_after", record.tokens_after, record.outcome)
         self._count(record, "refused_rewrites", record.count if REWRITE_REFUSED in record.reasons else 0)

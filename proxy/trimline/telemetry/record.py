@@ -46,7 +46,7 @@ class RequestRecord(msgspec.Struct, gc=False):
     config_version: str = ""
     traceparent: str = ""  # as the caller sent it
     provider: str = ""  # whose API format was called
-    only_counted: bool = False  # The caller asked only for a token count, so nothing is spent or saved.
+    is_token_count: bool = False  # The caller asked only for a token count, so nothing is spent or saved.
     is_mock: bool = False  # The upstream is `echo`.
 
     # These come from the rewrite's report. A request without a history has no outcome.
@@ -90,7 +90,7 @@ def merge_alike(records: Sequence[RequestRecord]) -> list[RequestRecord]:
     """
     groups: dict[Hashable, list[RequestRecord]] = defaultdict(list)
     for each in records:
-        who = (each.team, each.policy, each.model, each.rollout, each.only_counted, each.is_mock)
+        who = (each.team, each.policy, each.model, each.rollout, each.is_token_count, each.is_mock)
         what = (each.status, each.error, each.outcome, each.reasons, each.warm, each.is_answered, each.loss_causes)
         basis = (each.usage is None, each.cost and (each.cost.estimated, each.cost.unpriced))
         groups[who, what, basis].append(each)

@@ -86,7 +86,7 @@ def _attributes(record: RequestRecord) -> dict[str, str | float]:
         attributes["error.type"] = record.error or str(record.status)
     if record.outcome:
         attributes |= {
-            "gen_ai.operation.name": "" if record.only_counted else "chat",
+            "gen_ai.operation.name": "" if record.is_token_count else "chat",
             "gen_ai.provider.name": record.provider,
             "gen_ai.request.model": record.model,
             "trimline.outcome": record.outcome,

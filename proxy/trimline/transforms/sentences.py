@@ -47,9 +47,9 @@ def spoken(processed: ProcessedMessage) -> str:
     """Return the speaker's own words, with a note of anything that a request had attached."""
     words, message = processed.own_words, processed.message
     documents = message.links.documents
-    if processed.asks and documents:
+    if processed.has_user_text and documents:
         words += (f"({notices.counted(documents, 'documents')} attached)",)
-    if processed.asks and message.attachments != documents:
+    if processed.has_user_text and message.attachments != documents:
         words += (f"({message.attachments - documents} attached, no longer shown)",)
     return "\n".join(words).strip()
 

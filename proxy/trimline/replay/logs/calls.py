@@ -92,7 +92,7 @@ def _search(value: Any, facts: Json) -> list[LoggedCall]:
     record = with_attributes(value)
     facts = facts | facts_in(record)
     route = route_of(facts)
-    if route and route.counts:  # A request that only counts tokens is not billed.
+    if route and route.is_token_count:  # A request that only counts tokens is not billed.
         return []
     for spans in filter(_is_list_of_spans, record.values()):
         if calls := _search(spans, facts):

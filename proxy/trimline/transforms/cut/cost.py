@@ -31,7 +31,7 @@ def outlines(before: Cut, after: Cut, point: RequestPoint) -> tuple[list[Segment
         return outline(before, point), current
     # Until now everything was sent, so the view began with the first message that is not pinned.
     first = after.floor
-    while first < after.at and point.history[first].pinned:
+    while first < after.at and point.history[first].is_pinned_system:
         first += 1
     return [_pinned_segment(before, after.at, point), _message_segment(first, point)], current
 

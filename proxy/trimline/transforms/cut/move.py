@@ -86,7 +86,7 @@ def held_behind(point: RequestPoint, at: int, request: tuple[int, ...], evicted:
     held: set[int] = set()
     while roots:
         needed = _with_what_they_need(roots, point, at, request, evicted).difference(request)
-        held.update([index for index in needed if floor <= index < at and not history[index].pinned])
+        held.update([index for index in needed if floor <= index < at and not history[index].is_pinned_system])
         roots = _needed_to_alternate(history, sorted([*held, *request, at])) if point.inputs.alternates else []
     return tuple(sorted(held))
 
@@ -183,7 +183,7 @@ def _answer_to(history: History, index: int, at: int, request: tuple[int, ...]) 
         return
     for later in range(index + 1, at):
         processed = history[later].processed
-        if processed.asks and history[later].totals.turns != turn:
+        if processed.has_user_text and history[later].totals.turns != turn:
             return
         if processed.message.role == "assistant" and not processed.calling:
             yield later
@@ -203,7 +203,7 @@ def keep_messages(view: View, context: StepContext) -> None:
 def _kept_indexes(view: View) -> list[int]:
     """Return the indexes in the order forwarded. Pinned messages come first, or as early as the API format allows."""
     history, cut = view.history, view.cut
-    pinned = [index for index in range(cut.floor, cut.at) if history[index].pinned]
+    pinned = [index for index in range(cut.floor, cut.at) if history[index].is_pinned_system]
     rest = [*cut.staying, *range(cut.at, len(history))]
     if cut.opens:
         rest.insert(0, OPENER)

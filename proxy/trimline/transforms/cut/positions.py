@@ -22,8 +22,8 @@ def note_cut_position(processed: ProcessedMessage, history: History, context: St
     """Note whether the part that a cut keeps may begin with this message."""
     if history and history[-1].order.waiting:
         return processed
-    if processed.asks or _continues_a_loop(processed, history):
-        return replace(processed, may_start=True)
+    if processed.has_user_text or _continues_a_loop(processed, history):
+        return replace(processed, may_cut_before=True)
     return processed
 
 
@@ -32,7 +32,7 @@ def _continues_a_loop(processed: ProcessedMessage, history: History) -> bool:
     if processed.message.role != "assistant" or not history or history[-1].last_user < 0:
         return False
     last = history[-1]
-    if last.original.role == "user" and not last.processed.asks:  # It is a result that came as a user message.
+    if last.original.role == "user" and not last.processed.has_user_text:  # It is a result that came as a user message.
         return last.totals.steps > history[last.last_user].totals.steps
     return bool(processed.message.calls) and last.last_call > last.last_user
 
@@ -45,11 +45,11 @@ def latest_start(history: History, policy: Policy) -> int:
     """
     starts = [_start_keeping(history, amount) for amount in policy.always_kept]
     for amount in policy.keep_lengths:
-        if not amount.most:
+        if not amount.max_tokens:
             continue
         start = _start_keeping(history, amount)
         leaves_something = start > 0 and totals_before(history, start).steps
-        if leaves_something and growth(history, start, len(history), "tokens") <= amount.most:
+        if leaves_something and growth(history, start, len(history), "tokens") <= amount.max_tokens:
             starts.append(start)
     return min(starts, default=-1)
 

@@ -23,7 +23,7 @@ def note_request_for_whole_document(
     processed: ProcessedMessage, history: History, context: StepContext
 ) -> ProcessedMessage:
     """Note whether the user asks for a whole document. A message that brings its own is about that one."""
-    if not (context.policy.select.keep_documents and processed.asks) or processed.left_out:
+    if not (context.policy.select.keep_documents and processed.has_user_text) or processed.left_out:
         return processed
     words = "\n".join(processed.own_words)
     if len(words) <= MAX_REQUEST_CHARS and WANTS_ALL.search(words):
@@ -43,7 +43,7 @@ def restore_documents(view: View, context: StepContext) -> None:
 
     for index in reversed(shortened):
         if index in view.kept:
-            whole = view.conversation.derive_from(index + 1, _unselected, context)
+            whole = view.conversation.derive_from(index + 1, _with_tool_rules_only, context)
             extra = whole.tokens - view.kept[index].tokens
         elif index == shortened[-1] and asked in view.kept and not history[index].processed.calls:
             # The cut has passed it, so it is quoted. A tool's result is not, since the model can call again.
@@ -63,7 +63,7 @@ def restore_documents(view: View, context: StepContext) -> None:
             view.add(asked, "earlier document", Block(quotation))
 
 
-def _unselected(history: History, context: StepContext) -> Message:
+def _with_tool_rules_only(history: History, context: StepContext) -> Message:
     """Return the last message as the policy's rules for tool results leave it, with no selection by search."""
     processed = ProcessedMessage(history[-1].original, history[-1].processed.calls)
     for step in (trim_results, cap_results):

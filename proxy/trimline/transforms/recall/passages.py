@@ -113,7 +113,7 @@ def _spoken(processed: ProcessedMessage, context: StepContext) -> list[Passage]:
         else:
             revises = processed.by_person and judge(piece).revises
             passage = replace(_passage(speaker, piece, name, context), revises=revises)
-        if processed.asks and passage.tokens <= _MAX_QUESTION_TOKENS and _asks_for_information(text):
+        if processed.has_user_text and passage.tokens <= _MAX_QUESTION_TOKENS and _asks_for_information(text):
             passage = replace(passage, wording=" ".join(wording_of(text)))
         own_text = "" if pieces == [text] else piece
         passages.append(replace(passage, text=own_text, stamp=processed.date, mention=calendar_date(piece)))

@@ -45,7 +45,7 @@ def attribute_speakers(processed: ProcessedMessage, history: History, context: S
     for result in reversed(message.results):
         del outside_results[result.start : result.end]
     if message.results and not outside_results:
-        return replace(processed, words=(), asks=message.role == "user")
+        return replace(processed, words=(), has_user_text=message.role == "user")
 
     texts = TextsBySource()
     for text in outside_results:
@@ -71,7 +71,7 @@ def attribute_speakers(processed: ProcessedMessage, history: History, context: S
         words=tuple(typed),
         output=tuple(texts.output),
         added=tuple(texts.added),
-        asks=message.role == "user" and bool(typed or opens_the_work or not (call or texts.added)),
+        has_user_text=message.role == "user" and bool(typed or opens_the_work or not (call or texts.added)),
     )
 
 

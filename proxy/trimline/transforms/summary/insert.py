@@ -22,7 +22,7 @@ _EFFORT_PER_MESSAGE = 60
 
 def read_ahead(entries: History, context: StepContext) -> None:
     """Read new messages while the upstream works on their request, so that a later move finds that work done."""
-    for processed in (entry.processed for entry in entries if not entry.pinned):
+    for processed in (entry.processed for entry in entries if not entry.is_pinned_system):
         steps_of(processed, context)
         if processed.calling:
             context.memoize(aside_of, processed)

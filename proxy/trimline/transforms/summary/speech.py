@@ -344,7 +344,7 @@ def _scored_by_novelty(facts: list[Fact], history: History, context: StepContext
 def _sentences_before(history: History, start: int, context: StepContext) -> list[Sentence]:
     """Return the short messages just before a section."""
     before = history[max(start - _CONTEXT_MESSAGES, 0) : start]
-    speech = [entry.processed for entry in before if not (entry.pinned or entry.processed.calling)]
+    speech = [entry.processed for entry in before if not (entry.is_pinned_system or entry.processed.calling)]
     return list(filter(None, [as_one_sentence(processed, context) for processed in speech]))
 
 

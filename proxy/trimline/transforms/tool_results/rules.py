@@ -34,7 +34,7 @@ class Edit(NamedTuple):
 def edit_results(
     processed: ProcessedMessage, edit: Callable[[tuple[str, ...], Call, Result], Edit], context: StepContext
 ) -> ProcessedMessage:
-    """Call `edit` with each result's own texts. The message changes only if that makes it smaller."""
+    """Call `edit` on the texts of each result. Keep the edits only if the whole message then has fewer tokens."""
     message = processed.message
     texts: list[str | None] = list(message.texts)
     rules = dict.fromkeys(processed.rules)
@@ -62,7 +62,7 @@ def trim_results(processed: ProcessedMessage, history: History, context: StepCon
 
     if not (processed.calls and context.policy.tool_results):
         return processed
-    if context.policy.strips_results or any(map(exact_json.looks_like_container, processed.message.texts)):
+    if context.policy.may_shorten_results or any(map(exact_json.looks_like_container, processed.message.texts)):
         return edit_results(processed, edit, context)
     return processed  # `compact` changes only data.
 
@@ -77,7 +77,9 @@ def cap_results(processed: ProcessedMessage, history: History, context: StepCont
         request = latest_questions(history)[:1] if context.policy.select.applies_to("tool") else ()
         return Edit(_cap(own, rule.max_tokens, " ".join([query_of(call), *request]), context), name)
 
-    return edit_results(processed, edit, context) if processed.calls and context.policy.strips_results else processed
+    if processed.calls and context.policy.may_shorten_results:
+        return edit_results(processed, edit, context)
+    return processed
 
 
 def note_pins(processed: ProcessedMessage, history: History, context: StepContext) -> ProcessedMessage:
