@@ -56,7 +56,9 @@ def test_chunks_keep_their_order():
     assert text.index("## Willow") < text.index("## Velvet")
 
 
-@pytest.mark.parametrize("ask", ["Summarize these.", "Translate this into French.", "요약해 주세요", ""])
+@pytest.mark.parametrize(
+    "ask", ["Summarize these.", "Translate this into French.", "요약해 주세요", "velvet 오타를 찾아 주세요.", ""]
+)
 def test_a_message_that_needs_all_of_it_or_asks_nothing_stays_whole(ask):
     history = [user(f"{LAYOUTS['markdown']}\n\n{ask}")]
     assert rewrite(history, "rag") == history

@@ -40,7 +40,7 @@ WANTS_ALL = re.compile(
     r"|(?:read|show|print|quote|repeat|go through|give)(?: \w{1,12}){0,3} (?:whole|entire|in full|all of it)"
     r"|zusammenfass\w*|übersetz\w*|résume[rz]?|tradui\w+|traduce|traduz\w*|resum(?:en|ir|a|o)|riassum\w+"
     r"|(?:is|are) (?:this|these|it)(?: \w{1,12})? about)\b"
-    r"|요약|번역(?:해|하[여세라고]|을|좀| )|정리해|교정|검토해|다듬어|총정리"
+    r"|요약|번역(?:해|하[여세라고]|을|좀| )|정리해|교정|오타|오탈자|검토해|다듬어|총정리"
     r"|(?:문서|파일|내용|본문|계약서) ?(?:전체|전부)|(?:전체|모든) ?(?:문서|파일|내용|본문)|전문을|처음부터 끝까지|全文"
     r"|总结|總結|概括|摘要|翻译|翻譯|要約|翻訳|まとめ|校正",
     re.IGNORECASE,
