@@ -67,6 +67,8 @@ def test_another_spelling_reads_like_the_clean_file(data):
         ("upstream: api.example.test", "a base URL"),
         ("policies:\n\tp: {}", "f.yaml:2: not valid YAML"),
         ("store:\xa0a\nupstream: echo", "Line 1 has a no-break space"),
+        ("teams: {a: {by_model: {*mini: tight}}}", "Put a pattern that begins with * in quotes"),
+        ("teams: {a: {keys: [${KEY}]}}", "expected ',' or ']', but got '{'"),
     ],
 )
 def test_a_wrong_file_names_its_line_and_cause(text, error):

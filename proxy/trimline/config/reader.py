@@ -18,7 +18,7 @@ from trimline.text.decoding import NotText, decode
 _VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
 _NULL, _MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
 _PLAIN_NAME = re.compile(r"(?!.*(?:[^\W_]{20}|\d\D+\d\D+\d|[a-z][A-Z].*[a-z][A-Z]))(?![a-z]{2}-)[\w .*?/-]{1,40}")
-_QUOTED = re.compile(r"""'(?!<[a-z ]+>')[^']{3,}'|"[^"]{3,}\"""")
+_QUOTED = re.compile(r"""('[^']{1,2}'|'<[a-z ]+>')|'[^']{3,}'|"[^"]{3,}\"""")  # The group is YAML's own syntax.
 _INVALID = object()
 
 
@@ -64,11 +64,13 @@ def _syntax_problem(error: yaml.MarkedYAMLError, text: str) -> Problem:
     position = error.problem_mark or error.context_mark
     line = position.line + 1 if position else 1
     context = f" ({error.context}, line {error.context_mark.line + 1})" if error.context_mark else ""
-    cause = _QUOTED.sub("…", f"not valid YAML: {error.problem}{context}.")
+    cause = _QUOTED.sub(lambda match: match[1] or "…", f"not valid YAML: {error.problem}{context}.")
 
     source = "".join(text.splitlines()[line - 1 : line])
     if "${" in source:
         cause += ' Put "${VAR}" in quotes inside [ ] or { }.'
+    if "alias" in cause:
+        cause += " Put a pattern that begins with * in quotes."
     if "\t" in source:
         cause += " Indent with spaces."
     if "\xa0" in text:
