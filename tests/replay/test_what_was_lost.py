@@ -65,13 +65,22 @@ def test_a_value_used_again_or_recorded_again_is_one_piece_of_evidence(run):
     assert [result[key] for key in keys] == [2, 1, 1]
 
 
-def test_logged_conversations_that_open_with_the_same_greeting_are_counted_apart(run):
-    talks = [[user("Hello"), assistant("Hello!"), *order(number), user("Bye.")] for number in (1042, 2042, 3042)]
+@pytest.mark.parametrize("canned", [["Hello"], ["Hello", "English", "Orders"]])
+def test_logged_conversations_that_open_alike_are_counted_apart(run, canned):
+    opening = [message for text in canned for message in (user(text), assistant("Go on."))]
+    talks = [[*opening, *order(number), user("Bye.")] for number in (1042, 2042, 3042)]
     requests = [talk[:end] for talk in talks for end in range(1, len(talk) + 1, 2)]
     whole = json.loads(run([[*talk, assistant("Bye.")] for talk in talks], "--json")[1])
     logged = json.loads(run([*requests, [user("Hello")]], "--json", single_request=True)[1])
     assert logged["conversations_with_values"] == whole["conversations_with_values"] == 3
     assert logged["policies"][2]["sentences_gone"] == whole["policies"][2]["sentences_gone"] > 3
+
+
+def test_an_edit_deep_in_a_logged_conversation_does_not_make_it_two(run):
+    start = [user("Hello"), assistant("A long reply. " * 600), user("Thanks."), assistant("Welcome.")]
+    requests = [[*start, *order(number), user("Bye.")] for number in (1042, 2042)]
+    result = json.loads(run(requests, "--json", single_request=True)[1])
+    assert (result["distinct_values"], result["conversations_with_values"]) == (2, 1)
 
 
 def test_the_bound_is_wilsons_and_the_gate_asks_for_just_enough():

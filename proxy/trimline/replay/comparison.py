@@ -25,7 +25,14 @@ from trimline.replay.losses import (
     UserSentence,
     lower_bound,
 )
-from trimline.replay.requests import EVERYTHING, LoggedRequests, instructions, read_requests, request_ends
+from trimline.replay.requests import (
+    EVERYTHING,
+    MAX_OPENING_TOKENS,
+    LoggedRequests,
+    instructions,
+    read_requests,
+    request_ends,
+)
 from trimline.replay.spending import Spending
 from trimline.replay.transcript import BadLine, LoggedReply, Transcript
 
@@ -153,7 +160,7 @@ class Comparison:
         self.tokenizers: set[str] = set()
         self.longest: list[LoggedRequests] = []  # for the charts
         self._engine = engine
-        self._first_sequels: dict[bytes, bytes] = {}  # for each opening message, the first that was seen to follow it
+        self._first_sequels: dict[int, int] = {}  # how each opening went on when it was first seen, as hashes
 
     def add(self, transcript: Transcript) -> BadLine | None:
         """Replay a transcript, or return why that is not possible."""
@@ -221,18 +228,21 @@ class Comparison:
         longest.append(logged)
         self.longest = sorted(longest, key=lambda each: -each.whole.tokens_before)[:_MAX_CHARTED_CONVERSATIONS]
 
-    def _conversation_id(self, whole: Report) -> bytes:
-        """Return an id from the first message that a person typed, and from the second if others opened alike.
+    def _conversation_id(self, whole: Report) -> int:
+        """Return an id from what a person typed, up to where this conversation parts from others that opened alike.
 
-        The request's last message is not used as the second, since an app may add documents to it for one turn.
+        A difference after the opening is an edit or a retry. The request's last message counts only if nothing was
+        typed before it, since an app may add documents to that message for one turn.
         """
         assert whole.view
-        history = whole.view.history
-        typed = [entry.original for entry in history if entry.processed.has_user_text]
-        opening, *later = typed or [history[-1].original]
-        if not later or later[0] is history[-1].original:
-            return opening.digest
-        sequel = later[0].digest
-        if self._first_sequels.setdefault(opening.digest, sequel) == sequel:
-            return opening.digest
-        return opening.digest + sequel
+        *earlier, last = whole.view.history
+        first, *later = [entry for entry in earlier if entry.processed.has_user_text] or [last]
+        conversation = so_far = hash(first.original.digest)
+        for entry in later:
+            extended = hash((so_far, entry.original.digest))
+            if self._first_sequels.setdefault(so_far, extended) != extended:
+                conversation = extended
+            if entry.totals.received > MAX_OPENING_TOKENS:
+                break
+            so_far = extended
+        return conversation

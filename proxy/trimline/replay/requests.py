@@ -21,6 +21,7 @@ from trimline.text import exact_json
 from trimline.text.tokens import TokenCounter
 
 EVERYTHING = Policy("send everything", add_cache_marks=False)
+MAX_OPENING_TOKENS = 1000  # Histories that have no more in common may only have had the same greeting or menu.
 
 _FILLER = "the "
 _FILLER_SAMPLE_WORDS = 1000

@@ -17,14 +17,13 @@ from trimline.engine.output import with_headers
 from trimline.engine.report import Report
 from trimline.formats.provider_state import has_hosted_tools, tools_in, uses_provider_state
 from trimline.pricing.models import model_named
-from trimline.replay.requests import EVERYTHING, LoggedRequests, read_requests
+from trimline.replay.requests import EVERYTHING, MAX_OPENING_TOKENS, LoggedRequests, read_requests
 from trimline.replay.transcript import BadLine, SortedLog, Transcript
 from trimline.trial.questions import cost_of_call
 
 _ENOUGH_PAIRS = 1000  # This many suffice for most verdicts.
 _MIN_SAMPLES, _MAX_SAMPLES = 4, 12  # from one conversation. Beyond that, a new conversation tells more.
 _MAX_SHARE_OF_MOVES = 2 / 3  # among a conversation's samples, while it has other requests to try
-_MIN_SHARED_TOKENS = 1000  # Conversations that have less in common may only have had the same greeting.
 _TYPICAL_REPLY_TOKENS = 300  # including reasoning
 _TYPICAL_JUDGE_TOKENS = 6 * 1000  # A pair needs three comparisons, each in two orders.
 
@@ -129,7 +128,7 @@ class Planner:
 
     def _branched(self, history: History) -> bytes | None:
         """Find a conversation that shares a reply and most of this history's text, as after a retry or an edit."""
-        min_shared = max(history[-1].totals.received / 2, _MIN_SHARED_TOKENS)
+        min_shared = max(history[-1].totals.received / 2, MAX_OPENING_TOKENS)
         for entry in reversed(history):
             if not entry.totals.steps or entry.totals.received < min_shared:
                 break
