@@ -56,12 +56,18 @@ def test_chunks_keep_their_order():
     assert text.index("## Willow") < text.index("## Velvet")
 
 
-@pytest.mark.parametrize(
-    "ask", ["Summarize these.", "Translate this into French.", "요약해 주세요", "velvet 오타를 찾아 주세요.", ""]
-)
+@pytest.mark.parametrize("ask", ["Summarize these.", "Translate this into French.", "요약해 주세요", ""])
 def test_a_message_that_needs_all_of_it_or_asks_nothing_stays_whole(ask):
     history = [user(f"{LAYOUTS['markdown']}\n\n{ask}")]
     assert rewrite(history, "rag") == history
+
+
+@pytest.mark.parametrize(("ask", "is_whole"), [("배송 요금을 찾아 주세요.", False), ("배송 오타를 찾아 주세요.", True)])
+def test_a_korean_document_stays_whole_for_a_search_for_typos(ask, is_whole):
+    topics = ["배송", "환불", "교환", "회원", "적립", "보증", "결제", "문의"]
+    rules = [f"## {topic}\n" + f"{topic} 요금은 매달 초에 정해지며 고객에게 따로 안내됩니다. " * 12 for topic in topics]
+    history = [user("\n\n".join([*rules, ask]))]
+    assert (rewrite(history, "rag") == history) is is_whole
 
 
 def test_pasted_json_stays_whole():
