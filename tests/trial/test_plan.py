@@ -1,4 +1,7 @@
+import pytest
+
 from tests.support.messages import assistant, chatter, new_engine, policy, user
+from trimline.formats.answers import Usage
 from trimline.replay.transcript import Transcript
 from trimline.trial.plan import Planner
 
@@ -26,6 +29,14 @@ def test_conversations_that_open_alike_are_told_apart_and_a_retry_or_an_edit_is_
 def test_conversations_that_open_alike_are_told_apart_when_one_follows_the_other():
     talks = [[user("Hello"), assistant("Hello!"), *chatter(3, 100 * number)] for number in range(3)]
     assert len(planned([talk[:end] for talk in talks for end in (1, 3, 5, 7)])) == 3
+
+
+@pytest.mark.parametrize(("reported", "changed"), [(None, 1), (Usage(240_000, 0, 10), 0)])
+def test_a_request_that_had_claudes_long_window_is_not_cut_to_the_usual_one(reported, changed):
+    history = [user("Read this."), assistant("A long reply. " * 60_000), user("Thanks."), assistant("Ok."), user("So?")]
+    planner = Planner(new_engine(), [policy("window: auto")])
+    planner.add(0, Transcript("c", {"model": "claude-sonnet-4-5"}, history, single=True, usage=reported))
+    assert (planner.requests, planner.changed["p"]) == (1, changed)
 
 
 def test_the_order_of_conversations_is_not_the_logs():
