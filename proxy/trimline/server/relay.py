@@ -169,7 +169,7 @@ async def _without_usage(chunks: AsyncIterator[bytes], encoding: bytes, hider: U
 
 
 class _Ending:
-    """Watches a stream for one of the markers in `ends`, which appear in its last event. With none, it is whole."""
+    """Watches for the markers in `ends`, which show a stream's last event. If `ends` is empty, any stream is whole."""
 
     def __init__(self, ends: tuple[bytes, ...]) -> None:
         self._ends = ends
