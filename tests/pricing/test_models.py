@@ -113,8 +113,9 @@ def test_each_model_has_its_own_shortest_prefix_and_lifetime(name, minimum, life
     [
         ("gpt-5", 1000, 250_000, 272_000),
         ("gpt-5.6", 1000, 860_000, 922_000),
-        ("claude-sonnet-4-0", 64_000, 120_000, 136_000),
-        ("claude-sonnet-4-5", 64_000, 160_000, 190_000),
+        ("claude-sonnet-4-0", 64_000, 120_000 / 1.2, 136_000 / 1.2),
+        ("claude-sonnet-4-5", 64_000, 160_000 / 1.2, 190_000 / 1.2),
+        ("claude-opus-4-7", 1000, 900_000 / 1.5, 1_000_000 / 1.5),
     ],
 )
 def test_the_room_for_a_prompt_is_what_its_provider_allows(name, reply, least, most):

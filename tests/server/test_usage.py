@@ -5,7 +5,6 @@ from aiohttp import web
 
 from tests.support.servers import HELLO, eventually
 from trimline.formats import MESSAGES, RESPONSES
-from trimline.formats.answers import Usage
 from trimline.formats.usage import UsageReader
 
 OTHER = {"usage": {"input_tokens": 1, "output_tokens": 1, "cache_read_input_tokens": 1}}
@@ -38,7 +37,7 @@ def test_the_answers_own_usage_is_told_from_nested_ones(api_format, answer, size
     reader = UsageReader(api_format.answers, is_events=is_events)
     for start in range(0, len(text), size):
         reader.feed(text[start : start + size].encode())
-    assert reader.usage() == Usage(prompt=100, cached=60, completion=5, written=30)
+    assert reader.usage()[:4] == (100, 60, 5, 30)
 
 
 async def test_writes_to_the_cache_reach_the_log_and_the_metrics(serve, upstream):

@@ -106,7 +106,7 @@ async def test_a_cost_that_the_upstream_names_counts_if_it_is_higher(trial, upst
 )
 def test_a_long_prompt_has_its_models_own_price(name, prompt, times):
     model, usage = model_named(name), Usage(prompt, 0, 1000)
-    assert cost_of_call(name, model, usage) == pytest.approx(times * model.rates.of_call(usage))
+    assert cost_of_call(model, usage) == pytest.approx(times * model.rates.of_call(usage))
 
 
 @pytest.mark.parametrize("cause", ["refused", "unaffordable"])

@@ -140,7 +140,7 @@ class ParsedRequest:
     def _clients_pricing(self, breakpoints: list[Breakpoint]) -> Pricing:
         """Return the cache's prices under the client's last breakpoint, whose lifetime sets the price of a write."""
         params, model = self.params, self.model
-        if params.explicit_caching and not breakpoints and not model.is_claude:
+        if params.explicit_caching and not breakpoints and not model.needs_breakpoints:
             return NO_CACHE
         if not model.takes_breakpoint:
             last = breakpoints[-1] if breakpoints else Breakpoint(CACHE_CONTROL)

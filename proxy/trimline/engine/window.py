@@ -18,10 +18,12 @@ class Window(NamedTuple):
     reply: int  # the tokens that are set aside for the reply
     is_learnt: bool = False  # An upstream's error has shown it.
     may_drop_documents: bool = False
+    token_ratio: float = 1  # The sizes above are in the model's tokens, of which it counts so many for each of ours.
 
     @property
     def prompt(self) -> int:
-        return int(self.tokens * (1 - _MARGIN_SHARE)) - self.reply
+        """The most tokens, by our count, that a prompt may have."""
+        return int((int(self.tokens * (1 - _MARGIN_SHARE)) - self.reply) / self.token_ratio)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -33,12 +35,12 @@ def window_for(
         return None
     tokens, limits = model.window, model.limits
     if setting != AUTO:
-        tokens, limits = int(setting.size), ModelLimits()
+        tokens, limits = int(setting.size), ModelLimits(token_ratio=limits.token_ratio)
     elif has_long_window and limits.has_long_window:
         tokens = max(tokens or 0, LONG_WINDOW)
 
     is_learnt = False
-    if learnt and (not tokens or learnt.tokens < tokens):
+    if learnt and (not tokens or learnt.tokens * limits.token_ratio < tokens):  # A learnt window is in our tokens.
         tokens, limits, is_learnt = learnt.tokens, ModelLimits(), True
     if not tokens:
         return None
@@ -49,7 +51,7 @@ def window_for(
     reply = round_up(reply, max(tokens // _REPLY_ROUNDING_FRACTION, 1))
     if limits.max_prompt:
         reply = max(reply, tokens - limits.max_prompt)
-    return Window(tokens, reply, is_learnt, bool(learnt and learnt.may_drop_documents))
+    return Window(tokens, reply, is_learnt, bool(learnt and learnt.may_drop_documents), limits.token_ratio)
 
 
 def round_up(tokens: int, step: int) -> int:

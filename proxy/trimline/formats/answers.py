@@ -1,14 +1,23 @@
 """The interface of an API format for answers. The defaults are what OpenAI's two APIs have in common."""
 
+import contextlib
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from trimline.formats.parts import Json
+from trimline.formats.parts import Json, as_text, inner
 
 _ERROR_TYPES = {401: "authentication_error", 403: "permission_error"}
 _DELTA_CHARS = 400  # in one event of a mock stream
+_CACHED_FIELDS = ("cached_tokens", "prompt_cache_hit_tokens", "cache_read_input_tokens")
+_WRITTEN_FIELDS = ("cache_write_tokens", "cache_creation_input_tokens", "cache_creation_tokens")
+_PRICED_TERMS = {
+    "service_tier": ("flex", "priority", "fast", "ultrafast"),
+    "speed": ("fast",),
+    "inference_geo": ("us",),
+}
+_MAX_CALL_USD = 10_000
 
 
 class Usage(NamedTuple):
@@ -16,6 +25,11 @@ class Usage(NamedTuple):
     cached: int  # the part of `prompt` that was read from the cache
     completion: int
     written: int = 0  # the part of `prompt` that was written to the cache
+    # An answer may say more about its price.
+    written_long: int | None = None  # the part of `written` that has the longer lifetime
+    longest_prompt: int = 0  # if `prompt` is the sum of several that the provider ran for one request
+    terms: tuple[tuple[str, str], ...] = ()  # the fields that name a price list, such as `service_tier`
+    stated_usd: float = 0  # what a gateway charged for the whole call
 
 
 class Reply(NamedTuple):
@@ -34,7 +48,7 @@ class AnswerFormat(ABC):
 
     @abstractmethod
     def usage(self, reported: Sequence[Json]) -> Usage:
-        """Return the token counts in an answer's first and last `usage` objects."""
+        """Return the token counts in an answer's first and last `usage` objects, as `usage_of` gives them."""
 
     def error_body(self, status: int, code: str, message: str) -> bytes:
         kind = _ERROR_TYPES.get(status, "server_error" if status >= 500 else "invalid_request_error")
@@ -65,6 +79,47 @@ class AnswerFormat(ABC):
         return {"input_tokens": tokens}
 
 
+def usage_of(answer: Json) -> Json | None:
+    """Return the `usage` object of an answer or an event. The service tier that stands beside it is added to it."""
+    usage = answer.get("usage")
+    return {"service_tier": answer.get("service_tier"), **usage} if isinstance(usage, dict) else None
+
+
+def openai_usage(usage: Json, prompt_field: str, output_field: str) -> Usage:
+    """Read a usage whose count of the prompt includes the cache's tokens. Servers have many names for those."""
+    details = usage.get(f"{prompt_field}_details")
+    prompt = reported_count(usage, prompt_field)
+    cached = reported_count(details, *_CACHED_FIELDS) or reported_count(usage, *_CACHED_FIELDS)
+    written = reported_count(details, *_WRITTEN_FIELDS) or reported_count(usage, *_WRITTEN_FIELDS)
+    if cached + written > prompt > 0:  # This gateway counts as Anthropic does.
+        prompt += cached + written
+    return with_price_facts(Usage(prompt, cached, _with_reasoning(usage, prompt, output_field), written), usage)
+
+
+def with_price_facts(counts: Usage, usage: Json) -> Usage:
+    """Return the counts with what else a `usage` object says about their price."""
+    terms = [(name, usage[name]) for name, priced in _PRICED_TERMS.items() if usage.get(name) in priced]
+    by_lifetime = inner(usage, "cache_creation") or inner(
+        inner(usage, "prompt_tokens_details"), "cache_creation_token_details"
+    )
+    written_long = reported_count(by_lifetime, "ephemeral_1h_input_tokens") if by_lifetime else None
+    stated = as_dollars(usage.get("cost"))
+    if usage.get("is_byok"):  # OpenRouter's `cost` is then only its own fee.
+        providers = as_dollars(inner(usage, "cost_details").get("upstream_inference_cost"))
+        stated = providers and stated + providers
+    if not (terms or by_lifetime or stated):
+        return counts
+    return counts._replace(written_long=written_long, terms=tuple(terms), stated_usd=stated)
+
+
+def as_dollars(value: object) -> float:
+    """Return the cost of one call, or 0 if the value is not a plausible one."""
+    with contextlib.suppress(ValueError):
+        if value and 0 < (dollars := float(as_text(value))) < _MAX_CALL_USD:
+            return dollars
+    return 0
+
+
 def reported_count(fields: Any, *names: str) -> int:
     """Return the first of these fields that holds a plausible number of tokens, or 0."""
     if isinstance(fields, dict):
@@ -75,7 +130,7 @@ def reported_count(fields: Any, *names: str) -> int:
     return 0
 
 
-def with_reasoning(usage: Json, prompt: int, field: str) -> int:
+def _with_reasoning(usage: Json, prompt: int, field: str) -> int:
     """Return the output tokens in `field`, and the reasoning that some providers count outside them."""
     output, details = reported_count(usage, field), usage.get(f"{field}_details")
     reasoning = reported_count(details, "reasoning_tokens") or reported_count(usage, "reasoning_tokens")

@@ -36,6 +36,9 @@ class Breakpoint(NamedTuple):
         return {self.field: {"type": "ephemeral", **ttl}}
 
 
+LONGEST = {CACHE_CONTROL: Breakpoint(CACHE_CONTROL, "1h"), CACHE_BREAKPOINT: Breakpoint(CACHE_BREAKPOINT, "12h")}
+
+
 class Place(NamedTuple):
     """A position in a forwarded prompt."""
 

@@ -13,8 +13,7 @@ from trimline.formats.answers import (
     Usage,
     data_line,
     deltas_of,
-    reported_count,
-    with_reasoning,
+    openai_usage,
 )
 from trimline.formats.base import ApiFormat, Fields, PlainRequest
 from trimline.formats.body import UnknownShape, parse, skim
@@ -55,12 +54,7 @@ class ChatAnswers(AnswerFormat):
 
     def usage(self, reported: Sequence[Json]) -> Usage:
         """Read the last usage, since some servers send a running total with every chunk."""
-        usage, details = reported[-1], reported[-1].get("prompt_tokens_details")
-        cached = reported_count(details, "cached_tokens")
-        cached = cached or reported_count(usage, "prompt_cache_hit_tokens", "cache_read_input_tokens")
-        written = reported_count(details, "cache_write_tokens") or reported_count(usage, "cache_creation_input_tokens")
-        prompt = reported_count(usage, "prompt_tokens")
-        return Usage(prompt, cached, with_reasoning(usage, prompt, "completion_tokens"), written)
+        return openai_usage(reported[-1], "prompt_tokens", "completion_tokens")
 
     def error_event(self, body: bytes) -> bytes:
         return b"data: %b\n\n" % body

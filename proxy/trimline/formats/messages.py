@@ -6,7 +6,16 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from trimline.formats.answers import AnswerFormat, ModelTurn, Reply, Usage, deltas_of, named_events, reported_count
+from trimline.formats.answers import (
+    AnswerFormat,
+    ModelTurn,
+    Reply,
+    Usage,
+    deltas_of,
+    named_events,
+    reported_count,
+    with_price_facts,
+)
 from trimline.formats.base import ApiFormat, Fields, field_value, is_set
 from trimline.formats.body import BadRequest, Body, Item, Outgoing, UnknownShape, parse, skim
 from trimline.formats.breakpoints import CACHE_CONTROL, breakpoints_in
@@ -85,17 +94,25 @@ def _with_all_inside(blocks: list[Json]) -> Iterator[Json]:
         yield from _with_all_inside([content] if isinstance(content, dict) else objects_among(content))
 
 
+def _token_counts(usage: Json) -> tuple[int, int, int, int]:
+    """Return the first four fields of a `Usage`."""
+    cached = reported_count(usage, "cache_read_input_tokens")
+    written = reported_count(usage, "cache_creation_input_tokens")
+    prompt = reported_count(usage, "input_tokens") + cached + written
+    return prompt, cached, reported_count(usage, "output_tokens"), written
+
+
 class MessagesAnswers(AnswerFormat):
     stream_ends = (b'"message_stop"', b"\nevent: error")
 
     def usage(self, reported: Sequence[Json]) -> Usage:
-        """Let a stream's last event overwrite those counts of its first event that it reports."""
-
-        def latest(name: str) -> int:
-            return next(filter(None, (reported_count(usage, name) for usage in reversed(reported))), 0)
-
-        cached, written = latest("cache_read_input_tokens"), latest("cache_creation_input_tokens")
-        return Usage(latest("input_tokens") + cached + written, cached, latest("output_tokens"), written)
+        """Let a stream's last event overwrite those fields of its first event that it reports."""
+        usage = {name: value for each in reported for name, value in each.items() if value}
+        iterations = objects_among(usage.get("iterations"))
+        compactions = [each for each in iterations if each.get("type") == "compaction"]  # The totals leave these out.
+        prompt, cached, output, written = map(sum, zip(*map(_token_counts, [usage, *compactions]), strict=True))
+        longest = max([_token_counts(each)[0] for each in iterations], default=0)
+        return with_price_facts(Usage(prompt, cached, output, written, longest_prompt=longest), usage)
 
     def error_body(self, status: int, code: str, message: str) -> bytes:
         kind = _ERROR_TYPES.get(status, "api_error" if status >= 500 else "invalid_request_error")

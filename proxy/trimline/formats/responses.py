@@ -18,8 +18,7 @@ from trimline.formats.answers import (
     Usage,
     deltas_of,
     named_events,
-    reported_count,
-    with_reasoning,
+    openai_usage,
 )
 from trimline.formats.base import ApiFormat
 from trimline.formats.body import Item, UnknownShape, parse, skim
@@ -105,10 +104,7 @@ class ResponsesAnswers(AnswerFormat):
     stream_ends = (b'"response.completed"', b'"response.incomplete"', b'"response.failed"', b"\nevent: error")
 
     def usage(self, reported: Sequence[Json]) -> Usage:
-        usage, details = reported[-1], reported[-1].get("input_tokens_details")
-        cached, written = reported_count(details, "cached_tokens"), reported_count(details, "cache_write_tokens")
-        prompt = reported_count(usage, "input_tokens")
-        return Usage(prompt, cached, with_reasoning(usage, prompt, "output_tokens"), written)
+        return openai_usage(reported[-1], "input_tokens", "output_tokens")
 
     def error_event(self, body: bytes) -> bytes:
         """Give the error's fields both at the top and under `error`, without which OpenAI's client does not raise."""

@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from trimline.formats import CHAT
-from trimline.formats.answers import AnswerFormat, Usage
+from trimline.formats.answers import AnswerFormat, Usage, usage_of
 from trimline.formats.base import field_value
 from trimline.formats.body import BadRequest, UnknownShape, parse
 from trimline.formats.events import DATA, MAX_LINE_BYTES, LineSplitter, object_in
@@ -66,9 +66,9 @@ class UsageHider:
 
     def _without_usage(self, line: bytes) -> bytes:
         event = object_in(line)
-        if not isinstance(event.get("usage"), dict):
+        if not (usage := usage_of(event)):
             return line
-        self.usage = CHAT.answers.usage([event["usage"]])
+        self.usage = CHAT.answers.usage([usage])
         choices = objects_among(event.get("choices"))
         if any(choice.get("finish_reason") for choice in choices):
             return line
@@ -123,10 +123,9 @@ class UsageReader:
         if not _USAGE_OBJECT.search(data):
             return
         outer = object_in(data)
-        if isinstance(outer.get("usage"), dict):
-            self._found[1:] = [outer["usage"]]
+        if usage := usage_of(outer):
+            self._found[1:] = [usage]
             self._has_outer_usage = True
         elif not self._has_outer_usage:
-            for inner in objects_among(list(outer.values())):
-                if isinstance(inner.get("usage"), dict):
-                    self._found[1:] = [inner["usage"]]
+            for usage in filter(None, map(usage_of, objects_among(list(outer.values())))):
+                self._found[1:] = [usage]

@@ -34,7 +34,9 @@ def cost_of(
     """Return the cost of an answered request. If a gateway adds its own cache breakpoints, ours saved nothing."""
     report = prompt.report
     model = model_named(report.model, models)
-    rates = model.rates_under(report.sent.pricing)
+    rates = model.rates and model.rates._replace(
+        write=model.rates.plain * model.pricing_under(report.sent.pricing).write
+    )
     summaries = cost_of_summaries(summary_calls, models)
     usage = reported = reported if reported and reported.prompt else None
 

@@ -1,5 +1,5 @@
 """What a prompt costs.
 
-`models.py` knows each model's context window, prices and kind of prompt cache. `cache_lookup.py` works out how much of
-a prompt that cache finds, and `price.py` turns tokens into a price.
+`models.py` knows each model's context window, prices and kind of prompt cache. `price.py` has the cache's prices as
+shares of an ordinary token's, which is all that the cut needs. `tariff.py` turns the usage of a call into dollars.
 """

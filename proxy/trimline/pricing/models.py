@@ -48,6 +48,7 @@ class ModelLimits(NamedTuple):
     cache_minimum: int = CACHE_MINIMUM
     cache_lifetime: int = CACHE_LIFETIME
     cache_block: int = 1
+    token_ratio: float = 1  # the tokens that it counts for each of ours
 
 
 def _limits_of_claude(name: str) -> ModelLimits:
@@ -59,6 +60,7 @@ def _limits_of_claude(name: str) -> ModelLimits:
         reply_gives_way=version >= (4, 5),
         has_long_window=version >= (4, 0),
         cache_minimum=CACHE_MINIMUM if since is None else minimums[since],
+        token_ratio=1.5 if version >= (4, 7) else 1.2,  # Claude 4.7 brought a new tokenizer.
     )
 
 
@@ -73,29 +75,23 @@ def _limits_of_gpt(name: str, window: int | None) -> ModelLimits:
 
 
 class Model(NamedTuple):
+    name: str  # under which the price table has it
     window: int | None
     limits: ModelLimits
     rates: Rates | None  # None if nothing states a price
     pricing: Pricing
-    is_claude: bool
+    has_own_price: bool  # The configuration states it.
+    needs_breakpoints: bool  # It caches nothing unless the request has a `cache_control` breakpoint.
     takes_breakpoint: bool  # It is known to accept OpenAI's `prompt_cache_breakpoint`.
     source: str  # models, genai-prices, assumed or default
-    like: str  # the older model whose figures are assumed for it, if any
+    like: str  # the other model whose figures are assumed for it, if any
     same_as: str | None  # the model that this name is an alias of
-
-    @property
-    def needs_breakpoints(self) -> bool:
-        """True if it caches nothing unless the request has a cache breakpoint."""
-        return self.is_claude and self.pricing.cache == "marks"
 
     def pricing_under(self, used: Pricing) -> Pricing:
         """Return the exact prices of a request that `used` these rounded ones, allowing for a longer lifetime."""
         if used.lifetime > self.pricing.lifetime and used.write > self.pricing.write:
             return self.pricing._replace(write=used.write, lifetime=used.lifetime)
         return self.pricing
-
-    def rates_under(self, used: Pricing) -> Rates | None:
-        return self.rates and self.rates._replace(write=self.rates.plain * self.pricing_under(used).write)
 
     @property
     def source_in_words(self) -> str:
@@ -145,6 +141,10 @@ def model_from(name: str, settings: ModelSettings) -> Model:
 
     plain = listed.input if settings.input is None else settings.input
     pricing = as_assumed(_pricing(settings, listed, plain, limits, is_claude), settings.assumed)
+    if listed.tier_starts and listed.input:
+        start = listed.tier_starts[0]
+        factor = _share(listing_of(name, start + 1).input, listed.input, 1)
+        pricing = pricing._replace(long_prompt=int(start / limits.token_ratio), long_prompt_factor=factor)
 
     rates = None
     if plain:
@@ -157,12 +157,17 @@ def model_from(name: str, settings: ModelSettings) -> Model:
         source = "assumed"
     else:
         source = "genai-prices" if maker else "default"
+    # The default for an unknown model is a cache of this kind too, but that is only a cautious price.
+    is_known = is_claude or settings.cache or (listed.cache_write or 0) > (listed.input or 0)
+    works_by_breakpoints = pricing.cache == "marks" and bool(is_known)
     return Model(
+        name=name,
         window=settings.window or listed.window,
         limits=limits,
         rates=rates,
         pricing=pricing,
-        is_claude=is_claude,
+        has_own_price=settings.input is not None,
+        needs_breakpoints=works_by_breakpoints and maker != "openai",
         takes_breakpoint=pricing.cache == "marks" and maker == "openai",
         source=source,
         like=like if settings.input is None else "",

@@ -6,14 +6,13 @@ The cut measures prices in ordinary prompt tokens, so that it needs no dollar pr
 from typing import NamedTuple
 
 from trimline.formats.answers import Usage
-from trimline.formats.breakpoints import CACHE_BREAKPOINT, CACHE_CONTROL, HOUR, Breakpoint
+from trimline.formats.breakpoints import CACHE_BREAKPOINT, CACHE_CONTROL, LONGEST, Breakpoint
 
 CACHE_MINIMUM = 1024  # tokens, below which most models cache nothing
 CACHE_LIFETIME = 300  # seconds from the last use: Anthropic's default, and the low end of OpenAI's
 # As shares of the input price
 USUAL_READ, USUAL_WRITE, USUAL_OUTPUT = 0.1, 1.25, 5.0
-# For each kind of breakpoint, this is a long lifetime and the price of a write that lasts at least so long.
-_LONG_WRITES = {CACHE_CONTROL: (HOUR, 2.0), CACHE_BREAKPOINT: (12 * HOUR, 2.5)}
+_LONG_WRITES = {CACHE_CONTROL: 2.0, CACHE_BREAKPOINT: 2.5}  # the price of a write with the longest lifetime
 
 # Shares are rounded against cutting, to a short list, so that a new price table seldom moves a cut.
 _READS = (0, 0.01, 0.02, 0.025, 0.05, 0.1, 0.15, 0.2, 0.25, 0.33, 0.5, 0.75, 1)
@@ -30,6 +29,9 @@ class Pricing(NamedTuple):
     minimum: int = CACHE_MINIMUM
     lifetime: int = CACHE_LIFETIME
     block: int = 1  # It finds only whole blocks of this many tokens.
+    # The cut allows for higher prices beyond a length. A bill has them from the price table: see `tariff.py`.
+    long_prompt: int = 0  # the tokens, by our count, beyond which a whole prompt costs more
+    long_prompt_factor: float = 1
 
     def may_cache(self, tokens: int) -> bool:
         """Return whether a prompt may be long enough to be cached. No provider counts twice the tokens that we do."""
@@ -50,9 +52,13 @@ class Pricing(NamedTuple):
         cached = min(found, reach) if found >= self.minimum else 0
         return Usage(tokens, cached, 0, reach - cached)
 
-    def price(self, tokens: int, found: int, reach: int | None = None) -> float:
+    def price(self, tokens: int, found: int) -> float:
         """Return the price of such a prompt, in ordinary tokens."""
-        return self.of_prompt(self.usage(tokens, found, reach))
+        return self.of_prompt(self.usage(tokens, found)) * self.factor_for(tokens)
+
+    def factor_for(self, tokens: int) -> float:
+        """Return how many times the usual prices a prompt of this length costs."""
+        return self.long_prompt_factor if tokens > self.long_prompt else 1
 
     def of_prompt(self, usage: Usage) -> float:
         return _price(usage, 1, self.read, self.write)
@@ -61,9 +67,8 @@ class Pricing(NamedTuple):
         """Return the pricing under this breakpoint. One that lasts longer costs more to write."""
         if self.cache != "marks" or breakpoint.lifetime <= self.lifetime:
             return self
-        long, write = _LONG_WRITES[breakpoint.field]
-        if breakpoint.lifetime < long:
-            write = self.write
+        is_longest = breakpoint.lifetime >= LONGEST[breakpoint.field].lifetime
+        write = _LONG_WRITES[breakpoint.field] if is_longest else self.write
         return self._replace(lifetime=breakpoint.lifetime, write=max(self.write, write))
 
     def rounded(self) -> "Pricing":

@@ -17,7 +17,7 @@ from starlette.types import Send
 from trimline.config.schema import Upstream
 from trimline.formats import CHAT
 from trimline.formats.addresses import REQUEST_ID_HEADERS
-from trimline.formats.answers import AnswerFormat, Usage
+from trimline.formats.answers import AnswerFormat, Usage, as_dollars
 from trimline.formats.usage import UsageHider, UsageReader
 from trimline.server import outgoing
 from trimline.server.client import Client, Headers
@@ -32,6 +32,7 @@ _MAX_ID_BYTES = 100
 _MAX_INFLATED_BYTES = 8 * 2**20  # from one chunk
 _MAX_UNREAD_BYTES = 4096  # A shorter answer is read only after the caller has got it.
 _ERROR_OBJECT = re.compile(rb'"error" ?: ?\{')  # Inside a JSON string, these quotes would be escaped.
+_STATED_COST_HEADER = b"x-litellm-response-cost"
 _LOCATION_HEADERS = frozenset((b"location", b"content-location"))
 
 
@@ -134,6 +135,8 @@ class Relay:
         usage = self._copy.usage() if self._copy else None
         if self._hider:
             usage = usage or self._hider.usage
+        if usage and _STATED_COST_HEADER in self._header and not usage.stated_usd:
+            usage = usage._replace(stated_usd=as_dollars(self._header[_STATED_COST_HEADER].decode("latin-1")))
         is_error = self._copy and self._copy.has_error and not usage
         return usage, 200 <= self._record.status < 300 and not is_error
 

@@ -76,7 +76,7 @@ class RequestRecord(msgspec.Struct, gc=False):
         """Return the upstream's own token counts by kind. Only some providers report writes to their cache."""
         if not self.usage:
             return {}
-        prompt, cached, completion, written = self.usage
+        prompt, cached, completion, written = self.usage[:4]
         tokens = {"prompt": prompt, "cached": cached, "completion": completion}
         if written:
             tokens["written"] = written
@@ -107,7 +107,10 @@ def _sum_of(group: list[RequestRecord]) -> RequestRecord:
         tokens_before=sum([each.tokens_before for each in group]),
         tokens_after=sum([each.tokens_after for each in group]),
     )
-    for name in ("usage", "activity", "cost"):
+    if usages := [each.usage[:4] for each in group if each.usage]:
+        prompt, cached, completion, written = map(sum, zip(*usages, strict=True))
+        total.usage = Usage(prompt, cached, completion, written)
+    for name in ("activity", "cost"):
         if value := getattr(first, name):
             columns = zip(*[getattr(each, name) for each in group], strict=True)
             setattr(total, name, value._make(map(sum, columns)))

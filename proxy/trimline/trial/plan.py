@@ -184,7 +184,7 @@ def estimate_cost(samples: Sequence[Sample], models: Models, judge: str | None) 
             cached[policy] = effect.tokens
         for tokens, found in calls:
             usage = model.pricing.usage(tokens, found)._replace(completion=_TYPICAL_REPLY_TOKENS)
-            dollars += cost_of_call(sample.model, model, usage)
+            dollars += cost_of_call(model, usage)
         if judge and (rates := model_named(judge, models).rates):
             dollars += len(sample.changes) * _TYPICAL_JUDGE_TOKENS * rates.plain
     return dollars

@@ -20,6 +20,7 @@ from trimline.formats.params import routing_of
 from trimline.formats.parts import Json, as_text, inner
 from trimline.model_table import listing_of
 from trimline.pricing.models import Model, model_named
+from trimline.pricing.tariff import REGIONAL, Tariff
 from trimline.prompt_cache.baseline import MAX_TOKEN_RATIO
 from trimline.replay.transcript import Transcript
 from trimline.text import exact_json
@@ -28,7 +29,6 @@ _FRAMING_TOKENS = 1000  # A provider may add these around a prompt, mostly for i
 _UNKNOWN_WINDOW_TOKENS = 200_000
 _LONG_PROMPT_TOKENS = 200_000  # Beyond this, a model that is not in the price table may cost more, by the next factor.
 _LONG_PROMPT_FACTOR = 2
-_REGIONAL_FACTOR = 1.1
 
 
 class Question(NamedTuple):
@@ -49,25 +49,20 @@ class Question(NamedTuple):
         return self.max_dollars - self.dollars_for(self.max_usage._replace(completion=0))
 
     def dollars_for(self, usage: Usage) -> float:
-        """Return the cost of this usage, at the prices for its length and its region."""
-        factor = 1 if self.fields.get("inference_geo") in (None, "global") else _REGIONAL_FACTOR
-        return factor * cost_of_call(as_text(self.fields["model"]), self.model, usage)
+        """Return the cost of this usage, at the prices for its length, its service tier and its region."""
+        if self.fields.get("inference_geo") not in (None, "global"):
+            usage = usage._replace(terms=(*usage.terms, REGIONAL))
+        return cost_of_call(self.model, usage._replace(stated_usd=0))
 
     def labelled(self, label: str) -> "Question":
         """Return the same question under another key, so that it gets an answer of its own."""
         return self._replace(key=f"{self.key} {label}")
 
 
-def cost_of_call(name: str, model: Model, usage: Usage) -> float:
-    """Return the dollars of one call. Many models cost several times as much once the prompt passes some length."""
-    assert model.rates
-    usual = listing_of(model.same_as or name, 1)
-    actual = listing_of(model.same_as or name, max(usage.prompt, 1))
-    input_factor = output_factor = _LONG_PROMPT_FACTOR if usage.prompt > _LONG_PROMPT_TOKENS else 1.0
-    if usual.input and actual.input and usual.output and actual.output:
-        input_factor = actual.input / usual.input
-        output_factor = actual.output / usual.output
-    return input_factor * model.rates.of_prompt(usage) + output_factor * model.rates.output * usage.completion
+def cost_of_call(model: Model, usage: Usage) -> float:
+    """Return the dollars of one call. A model that the price table lacks may have a higher price for a long prompt."""
+    may_cost_more = usage.prompt > _LONG_PROMPT_TOKENS and not listing_of(model.name).input
+    return Tariff(model, usage).of_call(usage) * (_LONG_PROMPT_FACTOR if may_cost_more else 1)
 
 
 class QuestionWriter:

@@ -18,10 +18,11 @@ from trimline.config.load import ConfigError
 from trimline.config.schema import Config, Upstream
 from trimline.formats import ApiFormat
 from trimline.formats.addresses import provider_at
+from trimline.formats.answers import usage_of
 from trimline.formats.body import parse
 from trimline.formats.breakpoints import remove_breakpoints
 from trimline.formats.events import object_in
-from trimline.formats.parts import Json, as_text, inner
+from trimline.formats.parts import Json
 from trimline.formats.upstream_errors import INVALID, UpstreamError
 from trimline.server.connections import Connections, failure
 from trimline.server.errors import ProxyError
@@ -207,11 +208,5 @@ def _may_be_billed(response: httpx.Response) -> bool:
 
 def _reported_cost(question: Question, answer: bytes) -> float | None:
     """Return the dollars that an answer's usage comes to, or the cost that the answer names if that is more."""
-    reported = inner(object_in(answer), "usage")
-    usage = question.api_format.answers.usage([reported])
-    if not usage.prompt:
-        return None
-    dollars = question.dollars_for(usage)
-    if type(reported.get("cost")) in (int, float):
-        return max(dollars, float(as_text(reported["cost"])))
-    return dollars
+    usage = question.api_format.answers.usage([usage_of(object_in(answer)) or {}])
+    return max(question.dollars_for(usage), usage.stated_usd) if usage.prompt else None

@@ -54,7 +54,8 @@ def move_by_price(state: CutState, point: RequestPoint) -> CutState:
         return CutState(cut, replace(estimate, blocked_by="short"))
 
     tokens_now, tokens_after = cost.sent_tokens(state, point), view_tokens(after, point)
-    removable = max(tokens_now - tokens_after, 0)
+    factor_for = inputs.pricing.factor_for  # A move may also bring the whole prompt into a cheaper price tier.
+    removable = max(tokens_now * factor_for(tokens_now) - tokens_after * factor_for(tokens_after), 0)
     carrying_cost = estimate.carrying_cost + inputs.pricing.read * removable * (1 + skipped_steps)
     price = cost.price_of_moving(cut, after, tokens_after, point)
     extra = price - cost.price_of_staying(tokens_now, estimate.sent, point)
