@@ -3,8 +3,9 @@
 import functools
 import json
 import os
+import warnings
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import Any
 
@@ -115,7 +116,11 @@ def _as_json(value: Any) -> Any:
 @functools.lru_cache(maxsize=64)
 def _policy(files: ConfigFiles, source: str, name: str | None) -> Policy:
     config = parse_config(files.main, source, files.policies)
-    return policy_named(config.default_policy if name is None else name, config)
+    policy = policy_named(config.default_policy if name is None else name, config)
+    if policy.repairs_prefix or policy.cache_lifetime:
+        keys = "sort_tools, drop_tools, move_to_end and cache_lifetime"
+        warnings.warn(f"{keys} need the whole request, so the library does not apply them.", stacklevel=2)
+    return replace(policy, sort_tools=False, drop_tools=(), move_to_end=(), cache_lifetime=None)
 
 
 @functools.cache

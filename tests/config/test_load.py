@@ -93,7 +93,14 @@ policies:
     child = config.policies["child"]
     assert (child.summary.max_tokens, child.summary.carry, child.mode) == (99, ("b",), "off")
     assert (child.summarize_beyond, child.select.recall, str(child.drop_beyond)) == (None, None, "6 messages")
-    assert set(plain(config.policies["bare"])) == {"mode", "pin_system", "window", "summary", "add_cache_marks"}
+    assert set(plain(config.policies["bare"])) == {
+        "mode",
+        "pin_system",
+        "window",
+        "summary",
+        "add_cache_marks",
+        "sort_tools",
+    }
 
 
 def test_a_variables_value_is_text_and_never_yaml(monkeypatch):

@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 
 from tests.support.generated import changing_requests, histories, policies, requests
 from tests.support.messages import assistant, body_of, calls, moved, new_engine, policy, result, system, text_of, user
-from trimline.prompt_cache.reuse import reuse_of
 
 
 def assert_valid(messages):
@@ -102,4 +101,4 @@ def test_a_warm_worker_answers_as_a_fresh_one_whatever_changes_beside_the_histor
         assert report.outcome != "fallback", report.reasons
         assert (got, report.tokens_after, report.reasons) == (expected, cold.tokens_after, cold.reasons)
         assert report.view.state == cold.view.state
-        assert reuse_of(report.prompt, report.after, report.plan) == reuse_of(cold.prompt, cold.after, cold.plan)
+        assert report.prompt.prefixes == cold.prompt.prefixes

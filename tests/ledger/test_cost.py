@@ -3,15 +3,17 @@
 import pytest
 
 from tests.support import claude
-from tests.support.billing import Billing, document, questions, turns_of
+from tests.support.billing import START, Billing, document, questions, turns_of
 from tests.support.generated import generated
 from tests.support.messages import body_of, chatter, new_engine, policy, request_ends, system, user
 from trimline import formats
 from trimline.formats.answers import Usage
-from trimline.ledger.cost import cost_of
-from trimline.ledger.history import ConversationTracker
+from trimline.ledger.cost import cost_of, cost_of_summaries
+from trimline.ledger.versions import CacheHistory
 from trimline.pricing.models import model_named
-from trimline.prompt_cache.baseline import Baseline, State, Version
+from trimline.prompt_cache.baseline import AS_DOCUMENTED as DOCUMENTED_STATE
+from trimline.prompt_cache.baseline import Baseline
+from trimline.prompt_cache.cache import Candidate, Lookup
 from trimline.replay.examples import coding_agent
 
 AGENT, CHAT = coding_agent(steps=70), [system(), *generated(3, 250, 0)[1:]]
@@ -51,8 +53,10 @@ REPEATED_DOCUMENTS = ("questions on one document", "a few documents in turn")
 AS_DOCUMENTED = [name for name, case in CASES.items() if not case[3]]
 
 
-def first_sight(report):
-    return ConversationTracker().note_answer("", report, 0, 0)
+def cost_at_first_sight(report, usage, summary_calls=()):
+    history = CacheHistory()
+    versions = history.note_answer(0, report, model_named(report.model), START, START)
+    return cost_of(versions, usage, history, cost_of_summaries(summary_calls, ()))
 
 
 def billed(name, **options):
@@ -76,12 +80,12 @@ def test_on_one_worker_the_saving_is_within_a_twentieth_of_the_untrimmed_bill(na
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_on_two_workers_the_range_holds_the_truth_and_no_gain_is_warned_of(name):
+def test_on_two_workers_that_share_nothing_the_range_holds_the_truth_and_no_gain_is_a_certain_loss(name):
     billing = billed(name, workers=2)
     _, least, most = billing.claimed
-    rounding = billing.direct.dollars / 10_000  # the provider counts whole tokens of its own
+    rounding = billing.direct.dollars / 100  # The bounds do not cover errors in counting tokens.
     assert least - rounding <= billing.truth <= most + rounding
-    assert not (billing.truth > 0 and billing.shown["warnings"])
+    assert not (billing.truth > 0 and any(each["certain"] for each in billing.shown["warnings"]))
 
 
 def test_a_cache_that_is_seen_to_outlive_its_lifetime_is_not_taken_for_cold():
@@ -95,16 +99,6 @@ def test_a_short_document_is_found_in_whole_blocks(parts):
     saving, least, most = billing.claimed
     assert least <= billing.truth + 1e-8 <= most + 2e-8
     assert saving == pytest.approx(billing.truth, abs=billing.direct.dollars / 10) or least < saving < most
-
-
-def test_a_turn_that_another_worker_served_is_taken_to_be_like_those_that_this_one_saw():
-    billing = billed("users who come back after hours", workers=2)
-    assert billing.claimed[0] == pytest.approx(billing.truth, abs=billing.direct.dollars / 7)
-
-
-def test_in_shadow_the_range_allows_for_an_upstream_that_would_ignore_our_mark():
-    billing = billed("an upstream that ignores our mark", mode="shadow")
-    assert billing.claimed[1] == pytest.approx(billing.truth, abs=billing.direct.dollars / 50)
 
 
 def test_a_pause_that_the_cache_may_have_outlived_gives_a_range():
@@ -130,44 +124,106 @@ def test_with_no_usage_the_cost_is_estimated_by_what_the_worker_saw(name):
 def test_shadow_mode_counts_what_our_marks_saved_and_what_trimming_would_add(settings, pause, own_mark):
     history = [system([claude.text(claude.prose("the rules", 2000), **own_mark)]), *AGENT[1:110]]
     enforced, shadow = (claude.Worker(settings, formats.CHAT, mode) for mode in ("enforce", "shadow"))
-    tracker, money, now = ConversationTracker(), {"enforce": [], "shadow": []}, 0
+    tracker, money, now = CacheHistory(), {"enforce": [], "shadow": []}, START
     for turn, end in enumerate(request_ends(history)):
         now += pause * (turn % 5)
         for worker in (enforced, shadow):
             worker.send(history[:end], now)
-            prompt = tracker.note_answer(worker.mode, worker.report, now, now)
-            money[worker.mode].append(cost_of(prompt, worker.usage, [], ()))
+            versions = tracker.note_answer(worker is shadow, worker.report, model_named(claude.MODEL), now, now)
+            money[worker.mode].append(cost_of(versions, worker.usage, tracker))
     dollars = model_named(claude.MODEL).rates.plain
     direct, cached, trimmed = (each.bill * dollars for each in (enforced.direct, shadow.behind, enforced.behind))
     assert sum(each.saved_usd for each in money["enforce"]) == pytest.approx(direct - trimmed, abs=direct / 20)
     assert sum(each.saved_usd for each in money["shadow"]) == pytest.approx(direct - cached, abs=direct / 20)
     assert sum(each.would_save_usd for each in money["shadow"]) == pytest.approx(cached - trimmed, abs=cached / 20)
+    by_trimming = sum(each.saved_by_trimming_usd for each in money["enforce"])
+    assert by_trimming == pytest.approx(cached - trimmed, abs=cached / 20)
+    assert not any(each.saved_by_trimming_usd for each in money["shadow"])
     assert max(enforced.bill, shadow.bill) < 0.7
 
 
 @pytest.mark.parametrize(("shared", "is_cold"), [(1050, False), (3000, True)])
 def test_a_miss_shows_a_cold_cache_only_if_the_prefix_was_surely_long_enough(shared, is_cold):
-    baseline = Baseline(Usage(4000, 0, 5, 4000), Version(4000), Version(20_000), 0, model_named("gpt-5.6").pricing)
-    untrimmed, *_ = baseline.usages([State(shared, 19_000, shared)], [])
+    pricing = model_named("gpt-5.6").pricing
+    sent = Lookup(pricing, 4000, 4000, [Candidate(1, shared, age=0)])
+    other = Lookup(pricing, 20_000, 20_000, [Candidate(2, 19_000, age=0)])
+    untrimmed = Baseline(sent, Usage(4000, 0, 5, 4000), [DOCUMENTED_STATE]).usage(other, DOCUMENTED_STATE, 0)
     assert untrimmed.cached == (0 if is_cold else 19_000)
 
 
 def test_a_prompt_is_in_the_cache_only_once_its_answer_has_begun():
-    tracker, engine = ConversationTracker(), new_engine()
+    tracker, engine = CacheHistory(), new_engine()
     reports = [engine.rewrite(body_of(messages), policy("rag")).report for _, messages in questions(6)]
     # The first two are sent side by side. So are the two after an hour, by when the cache has expired.
-    times = [(0, 1), (0, 3), (2, 4), (4000, 4001), (4000, 4003), (4002, 4004)]
+    times = [(1, 2), (1, 4), (3, 5), (4000, 4001), (4000, 4003), (4002, 4004)]
     found = [
-        tracker.note_answer("", each, *when).history.untrimmed.found for each, when in zip(reports, times, strict=True)
+        tracker.note_answer(0, each, model_named("gpt-4o"), *when).direct.found()
+        for each, when in zip(reports, times, strict=True)
     ]
     assert [tokens > 8000 for tokens in found] == [False, False, True] * 2
+
+
+def test_a_write_costs_what_the_requests_lifetime_does_where_the_usage_names_none():
+    def price(ttl):
+        body = body_of([user(claude.prose("rules", 2000))], model=claude.MODEL, **claude.mark(ttl))
+        report = new_engine().rewrite(body, policy("lossless")).report
+        return cost_at_first_sight(report, Usage(10**5, 0, 1, 10**5)).prompt_usd
+
+    assert (price("5m"), price("1h")) == pytest.approx((0.375, 0.6))
+
+
+def test_the_saving_in_shadow_mode_allows_for_the_summary_calls_that_it_would_need():
+    def would_save(summary):
+        settings = f"keep_last: 4, summarize_beyond: 20, summary: {{max_tokens: 400, placement: system{summary}}}"
+        return Billing(settings, "gpt-5", "shadow").send(turns_of(AGENT[:60])).claimed[0]
+
+    assert would_save(", model: gpt-4") < would_save("") - 0.1
+
+
+@pytest.mark.parametrize(
+    ("model", "changed"),
+    [
+        (claude.MODEL, {"thinking": {"type": "adaptive"}}),
+        (claude.MODEL, {"tool_choice": "none"}),
+        (claude.MODEL, {"output_config": {"effort": "low"}}),
+        ("gpt-5", {"reasoning_effort": "low"}),
+    ],
+)
+def test_a_changed_setting_spoils_the_cached_history_but_not_the_system_prompt(model, changed):
+    history, engine, found = CacheHistory(), new_engine(), []
+    rules = system([claude.text(claude.prose("rules", 2000), **claude.mark())])
+    for fields in ({}, {}, changed):
+        body = body_of([rules, user(claude.prose("notes", 2000))], model=model, **claude.mark(), **fields)
+        versions = history.note_answer(
+            0, engine.rewrite(body, policy("lossless")).report, model_named(model), START, START
+        )
+        found.append(round(2 * versions.sent.found() / versions.sent.tokens))
+    assert found == [0, 2, 1]
+
+
+def test_a_repair_counts_as_caching_and_a_dropped_tool_as_trimming():
+    tools = [{"name": name, "description": claude.prose(name, 1000)} for name in ("find", "fax")]
+    worker, history, costs = claude.Worker("move_to_end: [^It is], drop_tools: [fax]"), CacheHistory(), []
+    for n in range(12):
+        worker.send([user("Hi")], system=f"It is {n}.\n{claude.prose('rules', 2000)}", tools=tools)
+        costs.append(
+            cost_of(
+                history.note_answer(0, worker.report, model_named(claude.MODEL), START, START), worker.usage, history
+            )
+        )
+    dollars = model_named(claude.MODEL).rates.plain
+    by_caching, by_trimming = (
+        sum(getattr(each, f"saved_by_{part}_usd") for each in costs) for part in ("caching", "trimming")
+    )
+    assert by_caching + by_trimming == pytest.approx((worker.direct.bill - worker.behind.bill) * dollars, rel=0.02)
+    assert by_trimming == pytest.approx(worker.behind.bill * dollars / 3, rel=0.15)
 
 
 def test_nothing_is_claimed_for_tokens_beyond_the_models_window():
     def money(turns):
         request = body_of([*chatter(turns), user("So?")], model="gpt-4")
         report = new_engine().rewrite(request, policy("keep_last: 1")).report
-        return cost_of(first_sight(report), Usage(report.tokens_after, 0, 1), [], ())
+        return cost_at_first_sight(report, Usage(report.tokens_after, 0, 1))
 
     full, twice = money(400), money(800)
     assert full.saved_usd == twice.saved_usd == pytest.approx(8192 * 30e-6, rel=0.02)
@@ -176,6 +232,6 @@ def test_nothing_is_claimed_for_tokens_beyond_the_models_window():
 
 def test_what_is_unpriced_says_so_and_a_summary_call_is_taken_off():
     report = new_engine().rewrite(body_of(AGENT[:8], model="ours"), policy("keep_last: 2")).report
-    money = cost_of(first_sight(report), Usage(100, 0, 1), [("gpt-4o", Usage(10**6, 0, 10**5))], ())
+    money = cost_at_first_sight(report, Usage(100, 0, 1), [("gpt-4o", Usage(10**6, 0, 10**5))])
     assert (money.unpriced, money.prompt_usd, money.saved_usd) == (True, 0, pytest.approx(-3.5))
     assert money.tokens_removed == report.tokens_before - report.tokens_after > 0

@@ -8,7 +8,7 @@ import time
 import pytest
 from aiohttp import web
 
-from tests.support.billing import Provider, questions
+from tests.support.billing import Provider, questions, turns_of
 from tests.support.messages import chatter, user
 from tests.support.servers import HELLO, completion, eventually, open_stream, with_policy
 from trimline.config.load import load_config
@@ -16,6 +16,8 @@ from trimline.ledger import ledger as module
 from trimline.ledger.ledger import MAX_MODELS, Ledger, open_backend
 from trimline.ledger.rows import HOUR, KEPT_HOURS, Batch, Key
 from trimline.ledger.savings import hours_since, savings
+from trimline.replay.examples import coding_agent
+from trimline.storage.prefixes import Write, open_prefixes
 from trimline.telemetry.log import Log
 from trimline.telemetry.metrics import Metrics
 from trimline.telemetry.record import Cost, RequestRecord
@@ -124,10 +126,12 @@ async def test_a_full_buffer_says_what_it_dropped(monkeypatch):
 def test_gains_and_losses_are_counted_apart():
     metrics = Metrics()
     for saved in (2, -3):
-        metrics.add(answered(saved_usd=saved))
+        metrics.add_cost(answered(saved_usd=saved, saved_by_caching_usd=1))
     text = metrics.render().decode()
     assert 'trimline_gained_usd_total{mode="enforce",policy="p",team="한국"} 2.0' in text
     assert 'trimline_lost_usd_total{mode="enforce",policy="p",team="한국"} 3.0' in text
+    assert 'trimline_saved_by_caching_usd{policy="p",team="한국"} 2.0' in text
+    assert 'trimline_saved_by_trimming_usd{policy="p",team="한국"} -3.0' in text
 
 
 async def test_the_figures_survive_a_restart_and_match_the_metrics(serve, tmp_path):
@@ -174,8 +178,9 @@ async def test_a_refused_request_is_not_an_answered_one_though_its_summary_was_p
     assert total["saved_usd"] == -total["summary_usd"] < 0 == await proxy.metric("answered_total")
 
 
-async def test_two_processes_with_one_ledger_give_a_range_where_one_alone_gives_none(serve, upstream):
-    provider = Provider("gpt-5")
+async def through_two_workers(serve, upstream, config, traffic):
+    """Returns the page's figures and the true saving, as shares of the direct bill."""
+    direct, provider = Provider("gpt-5", scale=1), Provider("gpt-5", scale=1)
 
     async def answer(request, body):
         usage = provider.answer(json.loads(body)["messages"])
@@ -183,16 +188,50 @@ async def test_two_processes_with_one_ledger_give_a_range_where_one_alone_gives_
         return web.json_response(completion() | {"usage": stated})
 
     upstream.handler = answer
-    workers = [await serve("default_policy: rag") for _ in range(2)]
-    direct, ranges = Provider("gpt-5"), []
-    for number, (_, messages) in enumerate(questions(8)):
+    workers = [await serve(config) for _ in range(2)]
+    for (_, messages), worker in zip(traffic, itertools.cycle(workers)):
         direct.answer(messages)
-        await workers[number // 4].chat({"model": "gpt-5", "messages": messages})
-        if number % 4 == 3:
-            least, most = (await figures(workers[number // 4]))["total"]["saved_range_usd"]
-            ranges.append([each / direct.dollars for each in (least, direct.dollars - provider.dollars, most)])
-    alone, (least, truth, most) = ranges
-    assert alone == pytest.approx([alone[1]] * 3, abs=0.02) and least < truth < most - 0.1
+        assert (await worker.chat({"model": "gpt-5", "messages": messages})).status == 200
+        await eventually(worker.idle)
+    shown = [await figures(worker) for worker in workers]
+    return shown, direct.dollars - provider.dollars, direct.dollars
+
+
+@pytest.mark.parametrize(
+    ("settings", "traffic"),
+    [("extends: rag", list(questions(6))), ("keep_last: 12", list(turns_of(coding_agent(steps=16))))],
+    ids=["one document", "a sliding window"],
+)
+async def test_two_workers_price_a_request_by_what_either_has_sent(serve, upstream, store, settings, traffic):
+    config = f"store: {store}\n{with_policy(settings)}"
+    (_, shown), truth, direct = await through_two_workers(serve, upstream, config, traffic)
+    total = shown["total"]
+    assert [total["saved_usd"], *total["saved_range_usd"]] == pytest.approx([truth] * 3, abs=direct / 20)
+    assert (total["saved_by_caching_usd"], total["unshared"]) == (0, 0)
+    assert total["saved_by_trimming_usd"] == total["saved_usd"] and bool(shown["warnings"]) == (truth < 0)
+
+
+async def test_without_the_shared_prefixes_the_figures_are_less_sure_and_say_so(serve, upstream, tmp_path):
+    (tmp_path / "prefixes.db").write_text("not a database " * 100)
+    config = f"store: {tmp_path / 's.db'}\ndefault_policy: rag"
+    (_, shown), truth, _ = await through_two_workers(serve, upstream, config, questions(6))
+    least, most = shown["total"]["saved_range_usd"]
+    assert shown["total"]["unshared"] == 6 and least < truth < most
+
+
+def test_the_rows_of_release_0_2_keep_their_bounds_and_count_as_trimming():
+    row = {"requests": 2, "saved_usd": 5, "saved_less": 1, "saved_less_among_workers": 2, "worker:a": 1, "worker:b": 1}
+    total = savings({Key(0, "", "p", "m", ""): row}, range(1), load_config(None))["total"]
+    assert (total["saved_range_usd"], total["saved_by_caching_usd"], total["saved_by_trimming_usd"]) == ([2, 5], 0, 5)
+
+
+async def test_a_shared_prefix_keeps_its_last_use_before_a_pause(store):
+    table, now = open_prefixes(store), time.time() // 1
+    key, other = -(2**63) + 1, 2**63 - 1
+    for moment in (now - 1000, now - 900, now - 10, now - 11):
+        await table.exchange([Write(key, moment, moment, 300, 3600)], [])
+    assert await table.exchange([], [key, key + 1, other]) == {key: (now - 11, now - 10, now - 900)}
+    await table.close()
 
 
 async def test_a_broken_store_fails_no_request_is_logged_once_and_loses_nothing(serve, tmp_path):

@@ -22,9 +22,24 @@ def test_the_largest_comes_first_with_the_hours_of_its_loss():
     assert (first["from"], first["until"]) == ("1970-01-01T02:00:00Z", "1970-01-01T05:00:00Z")
 
 
-def test_only_a_loss_that_is_sure_is_warned_of():
-    assert warned({(1, "a"): SLIDING | {"saved_more": 3.5}}) == []
-    assert warned({(1, "a"): SLIDING | {"saved_more": 1}})[0]["at_least_usd"] == 2
+def test_a_probable_loss_is_warned_of_unless_it_is_tiny():
+    (sure,), (probable,) = (warned({(1, "a"): SLIDING | {"saved_more": more}}) for more in (1, 3.5))
+    assert [(each["certain"], each["at_least_usd"]) for each in (sure, probable)] == [(True, 2), (False, 0)]
+    assert warned({(1, "a"): SLIDING | {"saved_more": 3.5, "prompt_usd": 1000}}) == []
+
+
+def test_trimming_that_costs_more_than_caching_alone_is_warned_of_although_the_bill_fell():
+    (warning,) = warned({(1, "a"): SLIDING | {"saved_usd": 17, "saved_by_caching_usd": 20}})
+    assert (warning["against"], warning["lost_usd"]) == ("caching", 3) and warning["cause"].startswith("A fixed limit")
+
+
+@pytest.mark.parametrize(
+    ("policy", "remedy"),
+    [("keep_last: 4", "Set add_cache_marks: false."), ("cache_lifetime: 1h", "Remove cache_lifetime.")],
+)
+def test_a_loss_from_cache_writes_is_not_blamed_on_trimming(policy, remedy):
+    (warning,) = warned({(1, "a"): {"saved_usd": -3, "saved_by_caching_usd": -3}}, policy)
+    assert (warning["against"], warning["remedy"]) == ("direct", remedy)
 
 
 @pytest.mark.parametrize(

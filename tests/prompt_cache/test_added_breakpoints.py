@@ -80,10 +80,11 @@ def test_what_is_never_read_again_costs_next_to_nothing(requests):
 
 def test_first_writes_begin_again_once_they_would_have_been_read():
     worker = Worker()
-    for sent, _ in in_pairs():
-        worker.send(sent)
+    for sent, _ in sliding(1):
+        got = worker.send(sent)
+    assert not any(marked(got))
     seconds = [[any(marked(worker.send(sent))) for sent in talk(3, f"chat {n}", 1500)] for n in range(4)]
-    assert seconds[0] == [False, False, True] and seconds[-1] == [False, True, True]
+    assert seconds[-1] == [True, True, True]
 
 
 def test_the_part_of_a_head_that_stays_the_same_is_marked():
@@ -98,8 +99,8 @@ def test_the_part_of_a_head_that_stays_the_same_is_marked():
 @pytest.mark.parametrize(("pause", "is_marked"), [(299, True), (301, False)])
 def test_only_what_was_seen_within_the_caches_lifetime_counts(pause, is_marked):
     worker = Worker()
-    for n, sent in enumerate(talk(5)):
-        got = worker.send(sent, n * pause, system=RULES)
+    for n in range(5):
+        got = worker.send([user(f"{n}?")], n * pause, system=RULES)
     assert any(marked(got)) == is_marked
 
 
@@ -114,7 +115,7 @@ def test_a_prefix_too_short_for_the_model_gets_no_mark(model, is_marked):
     ("settings", "model"),
     [
         ("lossless", "a-model-of-our-own"),
-        ("lossless", "gpt-5.6"),
+        ("lossless", "gpt-5"),
         ("lossless", "claude-distilled:8b"),
         ("extends: chat, add_cache_marks: false", "claude-sonnet-4-5"),
     ],
@@ -174,7 +175,7 @@ def test_every_policy_adds_them(preset):
 )
 def test_the_clients_own_marks_stay_and_ours_fit_around_them(fields, expected):
     worker = Worker()
-    for sent in talk(4):
+    for sent in (*talk(1, "food"), *talk(4)):
         got = worker.send(sent, **fields)
     assert lifetimes(got) == expected
 
@@ -202,7 +203,6 @@ def test_the_start_of_a_reply_and_blank_text_hold_no_mark():
         ("keep_last: 9", 1.0),
         ("keep_last: 9, drop_beyond: 12", 0.9),
         ("keep_last: 8, drop_beyond: 40", 0.45),
-        ("extends: tight, keep_last: 5 turns, summarize_beyond: 10 turns", 1.0),
     ],
 )
 def test_an_end_is_marked_only_if_the_next_view_will_extend_it(settings, most):
@@ -215,6 +215,15 @@ def test_an_end_is_marked_only_if_the_next_view_will_extend_it(settings, most):
         has_written = worker.usage.written
     assert worker.behind.bill <= most * unmarked.behind.bill
     assert not wasted
+
+
+def test_the_view_before_recalled_text_is_cached_although_that_text_goes():
+    settings = "extends: tight, keep_last: 5 turns, summarize_beyond: 10 turns"
+    worker, unmarked = (Worker(f"{settings}, add_cache_marks: {flag}") for flag in ("true", "false"))
+    for sent in talk(40):
+        got = worker.send(sent)
+        unmarked.send(sent)
+    assert worker.behind.bill < 0.8 * unmarked.behind.bill and not marked(got)[-1]
 
 
 @pytest.mark.parametrize("history", [coding_agent(steps=70), LONG_CHAT], ids=["agent", "chat"])

@@ -103,7 +103,7 @@ def test_claude_finds_a_document_inside_a_message_only_by_its_mark(advice, mark,
     found = advice(logged(asked, claude.MODEL), "--preset", "lossless")
     everything = found["policies"][0]
     assert 1 - everything["warm_dollars"] / everything["cold_dollars"] == pytest.approx(cached, abs=0.06)
-    assert ("no cache breakpoint" in found["why"]) == (not mark)
+    assert found["saved"] == pytest.approx(0 if mark else 0.64, abs=0.03) and "fix the app" not in found["why"]
 
 
 def with_time(n):

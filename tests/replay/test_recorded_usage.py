@@ -33,7 +33,7 @@ def claude_code(ttl, steps=40):
             now += 20 if number % 9 else 900
             fields = {"system": [claude.text(UNSEEN, **claude.mark(ttl))], **claude.mark(ttl)}
             worker.send(history[:number], now, **fields)
-            prompt, cached, _, written = provider.answer(
+            prompt, cached, _, written, *_ = provider.answer(
                 {"model": claude.MODEL, "messages": history[:number], **fields}, now
             )
             usage = {

@@ -15,8 +15,8 @@ RULES = prose("the rules", 3000)
 TEAMS = "admin_key: admin\nteams: {a: {keys: [key-a]}, b: {keys: [key-b]}}\n"
 
 
-def asked(question="Well?", model=MODEL):
-    return {"model": model, "messages": [system(RULES), *chatter(20), user(question)]}
+def asked(question="Well?", model=MODEL, turns=0):
+    return {"model": model, "messages": [system(RULES), *chatter(turns), user(question)]}
 
 
 def refusing(upstream, words, status=400):
@@ -33,7 +33,7 @@ async def test_a_refused_mark_is_left_out_once_and_then_for_that_team_and_model(
 
     async def calls_for(key, model):
         upstream.seen.clear()
-        reply = await proxy.chat(asked(model=model), key=key)
+        reply = await proxy.chat(asked(model=model, turns=20), key=key)
         assert reply.status == 200 and "Summary" in json.dumps(upstream.seen[-1].json)
         assert ("retried_without_cache_marks" in reply.headers.get("X-Trimline-Reason", "")) == (len(upstream.seen) > 1)
         return len(upstream.seen)
@@ -94,15 +94,17 @@ def stating(usage):
     return web.json_response({"usage": {"prompt_tokens": usage.prompt, "prompt_tokens_details": details}})
 
 
-async def test_marks_stop_where_what_was_written_is_never_found(serve, upstream):
+async def test_marks_stop_where_what_was_written_is_never_found_and_are_tried_again(serve, upstream):
     async def answer(request, body):
         return stating(Claude().answer(json.loads(body)))
 
     upstream.handler, proxy = answer, await serve()
-    for n in range(12):
+    for n in range(24):
         await proxy.chat(asked(f"Question {n}?"))
         await eventually(proxy.idle)
-    assert [b"cache_control" in seen.body for seen in upstream.seen] == [False] + [True] * 5 + [False] * 6
+    assert [b"cache_control" in seen.body for seen in upstream.seen] == [False] + [True] * 4 + [False] * 16 + [True] + [
+        False
+    ] * 2
 
 
 async def test_of_requests_sent_side_by_side_only_one_pays_to_write(serve, upstream):
@@ -158,7 +160,7 @@ async def test_the_ledger_counts_what_only_our_marks_saved(serve, upstream, gate
 
 
 async def test_the_long_window_opens_with_its_header_and_an_assumed_price_says_so(serve):
-    proxy = await serve(with_policy("window: auto"))
+    proxy = await serve(with_policy("window: auto, add_cache_marks: false"))
     long = {"model": MODEL, "messages": [*[user("word " * 11_000), assistant("Ok.")] * 20, user("So?")]}
     replies = [await proxy.chat(long, headers={"anthropic-beta": beta}) for beta in ("a", "a,context-1m-2025-08-07")]
     assert [reply.headers["X-Trimline-Outcome"] for reply in replies] == ["rewritten", "unchanged"]
@@ -195,8 +197,47 @@ async def test_shadow_mode_claims_no_further_saving_where_nothing_would_be_trimm
     assert total["saved_usd"] > total["prompt_usd"] / 2 and total["would_save_usd"] == 0
 
 
-async def test_what_one_team_has_sent_earns_another_team_no_marks(serve, upstream):
+async def test_what_one_team_has_sent_earns_no_marks_for_another_team_or_upstream(serve, upstream):
     proxy = await serve(TEAMS)
     for key in ("key-a", "key-b", "key-a"):
         await proxy.chat(asked(), key=key)
-    assert [b"cache_control" in seen.body for seen in upstream.seen] == [False, False, True]
+    await proxy.chat(asked(), "/openai/deployments/other/chat/completions", key="key-a")
+    moved = proxy.config.read_text().replace("keys: [key-a]", f"keys: [key-a], upstream: '{upstream.url}/other'")
+    proxy.config.write_text(moved)
+    await eventually(lambda: proxy.log("config_reloaded"))
+    await proxy.chat(asked(), key="key-a")
+    assert [b"cache_control" in seen.body for seen in upstream.seen] == [False, False, True, False, False]
+
+
+async def test_an_upstream_that_rejects_explicit_mode_gets_the_request_as_it_came(serve, upstream):
+    refusing(upstream, "prompt_cache_options")
+    proxy = await serve()
+    sent = [{"model": "gpt-5.6", "messages": [user(prose(f"case {n}", 2000))]} for n in range(7)]
+    for each in sent:
+        assert (await proxy.chat(each)).status == 200
+        await eventually(proxy.idle)
+    assert [b"explicit" in seen.body for seen in upstream.seen] == [False] * 4 + [True] + [False] * 3
+
+
+@pytest.mark.parametrize(("for_an_hour", "price", "reasons"), [(4000, 2, []), (0, 1.25, ["cache_lifetime_ignored"])])
+async def test_the_usage_shows_whether_the_longer_lifetime_was_given(serve, upstream, for_an_hour, price, reasons):
+    async def answer(request, body):
+        usage = {"cache_creation_input_tokens": 4000, "cache_creation": {"ephemeral_1h_input_tokens": for_an_hour}}
+        return web.json_response({"usage": usage})
+
+    upstream.handler, proxy = answer, await serve(with_policy("cache_lifetime: 1h"))
+    await proxy.chat({"model": MODEL, "messages": [user(RULES)], **mark()}, "/v1/messages")
+    await eventually(proxy.idle)
+    total = (await proxy.request("GET", "/trimline/savings")).json["total"]
+    ordinary = 4000 * model_named(MODEL).rates.plain
+    assert list(total["reasons"]) == reasons == proxy.log()[0]["reasons"]
+    assert (total["prompt_usd"], total["saved_usd"]) == pytest.approx((price * ordinary, (1.25 - price) * ordinary))
+
+
+async def test_litellms_stated_cost_is_the_one_that_counts(serve, upstream):
+    async def answer(request, body):
+        return web.json_response({"usage": {"prompt_tokens": 100}}, headers={"x-litellm-response-cost": "0.5"})
+
+    upstream.handler, proxy = answer, await serve()
+    await proxy.chat([user("Hi")])
+    assert await eventually(lambda: proxy.metric("prompt_usd_total")) == pytest.approx(0.5)

@@ -10,12 +10,14 @@ from tests.support.meter import MODELS, Meter
 from trimline.config.load import load_config
 from trimline.formats.answers import Usage
 from trimline.ledger.cost import cost_of
-from trimline.ledger.history import ConversationTracker
 from trimline.ledger.losses import loss_causes
 from trimline.ledger.rows import Key, add_to, figures_of
 from trimline.ledger.savings import savings
+from trimline.ledger.versions import CacheHistory
 from trimline.pricing.models import model_named
 from trimline.telemetry.record import RequestRecord
+
+START = 1_790_000_000
 
 
 class Provider:
@@ -45,12 +47,12 @@ _ENGINE = new_engine()  # shared, since many tests send the same traffic and its
 
 
 class Billing:
-    """Each request goes to a worker picked by chance."""
+    """Each request goes to a worker picked by chance. Several workers share nothing, as when the store is down."""
 
     def __init__(self, settings, model, mode="enforce", workers=1, states_usage=True, **provider):
         self.policy, self.model, self.mode, self.states_usage = policy(settings), model, mode, states_usage
         self.direct, self.behind, self.enforced = (Provider(model, **provider) for _ in range(3))
-        self._engine, self._workers = _ENGINE, [ConversationTracker() for _ in range(workers)]
+        self._engine, self._workers = _ENGINE, [CacheHistory() for _ in range(workers)]
         self._chance, self._row = random.Random(0), {}
 
     def send(self, requests):
@@ -61,15 +63,13 @@ class Billing:
             body, report = self._engine.rewrite(request, self.policy, self.mode, is_real_traffic=True)
             enforced = body if self.mode == "enforce" else self._engine.rewrite(request, self.policy).body
             self.enforced.answer(json.loads(enforced)["messages"], now)
-            worker = self._chance.randrange(len(self._workers))
-            prompt = self._workers[worker].note_answer("", report, now, now)
+            worker = self._chance.choice(self._workers)
+            versions = worker.note_answer(0, report, model_named(self.model), START + now, START + now)
             usage = self.behind.answer(json.loads(body)["messages"], now)
-            if self.states_usage:
-                self._workers[worker].note_usage("", prompt, usage)
-            cost = cost_of(prompt, usage if self.states_usage else None, [], ())
-            causes = loss_causes(prompt, cost)
+            cost = cost_of(versions, usage if self.states_usage else None, worker, is_shared=len(self._workers) == 1)
+            causes = loss_causes(versions, cost)
             record = RequestRecord("POST", "/", outcome=report.outcome, is_answered=True, loss_causes=causes)
-            add_to(self._row, figures_of(record, cost, str(worker)))
+            add_to(self._row, figures_of(record, cost))
         return self
 
     @property

@@ -1,5 +1,6 @@
-"""Claude's prompt cache and its rules for marks, written apart from the product's own, and a worker in front of it."""
+"""The prompt caches that work by breakpoints, written apart from the product's own model, and a worker in front."""
 
+import itertools
 import json
 
 from tests.support.messages import new_engine, policy
@@ -73,16 +74,48 @@ class Claude:
         return Usage(total, cached, 1, paid - cached)
 
 
-class Worker:
-    """Sends each request through a policy, and also straight to a provider of its own."""
+class Gpt:
+    """The cache of gpt-5.6, for Chat Completions. It writes a request's end unless the mode is explicit."""
 
-    def __init__(self, settings="lossless", api_format=MESSAGES, mode="enforce"):
+    def __init__(self):
+        self.bill, self._entries = 0, set()
+
+    def answer(self, body, now=0):
+        name, total, marks, ends = (
+            hash(json.dumps(body.get("tools"))),
+            ESTIMATE.count(json.dumps(body.get("tools"))),
+            [],
+            [],
+        )
+        for message in body["messages"]:
+            for block in blocks_of({"messages": [message]}):
+                is_marked = block.pop("prompt_cache_breakpoint", None) and message["role"] != "assistant"
+                words = block.get("text") or json.dumps(block)
+                name, total = hash((name, words)), total + ESTIMATE.count(words) + 4
+                marks += [(name, total)] if is_marked else []
+            ends += [(name, total)] if message["role"] != "assistant" else []
+        is_explicit = body.get("prompt_cache_options", {}).get("mode") == "explicit"
+        looked_up, written = (marks, marks) if is_explicit else (marks + ends[-21:], [*marks, (name, total)])
+        cached = max([tokens for name, tokens in looked_up if name in self._entries], default=0)
+        written = [(name, tokens) for name, tokens in written[-4:] if tokens >= 1024]
+        self._entries.update(name for name, _ in written)
+        paid = max([cached, *(tokens for _, tokens in written)])
+        self.bill += 0.1 * cached + 1.25 * (paid - cached) + total - paid
+        return Usage(total, cached, 1, paid - cached)
+
+
+class Worker:
+    """Sends each request through a policy, and also straight to a provider of its own. Replicas take turns."""
+
+    def __init__(self, settings="lossless", api_format=MESSAGES, mode="enforce", model=MODEL, replicas=1):
         self.engine, self.policy, self.api_format, self.mode = new_engine(), policy(settings), api_format, mode
-        self.seen, self.direct, self.behind = PrefixTracker(), Claude(), Claude()
+        provider = Gpt if model.startswith("gpt") else Claude
+        self.model, self.direct, self.behind, self.reports_usage = model, provider(), provider(), True
+        self._trackers = itertools.cycle([PrefixTracker() for _ in range(replicas)])
 
     def send(self, messages, now=0, **fields):
         """The body that was forwarded."""
-        sent, seen = {"model": MODEL, "messages": messages, **fields}, self.seen.at(now)
+        sent, seen = {"model": self.model, "messages": messages, **fields}, next(self._trackers).at(now)
         data = json.dumps(sent).encode()
         body, self.report = self.engine.rewrite(
             data, self.policy, self.mode, self.api_format, Destination(seen), is_real_traffic=True
@@ -90,10 +123,8 @@ class Worker:
         assert self.report.outcome != "fallback", self.report.reasons
         self.direct.answer(sent, now)
         self.usage = self.behind.answer(json.loads(body), now)
-        if self.report.sent.plan.update:
-            seen.apply(self.report.sent.plan.update)
-        if self.report.untrimmed and self.report.plan.update:
-            seen.as_if_enforced().apply(self.report.plan.update)
+        self.report.plan.remember(seen)
+        seen.payoffs.judge(self.report.plan.forecast.bets, self.usage if self.reports_usage else None)
         return json.loads(body)
 
     @property

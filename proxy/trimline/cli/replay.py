@@ -12,7 +12,7 @@ from trimline.cli.inputs import policies_in
 from trimline.cli.logs import Logs, read_logs, write_page
 from trimline.cli.terminal import Failure, aligned, complain, one_line, say, say_json, say_labelled, say_wrapped
 from trimline.config.load import load_config
-from trimline.config.schema import CachePrices, Config
+from trimline.config.schema import CachePrices, Config, Policy
 from trimline.engine import Engine
 from trimline.replay import page, report
 from trimline.replay.comparison import Comparison, PolicyResult
@@ -27,6 +27,7 @@ from trimline.replay.recommendation import (
     is_proven,
     merged_yaml,
 )
+from trimline.replay.repairs import Repair, RepairTrial, advised, with_repairs
 from trimline.text.display import counted
 from trimline.text.vocabularies import load_tokenizers
 
@@ -42,7 +43,7 @@ def run(options: argparse.Namespace) -> int:
     config = load_config(options.config, secrets=False)
     by_team = bool(config.teams) and not (options.preset or options.team)  # Each team is tried with its own policy.
     with read_logs(options, with_examples=options.examples) as logs:
-        overall, comparisons = _replay(logs, config, options, by_team)
+        overall, comparisons, repairs = _replay(logs, config, options, by_team)
     if not comparisons:
         raise Failure("No conversation could be read.")
 
@@ -51,7 +52,9 @@ def run(options: argparse.Namespace) -> int:
         is_configured = traffic.team in config.teams if traffic.team else bool(options.config)
         is_enforced = config.policies[traffic.policy].mode == "enforce"
         current = traffic.policy if is_configured and is_enforced else None
-        recommendations.append(Recommendation(traffic, comparison, options.tolerance, current))
+        recommendations.append(
+            Recommendation(traffic, comparison, options.tolerance, current, repairs.get(traffic, ()))
+        )
     notes = [ABOUT_EXAMPLES] if options.examples else []
     if options.html:  # This comes first, because a pipe may close before everything is printed.
         write_page(options.html, page.render(recommendations, notes))
@@ -68,8 +71,8 @@ def run(options: argparse.Namespace) -> int:
 
 def _replay(
     logs: Logs, config: Config, options: argparse.Namespace, by_team: bool
-) -> tuple[Comparison | None, dict[Traffic, Comparison]]:
-    """Return a comparison of the whole log if JSON or a check needs one, and one for each kind of traffic."""
+) -> tuple[Comparison | None, dict[Traffic, Comparison], dict[Traffic, list[Repair]]]:
+    """Return a comparison of the whole log if JSON or a check needs one, and each traffic's own with its repairs."""
     if by_team:
         policies = policies_in(config, [config.default_policy], list(config.teams))
     elif options.preset or options.files or options.config or options.team:
@@ -82,23 +85,41 @@ def _replay(
 
     traffic_of = _traffic_in(logs, config, options.team)
     kinds = sorted(set(traffic_of.values()), key=str)
-    comparisons = {}
-    for traffic in kinds:
-        own = [config.policies[traffic.policy]] if by_team and len(kinds) > 1 else policies
-        comparisons[traffic] = Comparison(engine, own, options.window, prices, candidates)
+    own = {each: [config.policies[each.policy]] if by_team and len(kinds) > 1 else policies for each in kinds}
+
+    def comparison_of(policies: Sequence[Policy], candidates: Sequence[Policy] = ()) -> Comparison:
+        return Comparison(engine, policies, options.window, prices, candidates)
+
+    def replay_again(comparisons: dict[Traffic, Comparison], purpose: str) -> dict[Traffic, Comparison]:
+        for transcript in tqdm(logs if comparisons else (), desc=purpose, leave=False, disable=None):
+            if comparison := comparisons.get(traffic_of[transcript.team, transcript.model]):
+                comparison.add(transcript)
+        return comparisons
+
+    comparisons = {traffic: comparison_of(own[traffic], candidates) for traffic in kinds}
     overall = None
     if len(kinds) == 1:
         overall = comparisons[kinds[0]]
     elif options.json or options.max_bill is not None or options.min_kept is not None:
-        overall = Comparison(engine, policies, options.window, prices)
-
+        overall = comparison_of(policies)
     for transcript in tqdm(logs, desc="replaying", leave=False, disable=None):
         comparison = comparisons[traffic_of[transcript.team, transcript.model]]
         if bad := comparison.add(transcript):
             logs.skip(bad)
         elif overall and overall is not comparison:
             overall.add(transcript)
-    return overall, {traffic: each for traffic, each in comparisons.items() if each.requests}
+    comparisons = {traffic: each for traffic, each in comparisons.items() if each.requests}
+
+    # That pass has shown which repairs may help. If some pay, the candidates are compared again with them.
+    trials = {traffic: RepairTrial(each) for traffic, each in comparisons.items()}
+    tried = {traffic: comparison_of(trial.policies) for traffic, trial in trials.items() if trial.policies}
+    repairs = {traffic: trials[traffic].repairs(each) for traffic, each in replay_again(tried, "repairs").items()}
+    repaired = {}
+    for traffic, found in repairs.items():
+        if paying := advised(found):
+            bases = {policy.name: policy for policy in (*candidates, *own[traffic])}.values()
+            repaired[traffic] = comparison_of(own[traffic], [with_repairs(policy, paying) for policy in bases])
+    return overall, comparisons | replay_again(repaired, "replaying with repairs"), repairs
 
 
 def _traffic_in(logs: Logs, config: Config, named_teams: list[str]) -> dict[tuple[str | None, str], Traffic]:
@@ -241,6 +262,7 @@ def _advice_as_json(advice: Recommendation) -> dict[str, Any]:
         "distinct_values": comparison.evidence.values,
         "conversations_with_values": comparison.evidence.conversations,
         "steps": [_step_as_json(advice, result) for result in (advice.lossless, advice.trimming) if result],
+        "repairs": [vars(repair) | {"yaml": as_yaml(repair.settings)} for repair in advice.repairs],
         "policies": advice.results,
         "spending": comparison.spending.parts(),
         "tools_never_called": list(comparison.spending.never_called()),
@@ -253,6 +275,8 @@ def _step_as_json(advice: Recommendation, result: PolicyResult) -> dict[str, Any
         "policy": result.policy,
         "saved": 1 - result.warm_bill,
         "saved_dollars": advice.saved_dollars(result),
+        "saved_by_caching_usd": result.saved_by_caching_usd,
+        "saved_by_trimming_usd": result.saved_by_trimming_usd,
         "lost": result.lost,
         "within_tolerance": advice.tolerates(result),
         "evidence": "strong" if is_proven(result) else "weak",

@@ -28,7 +28,7 @@ from trimline.text.vocabularies import load_tokenizers
 from trimline.trial.budget import Budget, journal_path
 from trimline.trial.findings import HARM, NO_HARM, Findings
 from trimline.trial.plan import Plan, Planner, SampledRequest, estimate_cost
-from trimline.trial.questions import QuestionWriter
+from trimline.trial.questions import Breakpoints, QuestionWriter
 from trimline.trial.report import CAUTION, TrialReport
 from trimline.trial.run import INTERRUPTED, TrialRun
 from trimline.trial.upstream import ModelClient, upstream_for
@@ -77,7 +77,7 @@ def run(options: argparse.Namespace) -> int:
 
         client = ModelClient(Budget(options.max_usd, _trial_id(logs[0], options)))
         request_of = functools.partial(SampledRequest, engine, logs)
-        trial = TrialRun(findings, client, request_of, writer_for, options.judge)
+        trial = TrialRun(findings, client, request_of, writer_for, Breakpoints(engine, models), options.judge)
         try:
             asyncio.run(_run_with_progress(trial, plan, options))
         except (sqlite3.Error, OSError, NewerFormat) as error:

@@ -11,6 +11,7 @@ _UP_TO = re.compile(r"\sup\s+to\s", re.IGNORECASE)
 _QUANTITY = re.compile(r"(\d{1,3}(?:[,_ ]\d{3})+|\d{1,15})(\.\d{1,9})?\s*(k(?![bi]))?\s*([a-z%]*)")
 
 _SECONDS = {"": 1, "ms": 0.001, "s": 1, "sec": 1, "second": 1, "seconds": 1, "m": 60, "min": 60, "minutes": 60}
+_MINUTES = {"m": 1, "min": 1, "minutes": 1, "h": 60, "hour": 60, "hours": 60}
 _BYTES = {"": 1, "b": 1, "kb": 2**10, "kib": 2**10, "mb": 2**20, "mib": 2**20, "gb": 2**30, "gib": 2**30}
 
 
@@ -188,6 +189,15 @@ def _share(text: str) -> float:
     return count
 
 
+def _lifetime(text: str) -> str:
+    """Return a lifetime as the providers write it."""
+    count, unit = _quantity(text)
+    minutes = count * _MINUTES.get(unit, 0)
+    if minutes % 1 or not 5 <= minutes <= 12 * 60:
+        raise ValueError('a time from "5m" to "12h", such as "1h"')
+    return f"{minutes:g}m" if minutes % 60 else f"{minutes / 60:g}h"
+
+
 def _price(text: str) -> float:
     if not re.fullmatch(r"\$?(?:\d{1,6}\.?\d*|\.\d+)(?:[eE]-\d{1,2})?", text):
         raise ValueError('dollars per million tokens, such as "0.25"')
@@ -261,6 +271,7 @@ FLAG = Scalar(_flag, {"type": ["boolean", "string"]})
 COUNT = _scaled({"": 1}, "1000", whole=True, least=1)
 DURATION = _scaled(_SECONDS, "30s", whole=False, least=0.001)
 SIZE = _scaled(_BYTES, "64 MB", whole=True, least=0)
+LIFETIME = Scalar(_lifetime, _quantity_schema("1h"))
 SHARE = Scalar(_share, _quantity_schema("10%"))
 PRICE = Scalar(_price, {"type": ["number", "string"]})
 HOST = Scalar(_host, {"type": ["string"]})

@@ -140,6 +140,14 @@ class Policy:
     )
     add_cache_marks: bool = setting(kinds.FLAG, "Add cache breakpoints where the model needs them.", True)
     select: Selection = setting(Group(Selection), "Selection by search.", Selection())
+    sort_tools: bool = setting(kinds.FLAG, "Send the tools in the order of their names.", False)
+    drop_tools: tuple[str, ...] = setting(ListOf(kinds.TEXT), "The names of tools to remove, with * and ?.", ())
+    move_to_end: tuple[str, ...] = setting(
+        ListOf(kinds.PATTERN), "Regular expressions for lines of the system prompt to send after the last message.", ()
+    )
+    cache_lifetime: str | None = setting(
+        kinds.LIFETIME, "How long the prompt cache is to last. The default is the provider's shortest lifetime."
+    )
 
     @cached_property
     def digest(self) -> bytes:
@@ -150,6 +158,11 @@ class Policy:
     def is_inline(self) -> bool:
         """True if the policy is written where it is used. Only the names generated for those contain a slash."""
         return "/" in self.name
+
+    @cached_property
+    def repairs_prefix(self) -> bool:
+        """True if the policy edits the tools or the system prompt."""
+        return bool(self.sort_tools or self.drop_tools or self.move_to_end)
 
     @property
     def beyond(self) -> Amount | None:

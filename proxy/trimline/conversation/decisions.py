@@ -8,6 +8,7 @@ import msgspec
 from trimline.config.schema import Policy
 from trimline.conversation.entry import Entry, History
 from trimline.conversation.links import LinkIndex
+from trimline.formats.breakpoints import Breakpoint
 from trimline.formats.params import StaleThinking
 from trimline.pricing.price import Pricing, Rates
 
@@ -19,15 +20,14 @@ class CutInputs(msgspec.Struct, frozen=True):
 
     policy: Policy
     pricing: Pricing
-    client_pricing: Pricing  # the prices if Trimline adds no cache breakpoint
     summary_rates: Rates  # the prices of a summary call, in ordinary prompt tokens of the request's model
     fixed_tokens: int  # outside the list of messages, such as those of the tools
     fixed_has_breakpoint: bool  # The client has a breakpoint at the end of the system prompt.
     system_prefix_tokens: int  # of the system messages that open the history, which `Totals` leaves out
     max_prompt_tokens: int | None  # what still leaves room for the reply in the context window
-    needs_breakpoints: bool  # The provider caches nothing beyond the request's last breakpoint.
     adds_breakpoints: bool  # Trimline marks what is likely to be read again, and not only the summary.
     breakpoint_field: str  # in which Trimline may add breakpoints, or "" if it may add none
+    longer_breakpoint: Breakpoint | None  # Every breakpoint is to have this one's lifetime.
     summary_breakpoint_fits: bool  # The client's own breakpoints cannot crowd out the summary's.
     holds_documents: bool  # False after the upstream rejected the request as too long, as documents may be the cause.
     stale_thinking: StaleThinking

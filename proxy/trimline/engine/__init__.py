@@ -4,6 +4,7 @@
 (`executors.py`). A rewrite uses these files, in this order:
 
 - `parsing.py` splits the body and reads its parameters. `window.py` finds the context window that it must fit.
+- `prefix_repairs.py` edits the tools and the system prompt, if the policy asks for that.
 - `small_requests.py` only counts a request that is too small for its policy to change, which skips the steps.
 - `pipeline.py` runs the steps of `trimline.transforms`, which produce the *view*: the messages to forward.
 - `output.py` adds cache breakpoints, and writes the new body.

@@ -97,7 +97,7 @@ class Engine:
     def _read_new_messages(self, report: Report, api_format: ApiFormat, budget: float) -> None:
         assert report.view
         policy, conversation = report.view.inputs.policy, report.view.conversation
-        model = model_named(report.model, policy.models).same_as or report.model
+        model = model_named(report.model, policy.models).name
         context = self._worker.context_for(policy, api_format, model, budget)
         read_ahead(conversation.history[report.view.cut.at :], context)
 

@@ -1,33 +1,57 @@
 """Adds Trimline's cache breakpoints to the view, and writes the body that goes upstream."""
 
+from collections.abc import Sequence
+
 from msgspec.structs import replace
 
+from trimline.engine.parsing import ParsedRequest
 from trimline.engine.report import DROP_STALE_THINKING, Report, Rewritten
 from trimline.engine.request import RewriteRequest
 from trimline.formats.body import Body, Outgoing
-from trimline.formats.breakpoint_edits import with_breakpoints
+from trimline.formats.breakpoint_edits import with_breakpoints, with_lifetime
+from trimline.formats.breakpoints import CACHE_OPTIONS, EXPLICIT_MODE
+from trimline.formats.message import Message
 from trimline.formats.params import StaleThinking
-from trimline.prompt_cache.breakpoints import ADDED, plan_breakpoints
-from trimline.prompt_cache.tracker import PrefixTracker
+from trimline.formats.prefix_edits import with_text_at_end
+from trimline.prompt_cache.breakpoints import ADDED, NO_PLAN, BreakpointPlan, plan_breakpoints
+from trimline.prompt_cache.prompt import Prompt
 
 
-def write_view(request: RewriteRequest, body: Body, report: Report) -> Rewritten:
-    """Return the view with our breakpoints, or in shadow mode the whole history with them. Raises InvalidRewrite."""
-    tracker = request.tracker
-    if _is_enforced(request, report):
-        return _write(request, body, _with_plan(request, report, tracker))
+def write_view(parsed: ParsedRequest, report: Report) -> Rewritten:
+    """Return the view with our breakpoints, or in shadow mode the original with them. Raises InvalidRewrite."""
+    request, api_format = parsed.request, parsed.request.api_format
+    if not _is_enforced(request, report):
+        return _write_in_shadow(request, parsed.received, report)
 
-    # Shadow mode has two reports, each with its own memory of prefixes, so that caching and trimming are priced apart.
-    as_if_enforced = _with_plan(request, report, tracker and tracker.as_if_enforced())
-    if not (report.inputs and report.inputs.adds_breakpoints):
-        return Rewritten(request.data, as_if_enforced)
-    untrimmed = replace(report, outcome="unchanged", after=(), view=None, tokens_after=report.tokens_before)
-    data, untrimmed = _write(request, body, _with_plan(request, untrimmed, tracker))
-    return Rewritten(data, replace(as_if_enforced, untrimmed=untrimmed, reasons=untrimmed.reasons))
+    plan = _plan_for(request, report, report.prompt)
+    reasons = [*report.reasons, *parsed.repaired.reasons, *[ADDED] * plan.is_predicted]
+    if not (report.after or report.original or plan.changes_request):
+        return Rewritten(request.data, replace(report, plan=plan, reasons=reasons))
+
+    body = parsed.body
+    messages, fields = _as_planned(request, body, report.forwarded, plan, report.model)
+    if parsed.repaired.moved_lines:
+        messages, fields = with_text_at_end(body, messages, fields, parsed.repaired.moved_lines, api_format)
+    report = replace(report, outcome="rewritten", plan=plan, reasons=reasons, written=messages)
+    if report.after and parsed.params.stale_thinking == "drop":
+        return with_headers(api_format.dropping_stale_thinking(body, messages, fields), report)
+    return Rewritten(api_format.written(body, messages, fields), report)
+
+
+def _write_in_shadow(request: RewriteRequest, body: Body, report: Report) -> Rewritten:
+    prompt = report.received
+    plan = _plan_for(request, report, prompt)
+    report = replace(report, plan=plan, reasons=[*report.reasons, *[ADDED] * plan.is_predicted])
+    if not plan.changes_request:
+        return Rewritten(request.data, report)
+    messages, fields = _as_planned(request, body, prompt.messages, plan, report.model)
+    return Rewritten(request.api_format.written(body, messages, fields), report)
 
 
 def write_original(request: RewriteRequest, report: Report, stale_thinking: StaleThinking) -> Rewritten:
     """Return the original. Earlier requests may have been cut, so the provider may have to drop stale thinking."""
+    if report.original:
+        report = replace(report, tokens_after=report.tokens_before)
     if stale_thinking == "drop" and _is_enforced(request, report):
         return with_headers(request.api_format.fallback(request.data), report)
     return Rewritten(request.data, report)
@@ -44,27 +68,22 @@ def _is_enforced(request: RewriteRequest, report: Report) -> bool:
     return request.mode == "enforce" and report.rollout != "out"
 
 
-def _with_plan(request: RewriteRequest, report: Report, tracker: PrefixTracker | None) -> Report:
-    if (
-        report.inputs
-        and report.inputs.breakpoint_field
-        and report.model not in request.destination.rejecting_breakpoints
-    ):
-        return replace(report, plan=plan_breakpoints(report.prompt, tracker))
-    return report
+def _plan_for(request: RewriteRequest, report: Report, prompt: Prompt) -> BreakpointPlan:
+    if report.model in request.destination.rejecting_breakpoints:
+        return NO_PLAN
+    return plan_breakpoints(prompt, request.tracker, request.destination.end_will_be_read)
 
 
-def _write(request: RewriteRequest, body: Body, report: Report) -> Rewritten:
-    if not (report.after or report.plan.breakpoints):
-        return Rewritten(request.data, report)
-
+def _as_planned(
+    request: RewriteRequest, body: Body, messages: Sequence[Message], plan: BreakpointPlan, model: str
+) -> tuple[list[bytes], dict[str, bytes]]:
+    """Return the messages with the plan's breakpoints, and the other fields that the plan changes."""
     api_format = request.api_format
-    on_results = report.model in request.destination.breakpoints_on_results
-    messages, fields = with_breakpoints(
-        body, report.as_written, report.plan.breakpoints, api_format, on_results=on_results
-    )
-    reasons = [*report.reasons, ADDED] if report.plan.is_predicted else report.reasons
-    report = replace(report, outcome="rewritten", written=messages, reasons=reasons)
-    if report.after and report.inputs and report.inputs.stale_thinking == "drop":
-        return with_headers(api_format.dropping_stale_thinking(body, messages, fields), report)
-    return Rewritten(api_format.written(body, messages, fields), report)
+    on_results = model in request.destination.breakpoints_on_results
+    raws = [message.raw for message in messages]
+    raws, fields = with_breakpoints(body, raws, plan.breakpoints, api_format, on_results=on_results)
+    if plan.longer:
+        raws, fields = with_lifetime(body, raws, fields, plan.longer, api_format)
+    if plan.forecast.skips_end:
+        fields[CACHE_OPTIONS] = EXPLICIT_MODE
+    return raws, fields

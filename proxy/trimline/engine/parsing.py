@@ -12,13 +12,15 @@ from trimline.conversation.cache import ConversationCache
 from trimline.conversation.context import StepContext
 from trimline.conversation.decisions import CutInputs
 from trimline.conversation.entry import History
-from trimline.engine.report import Report, outcome_of
+from trimline.engine.prefix_repairs import Repaired, may_move_lines, repair
+from trimline.engine.report import Original, Report, outcome_of
 from trimline.engine.request import LearntWindow, RewriteRequest
 from trimline.engine.window import Window, round_up, window_for
 from trimline.formats import ApiFormat
 from trimline.formats.body import Body
-from trimline.formats.breakpoints import CACHE_BREAKPOINT, CACHE_CONTROL, Breakpoint
+from trimline.formats.breakpoints import CACHE_BREAKPOINT, CACHE_CONTROL, LONGEST, Breakpoint
 from trimline.formats.message import Message
+from trimline.formats.params import RequestParams
 from trimline.pricing.models import model_named
 from trimline.pricing.price import NO_CACHE, Pricing, Rates, summary_rates
 from trimline.text.tokens import Tokenizers
@@ -27,6 +29,7 @@ from trimline.transforms.documents.select import client_breakpoints_in
 # Clients put a changing timestamp into a long system prompt. Its size is rounded, so that this does not move the cut.
 _MIN_ROUNDED_TOKENS = 2048
 _ROUNDING_TOKENS = 128
+_REPAIRING_SPEEDUP = 10  # Repairing a body is this much faster than counting its tokens.
 
 
 class WorkerState(NamedTuple):
@@ -48,22 +51,29 @@ class ParsedRequest:
         """Raises BadRequest, UnknownShape or WorkBudgetExceeded."""
         api_format = request.api_format
         self.request = request
-        self.body = body
+        self.received = body
         self.policy = policy = request.policy_in_effect
 
-        name = api_format.model(body.fields)
-        self.model = model_named(name, policy.models)
-        real_name = self.model.same_as or name
-        self.context = worker.context_for(policy, api_format, real_name, budget)
-        self.params = api_format.params(body, real_name, self.context, pins_system=policy.pin_system)
-        if name != real_name:  # An alias follows the real model's rules, but is priced and reported under its own name.
-            self.params = replace(self.params, model=name)
-        if name in request.destination.rejecting_stale_thinking:
-            self.params = replace(self.params, stale_thinking=api_format.stale_thinking(body.fields, "claude"))
+        self._name = api_format.model(body.fields)
+        self.model = model_named(self._name, policy.models)
+        self.context = worker.context_for(policy, api_format, self.model.name, budget)
+        self.params = self._params_of(body, pins_system=policy.pin_system)
 
-        self.items = body.items[len(self.params.system_prefix) :]
+        self.repaired = Repaired(body)
+        self._received_params: RequestParams | None = None  # only if a repair has changed the request
+        if policy.repairs_prefix:
+            self.context.spend(len(body.data) // _REPAIRING_SPEEDUP)
+            rejects = self._name in request.destination.rejecting_stale_thinking
+            may_move = may_move_lines(self.params, self.model.name, rejects_stale_thinking=rejects)
+            self.repaired = repair(body, policy, api_format, may_move=may_move)
+        self.body = self.repaired.body
+        if self.body is not body:
+            self._received_params = self._params_of(body, pins_system=True)
+            self.params = self._params_of(self.body, pins_system=policy.pin_system)
+
+        self.items = self.body.items[len(self.params.system_prefix) :]
         if policy.select.keep_documents:
-            self.context.client_breakpoints = client_breakpoints_in(body, api_format)
+            self.context.client_breakpoints = client_breakpoints_in(self.body, api_format)
 
     def window(self, history: History = ()) -> Window | None:
         """Return the context window, allowing for any that was learnt for the model or for this conversation."""
@@ -85,15 +95,24 @@ class ParsedRequest:
 
         is_supported = field in api_format.breakpoint_kinds
         caches_by_breakpoints = model.pricing.cache == "marks"
-        adds_breakpoints = model.needs_breakpoints and is_supported and self.request.tracker is not None
+        adds_breakpoints = is_supported and self.request.tracker is not None and not params.uses_provider_state
         if model.takes_breakpoint:
+            adds_breakpoints &= not params.explicit_caching
             may_add = is_supported and bool(breakpoints or not params.explicit_caching)
         else:
+            adds_breakpoints &= model.needs_breakpoints
             may_add = caches_by_breakpoints and bool(breakpoints or adds_breakpoints)
 
-        pricing = clients_pricing = self._clients_pricing(breakpoints)
-        if adds_breakpoints and not (in_history or params.end_breakpoints):  # The last breakpoint will be ours.
-            pricing = _rounded_pricing(model.pricing, Breakpoint(field))
+        longer = None
+        asks_for_longer = Breakpoint(field, policy.cache_lifetime or "").lifetime > model.pricing.lifetime
+        if asks_for_longer and is_supported and caches_by_breakpoints and (breakpoints or adds_breakpoints):
+            longer = LONGEST[field]
+        if longer:
+            pricing = _rounded_pricing(model.pricing, longer)
+        elif adds_breakpoints and model.needs_breakpoints and not (in_history or params.end_breakpoints):
+            pricing = _rounded_pricing(model.pricing, Breakpoint(field))  # The last breakpoint will be ours.
+        else:
+            pricing = self._clients_pricing(breakpoints)
 
         fixed_tokens = params.fixed_tokens
         if fixed_tokens >= _MIN_ROUNDED_TOKENS:
@@ -103,15 +122,14 @@ class ParsedRequest:
         return CutInputs(
             policy=policy,
             pricing=pricing,
-            client_pricing=clients_pricing,
             summary_rates=_rounded_summary_rates(writer_rates, model.rates),
             fixed_tokens=fixed_tokens,
             fixed_has_breakpoint=_has_field(system_prompt.breakpoints, field),
             system_prefix_tokens=params.system_prefix_tokens,
             max_prompt_tokens=window.prompt if window else None,
-            needs_breakpoints=model.needs_breakpoints or (caches_by_breakpoints and params.explicit_caching),
             adds_breakpoints=adds_breakpoints,
             breakpoint_field=field if may_add and policy.add_cache_marks else "",
+            longer_breakpoint=longer,
             summary_breakpoint_fits=field == CACHE_BREAKPOINT and not _has_field(in_history, field),
             holds_documents=not (window and window.may_drop_documents),
             stale_thinking=params.stale_thinking,
@@ -123,19 +141,39 @@ class ParsedRequest:
         self, messages: Sequence[Message], history_tokens: int, window: Window | None, inputs: CutInputs
     ) -> Report:
         """Return the report on forwarding `messages` as they are. `history_tokens` leaves out their system prefix."""
-        tokens = self.params.fixed_tokens + inputs.system_prefix_tokens + history_tokens
+        tokens = tokens_before = self.params.fixed_tokens + inputs.system_prefix_tokens + history_tokens
+        original = moved = None
+        if received := self._received_params:
+            removed = len(self.received.items) - len(self.body.items)  # system messages that had only moved lines
+            original = Original(received, [*received.system_prefix, *messages[len(received.system_prefix) - removed :]])
+            tokens_before = received.fixed_tokens + sum([message.tokens for message in original.messages])
+        if self.repaired.moved_lines:
+            moved = self.context.new_message("user", self.repaired.moved_lines)
+            tokens += moved.tokens
         return Report(
             self.policy.name,
             outcome_of(self.request.mode, changed=False),
             tokenizer=self.context.counter.name,
             model=self.params.model,
-            tokens_before=tokens,
+            tokens_before=tokens_before,
             tokens_after=tokens,
+            api_format=self.request.api_format,
             params=self.params,
             inputs=inputs,
             window=window,
             before=messages,
+            original=original,
+            moved=moved,
         )
+
+    def _params_of(self, body: Body, *, pins_system: bool) -> RequestParams:
+        api_format, name = self.request.api_format, self._name
+        params = api_format.params(body, self.model.name, self.context, pins_system=pins_system)
+        if name != self.model.name:  # An alias follows the real model's rules, but is reported under its own name.
+            params = replace(params, model=name)
+        if name in self.request.destination.rejecting_stale_thinking:
+            params = replace(params, stale_thinking=api_format.stale_thinking(body.fields, "claude"), binding="always")
+        return params
 
     def _clients_pricing(self, breakpoints: list[Breakpoint]) -> Pricing:
         """Return the cache's prices under the client's last breakpoint, whose lifetime sets the price of a write."""

@@ -4,15 +4,16 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from trimline.conversation.decisions import CutInputs
 from trimline.conversation.entry import History, totals_before
 from trimline.engine.window import Window
+from trimline.formats import CHAT, ApiFormat
 from trimline.formats.message import Message
 from trimline.formats.params import RequestParams
 from trimline.pricing.models import model_named
-from trimline.pricing.price import NO_CACHE, Pricing
-from trimline.prompt_cache.breakpoints import BreakpointPlan
+from trimline.prompt_cache.breakpoints import NO_PLAN, BreakpointPlan
 from trimline.prompt_cache.prompt import Prompt
 from trimline.transforms.documents.select import SELECT_RULE
 from trimline.transforms.summary.facts import Facts, Summary, join_summaries
@@ -43,6 +44,13 @@ class Change(NamedTuple):
         return message
 
 
+class Original(NamedTuple):
+    """A request as it was before the repairs."""
+
+    params: RequestParams
+    messages: Sequence[Message]
+
+
 class Report(msgspec.Struct, frozen=True):
     """What a rewrite did. In shadow mode, it describes what enforcing the policy would have sent."""
 
@@ -53,34 +61,25 @@ class Report(msgspec.Struct, frozen=True):
     model: str = ""
     tokens_before: int = 0  # Both counts are 0 if the request could not be read.
     tokens_after: int = 0
-    params: RequestParams | None = None
+    api_format: ApiFormat = CHAT
+    params: RequestParams | None = None  # This and `before` are of the repaired request: see `prefix_repairs.py`.
     inputs: CutInputs | None = None
     window: Window | None = None
     before: Sequence[Message] = ()
     after: Sequence[PlacedMessage] = ()  # It is empty if no message changes.
+    original: Original | None = None  # None unless a repair has changed the request
+    moved: Message | None = None  # the lines that `move_to_end` sends last
     view: View | None = None  # None if the request could not be read, or was too small to change
-    plan: BreakpointPlan = BreakpointPlan()  # the cache breakpoints that Trimline adds
+    plan: BreakpointPlan = NO_PLAN  # the cache breakpoints that were added. In shadow mode, the original got them.
     written: Sequence[bytes] = ()  # See `as_written`.
     headers: dict[bytes, bytes] = {}
-    untrimmed: "Report | None" = None  # In shadow mode, this describes what is sent: everything, with our breakpoints.
     rollout: str = ""  # "in" or "out" if the policy is enforced for only a share of conversations
     warm: bool | None = None  # whether its earlier turns were cached, or None if it is too short for that to matter
     seconds: float = 0.0
 
     @property
-    def sent(self) -> "Report":
-        """The report whose cache breakpoints really went upstream."""
-        return self.untrimmed or self
-
-    @property
     def has_our_breakpoints(self) -> bool:
-        return self.sent.outcome == "rewritten" and bool(self.sent.plan.breakpoints)
-
-    @property
-    def pricing(self) -> Pricing:
-        if not self.inputs:
-            return NO_CACHE
-        return self.inputs.pricing if self.plan.is_predicted else self.inputs.client_pricing
+        return self.plan.changes_request
 
     @property
     def model_window(self) -> int | None:
@@ -95,8 +94,32 @@ class Report(msgspec.Struct, frozen=True):
 
     @property
     def prompt(self) -> Prompt:
+        """The prompt as the policy makes it."""
         assert self.params and self.inputs
-        return Prompt(self.params, self.inputs, self.before, self.forwarded, self.view)
+        return Prompt(self.api_format, self.params, self.inputs, self.forwarded, self.view, self.moved)
+
+    @property
+    def received(self) -> Prompt:
+        """The prompt as it came."""
+        assert self.params and self.inputs
+        params, messages = self.original or (self.params, self.before)
+        return Prompt(self.api_format, params, self.inputs, messages)
+
+    @property
+    def untrimmed(self) -> Prompt:
+        """The prompt with those of the policy's changes that remove no text."""
+        assert self.params and self.inputs
+        params = self.params
+        if self.original:  # Any dropped tools count again.
+            params = replace(params, tools=replace(params.tools, tokens=self.original.params.tools.tokens))
+        return Prompt(self.api_format, params, self.inputs, self.before, moved=self.moved)
+
+    @property
+    def changes_text(self) -> bool:
+        """True if the model reads anything other than what came."""
+        if self.original or not self.after:
+            return bool(self.original)
+        return [message.digest for _, message in self.after] != [message.digest for message in self.before]
 
     @property
     def forwarded(self) -> Sequence[Message]:

@@ -22,6 +22,7 @@ class Destination(NamedTuple):
     """What is known of the upstream that a request goes to. The server learns most of it from errors."""
 
     tracker: PrefixTracker | None = None  # None inside a program that may add its own cache breakpoints afterwards
+    end_will_be_read: bool | None = None  # A trial knows whether it will send this prompt again.
     has_long_window: bool = False  # The caller asks for a longer window with a header.
     # Facts about models
     windows: Mapping[str, LearntWindow] = {}

@@ -54,7 +54,7 @@ class Rewrite:
         request = self._request
         parsed = self._parse(budget)
         if request.is_real_traffic and (report := report_if_too_small(parsed)):
-            return write_view(request, parsed.body, report)
+            return write_view(parsed, report)
 
         view = self._decide(parsed)
         report = self._render(parsed, view)
@@ -63,9 +63,7 @@ class Rewrite:
 
         if report.outcome == "fallback" or view.skipped in ("invalid_history", "request_over_window"):
             return write_original(request, report, parsed.params.stale_thinking)
-        if view.skipped:
-            return Rewritten(request.data, report)
-        return write_view(request, parsed.body, report)
+        return write_view(parsed, report)
 
     def summary_job(self, budget: float) -> Job | None:
         """Return what a model must summarize before `run` is called, if anything."""
@@ -179,9 +177,10 @@ class Rewrite:
         if self.model_summary.reason:
             reasons.append(self.model_summary.reason)
 
-        tokens = report.tokens_before
+        tokens = report.tokens_after
         if after:
             tokens = parsed.params.fixed_tokens + sum([message.tokens for _, message in after])
+            tokens += report.moved.tokens if report.moved else 0
         return replace(report, outcome=outcome, reasons=reasons, after=after, tokens_after=tokens)
 
     def _cache_conversation(self, view: View) -> None:

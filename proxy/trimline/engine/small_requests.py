@@ -37,7 +37,7 @@ def report_if_plain(request: RewriteRequest, tokenizers: Tokenizers) -> Report |
     if model.needs_breakpoints or destination.conversation_windows:
         return None
 
-    counter = tokenizers.for_model(model.same_as or plain.model)
+    counter = tokenizers.for_model(model.name)
     messages = [Message(b"", each.role, MESSAGE_OVERHEAD + counter.count(each.content)) for each in plain.messages]
     tokens = REPLY_FRAMING_TOKENS + sum([message.tokens for message in messages])
     reply_limit = max(plain.max_completion_tokens, plain.max_tokens)
@@ -69,6 +69,8 @@ def report_if_too_small(parsed: ParsedRequest) -> Report | None:
 
 def _may_be_changed(policy: Policy, system_prefix: Sequence[Message], history: Sequence[Message]) -> bool:
     """Return whether a step may have something to do with a request that fits its context window."""
+    if policy.repairs_prefix:  # If the upstream rejects a repair, only the steps can say which conversation that was.
+        return True
     if policy.rollout < FULL_ROLLOUT:  # Its group depends on what the user first typed, which only the steps can tell.
         return True
     for message in (*system_prefix, *history):

@@ -1,35 +1,53 @@
 """The interface of an API format for requests. The defaults are what OpenAI's two APIs have in common."""
 
 import json
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
+from zlib import crc32
 
 import msgspec
 from msgspec.structs import replace
 
 from trimline.formats import parts
 from trimline.formats.answers import AnswerFormat
-from trimline.formats.body import Body, Item, Outgoing, UnknownShape, parse, skim, split, without_history
+from trimline.formats.body import Body, Item, Outgoing, UnknownShape, items_of, parse, skim, split, without_list
 from trimline.formats.breakpoints import (
     CACHE_BREAKPOINT,
     CACHE_CONTROL,
+    CACHE_OPTIONS,
     Breakpoint,
     breakpoint_of,
     breakpoints_in,
     marked_places,
+    remove_breakpoints,
 )
-from trimline.formats.message import SYSTEM_ROLES, Block, Contents, Count, Message, described
-from trimline.formats.params import ROUTING_FIELDS, FieldSize, Measurer, RequestParams, StaleThinking, routing_of
+from trimline.formats.message import SYSTEM_ROLES, Block, Contents, Count, Message, described, digest_of, fingerprint_of
+from trimline.formats.params import (
+    ROUTING_FIELDS,
+    SYSTEM_FIELD_ROLE,
+    TOOLS_ROLE,
+    Binding,
+    Measurer,
+    RequestParams,
+    StaleThinking,
+    is_claude,
+    is_newer_claude,
+    routing_of,
+)
 from trimline.formats.parts import Json, as_text, tokens_in
 from trimline.text import exact_json
 
 Fields = Mapping[str, bytes]  # all the fields of a body but its history
 
-_SETTINGS = (CACHE_CONTROL, "prompt_cache_options", "thinking")
+_SETTINGS = (CACHE_CONTROL, CACHE_OPTIONS, "thinking")
 _MAX_UNCHECKED_BYTES = 200  # A field of this size cannot nest too deep.
 _MAX_DIGITS = 12
-_NOTHING = FieldSize()
+_NO_TOOLS, _NO_SYSTEM = Message(b"", TOOLS_ROLE), Message(b"", SYSTEM_FIELD_ROLE)
+_REASONING_FIELDS = ("reasoning", "reasoning_effort")
+_CLAUDE_CACHE_SETTINGS = ("thinking", "tool_choice", "output_config", "speed", *_REASONING_FIELDS)
+_NO_EFFORT = re.compile(rb'(?:^|"effort"\s*:\s*)"none"')
 
 
 class _RoleField(msgspec.Struct):
@@ -96,7 +114,7 @@ class ApiFormat(ABC):
         except UnknownShape:
             if self.needs_history:
                 raise
-        return without_history(data)
+        return without_list(data, self.history_field)
 
     def request(self, fields: Mapping[str, Any], history: str) -> bytes:
         """Return a request body with these fields, and with a history that is already written as JSON."""
@@ -132,27 +150,25 @@ class ApiFormat(ABC):
         """Read everything in a request but its history. Raises BadRequest or UnknownShape."""
         fields = body.fields
         self._check_unread(fields)
-        tools = _NOTHING
-        for name in self.tool_fields:
-            if name in fields:
-                tools += measurer.measured(_size_of_tools, fields[name])
+        tools = _measured(_NO_TOOLS, fields, self.tool_fields, measurer)
         end_breakpoints: tuple[Breakpoint, ...] = ()
         if CACHE_CONTROL in fields:
             end_breakpoints = breakpoints_in({CACHE_CONTROL: field_value(fields, CACHE_CONTROL)})
-        options = field_value(fields, "prompt_cache_options")
+        options = field_value(fields, CACHE_OPTIONS)
         return RequestParams(
             model=model,
             user=as_text(field_value(fields, "user")),
             tools=tools,
-            system=_size_of_field(fields, self.system_field, measurer),
+            system=_measured(_NO_SYSTEM, fields, [self.system_field], measurer),
             system_prefix=self._system_prefix(body.items, measurer) if pins_system else (),
-            bare_history=_size_of_field(fields, self.history_field, measurer),
             end_breakpoints=end_breakpoints,
             explicit_caching=isinstance(options, dict) and options.get("mode") == "explicit",
+            has_cache_options=is_set(fields, CACHE_OPTIONS, "prompt_cache_retention"),
             breakpoint=breakpoint_of(CACHE_BREAKPOINT, options),
-            settings=hash((fields.get("thinking"), fields.get("tool_choice"))),
+            settings=_cache_settings(fields, model),
             reply_limit=self.reply_limit(fields),
             stale_thinking=self.stale_thinking(fields, model),
+            binding=_binding(fields, model),
             uses_provider_state=is_set(fields, *self.state_fields),
             is_stream=fields.get("stream") == b"true",
             resumes=self.resumes(fields),
@@ -178,7 +194,7 @@ class ApiFormat(ABC):
 
     def _check_unread(self, fields: Fields) -> None:
         """Check the depth and the encoding of the fields that nothing else parses. Splitting checks only syntax."""
-        measured = (self.system_field, self.history_field, *self.tool_fields)
+        measured = (self.system_field, *self.tool_fields)
         for name, raw in fields.items():
             if (len(raw) > _MAX_UNCHECKED_BYTES or not raw.isascii()) and name not in measured:
                 skim(raw, 1)
@@ -256,9 +272,9 @@ class ApiFormat(ABC):
 
     def with_breakpoint(self, raw: bytes, source: bytes) -> bytes:
         """Put the last cache breakpoint of the message `source` at the end of this one, if it can hold one."""
-        message = parse(raw, 2)
+        message = items_of(raw)[0]
         field = self.text_field(message)
-        if not (content := parts.as_parts(message.get(field), self.text_type)):
+        if not (self.can_be_marked(message) and (content := parts.as_parts(message.get(field), self.text_type))):
             return raw
         breakpoint = marked_places(parse(b"[%b]" % source, 1))[-1]
         return exact_json.encode(message | {field: [*content[:-1], content[-1] | breakpoint]})
@@ -273,6 +289,10 @@ class ApiFormat(ABC):
     def merged_updates(self, earlier: bytes, later: bytes) -> bytes | None:
         """Return one update with the effect of both, or None if the later one changes only a part of some setting."""
         return None
+
+    def can_be_marked(self, message: Json) -> bool:
+        """Return whether the content of this message or item may have a cache breakpoint."""
+        return True
 
     def can_hold_breakpoint(self, part: Json) -> bool:
         return bool(part["text"].strip()) if parts.is_text(part) else True
@@ -314,21 +334,58 @@ def is_set(fields: Fields, *names: str) -> bool:
     return any(fields.get(name, b"null") not in (b"null", b'""') for name in names)
 
 
-def _size_of_field(fields: Fields, name: str | None, measurer: Measurer) -> FieldSize:
-    return measurer.measured(_size_of_text, fields[name]) if name and name in fields else _NOTHING
+def _measured(empty: Message, fields: Fields, names: Sequence[str | None], measurer: Measurer) -> Message:
+    """Describe the tools or the system prompt. A request with several such fields has the first one's `raw`."""
+    measure = _measure_tools if empty is _NO_TOOLS else _measure_text
+    total = empty
+    for raw in [fields[name] for name in names if name and name in fields]:
+        field = measurer.measured(measure, raw)
+        total = replace(
+            total,
+            raw=total.raw or raw,
+            tokens=total.tokens + field.tokens,
+            breakpoints=total.breakpoints + field.breakpoints,
+            fingerprint=total.fingerprint ^ field.fingerprint,
+        )
+    return total
 
 
-def _size_of_text(raw: bytes, count: Count) -> FieldSize:
+def _measure_text(raw: bytes, count: Count) -> Message:
     value = skim(raw, 1)
     blocks = value if isinstance(value, list) else [value]
-    sizes = [(hash(as_text(block)), tokens_in(block, count)) for block in blocks]
-    return FieldSize(sum([tokens for _, tokens in sizes]), breakpoints_in(value), tuple(sizes))
+    texts = [as_text(block.get("text") if isinstance(block, dict) else block) for block in blocks]
+    fingerprint = fingerprint_of(digest_of("", texts))
+    return Message(b"", "", tokens_in(value, count), breakpoints=breakpoints_in(value), fingerprint=fingerprint)
 
 
-def _size_of_tools(raw: bytes, count: Count) -> FieldSize:
+def _measure_tools(raw: bytes, count: Count) -> Message:
     tools = parse(raw, 1)
     breakpoints = breakpoints_in(tools)
-    if isinstance(tools, list):  # A deferred tool is not in the prompt until it is loaded.
-        tools = [tool for tool in tools if not (isinstance(tool, dict) and tool.get("defer_loading"))]
-    tokens = count(exact_json.dumps(tools))
-    return FieldSize(tokens, breakpoints, ((hash(raw), tokens),))
+    remove_breakpoints(tools)
+    text = exact_json.dumps(_loaded(tools))
+    return Message(b"", "", count(text), breakpoints=breakpoints, fingerprint=fingerprint_of(digest_of("", [text])))
+
+
+def _loaded(tools: Any) -> Any:
+    """Return the tools without the deferred ones, which are not in the prompt. A namespace holds tools of its own."""
+    if not isinstance(tools, list):
+        return tools
+    loaded = [tool for tool in parts.objects_among(tools) if not tool.get("defer_loading")]
+    return [tool | {"tools": _loaded(tool["tools"])} if "tools" in tool else tool for tool in loaded]
+
+
+def _cache_settings(fields: Fields, model: str) -> int:
+    """Return a checksum of the settings under which the provider caches a history."""
+    names = _CLAUDE_CACHE_SETTINGS if is_claude(model) else _REASONING_FIELDS
+    return crc32(b",".join([fields.get(name, b"") for name in names]))
+
+
+def _binding(fields: Fields, model: str) -> Binding:
+    if is_claude(model) and not is_newer_claude(model):
+        return "never"
+    stated = b"".join([fields.get(name, b"") for name in ("thinking", *_REASONING_FIELDS)]).replace(b"null", b"")
+    if b'"disabled"' in stated or _NO_EFFORT.search(stated):
+        return "never"
+    always_thinks = "fable" in model.lower() or "mythos" in model.lower()
+    wants_it_back = b"reasoning.encrypted_content" in fields.get("include", b"")
+    return "always" if stated or always_thinks or wants_it_back else "if_signed"

@@ -54,8 +54,8 @@ class Body(NamedTuple):
         return b"".join((self.data[: self.start], b"[", b",".join(items), b"]", self.data[self.end :]))
 
     def with_fields(self, changed: dict[str, bytes]) -> bytes:
-        """Return the body with these fields changed. They must include the history."""
-        fields = (self.fields | changed).items()
+        """Return the body with these fields changed. They must include the history. An empty one is removed."""
+        fields = [(key, raw) for key, raw in (self.fields | changed).items() if raw]
         return b"{%b}" % b",".join([b"%b:%b" % (exact_json.encode(key), raw) for key, raw in fields])
 
 
@@ -100,11 +100,13 @@ def split(data: bytes, history: str) -> Body:
         return _split_carefully(data, history)
 
 
-def without_history(data: bytes) -> Body:
-    """Return a body whose history is a bare string, or is missing."""
+def without_list(data: bytes, history: str) -> Body:
+    """Return a body whose history is missing, or is a bare string. That stands for one user message."""
     request = parse(data.removeprefix(codecs.BOM_UTF8), 0)
     if not isinstance(request, dict):
         raise UnknownShape
+    if (text := request.get(history)) and isinstance(text, str):
+        return split(exact_json.encode(request | {history: [{"role": "user", "content": text}]}), history)
     return Body(data, 0, 0, {name: exact_json.encode(value) for name, value in request.items()}, [])
 
 

@@ -8,6 +8,8 @@ CACHE_BREAKPOINT = "prompt_cache_breakpoint"  # OpenAI's
 BREAKPOINT_FIELDS = (CACHE_CONTROL, CACHE_BREAKPOINT)
 MAX_BREAKPOINTS = 4  # This is Anthropic's limit. OpenAI takes any number, and writes at the last few.
 LOOKBACK = 20  # Anthropic looks for a cached prefix in this many blocks before a breakpoint.
+CACHE_OPTIONS = "prompt_cache_options"  # OpenAI's settings for a whole request
+EXPLICIT_MODE = b'{"mode":"explicit"}'  # With these settings, it writes only at the request's breakpoints.
 HOUR = 3600
 
 _DEFAULT_LIFETIME_SECONDS = 300
@@ -30,10 +32,9 @@ class Breakpoint(NamedTuple):
 
     def written(self) -> dict[str, Any]:
         """Return the field that puts this breakpoint on a content part."""
-        if self.field == CACHE_BREAKPOINT:
-            return {self.field: {"mode": "explicit"}}
+        kind = {"mode": "explicit"} if self.field == CACHE_BREAKPOINT else {"type": "ephemeral"}
         ttl = {"ttl": self.ttl} if self.ttl else {}
-        return {self.field: {"type": "ephemeral", **ttl}}
+        return {self.field: kind | ttl}
 
 
 LONGEST = {CACHE_CONTROL: Breakpoint(CACHE_CONTROL, "1h"), CACHE_BREAKPOINT: Breakpoint(CACHE_BREAKPOINT, "12h")}
@@ -44,6 +45,7 @@ class Place(NamedTuple):
 
     holder: int  # the index of a message
     part: int = LAST  # A negative number counts from the message's end.
+    offset: int = 0  # Unless this is 0, the part's text is split after so many characters.
 
 
 def breakpoint_fields(holder: dict[str, Any]) -> dict[str, Any]:
@@ -51,30 +53,30 @@ def breakpoint_fields(holder: dict[str, Any]) -> dict[str, Any]:
     return {field: holder[field] for field in BREAKPOINT_FIELDS if holder.get(field)}
 
 
-def marked_places(value: object) -> list[dict[str, Any]]:
-    """Return the `breakpoint_fields` of each message, item, tool or part in `value` that has any, in order."""
+def marked_holders(value: object) -> list[dict[str, Any]]:
+    """Return each message, item, tool or part in `value` that has a breakpoint, in order."""
     if isinstance(value, list):
-        return [place for item in value for place in marked_places(item)]
+        return [holder for item in value for holder in marked_holders(item)]
     if not isinstance(value, dict):
         return []
-    places = []
+    holders = []
     for name in _HOLDERS:
         if name in value:
-            places += marked_places(value[name])
-    if own := breakpoint_fields(value):
-        places.append(own)
-    return places
+            holders += marked_holders(value[name])
+    if breakpoint_fields(value):
+        holders.append(value)
+    return holders
+
+
+def marked_places(value: object) -> list[dict[str, Any]]:
+    """Return the `breakpoint_fields` of each of the `marked_holders`."""
+    return list(map(breakpoint_fields, marked_holders(value)))
 
 
 def remove_breakpoints(value: object) -> None:
-    """Remove Claude's breakpoints, wherever `marked_places` finds them."""
-    if isinstance(value, list):
-        for item in value:
-            remove_breakpoints(item)
-    elif isinstance(value, dict):
-        value.pop(CACHE_CONTROL, None)
-        for name in _HOLDERS:
-            remove_breakpoints(value.get(name))
+    """Remove Claude's breakpoints."""
+    for holder in marked_holders(value):
+        holder.pop(CACHE_CONTROL, None)
 
 
 def may_have_breakpoints(raw: bytes) -> bool:

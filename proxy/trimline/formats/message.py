@@ -3,14 +3,16 @@
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple, Protocol
+from zlib import crc32
 
 import msgspec
 
-from trimline.formats.breakpoints import Breakpoint
+from trimline.formats.breakpoints import BREAKPOINT_FIELDS, Breakpoint
 
 SYSTEM_ROLES = ("system", "developer")
 MESSAGE_OVERHEAD = 4  # three tokens of framing and one for the role
 _CALL_OVERHEAD = 3
+_FINGERPRINT_BYTES = 7
 _SLICE_CHARS = 2**18  # A huge text is hashed this many characters at a time, so that it is not copied whole.
 
 Count = Callable[[str], int]  # It returns the number of a text's tokens.
@@ -130,6 +132,7 @@ class Message(msgspec.Struct, frozen=True, gc=False):
     compacts: bool = False  # It is the provider's compaction, which stands for everything before it.
     decoded: tuple[str, ...] | None = ()  # its texts, or None once they are left to `parser`
     parser: Parser | None = None
+    fingerprint: int = 0  # a shorter `digest` that also covers its attachments. It is the same in every process.
 
     @property
     def texts(self) -> tuple[str, ...]:
@@ -175,11 +178,12 @@ def described(raw: bytes, contents: Contents, other_tokens: int, count: Count, p
         words.append(f"{result.answers} {result.start} {result.end} {result.failed}")
     shape = f"{contents.role} {len(contents.texts)} {contents.attachments} {tokens}"
     flags = f"{contents.signed} {contents.persists} {contents.compacts}"
+    digest = digest_of(f"{shape} {flags}", words)
     return Message(
         raw,
         contents.role,
         tokens,
-        digest_of(f"{shape} {flags}", words),
+        digest,
         name=contents.name,
         attachments=contents.attachments,
         calls=tuple(contents.calls),
@@ -193,7 +197,23 @@ def described(raw: bytes, contents: Contents, other_tokens: int, count: Count, p
         compacts=contents.compacts,
         decoded=tuple(contents.texts),
         parser=parser,
+        fingerprint=fingerprint_of(digest) ^ (_checksum(contents.others) if contents.attachments else 0),
     )
+
+
+def fingerprint_of(digest: bytes) -> int:
+    return int.from_bytes(digest[:_FINGERPRINT_BYTES])
+
+
+def _checksum(value: object, so_far: int = 0) -> int:
+    """Return a checksum of the strings in a JSON value, apart from its cache breakpoints."""
+    if isinstance(value, str):
+        return crc32(value.encode("utf-8", "surrogatepass"), so_far)
+    if isinstance(value, dict):
+        value = [item for name, item in value.items() if name not in BREAKPOINT_FIELDS]
+    for item in value if isinstance(value, list) else ():
+        so_far = _checksum(item, so_far)
+    return so_far
 
 
 def digest_of(heading: str, texts: Sequence[str]) -> bytes:

@@ -20,7 +20,7 @@ from trimline.formats.base import ApiFormat, Fields, field_value, is_set
 from trimline.formats.body import BadRequest, Body, Item, Outgoing, UnknownShape, parse, skim
 from trimline.formats.breakpoints import CACHE_CONTROL, breakpoints_in
 from trimline.formats.message import NO_LINKS, Call, Contents, Links, Result, links_of
-from trimline.formats.params import StaleThinking
+from trimline.formats.params import StaleThinking, is_claude, is_newer_claude
 from trimline.formats.parts import (
     ROLES,
     Json,
@@ -47,8 +47,6 @@ _LONG_WINDOW_BETA = b"context-1m-"  # A date follows.
 THINKING_TYPES = ("thinking", "redacted_thinking")
 _OWN_TYPES = ("tool_use", "tool_result", "server_tool_use", "compaction")  # No other API has such parts.
 _TOOL_LOADERS = ("tool_search_tool_result", "tool_reference", "tool_addition", "tool_removal", "mcp_tool_listing")
-_CLAUDE = re.compile(r"claude|\b(?:opus|sonnet|haiku|fable|mythos)\b", re.IGNORECASE)
-_BEFORE_BINDING = re.compile(r"(?:claude|opus|sonnet|haiku)-(?:[34]\b|5\b(?![.-][1-9]\b))", re.IGNORECASE)
 _ERROR_TYPES = {
     401: "authentication_error",
     403: "permission_error",
@@ -211,7 +209,7 @@ class Messages(ApiFormat):
     def stale_thinking(self, fields: Fields, model: str) -> StaleThinking:
         if asked := _mismatch_behavior(fields):
             return "keep" if asked == "drop_block" else "refuse"
-        if self._can_drop(fields) and _CLAUDE.search(model):
+        if self._can_drop(fields) and is_claude(model):
             return "drop"
         return "strip" if binds_thinking(fields, model) else "keep"
 
@@ -309,8 +307,7 @@ def binds_thinking(fields: Fields, model: str) -> bool:
 
     Other models reject a tool call that has lost its thinking. A Claude under another name reveals itself by an error.
     """
-    is_newer_claude = _CLAUDE.search(model) and not _BEFORE_BINDING.search(model)
-    return bool(is_newer_claude) and _thinking(fields).get("type") != "enabled"
+    return is_newer_claude(model) and _thinking(fields).get("type") != "enabled"
 
 
 def _mismatch_behavior(fields: Fields) -> object:

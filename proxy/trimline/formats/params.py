@@ -1,5 +1,6 @@
 """The parameters of a request: everything but its history. They are read anew from every request."""
 
+import re
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, Protocol, TypeVar
 
@@ -32,6 +33,13 @@ T = TypeVar("T")
 # What is done with signed thinking once a cut has changed the prompt to which it is bound: it can be kept, we strip it,
 # the provider is asked to drop it, or the cut is refused.
 StaleThinking = Literal["keep", "strip", "drop", "refuse"]
+# Whether the model binds its thinking to the exact prompt. It may do so unasked, which only a signed reply shows.
+Binding = Literal["never", "if_signed", "always"]
+
+TOOLS_ROLE, SYSTEM_FIELD_ROLE = "tools", "instructions"
+
+_CLAUDE = re.compile(r"claude|\b(?:opus|sonnet|haiku|fable|mythos)\b", re.IGNORECASE)
+_BEFORE_BINDING = re.compile(r"(?:claude|opus|sonnet|haiku)-(?:[34]\b|5\b(?![.-][1-9]\b))", re.IGNORECASE)
 
 REPLY_FRAMING_TOKENS = 3  # These open the model's turn.
 
@@ -54,15 +62,13 @@ def routing_of(request: Mapping[str, Any]) -> Json:
     return routing
 
 
-class FieldSize(msgspec.Struct, frozen=True):
-    """What one field adds to the prompt."""
+def is_claude(model: str) -> bool:
+    return _CLAUDE.search(model) is not None
 
-    tokens: int = 0
-    breakpoints: tuple[Breakpoint, ...] = ()
-    parts: tuple[tuple[int, int], ...] = ()  # the hash and the tokens of each part that can hold a breakpoint
 
-    def __add__(self, other: "FieldSize") -> "FieldSize":
-        return FieldSize(self.tokens + other.tokens, self.breakpoints + other.breakpoints, self.parts + other.parts)
+def is_newer_claude(model: str) -> bool:
+    """Return whether this is a Claude that checks the prompt before its thinking."""
+    return is_claude(model) and not _BEFORE_BINDING.search(model)
 
 
 class Measurer(Protocol):
@@ -73,16 +79,18 @@ class Measurer(Protocol):
 class RequestParams(msgspec.Struct, frozen=True):
     model: str
     user: str  # who the app says is asking
-    tools: FieldSize
-    system: FieldSize  # the system prompt, where the API has a field for it
+    # These two fields are described like messages. Their `raw` is the field's JSON, and is empty if there is none.
+    tools: Message
+    system: Message  # the system prompt, where the API has a field for it
     system_prefix: tuple[Message, ...]  # the system messages that open the history, if they are pinned
-    bare_history: FieldSize  # a string that stands in place of the history's list
     end_breakpoints: tuple[Breakpoint, ...]  # The provider is asked to put these at the prompt's end.
     explicit_caching: bool  # The request has turned off the caching that needs no breakpoint.
+    has_cache_options: bool  # It says how OpenAI is to cache it.
     breakpoint: Breakpoint  # an OpenAI breakpoint with the lifetime that the request's options set
     settings: int  # a hash of the fields that must stay the same if the cache is to find the history
     reply_limit: int  # the limit on the reply's tokens, or 0 if the request sets none
     stale_thinking: StaleThinking
+    binding: Binding
     uses_provider_state: bool  # The provider holds a part of the history.
     is_stream: bool
     resumes: bool  # The request must match an earlier one, except for the reply so far.
@@ -90,7 +98,7 @@ class RequestParams(msgspec.Struct, frozen=True):
     @property
     def fixed_tokens(self) -> int:
         """The prompt's tokens outside the list of messages, which no rewrite changes."""
-        return REPLY_FRAMING_TOKENS + self.tools.tokens + self.system.tokens + self.bare_history.tokens
+        return REPLY_FRAMING_TOKENS + self.tools.tokens + self.system.tokens
 
     @property
     def system_prefix_tokens(self) -> int:

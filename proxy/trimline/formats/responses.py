@@ -261,11 +261,9 @@ class Responses(ApiFormat):
         content = [{"type": self.text_type, "text": text}] if text else []
         return json.dumps({"type": "message", "role": role, "content": content}).encode()
 
-    def with_breakpoint(self, raw: bytes, source: bytes) -> bytes:
-        """Skip the items that cannot hold a breakpoint. OpenAI caches the end of a request by itself."""
-        item = parse(b"[%b]" % raw, 1)[0]
-        can_hold = item.get("role") == "user" or item.get("type") in ("function_call_output", "custom_tool_call_output")
-        return super().with_breakpoint(raw, source) if can_hold else raw
+    def can_be_marked(self, message: Json) -> bool:
+        is_output = message.get("type") in ("function_call_output", "custom_tool_call_output")
+        return is_output or message.get("role") in ("user", *SYSTEM_ROLES)
 
 
 class _Labels(msgspec.Struct):

@@ -47,7 +47,7 @@ class TrimlineHook(CustomLogger):
         return data
 
     async def _trim(self, data: dict[str, Any], api_format: ApiFormat, key: Any) -> None:
-        """Replace the history in `data` with its view, under the policy of the key's team."""
+        """Rewrite the request in `data` under the policy of the key's team."""
         config = self._config
         team = config.teams.get(key.team_id) or config.teams.get(key.team_alias)
         policy = config.policy_of(team, str(data.get("model", "")))
@@ -61,7 +61,10 @@ class TrimlineHook(CustomLogger):
         figures = report.outcome, policy.name, report.tokens_before, report.tokens_after, report.reasons
         _log.log(level, "Trimline: %s by policy %s, %d to %d tokens, reasons %s.", *figures)
         if body is not sent:
-            data[api_format.history_field] = json.loads(body)[api_format.history_field]
+            before, after = json.loads(sent), json.loads(body)
+            data.update({name: value for name, value in after.items() if value != before.get(name)})
+            for name in before.keys() - after.keys():
+                del data[name]
 
 
 def _wants_long_window(data: dict[str, Any]) -> bool:

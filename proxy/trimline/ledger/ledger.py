@@ -17,7 +17,6 @@ from trimline.telemetry.record import RequestRecord
 MAX_MODELS = 30  # Callers choose model names, so a worker keeps only this many for a team in an hour.
 MAX_WAITING_ROWS = 10_000
 _OTHER_MODELS = "(other)"
-_WORKER_NAME_CHARS = 8
 _FLUSH_INTERVAL_SECONDS = 1.0
 _TIMEOUT_SECONDS = 3.0
 
@@ -34,7 +33,7 @@ def open_backend(store: str | None) -> LedgerBackend:
 class Ledger:
     def __init__(self, store: Callable[[], str | None], log: Log, metrics: Metrics) -> None:
         """`store` returns the current setting, which a reload may change."""
-        self._store = store
+        self.store = store
         self._log = log
         self._metrics = metrics
         self._backends: dict[str | None, LedgerBackend] = {}
@@ -57,8 +56,7 @@ class Ledger:
             self._dropped += record.count
             self._metrics.dropped.labels("ledger").inc(record.count)
             return
-        worker = self._batch.writer[:_WORKER_NAME_CHARS]
-        add_to(self._waiting.setdefault(key, {}), figures_of(record, record.cost, worker))
+        add_to(self._waiting.setdefault(key, {}), figures_of(record, record.cost))
         if not self._flusher or self._flusher.done():
             self._flusher = asyncio.create_task(self._flush_while_needed())
 
@@ -103,7 +101,7 @@ class Ledger:
             await self.flush()
 
     def _backend(self) -> LedgerBackend:
-        store = self._store()
+        store = self.store()
         if store not in self._backends:
             self._backends[store] = open_backend(store)
         return self._backends[store]

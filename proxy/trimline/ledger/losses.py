@@ -1,12 +1,12 @@
-"""Finds out why a request cost more than sending everything, and warns of the policies that surely lost money."""
+"""Finds out why trimming a request lost money, and warns of the policies that surely or probably lost money."""
 
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from trimline.config.schema import Config, Policy
-from trimline.ledger.history import SentPrompt
 from trimline.ledger.rows import NO_TEAM, SAVED, WOULD_SAVE, Figures, Rows, add_to, family, time_of, total_of
+from trimline.ledger.versions import Versions
 from trimline.telemetry.record import Cost
 
 
@@ -49,34 +49,57 @@ _CAUSES = {
         "Trimline's cache breakpoints wrote prompts to the cache at a higher price, and they were not read again.",
         "Set add_cache_marks: false.",
     ),
+    "lifetime": _Cause(
+        lambda policy: policy.cache_lifetime,
+        "Cache writes with the longer lifetime cost more, and too few requests came after a pause to repay that.",
+        "Remove cache_lifetime.",
+    ),
 }
 _CAUSES_IN_THE_CUT = ("fixed_limit", "passing_recall", "move")
+_CAUSES_IN_CACHING = ("lifetime", "marks")
 _UNKNOWN = "unknown"
 _MIN_LOSS_USD = 1e-8  # A smaller sum is a rounding error.
+_MIN_PROBABLE_SHARE = 0.02  # of the bill. A smaller loss gets a warning only if it is certain.
 
 
-def loss_causes(prompt: SentPrompt | None, cost: Cost) -> tuple[str, str]:
-    """Return the cause of a request's real loss and of its loss in shadow mode. Each is "" if there is no such loss."""
-    real = _cause_of(prompt and prompt.sent, cost) if cost.saved_usd < 0 else ""
-    in_shadow = _cause_of(prompt, cost) if cost.would_save_usd < 0 else ""
+def loss_causes(versions: Versions | None, cost: Cost) -> tuple[str, str]:
+    """Return why trimming lost money on a request, and why it would have in shadow mode. Each is "" if it did not."""
+    real = _cause_of(versions, cost) if cost.saved_by_trimming_usd < -_MIN_LOSS_USD else ""
+    in_shadow = _cause_of(versions, cost) if cost.would_save_usd < 0 else ""
     return real, in_shadow
 
 
-def _cause_of(prompt: SentPrompt | None, cost: Cost) -> str:
-    if cost.summary_usd and cost.summary_usd >= -cost.saved_usd:
+def _cause_of(versions: Versions | None, cost: Cost) -> str:
+    if cost.summary_usd and cost.summary_usd >= -cost.saved_by_trimming_usd:
         return "summary_calls"
-    if not (prompt and prompt.report.inputs):
+    if not (versions and versions.policy):
         return _UNKNOWN
-    if prompt.reuse.shared >= prompt.report.tokens_before:  # No text changed.
-        suspects: tuple[str, ...] = ("marks",)
-    elif prompt.reuse.has_moved:
-        suspects = _CAUSES_IN_THE_CUT
-    else:
-        suspects = ("documents", *_CAUSES_IN_THE_CUT, "marks")
-    for name in suspects:
-        if _CAUSES[name].is_in(prompt.report.inputs.policy):
-            return name
-    return _UNKNOWN
+    suspects = _CAUSES_IN_THE_CUT if versions.has_moved else ("documents", *_CAUSES_IN_THE_CUT)
+    return next((name for name in suspects if _CAUSES[name].is_in(versions.policy)), _UNKNOWN)
+
+
+class _Loss(NamedTuple):
+    saving: str  # SAVED or WOULD_SAVE
+    against: str  # "direct" if it is a loss against calling the provider directly, or "caching" against caching alone
+    lost_in: Callable[[Figures], float]
+    bounds: tuple[str, ...]  # The loss may be smaller by the largest of these figures.
+
+    def at_least(self, figures: Figures) -> float:
+        return max(self.lost_in(figures) - max(figures.get(bound, 0) for bound in self.bounds), 0)
+
+
+_ENFORCED_LOSSES = (
+    _Loss(SAVED, "direct", lambda figures: -figures.get("saved_usd", 0), ("saved_more",)),
+    _Loss(
+        SAVED,
+        "caching",
+        lambda figures: figures.get("saved_by_caching_usd", 0) - figures.get("saved_usd", 0),
+        ("saved_more", "saved_by_trimming_more"),
+    ),
+)
+_SHADOW_LOSSES = (
+    _Loss(WOULD_SAVE, "caching", lambda figures: -figures.get("would_save_usd", 0), ("would_save_more",)),
+)
 
 
 def warnings(rows: Rows, config: Config) -> list[dict[str, Any]]:
@@ -86,33 +109,43 @@ def warnings(rows: Rows, config: Config) -> list[dict[str, Any]]:
         add_to(by_hour[key.team, key.policy][key.hour], figures)
     found = []
     for (team, policy), hours in by_hour.items():
-        for saving in (SAVED, WOULD_SAVE):
-            if warning := _warning(team, policy, saving, hours, config):
-                found.append(warning)
+        total = total_of(hours.values())
+        for losses in (_ENFORCED_LOSSES, _SHADOW_LOSSES):
+            if loss := next((each for each in losses if _is_notable(each, total)), None):
+                found.append(_warning(team, policy, loss, hours, _policy_in_force(team, policy, config)))
     return sorted(found, key=lambda warning: -warning["lost_usd"])
 
 
-def _warning(team: str, policy: str, saving: str, hours: dict[int, Figures], config: Config) -> dict[str, Any] | None:
+def _is_notable(loss: _Loss, total: Figures) -> bool:
+    lost = loss.lost_in(total)
+    is_certain = loss.at_least(total) >= _MIN_LOSS_USD
+    return is_certain or lost > max(_MIN_PROBABLE_SHARE * total.get("prompt_usd", 0), _MIN_LOSS_USD)
+
+
+def _warning(team: str, name: str, loss: _Loss, hours: dict[int, Figures], policy: Policy | None) -> dict[str, Any]:
     total = total_of(hours.values())
-    lost = -total.get(f"{saving}_usd", 0)
-    at_least = lost - total.get(f"{saving}_more", 0)
-    if at_least < _MIN_LOSS_USD:
-        return None
-    losing = [hour for hour, figures in hours.items() if figures.get(f"{saving}_usd", 0) < 0]
-    causes = family(total, f"{saving}_lost_by:")
+    lost = loss.lost_in(total)
+    at_least = loss.at_least(total)
+    losing = [hour for hour, figures in hours.items() if loss.lost_in(figures) > 0]
+
+    causes = family(total, f"{loss.saving}_lost_by:")
     cause = max(causes, key=causes.__getitem__, default=_UNKNOWN)
-    if saving == SAVED and total.get("summary_usd", 0) > lost:
+    if loss.against == "direct" and -total.get("saved_by_caching_usd", 0) > lost / 2:
+        cause = "lifetime" if policy and policy.cache_lifetime else "marks"
+    elif loss.saving == SAVED and total.get("summary_usd", 0) > lost:
         cause = "summary_calls"
     return {
         "team": team or NO_TEAM,
-        "policy": policy,
-        "mode": "enforce" if saving == SAVED else "shadow",
+        "policy": name,
+        "mode": "enforce" if loss.saving == SAVED else "shadow",
+        "against": loss.against,
+        "certain": at_least >= _MIN_LOSS_USD,
         "lost_usd": round(lost, 8),
         "at_least_usd": round(at_least, 8),
         "from": time_of(min(losing)),
         "until": time_of(max(losing) + 1),
         "cause": _CAUSES[cause].words if cause in _CAUSES else "",
-        "remedy": _remedy(cause, saving, _policy_in_force(team, policy, config)),
+        "remedy": _remedy(cause, loss.saving, policy),
     }
 
 
@@ -136,7 +169,7 @@ def _remedy(cause: str, saving: str, policy: Policy | None) -> str:
         remedy = _CAUSES[cause].remedy.format(beyond="summarize_beyond" if policy.summarizes else "drop_beyond")
     else:
         return "The policy has been fixed since then, so there is nothing to do."
-    if saving == WOULD_SAVE or cause == "marks":  # Shadow mode adds cache breakpoints too.
+    if saving == WOULD_SAVE or cause in _CAUSES_IN_CACHING:  # Shadow mode adds cache breakpoints too.
         return remedy
     if policy.mode == "enforce":
         return f"{remedy} To stop the loss meanwhile, set mode: shadow."

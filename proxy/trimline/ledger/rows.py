@@ -17,7 +17,6 @@ WOULD_SAVE = "would_save"
 
 # A figure whose name has a colon belongs to a family, such as "reason:deadline".
 MOCK = "made_up:"  # All figures of the echo upstream are in this family, so that no release adds them to real ones.
-WORKER = "worker:"
 
 
 class Key(NamedTuple):
@@ -49,7 +48,7 @@ class LedgerBackend(Protocol):
     async def close(self) -> None: ...
 
 
-def figures_of(record: RequestRecord, cost: Cost, worker: str) -> Figures:
+def figures_of(record: RequestRecord, cost: Cost) -> Figures:
     """Return what the requests of a record add to their row."""
     figures: Figures = cost._asdict()
     saving = WOULD_SAVE if record.outcome == "shadow" else SAVED
@@ -58,12 +57,14 @@ def figures_of(record: RequestRecord, cost: Cost, worker: str) -> Figures:
         figures[f"{saving}_unpriced_tokens"] = cost.tokens_removed
     if cost.estimated:
         figures["estimated_usd"] = cost.prompt_usd
-    for name, cause in zip((SAVED, WOULD_SAVE), record.loss_causes, strict=True):
-        if cause:
-            figures[f"{name}_lost_by:{cause}"] = -figures[f"{name}_usd"]
+    real_cause, cause_in_shadow = record.loss_causes
+    if real_cause:
+        figures[f"{SAVED}_lost_by:{real_cause}"] = -cost.saved_by_trimming_usd
+    if cause_in_shadow:
+        figures[f"{WOULD_SAVE}_lost_by:{cause_in_shadow}"] = -cost.would_save_usd
     if record.is_answered:
         reasons = [f"reason:{reason}" for reason in record.reasons]
-        figures |= dict.fromkeys(["requests", f"outcome:{record.outcome}", WORKER + worker, *reasons], record.count)
+        figures |= dict.fromkeys(["requests", f"outcome:{record.outcome}", *reasons], record.count)
         figures |= record.activity._asdict()
     if record.is_mock:
         return {MOCK + name: amount for name, amount in figures.items()}

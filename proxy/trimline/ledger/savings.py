@@ -13,7 +13,6 @@ from trimline.ledger.rows import (
     MOCK,
     NO_TEAM,
     SAVED,
-    WORKER,
     WOULD_SAVE,
     Figures,
     Key,
@@ -28,9 +27,9 @@ from trimline.telemetry.activity import Activity
 
 T = TypeVar("T")
 
-_DOLLARS = ("prompt_usd", "saved_usd", "would_save_usd", "summary_usd", "estimated_usd")
+_DOLLARS = ("prompt_usd", "saved_usd", "saved_by_caching_usd", "would_save_usd", "summary_usd", "estimated_usd")
 _COUNTS = (
-    *("requests", "prompt_tokens", "cached_tokens", "estimated", "unpriced"),
+    *("requests", "prompt_tokens", "cached_tokens", "estimated", "unpriced", "guessed", "unshared"),
     *("saved_tokens", "would_save_tokens", "saved_unpriced_tokens", "would_save_unpriced_tokens"),
     *Activity._fields,
 )
@@ -104,14 +103,14 @@ def _real_and_mock(rows: Rows) -> tuple[Rows, Rows]:
 
 
 def _with_error_bounds(rows: Rows) -> Rows:
-    """Widen the error bounds of each row whose team had several workers in that hour or the one before.
+    """Widen the error bounds of the rows that release 0.2 stored, if their team had several workers at the time.
 
-    A worker cannot know whether it serves a team alone, but the ledger can.
+    Its workers shared nothing, and so stored their names and a further bound for that case.
     """
     workers: dict[tuple[str, int], set[str]] = defaultdict(set)
     for key, figures in rows.items():
         for hour in (key.hour, key.hour + 1):
-            workers[key.team, hour].update(family(figures, WORKER))
+            workers[key.team, hour].update(family(figures, "worker:"))
     for key, figures in rows.items():
         if len(workers[key.team, key.hour]) > 1:
             wider = {f"{name}_less": figures.get(f"{name}_less_among_workers", 0) for name in (SAVED, WOULD_SAVE)}
@@ -132,6 +131,7 @@ def _shown(*parts: Figures) -> dict[str, Any]:
     return {
         **{name: int(total.get(name, 0)) for name in _COUNTS},
         **{name: round(total.get(name, 0.0), 8) for name in _DOLLARS},
+        "saved_by_trimming_usd": round(total.get("saved_usd", 0.0) - total.get("saved_by_caching_usd", 0.0), 8),
         **{f"{saving}_range_usd": bounds(saving) for saving in (SAVED, WOULD_SAVE)},
         "outcomes": counts("outcome:"),
         "reasons": counts("reason:"),

@@ -49,6 +49,7 @@ class ModelLimits(NamedTuple):
     cache_lifetime: int = CACHE_LIFETIME
     cache_block: int = 1
     token_ratio: float = 1  # the tokens that it counts for each of ours
+    has_our_tokenizer: bool = False
 
 
 def _limits_of_claude(name: str) -> ModelLimits:
@@ -68,9 +69,15 @@ def _limits_of_gpt(name: str, window: int | None) -> ModelLimits:
     own = own_name(name)
     version = version_of(own) if own.startswith("gpt-") else (0, 0)
     if version >= (5, 6):
-        return ModelLimits(max_prompt=window and window - _GPT_REPLY_TOKENS, cache_lifetime=_GPT_LIFETIME_SECONDS)
+        return ModelLimits(
+            max_prompt=window and window - _GPT_REPLY_TOKENS,
+            cache_lifetime=_GPT_LIFETIME_SECONDS,
+            has_our_tokenizer=True,
+        )
     return ModelLimits(
-        max_prompt=window - _GPT_REPLY_TOKENS if window == _GPT_5_WINDOW else None, cache_block=_GPT_BLOCK_TOKENS
+        max_prompt=window - _GPT_REPLY_TOKENS if window == _GPT_5_WINDOW else None,
+        cache_block=_GPT_BLOCK_TOKENS,
+        has_our_tokenizer=True,
     )
 
 
@@ -86,12 +93,6 @@ class Model(NamedTuple):
     source: str  # models, genai-prices, assumed or default
     like: str  # the other model whose figures are assumed for it, if any
     same_as: str | None  # the model that this name is an alias of
-
-    def pricing_under(self, used: Pricing) -> Pricing:
-        """Return the exact prices of a request that `used` these rounded ones, allowing for a longer lifetime."""
-        if used.lifetime > self.pricing.lifetime and used.write > self.pricing.write:
-            return self.pricing._replace(write=used.write, lifetime=used.lifetime)
-        return self.pricing
 
     @property
     def source_in_words(self) -> str:
@@ -141,10 +142,11 @@ def model_from(name: str, settings: ModelSettings) -> Model:
 
     plain = listed.input if settings.input is None else settings.input
     pricing = as_assumed(_pricing(settings, listed, plain, limits, is_claude), settings.assumed)
+    pricing = pricing._replace(token_ratio=limits.token_ratio)
     if listed.tier_starts and listed.input:
         start = listed.tier_starts[0]
         factor = _share(listing_of(name, start + 1).input, listed.input, 1)
-        pricing = pricing._replace(long_prompt=int(start / limits.token_ratio), long_prompt_factor=factor)
+        pricing = pricing._replace(long_prompt=start, long_prompt_factor=factor)
 
     rates = None
     if plain:

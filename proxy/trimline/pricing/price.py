@@ -18,6 +18,7 @@ _LONG_WRITES = {CACHE_CONTROL: 2.0, CACHE_BREAKPOINT: 2.5}  # the price of a wri
 _READS = (0, 0.01, 0.02, 0.025, 0.05, 0.1, 0.15, 0.2, 0.25, 0.33, 0.5, 0.75, 1)
 _WRITES = (1, 1.25, 1.5, 2)
 _ROUNDING_ERROR = 1e-6
+_COUNTING_ERROR_TOKENS = 12  # by which we may misplace the end of a prefix
 
 
 class Pricing(NamedTuple):
@@ -30,16 +31,21 @@ class Pricing(NamedTuple):
     lifetime: int = CACHE_LIFETIME
     block: int = 1  # It finds only whole blocks of this many tokens.
     # The cut allows for higher prices beyond a length. A bill has them from the price table: see `tariff.py`.
-    long_prompt: int = 0  # the tokens, by our count, beyond which a whole prompt costs more
+    long_prompt: int = 0  # the tokens beyond which a whole prompt costs more
     long_prompt_factor: float = 1
+    token_ratio: float = 1  # the tokens that the model counts for each of ours
 
     def may_cache(self, tokens: int) -> bool:
         """Return whether a prompt may be long enough to be cached. No provider counts twice the tokens that we do."""
         return 2 * tokens >= self.minimum
 
     def in_blocks(self, found: int) -> int:
-        """Round down to whole blocks. Only a bill needs this, as the cut's decisions are far coarser."""
-        return found - found % self.block
+        """Round down to whole blocks. Near a block's end our count is too rough, so this gives the expected value."""
+        if self.block == 1:
+            return found
+        highest = found + _COUNTING_ERROR_TOKENS
+        chance_of_last_block = min(highest % self.block / (2 * _COUNTING_ERROR_TOKENS), 1)
+        return max(round((highest // self.block - 1 + chance_of_last_block) * self.block), 0)
 
     def usage(self, tokens: int, found: int, reach: int | None = None) -> Usage:
         """Return what the provider would report for a prompt whose first `found` tokens are in its cache.
@@ -58,7 +64,7 @@ class Pricing(NamedTuple):
 
     def factor_for(self, tokens: int) -> float:
         """Return how many times the usual prices a prompt of this length costs."""
-        return self.long_prompt_factor if tokens > self.long_prompt else 1
+        return self.long_prompt_factor if tokens * self.token_ratio > self.long_prompt else 1
 
     def of_prompt(self, usage: Usage) -> float:
         return _price(usage, 1, self.read, self.write)

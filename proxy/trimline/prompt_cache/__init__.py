@@ -1,10 +1,14 @@
-"""Adds cache breakpoints, and estimates what the provider's prompt cache finds.
+"""The one model of the provider's prompt cache. Breakpoints, the ledger, replay and trial all use it.
 
-Breakpoints change no text. So, unlike the rest of a rewrite, they may depend on what this worker has recently sent.
+A *prompt* is a list of *segments*: the tools, the system prompt, and each message. A *stop* is a place at which a
+cached prefix can end. A *fork* is a stop up to which different conversations are the same.
 
-- `tracker.py` remembers the prefixes that the worker has sent, and `forecast.py` predicts which will be read again.
-- `breakpoints.py` gives those prefixes, and the summary, the breakpoints that the client has left free.
-- `reuse.py` works out how much of a request a warm cache finds, both untrimmed and as it is sent.
-- `baseline.py` estimates the usage of the version of a prompt that was not sent.
-- `prompt.py` describes a request for all of them.
+- `prompt.py` turns a request into segments and stops.
+- `tracker.py` remembers which prefixes a worker has seen, and finds the forks. `payoff.py` remembers whether cache
+  writes get read.
+- `forecast.py` uses both to choose the stops that will be read again, and `breakpoints.py` fits those among the
+  client's breakpoints and the summary's.
+- `cache.py` simulates what the provider's cache holds, and `baseline.py` corrects that by the reported usage.
+
+Breakpoints change no text. So, unlike the rest of a rewrite, they may depend on what a worker has recently sent.
 """

@@ -1,107 +1,100 @@
-"""Estimates the usage of the version of a prompt that was not sent, from the usage of the version that was.
+"""Estimates the usage of the versions of a prompt that were not sent, from the usage of the version that was.
 
-The provider's cache was in some state: it held nothing, or a prefix, or the previous turn. Each state finds a known
-part of each version. Times say which states are likely, and the usage rules out those that it contradicts.
+The simulated cache gives a few states in which the provider's cache may have been, and the reported usage rules some
+of them out. If the provider found much less than any state expects, the other versions would have found no more.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from trimline.formats.answers import Usage
-from trimline.pricing.price import Pricing
+from trimline.prompt_cache.cache import MAX_LINGERING_SECONDS, Lookup
 
 _NEAR = 1.25  # times the shortest cached prefix: our count of one may be off by that much
 _BLOCKS = 256  # tokens by which a cache may round a prefix down, twice over
-_OFF = 16  # tokens by which we may misplace the end of a prefix, and so put it in another block
 _UNEVEN = 0.2  # by which the provider's count of one part of a prompt may differ from its count of the rest
 # If the provider counts more tokens than this for each of ours, the prompt held something that we do not see.
 MAX_TOKEN_RATIO = 2.5
 
 
-class Version(NamedTuple):
-    """The size of one version of a prompt."""
+class CacheState(NamedTuple):
+    lifetime: float = 0  # The cache kept prefixes for so many seconds, or for its documented lifetime if that is more.
+    has_previous: bool = False  # It also held the conversation's previous prompt, of which nothing is known.
+    has_everything: bool = False  # It held all of each version that was not sent.
 
-    tokens: int
-    reach: int | None = None  # for a cache that needs breakpoints, the tokens up to the last one
+    def found(self, lookup: Lookup) -> int:
+        return max(lookup.found(max(self.lifetime, lookup.pricing.lifetime)), self.has_previous * lookup.previous)
 
 
-class State(NamedTuple):
-    """The tokens of each version that the cache finds in one state."""
+AS_DOCUMENTED = CacheState()
+_UNLIKELY = (CacheState(math.inf), CacheState(math.inf, has_previous=True))
 
-    sent: int
-    other: int
-    surely: int = 0  # of `sent`, even if the provider ignores the breakpoints that we add
+
+def likely_states(sent: Lookup, *, outlived: float = 0, is_shared: bool = True) -> list[CacheState]:
+    """Return the states that the cache may well have been in, with the likeliest first.
+
+    The cache has been seen to last for `outlived` seconds. Unless `is_shared`, other workers' requests are unknown.
+    """
+    states = [CacheState(outlived), AS_DOCUMENTED]
+    if sent.pricing.cache == "prefix":
+        states.append(CacheState(MAX_LINGERING_SECONDS))
+    if not is_shared:
+        states = [CacheState(outlived, has_previous=True), *states, CacheState(has_everything=True)]
+    return list(dict.fromkeys(states))
 
 
 class Baseline:
-    """The estimate for one request. Sizes come in our tokens, and usages go out in the provider's."""
+    """The estimate for one request. Lookups are in our tokens, and usages in the provider's."""
 
-    def __init__(self, usage: Usage, sent: Version, other: Version, shared: int, pricing: Pricing) -> None:
-        self.scale = min(usage.prompt / max(sent.tokens, 1), MAX_TOKEN_RATIO)
-        self._unseen = usage.prompt - round(self.scale * sent.tokens)
-        self._usage, self._pricing = usage, pricing
-        self._sent, self._other = self._scaled_version(sent), self._scaled_version(other)
-        self._shared = self._scaled(shared)
+    def __init__(self, sent: Lookup, reported: Usage | None, likely: Sequence[CacheState]) -> None:
+        self._sent, self._reported = sent, reported
+        self._scale, self._unseen, self._cached = sent.pricing.token_ratio, 0, 0
+        self.states = likely  # those that the usage leaves, with the likeliest first
+        self._is_explained = True
+        if reported:
+            fixed = min(max(reported.prompt - sent.tokens, -sent.fixed_error), sent.fixed_error)
+            self._scale = min((reported.prompt - fixed) / max(sent.tokens, 1), MAX_TOKEN_RATIO)
+            self._unseen = reported.prompt - round(self._scale * sent.tokens)
+            self._cached = max(round((reported.cached - self._unseen) / self._scale), 0)
+            fitting = list(filter(self._fits, likely)) or list(filter(self._fits, _UNLIKELY))[:1]
+            self.states, self._is_explained = fitting or likely[:1], bool(fitting)
 
-    def usages(self, likely: Sequence[State], unlikely: Sequence[State]) -> list[Usage]:
-        """Return each usage that the other version may have had. Both states and usages have the likeliest first."""
-        expected = [self._scaled_state(state) for state in likely]
-        others = [self._scaled_state(state) for state in unlikely]
-        others += [State(self._shared, self._shared, self._shared), State(0, 0)]
-        for states in (expected, others):
-            if fitting := [state for state in states if self._fits(state)]:
-                return [self._usage_with(found) for state in fitting for found in self._found_in(state)]
-        return [self._usage_with(found) for found in self._between([*expected, *others])]
+    def usage(self, other: Lookup, state: CacheState, shared_tokens: int) -> Usage:
+        """Return the usage of a version in one of the `states`. It has `shared_tokens` in common with the sent one."""
+        sent, reported = self._sent, self._reported
+        found = state.found(other)
+        is_alike = (other.tokens, other.reach, other.pricing) == (sent.tokens, sent.reach, sent.pricing)
+        if reported and is_alike and found == state.found(sent):
+            return reported
+        if state.has_everything and other is not sent and not other.previous:
+            found = other.tokens
+        if not reported:
+            return other.usage(found, self._scale)
 
-    def usages_if(self, state: State) -> list[Usage]:
-        """Return the other version's possible usages in one state, or none if the reported usage contradicts it."""
-        scaled = self._scaled_state(state)
-        return list(map(self._usage_with, self._found_in(scaled))) if self._fits(scaled) else []
-
-    def _fits(self, state: State) -> bool:
-        least = min(state.surely, self._sent.tokens if self._sent.reach is None else self._sent.reach)
-        if least < _NEAR * self._pricing.minimum:  # It may be too short to be cached, so a miss says nothing.
-            least = 0
-        return least - self._blur(least) <= self._usage.cached <= state.sent + self._blur(state.sent)
-
-    def _blur(self, found: int) -> float:
-        return _BLOCKS + _UNEVEN * max(min(found, self._sent.tokens - found), 0)
-
-    def _found_in(self, state: State) -> list[int]:
-        """Return what the other version would find, with any small error, such as rounding, that the sent one had."""
-        error = self._usage.cached - state.sent
-        if state.other == state.sent and self._usage.cached and abs(error) <= self._blur(state.sent):
-            return [self._usage.cached]
-        rest, sent_rest = self._other.tokens - state.other, self._sent.tokens - state.sent
-        if self._usage.cached and abs(error) <= self._blur(state.sent) and abs(rest - sent_rest) <= _BLOCKS:
-            return [state.other + error]
-        if self._pricing.block == 1:
-            return [state.other]
-        return [*(self._pricing.in_blocks(state.other + off) for off in (0, -_OFF, _OFF)), state.other]
-
-    def _between(self, states: Sequence[State]) -> list[int]:
-        """Interpolate between the two nearest states, for a cache that found an amount which no state explains."""
-        cached = self._usage.cached
-        if cached <= self._shared:
-            return [cached]
-        below = max([state for state in states if state.sent < cached], key=lambda state: state.sent)
-        whole = State(max(self._sent.tokens, cached), self._other.tokens)
-        above = min([state for state in (*states, whole) if state.sent >= cached], key=lambda state: state.sent)
-        share = (cached - below.sent) / (above.sent - below.sent)
-        return [below.other + round(share * (above.other - below.other)), below.other, above.other]
-
-    def _usage_with(self, found: int) -> Usage:
-        usage = self._pricing.usage(self._other.tokens, max(found, 0), self._other.reach)
-        should_have_written = self._pricing.usage(self._sent.tokens, self._usage.cached, self._sent.reach).written
-        if should_have_written > _BLOCKS and not self._usage.written:  # The upstream reports no writes, or makes none.
-            return usage._replace(written=0)
+        usage = other.usage(self._corrected(found, other, state, shared_tokens), self._scale, self._unseen)
+        if self._is_explained and found == state.found(sent) and found <= other.reach and reported.cached:
+            usage = other.pricing.usage(usage.prompt, reported.cached, usage.cached + usage.written)
+        if not reported.written and sent.usage(self._cached, self._scale).written > _BLOCKS:
+            return usage._replace(written=0)  # The upstream reports no writes, or makes none.
+        if reported.written and reported.written_long is not None and other.pricing == sent.pricing:
+            return usage._replace(written_long=usage.written * reported.written_long // reported.written)
         return usage
 
-    def _scaled(self, tokens: int) -> int:
-        return round(self.scale * tokens) + self._unseen if tokens else 0
+    def _fits(self, state: CacheState) -> bool:
+        expected = state.found(self._sent)
+        blur = _BLOCKS + _UNEVEN * max(min(expected, self._sent.tokens - expected), 0)
+        is_surely_cached = expected * self._scale >= _NEAR * self._sent.pricing.minimum
+        return is_surely_cached * expected - blur <= self._cached <= expected + blur
 
-    def _scaled_version(self, version: Version) -> Version:
-        return Version(self._scaled(version.tokens), version.reach and self._scaled(version.reach))
-
-    def _scaled_state(self, state: State) -> State:
-        return State(*map(self._scaled, state))
+    def _corrected(self, found: int, other: Lookup, state: CacheState, shared_tokens: int) -> int:
+        """Correct what the other version finds, if the sent version found an amount that no state explains."""
+        sent, cached = self._sent, self._cached
+        expected = state.found(sent)
+        if self._is_explained:
+            return found
+        if cached > expected:  # The cache held a prefix that nobody told this worker about.
+            may_need_us = any(each.needs_our_breakpoint for each in sent.candidates)
+            return found if may_need_us else max(found, min(cached, shared_tokens))
+        may_be_ignored = sent.relies_on_our_breakpoint and not other.relies_on_our_breakpoint
+        return found if 2 * cached > expected or may_be_ignored else min(found, cached)

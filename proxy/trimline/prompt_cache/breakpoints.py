@@ -1,13 +1,13 @@
-"""Chooses the cache breakpoints to add. The client's own stay as they are, and ours take the room that is left."""
+"""Chooses the cache breakpoints to add. The client's own stay where they are, and ours take the room that is left."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from trimline.formats.breakpoints import CACHE_BREAKPOINT, CACHE_CONTROL, MAX_BREAKPOINTS, Breakpoint, Place
+from trimline.formats.breakpoints import CACHE_BREAKPOINT, CACHE_CONTROL, MAX_BREAKPOINTS, TOOLS, Breakpoint, Place
 from trimline.formats.validity import check_breakpoints
-from trimline.prompt_cache import forecast
-from trimline.prompt_cache.prompt import Prompt, client_breakpoints
-from trimline.prompt_cache.tracker import PrefixTracker, SentPrefix, TrackerUpdate
+from trimline.prompt_cache.forecast import Forecast, forecast_for
+from trimline.prompt_cache.prompt import Prompt
+from trimline.prompt_cache.tracker import PrefixTracker
 from trimline.transforms.view import View
 
 ADDED = "cache_marks_added"
@@ -15,57 +15,55 @@ ADDED = "cache_marks_added"
 
 class BreakpointPlan(NamedTuple):
     breakpoints: Mapping[Place, Breakpoint] = {}
-    is_predicted: bool = False  # Some are for prefixes that the tracker predicts, and not for the summary.
-    found: int | None = None  # the tokens that our earlier breakpoints cached, or None if the client marks the end
-    update: TrackerUpdate | None = None
+    longer: Breakpoint | None = None  # The client's breakpoints get this one's lifetime.
+    forecast: Forecast = Forecast()
+
+    @property
+    def is_predicted(self) -> bool:
+        """True if some breakpoints are for prefixes that the forecast chose, and not for the summary."""
+        return any(place in self.breakpoints for place in (*self.forecast.ends, *self.forecast.forks))
+
+    @property
+    def changes_request(self) -> bool:
+        return bool(self.breakpoints or self.longer or self.forecast.skips_end)
+
+    def remember(self, tracker: PrefixTracker) -> None:
+        """Tell the tracker of a request that was sent by this plan, once its answer has begun."""
+        forecast = self.forecast
+        if forecast.sighting:
+            left_out = {*forecast.ends, *forecast.forks} - self.breakpoints.keys()
+            written = [stop.prefix for stop in forecast.written if stop.place not in left_out]
+            tracker.remember(forecast.sighting, written, forecast.kind_of_end)
 
 
-def plan_breakpoints(prompt: Prompt, tracker: PrefixTracker | None) -> BreakpointPlan:
-    """Return the breakpoints to add. Without a tracker, only the summary gets one. Raises InvalidRewrite."""
-    inputs = prompt.inputs
+NO_PLAN = BreakpointPlan()
+
+
+def plan_breakpoints(prompt: Prompt, tracker: PrefixTracker | None, will_be_read: bool | None = None) -> BreakpointPlan:
+    """Return the breakpoints to add. Without a tracker, only the summary gets any. Raises InvalidRewrite."""
+    field, longer = prompt.inputs.breakpoint_field, prompt.inputs.longer_breakpoint
+    own = [(position + TOOLS, each) for position, each in prompt.client_breakpoints]
+    has_shorter = longer and any(each.field == longer.field and each.lifetime < longer.lifetime for _, each in own)
+    plan = BreakpointPlan(longer=longer if has_shorter else None)
+    if not field:
+        return plan
+
+    forecast = Forecast()
+    if tracker and prompt.inputs.adds_breakpoints:
+        forecast = forecast_for(prompt, tracker, will_be_read)
     sections = _sections(prompt.view) if prompt.view else []
-    if inputs.breakpoint_field == CACHE_BREAKPOINT:  # OpenAI's cache looks only at the current request's breakpoints.
-        return BreakpointPlan(dict.fromkeys(sections, Breakpoint(CACHE_BREAKPOINT)))
+    if field == CACHE_BREAKPOINT:  # OpenAI takes any number, and finds a section only by a breakpoint there.
+        places = [*forecast.forks, *sections, *forecast.ends]
+        return BreakpointPlan(dict.fromkeys(places, longer or Breakpoint(field)), plan.longer, forecast)
 
-    own = [each for each in client_breakpoints(prompt.params, prompt.forwarded) if each[1].field == CACHE_CONTROL]
-    system, end = _forecasts(prompt, tracker, [holder for holder, _ in own])
-    summary = sections[-1:] if own or end.places else []
-    places = list(dict.fromkeys([*end.places, *summary, *system.places]))[: max(MAX_BREAKPOINTS - len(own), 0)]
-    breakpoints = {place: _like_the_next(place, own) for place in places}
+    own = [(holder, longer or each) for holder, each in own if each.field == CACHE_CONTROL]
+    splits = [place for place in forecast.forks if place.offset]
+    summary = sections[-1:] if own or forecast.ends else []
+    places = list(dict.fromkeys([*splits, *forecast.ends[:2], *summary, *forecast.forks, *forecast.ends]))
+    room = max(MAX_BREAKPOINTS - len(own), 0)
+    breakpoints = {place: longer or _like_the_next(place, own) for place in places[:room]}
     _check(own, breakpoints)
-
-    return BreakpointPlan(
-        breakpoints,
-        is_predicted=any(place not in summary for place in places),
-        found=max(system.found, end.found) if end.kind else None,
-        update=_tracker_update(system, end, breakpoints) if system.stops or end.stops else None,
-    )
-
-
-def _forecasts(
-    prompt: Prompt, tracker: PrefixTracker | None, holders: list[int]
-) -> tuple[forecast.Forecast, forecast.Forecast]:
-    """Return the forecasts for the system prefix and for the end, each unless the client has a breakpoint there."""
-    system = end = forecast.NOTHING
-    if tracker is None or not prompt.inputs.adds_breakpoints:
-        return system, end
-    if max(holders, default=-1) < forecast.end_of(prompt.forwarded) - 1:
-        end = forecast.for_end(prompt, tracker)
-    if not holders or holders[0] >= len(forecast.system_prefix_of(prompt.forwarded)):
-        system = forecast.for_system_prefix(prompt, tracker, is_free=bool(holders or end.places))
-    return system, end
-
-
-def _tracker_update(
-    system: forecast.Forecast, end: forecast.Forecast, breakpoints: Mapping[Place, Breakpoint]
-) -> TrackerUpdate:
-    stops = (*system.stops, *end.stops)
-    return TrackerUpdate(
-        prefixes_sent={stop.prefix: SentPrefix(stop.run, stop.place in breakpoints, stop.view) for stop in stops},
-        unread={system.kind: system.unread, end.kind: end.unread},
-        expected=next((each.kind for each in (end, system) if each.found and breakpoints), None),
-        writes=tuple([stop.prefix for stop in stops if stop.place in breakpoints and not stop.is_cached]),
-    )
+    return BreakpointPlan(breakpoints, plan.longer, forecast)
 
 
 def _sections(view: View) -> list[Place]:

@@ -1,37 +1,32 @@
 """Prices a series of requests, each at its own model's prices and with that model's kind of prompt cache.
 
 If the log holds the provider's usage, that is what sending everything cost. A policy's usage is then derived from it,
-as the ledger does in shadow mode. Otherwise the cache is simulated, on the segments of each forwarded request.
+as the ledger does in shadow mode. Otherwise the simulated cache gives the usage.
 """
 
-import functools
 from collections import defaultdict
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Mapping
+from itertools import accumulate
 from statistics import fmean
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from trimline.config.schema import CachePrices, Policy
-from trimline.conversation.decisions import OPENER
 from trimline.engine.report import Report
 from trimline.formats.answers import Usage
-from trimline.formats.breakpoint_edits import ends_marked, marked_texts
-from trimline.formats.breakpoints import CACHE_CONTROL, LAST, Breakpoint
-from trimline.formats.message import SYSTEM_ROLES, Count, Message
+from trimline.formats.message import SYSTEM_ROLES
 from trimline.model_summary.model import batches_of, prompt_for
-from trimline.pricing.cache_lookup import Lookup, PromptCache, Segment, tokens_of
 from trimline.pricing.models import Model, as_assumed, model_named
 from trimline.pricing.price import NO_CACHE, Pricing, summary_rates
-from trimline.prompt_cache.baseline import Baseline, State, Version
-from trimline.replay.requests import instructions
-from trimline.replay.transcript import LoggedReply, Transcript
-from trimline.text import exact_json
+from trimline.pricing.tariff import Tariff
+from trimline.prompt_cache.baseline import AS_DOCUMENTED, Baseline
+from trimline.prompt_cache.cache import Lookup, PromptCache
+from trimline.prompt_cache.prompt import Prompt
+from trimline.replay.transcript import LoggedReply
 from trimline.text.tokens import TokenCounter
-from trimline.transforms.view import View
 
-# The store of model summaries acts like a cache with breakpoints: it finds only what an earlier cut covered.
-_SUMMARY_STORE = Pricing("marks")
+_NOON = 12 * 3600  # A request with no time gets the prices of this hour.
 _MIN_REPORTED_SHARE = 0.5  # A usage with less than this share of the tokens that we count belongs to another prompt.
 
 
@@ -48,86 +43,34 @@ def tokens_sent(report: Report) -> int:
     return report.tokens_after + model_summary_tokens(report)
 
 
-class Segmenter:
-    """Splits the forwarded requests of one transcript into the segments that a prompt cache sees."""
-
-    def __init__(self, transcript: Transcript, counter: TokenCounter) -> None:
-        self.counter = counter
-        self._api_format = transcript.api_format
-        self._count = _cached_count(counter)
-        tools = exact_json.encode([transcript.fields.get(name) for name in self._api_format.tool_fields])
-        self._prefix_texts = [tools, *(part.encode(errors="replace") for part in instructions(transcript))]
-
-    def segments_of(self, report: Report) -> list[Segment]:
-        prefix = report.prompt.head(report.plan.breakpoints)
-        for index, text in enumerate(self._prefix_texts[: len(prefix) - 1]):
-            prefix[index] = replace(prefix[index], text=text)
-        return [Segment(self._api_format.name, 0), *prefix, *self._history(report)]
-
-    def _history(self, report: Report) -> Iterator[Segment]:
-        view = report.view
-        summary_tokens = model_summary_tokens(report)
-        for position, (index, message) in enumerate(report.after or list(enumerate(report.before))):
-            if view and summary_tokens and (index is None or "summary" in view.rules.get(index, ())):
-                yield Segment(("model summary", view.cut.at), summary_tokens)
-                summary_tokens = 0
-            ours = {place.part for place in report.plan.breakpoints or () if place.holder == position}
-            yield from self._message(message, index, view, ours)
-
-    def _message(self, message: Message, index: int | None, view: View | None, ours: Container[int]) -> list[Segment]:
-        """Split a message into its own content and the blocks added to it. `ours` are the parts with our breakpoint."""
-        holder = OPENER if index is None and message.role == "user" else index
-        if view is None or holder is None or not view.blocks.get(holder):
-            return [self._plain_message(message, LAST in ours)]
-
-        def segments(texts: list[str], first: int) -> list[Segment]:
-            return [Segment(hash(text), self._count(text), part in ours) for part, text in enumerate(texts, first)]
-
-        following = [block.text for block in view.blocks[holder] if block.follows]
-        before = segments([block.text for block in view.blocks[holder] if not block.follows], 0)
-        after = segments(following, -len(following))
-        own = Message(b"", "") if index is None else view.history[index].processed.message
-        has_breakpoint = bool(message.breakpoints) or (LAST in ours and not after)
-        own_tokens = message.tokens - tokens_of(before + after)
-        return [*before, Segment(own.digest, own_tokens, has_breakpoint, own.raw), *after]
-
-    def _plain_message(self, message: Message, has_our_breakpoint: bool) -> Segment:
-        """Return one segment. A client's breakpoint may lie inside it, between a document and a question."""
-        segment = Segment(message.digest, message.tokens, bool(message.breakpoints) or has_our_breakpoint, message.raw)
-        if message.role == "assistant" or not message.breakpoints or len(message.texts) < 2:
-            return segment
-        start = message.texts[: marked_texts(message.raw, self._api_format, to_its_end=False)]
-        if not start:
-            return segment
-        at_end = has_our_breakpoint or ends_marked(message.raw, self._api_format)
-        return replace(segment, marked=at_end, marked_start=Segment(hash(start), sum(map(self._count, start))))
-
-
-@functools.cache
-def _cached_count(counter: TokenCounter) -> Count:
-    """Return a counting function with a cache, because the same summary comes in request after request."""
-    return functools.lru_cache(maxsize=1024)(counter.count)
-
-
-def _tokens_to_last_breakpoint(segments: list[Segment]) -> int:
-    for end in range(len(segments), 0, -1):
-        if segments[end - 1].marked:
-            return tokens_of(segments[:end])
-        if start := segments[end - 1].marked_start:
-            return tokens_of(segments[: end - 1]) + start.tokens
-    return 0
+def _prompt_of(report: Report) -> Prompt:
+    """Return the forwarded prompt. The model summary, which replay does not write, changes with each move."""
+    prompt, view = report.prompt, report.view
+    if not (view and (added := model_summary_tokens(report))):
+        return prompt
+    messages = list(prompt.messages)
+    for position, (index, message) in enumerate(report.after):
+        if index is None or "summary" in view.rules.get(index, ()):
+            fingerprint = hash((message.fingerprint, view.cut.at))
+            messages[position] = replace(message, tokens=message.tokens + added, fingerprint=fingerprint)
+            break
+    return Prompt(prompt.api_format, prompt.params, prompt.inputs, messages, view, prompt.moved)
 
 
 class BilledRequest(NamedTuple):
     """One request, as one policy sends it."""
 
-    segments: list[Segment]
-    version: Version
+    prompt: Prompt
+    model: Model
     lookup: Lookup
-    pricing: Pricing  # its model's, whether or not the request has the breakpoints that the cache needs
     usage: Usage
+    tariff: Tariff
     is_reported: bool  # The usage is the provider's own.
     gateway_adds_breakpoints: bool  # The provider cached it although it has no breakpoint.
+
+    def price_of(self, usage: Usage) -> float:
+        """Return the price of this request with that usage, in its model's ordinary tokens."""
+        return self.tariff.in_tokens(usage, self.lookup.pricing)
 
 
 class Bill:
@@ -140,40 +83,38 @@ class Bill:
         self._warm: dict[str, float] = defaultdict(float)  # Both are by model, in that model's uncached tokens.
         self._cold: dict[str, float] = defaultdict(float)
         self._is_priced = True
-        self._sent, self._summarized = PromptCache(), PromptCache()
+        self._cache = PromptCache()
+        self._summarized: set[int] = set()  # the hashes of the removed messages that a model has summarized
 
     def add(
-        self, report: Report, segmenter: Segmenter, reply: LoggedReply, original: BilledRequest | None = None
+        self, report: Report, counter: TokenCounter, reply: LoggedReply, original: BilledRequest | None = None
     ) -> BilledRequest:
         """Bill one request. `original` is the same request with everything sent, or None if this is that request."""
-        model = model_named(report.model, self._policy.models)
-        pricing = as_assumed(model.pricing_under(report.pricing), self._prices)
-        segments = segmenter.segments_of(report)
-        tokens = tokens_sent(report)
-        reach = None if report.prompt.keeps_end else _tokens_to_last_breakpoint(segments)
+        model, prompt = model_named(report.model, self._policy.models), _prompt_of(report)
         if original:
-            reported = None
-            by_gateway = original.gateway_adds_breakpoints
+            reported, tariff, by_gateway = None, original.tariff, original.gateway_adds_breakpoints
         else:
-            reported = self._usable(reply.usage, tokens)
-            by_gateway = reach == 0 and bool(reported and (reported.cached or reported.written))
-        if by_gateway:
-            reach = None
+            reported = self._usable(reply.usage, prompt.tokens)
+            tariff = Tariff(model, reported, reply.time or _NOON)
+            used_the_cache = bool(reported and (reported.cached or reported.written))
+            by_gateway = used_the_cache and model.needs_breakpoints and not prompt.client_breakpoints
 
-        cache = NO_CACHE if reach == 0 else pricing
-        lookup = self._sent.send(segments, cache, keeps_end=reach is None, time=reply.time)
-        usage = reported or cache.usage(tokens, cache.in_blocks(lookup.found), reach)
-        billed = BilledRequest(segments, Version(tokens, reach), lookup, pricing, usage, bool(reported), by_gateway)
+        lookup = self._cache.look_up(prompt, model, report.plan, reply.time, end_is_marked=by_gateway)
+        lookup.pricing = as_assumed(lookup.pricing, self._prices)
+        self._cache.keep(lookup, reply.time)
+        usage = reported or lookup.usage(lookup.found(), lookup.pricing.token_ratio)
         if original and original.is_reported:
-            usage = _derive_usage(original, billed, report)
-        pricing = self._with_reported_lifetimes(pricing, model, reply)
+            baseline = Baseline(original.lookup, original.usage, [AS_DOCUMENTED])
+            usage = baseline.usage(lookup, baseline.states[0], prompt.shared_tokens(original.prompt))
+        billed = BilledRequest(prompt, model, lookup, usage, tariff, bool(reported), by_gateway)
 
-        calls = self._add_summary_calls(report, model, segmenter.counter)
-        self._warm[report.model] += calls + pricing.of_prompt(usage)
-        self._cold[report.model] += calls + usage.prompt
+        calls = self._add_summary_calls(report, model, counter)
+        self._warm[report.model] += calls + billed.price_of(usage)
+        self._cold[report.model] += calls + billed.price_of(Usage(usage.prompt, 0, 0))
         self._is_priced &= model.rates is not None
-        self.models[report.model, cache] = model
-        return billed._replace(usage=usage, pricing=pricing)
+        has_cache = prompt.client_breakpoints or report.plan.breakpoints or by_gateway or not model.needs_breakpoints
+        self.models[report.model, lookup.pricing if has_cache else NO_CACHE] = model
+        return billed
 
     def cost(self, *, warm: bool) -> float:
         """Return the total, which is in dollars only if every model has a price."""
@@ -195,16 +136,9 @@ class Bill:
     def _usable(self, usage: Usage | None, tokens: int) -> Usage | None:
         """Return a reported usage, unless it is another prompt's or the flags ask for a different cache."""
         is_same_cache = self._prices.lifetime is None and self._prices.minimum is None
-        return usage if usage and is_same_cache and usage.prompt >= _MIN_REPORTED_SHARE * tokens else None
-
-    def _with_reported_lifetimes(self, pricing: Pricing, model: Model, reply: LoggedReply) -> Pricing:
-        """Set the price of a write by the reported mix of one-hour and five-minute writes, which can vary."""
-        written = reply.usage and reply.usage.written
-        if reply.written_for_an_hour is None or not written or self._prices.write is not None:
-            return pricing
-        share = min(reply.written_for_an_hour / written, 1)
-        for_an_hour = model.pricing.under(Breakpoint(CACHE_CONTROL, "1h")).write
-        return pricing._replace(write=share * for_an_hour + (1 - share) * model.pricing.write)
+        if not (usage and is_same_cache and usage.prompt >= _MIN_REPORTED_SHARE * tokens):
+            return None
+        return usage if self._prices.write is None else usage._replace(written_long=None)
 
     def _add_summary_calls(self, report: Report, model: Model, counter: TokenCounter) -> float:
         """Count the summary calls that a new cut needs, and return their price. The built-in summary sets the size."""
@@ -213,8 +147,9 @@ class Bill:
             return 0
         kept = {source for source, _ in report.after}
         removed = [m for index, m in enumerate(report.before) if index not in kept and m.role not in SYSTEM_ROLES]
-        segments = [Segment(message.digest, 1) for message in removed]
-        done = self._summarized.send(segments, _SUMMARY_STORE, keeps_end=True, time=None).found
+        prefixes = list(accumulate([each.fingerprint for each in removed], lambda *both: hash(both), initial=0))
+        done = max([length for length, prefix in enumerate(prefixes) if prefix in self._summarized], default=0)
+        self._summarized.add(prefixes[-1])
         read = written = 0
         if done < len(removed):
             for number, batch in enumerate(batches_of(removed[done:], settings, counter)[1]):
@@ -224,13 +159,3 @@ class Bill:
         writer = model_named(settings.model, self._policy.models).rates
         self._is_priced &= writer is not None
         return summary_rates(writer, model.rates).of_call(Usage(read, 0, written))
-
-
-def _derive_usage(original: BilledRequest, billed: BilledRequest, report: Report) -> Usage:
-    """Return a policy's likely usage, given the usage that the provider reported for the original."""
-    if (billed.version, billed.lookup.found) == (original.version, original.lookup.found):
-        return original.usage
-    baseline = Baseline(original.usage, original.version, billed.version, report.prompt.shared, billed.pricing)
-    on_time = State(original.lookup.found, billed.lookup.found, original.lookup.found)
-    lingering = State(original.lookup.lingering, billed.lookup.lingering, original.lookup.lingering)
-    return baseline.usages([on_time], [lingering])[0]

@@ -12,19 +12,21 @@ A change is found by comparing a request with the one whose cached prompt it cou
 request of its conversation, or else a recent request with nearly the same tools and system prompt.
 """
 
-from bisect import bisect_left
+import math
 from collections import Counter, defaultdict, deque
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import zip_longest
+from itertools import takewhile, zip_longest
 from typing import NamedTuple
 
 from trimline.byte_cache import ByteCache
 from trimline.engine.report import Report, shown
-from trimline.formats.message import answered_requests
+from trimline.formats.answers import Usage
+from trimline.formats.message import SYSTEM_ROLES, Message, answered_requests
 from trimline.formats.provider_state import tools_in
-from trimline.pricing.cache_lookup import PromptCache
-from trimline.prompt_cache.forecast import system_prefix_of
+from trimline.prompt_cache.cache import PromptCache
 from trimline.replay.bill import Bill, BilledRequest
+from trimline.replay.prefix_changes import PrefixChanges, common_length
 from trimline.replay.requests import instructions
 from trimline.replay.transcript import Transcript
 from trimline.text import exact_json
@@ -61,16 +63,17 @@ class SystemPrefix(NamedTuple):
     model: str
     places: tuple[str, ...]  # where each of the lines is, in words
     lines: tuple[str, ...]
+    tools: int  # So many of the first lines are the tools' definitions.
 
     @classmethod
     def of(cls, transcript: Transcript, whole: Report) -> "SystemPrefix":
-        tools = tools_in(transcript.fields, (), transcript.api_format)
+        tools = list(tools_in(transcript.fields, (), transcript.api_format))
         lines = {f"tool definition {n}": exact_json.dumps(tool) for n, tool in enumerate(tools, 1)}
         if not transcript.unseen_tokens:
             in_history = [message.text for message in system_prefix_of(whole.before)]
             system = "\n".join([*instructions(transcript), *in_history]).splitlines()
             lines |= {f"line {n} of the system prompt": text for n, text in enumerate(system, 1)}
-        return cls(whole.model, tuple(lines), tuple(lines.values()))
+        return cls(whole.model, tuple(lines), tuple(lines.values()), len(tools))
 
 
 class _PrefixChange(NamedTuple):
@@ -84,6 +87,7 @@ class CacheMisses:
     """The misses of one series of requests, which must be added in the order that they were sent."""
 
     def __init__(self, bill: Bill) -> None:
+        self.changes = PrefixChanges()
         self._bill = bill
         self._ideal = PromptCache()
         self._tokens: dict[_Cause, dict[str, float]] = defaultdict(lambda: defaultdict(float))  # by model
@@ -94,19 +98,23 @@ class CacheMisses:
         self._recent: deque[SystemPrefix] = deque(maxlen=_MAX_RECENT_PREFIXES)
 
     def add(self, report: Report, billed: BilledRequest, prefix: SystemPrefix, time: float | None, source: str) -> None:
-        pricing, usage, tokens = billed.pricing, billed.usage, billed.version.tokens
+        lookup, usage = billed.lookup, billed.usage
+        pricing, tokens = lookup.pricing, lookup.tokens
         if pricing.cache == "none":
             return
-        ideal = self._ideal.send(billed.segments, pricing._replace(cache="prefix"), keeps_end=True, time=time)
+        ideal_model = billed.model._replace(pricing=pricing._replace(cache="prefix"))
+        ideal = self._ideal.look_up(billed.prompt, ideal_model, time=time)
+        self._ideal.keep(ideal, time)
         found_by_cause: dict[_Cause, int] = {
-            (UNEXPLAINED, None): pricing.usage(tokens, billed.lookup.found, billed.version.reach).cached,
-            (NO_BREAKPOINTS, None): ideal.found if pricing.cache == "marks" else 0,
-            (PAUSE, None): ideal.lingering,
+            (UNEXPLAINED, None): lookup.usage(lookup.found(), 1).cached,
+            (NO_BREAKPOINTS, None): ideal.found() if pricing.cache == "marks" else 0,
+            (PAUSE, None): ideal.found(math.inf),
         }
         if change := self._find_change(report, prefix):
             found_by_cause[CHANGED, change.place] = change.tokens
         scale = usage.prompt / tokens
-        extra_price = (pricing.write if usage.written else 1) - pricing.read
+        extra_price = billed.price_of(Usage(usage.prompt, 0, 0)) / usage.prompt
+        extra_price *= (pricing.write if usage.written else 1) - pricing.read
         so_far = usage.cached / scale
         for cause, found in found_by_cause.items():
             if found >= pricing.minimum and found - so_far > max(_COUNTING_ERROR * tokens, 2 * pricing.block):
@@ -139,7 +147,7 @@ class CacheMisses:
 
         old_prefix, old_digests = previous
         tokens = fixed_tokens + sum(message.tokens for message in messages[:previous_end])
-        if change := _change_in_prefix(old_prefix, prefix, tokens):
+        if change := self._change_in_prefix(old_prefix, prefix, tokens):
             return change
         for index, (digest, message) in enumerate(zip(old_digests, messages[start:], strict=False)):
             if digest != message.digest:
@@ -153,7 +161,23 @@ class CacheMisses:
         others = [(_share_alike(each, prefix), each) for each in self._recent if each.model == prefix.model]
         self._recent.appendleft(prefix)
         share, nearest = max(others, key=lambda other: other[0], default=(0, prefix))
-        return _change_in_prefix(nearest, prefix, int(share * tokens)) if share >= _MIN_SHARE_ALIKE else None
+        return self._change_in_prefix(nearest, prefix, int(share * tokens)) if share >= _MIN_SHARE_ALIKE else None
+
+    def _change_in_prefix(self, old: SystemPrefix, new: SystemPrefix, tokens: int) -> _PrefixChange | None:
+        if old.model != new.model:
+            return _PrefixChange("the model's name", old.model, new.model, tokens)
+        pairs = zip_longest(old.lines, new.lines, old.places, new.places, fillvalue="")
+        for before, after, old_place, new_place in pairs:
+            if before != after:
+                self.changes.add_tools(old.lines[: old.tools], new.lines[: new.tools])
+                self.changes.add_lines(old.lines[old.tools :], new.lines[new.tools :])
+                at = common_length(before, after)
+                return _PrefixChange(new_place or old_place, _quote(before, at), _quote(after, at), tokens)
+        return None
+
+
+def system_prefix_of(messages: Sequence[Message]) -> list[Message]:
+    return list(takewhile(lambda message: message.role in SYSTEM_ROLES, messages))
 
 
 def _share_alike(old: SystemPrefix, new: SystemPrefix) -> float:
@@ -161,23 +185,8 @@ def _share_alike(old: SystemPrefix, new: SystemPrefix) -> float:
     known = set(old.lines)
     in_lines = sum(len(line) for line in new.lines if line in known)
     old_text, new_text = "".join(old.lines), "".join(new.lines)
-    at_ends = _common_length(old_text, new_text) + _common_length(old_text[::-1], new_text[::-1])
+    at_ends = common_length(old_text, new_text) + common_length(old_text[::-1], new_text[::-1])
     return min(max(in_lines, at_ends) / max(len(new_text), 1), 1)
-
-
-def _change_in_prefix(old: SystemPrefix, new: SystemPrefix, tokens: int) -> _PrefixChange | None:
-    if old.model != new.model:
-        return _PrefixChange("the model's name", old.model, new.model, tokens)
-    for before, after, old_place, new_place in zip_longest(old.lines, new.lines, old.places, new.places, fillvalue=""):
-        if before != after:
-            at = _common_length(before, after)
-            return _PrefixChange(new_place or old_place, _quote(before, at), _quote(after, at), tokens)
-    return None
-
-
-def _common_length(old: str, new: str) -> int:
-    """Return how many characters the two texts share at their start."""
-    return bisect_left(range(min(len(old), len(new))), True, key=lambda at: old[: at + 1] != new[: at + 1])
 
 
 def _quote(text: str, at: int) -> str:

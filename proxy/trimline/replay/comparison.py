@@ -10,11 +10,13 @@ from dataclasses import dataclass, replace
 from trimline.config.kinds import Amount
 from trimline.config.schema import CachePrices, Policy
 from trimline.engine import Engine
+from trimline.engine.prefix_repairs import LINES_MOVED, TOOLS_DROPPED, TOOLS_SORTED
 from trimline.engine.report import Report
+from trimline.formats.answers import Usage
 from trimline.pricing.models import assuming, model_named
 from trimline.prompt_cache.breakpoints import ADDED
 from trimline.prompt_cache.tracker import PrefixTracker
-from trimline.replay.bill import Bill, Segmenter, tokens_sent
+from trimline.replay.bill import Bill, tokens_sent
 from trimline.replay.cache_misses import CacheMisses, SystemPrefix
 from trimline.replay.losses import (
     MAX_EXAMPLES,
@@ -35,7 +37,11 @@ from trimline.replay.requests import (
 )
 from trimline.replay.spending import Spending
 from trimline.replay.transcript import BadLine, LoggedReply, Transcript
+from trimline.text.tokens import TokenCounter
 
+CACHING_ALONE = "caching alone"
+
+_REPAIR_REASONS = (ADDED, TOOLS_SORTED, TOOLS_DROPPED, LINES_MOVED)  # These are no cause for a warning.
 _MAX_EXAMPLES_PER_CONVERSATION = 3
 _MAX_CHARTED_CONVERSATIONS = 3
 
@@ -52,6 +58,11 @@ class PolicyResult:
     cold_bill: float
     warm_dollars: float | None
     cold_dollars: float | None
+    # The saving has two parts. Trimming's is against the same policy with nothing removed.
+    saved_by_caching: float
+    saved_by_trimming: float
+    saved_by_caching_usd: float | None
+    saved_by_trimming_usd: float | None
     summary_calls: int
     kept: float | None  # the share of values kept, or None if no reply used a value
     lost: int
@@ -73,6 +84,7 @@ class PolicyTotals:
     def __init__(self, policy: Policy, prices: CachePrices, *, is_baseline: bool) -> None:
         self.policy, self.is_baseline = policy, is_baseline
         self.bill = Bill(policy, prices)
+        self.caching_alone = self  # the totals of the same policy without what removes text
         self.prefixes = PrefixTracker()  # as if one worker served all the requests
         self.sentences = SentenceLosses()
         self.tested = Evidence()
@@ -81,12 +93,13 @@ class PolicyTotals:
         self._examples: list[LostValue] = []
         self._reasons: Counter[str] = Counter()
 
-    def add_request(self, report: Report, time: float | None) -> None:
+    def add_request(self, report: Report, usage: Usage, time: float | None) -> None:
         self._requests_cut += report.removes_text
         self._tokens += tokens_sent(report)
-        self._reasons.update(reason for reason in report.reasons if reason != ADDED)
-        if update := report.plan.update:
-            self.prefixes.at(time).apply(update)
+        self._reasons.update(reason for reason in report.reasons if reason not in _REPAIR_REASONS)
+        tracker = self.prefixes.at(time)
+        report.plan.remember(tracker)
+        tracker.payoffs.judge(report.plan.forecast.bets, usage)
 
     def test_values(self, conversation: Hashable, used: list[str], values: UsedValues, report: Report) -> None:
         """Count which of the values that a reply used were out of view in its request."""
@@ -103,16 +116,22 @@ class PolicyTotals:
         if evidence.uses:
             kept = 1 - self._lost / evidence.uses
             kept_at_least = lower_bound(kept, evidence.values)
+        whole, cached, own = (each.bill.cost(warm=True) for each in (everything, self.caching_alone, self))
+        is_priced = self.bill.dollars(warm=True) is not None
         typed, gone = self.sentences.typed.total(), self.sentences.gone.total()
         return PolicyResult(
             policy=self.policy.name,
             baseline=self.is_baseline,
             mean_tokens=round(self._tokens / requests),
             tokens=self._tokens / everything._tokens,
-            warm_bill=self.bill.cost(warm=True) / (everything.bill.cost(warm=True) or 1),
+            warm_bill=own / (whole or 1),
             cold_bill=self.bill.cost(warm=False) / everything.bill.cost(warm=False),
             warm_dollars=self.bill.dollars(warm=True),
             cold_dollars=self.bill.dollars(warm=False),
+            saved_by_caching=(whole - cached) / (whole or 1),
+            saved_by_trimming=(cached - own) / (whole or 1),
+            saved_by_caching_usd=whole - cached if is_priced else None,
+            saved_by_trimming_usd=cached - own if is_priced else None,
             summary_calls=self.bill.summary_calls,
             kept=kept,
             lost=self._lost,
@@ -127,6 +146,18 @@ class PolicyTotals:
             values_tested=self.tested.values,
             conversations_tested=self.tested.conversations,
         )
+
+
+def _caching_alone(policy: Policy) -> Policy:
+    """Return a policy with only the settings that remove no text."""
+    return Policy(
+        CACHING_ALONE,
+        policy.models,
+        add_cache_marks=policy.add_cache_marks,
+        sort_tools=policy.sort_tools,
+        move_to_end=policy.move_to_end,
+        cache_lifetime=policy.cache_lifetime,
+    )
 
 
 class Comparison:
@@ -150,6 +181,13 @@ class Comparison:
         self.asked_for = totals([EVERYTHING, sliding], is_baseline=True) + totals(policies)
         self.tried = self.asked_for + totals([each for each in candidates if each not in policies])
         self.everything = self.tried[0]
+        self._replayed = list(self.tried)
+        for each in self.tried:
+            alone = _caching_alone(each.policy)
+            same = [other for other in self._replayed if replace(other.policy, name=CACHING_ALONE) == alone]
+            each.caching_alone = same[0] if same else PolicyTotals(alone, prices, is_baseline=True)
+            if not same:
+                self._replayed.append(each.caching_alone)
         self.prices = prices
         self.conversations = self.requests = 0
         self.single_requests = self.timed_requests = self.requests_with_usage = 0
@@ -168,10 +206,9 @@ class Comparison:
         if isinstance(logged, BadLine):
             return logged
         whole = logged.whole
-        same_as = model_named(whole.model, self.everything.policy.models).same_as
-        counter = self._engine.tokenizers.for_model(same_as or whole.model)
+        counter = self._engine.tokenizers.for_model(model_named(whole.model, self.everything.policy.models).name)
         logged.add_unseen_prompt(counter)
-        self._replay(logged, Segmenter(logged.transcript, counter))
+        self._replay(logged, counter)
         self._note_length(logged)
         self.tokenizers.add(whole.tokenizer)
         self.conversations += 1
@@ -184,7 +221,7 @@ class Comparison:
         chosen = self.tried if with_candidates else self.asked_for
         return [totals.result(self.everything, self.evidence, self.requests) for totals in chosen]
 
-    def _replay(self, logged: LoggedRequests, segmenter: Segmenter) -> None:
+    def _replay(self, logged: LoggedRequests, counter: TokenCounter) -> None:
         transcript, whole, requests = logged.transcript, logged.whole, logged.replies
         messages = whole.before
         # A single request holds the reply to the request before it. That one is tested too, but not billed.
@@ -206,11 +243,11 @@ class Comparison:
             used = values.used_by(end) if end < len(messages) else []
             self.evidence.add(conversation, used)
             original = None
-            for totals in self.tried:
+            for totals in self._replayed:
                 report = logged.rewrite(body, totals.policy, totals.prefixes.at(reply.time)).report
                 if end in requests:
-                    billed = totals.bill.add(report, segmenter, reply, original)
-                    totals.add_request(report, reply.time)
+                    billed = totals.bill.add(report, counter, reply, original)
+                    totals.add_request(report, billed.usage, reply.time)
                     if totals is self.everything:
                         original = billed
                         self.requests_with_usage += billed.is_reported

@@ -3,6 +3,8 @@
 The second step is recommended only if it loses few enough values, and if enough values were tested to prove that.
 """
 
+import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import yaml
@@ -11,10 +13,10 @@ from trimline.config.describe import plain
 from trimline.config.policies import as_name, overlaid
 from trimline.replay.comparison import Comparison, PolicyResult
 from trimline.replay.losses import values_needed
+from trimline.replay.repairs import MIN_SAVING, WITH_REPAIRS, Repair, advised
 
 LOSSLESS = "lossless"
 CANDIDATES = (LOSSLESS, "default", "chat", "agent", "rag", "tight")
-MIN_SAVING = 0.01  # A smaller share of the bill is not worth a change.
 # Evidence is strong if it has enough values to show that 95% are kept, from more than a few conversations.
 STRONG_VALUES = values_needed(0.95)
 STRONG_CONVERSATIONS = 5
@@ -44,14 +46,22 @@ class Traffic(NamedTuple):
 class Recommendation:
     """The advice for one kind of traffic."""
 
-    def __init__(self, traffic: Traffic, comparison: Comparison, tolerance: float, current: str | None) -> None:
+    def __init__(
+        self,
+        traffic: Traffic,
+        comparison: Comparison,
+        tolerance: float,
+        current: str | None,
+        repairs: Sequence[Repair] = (),
+    ) -> None:
         """`tolerance` is the share of values that may be lost, and `current` names the policy that is in force."""
         self.traffic, self.comparison, self.tolerance = traffic, comparison, tolerance
+        self.repairs = repairs
         self.results = comparison.results(with_candidates=True)
         self.everything = self.results[0]
         self.candidates = {result.policy: result for result in self.results if not result.baseline}
         self.current = self.candidates.get(current or "")
-        self.lossless = self.candidates[LOSSLESS]
+        self.lossless = self.candidates.get(LOSSLESS + WITH_REPAIRS) or self.candidates[LOSSLESS]
         self.trimming = self._best_trimming()
         self.chosen = self._choose()
         self.starts_in_shadow = bool(self.chosen and self.chosen is not self.current and not is_proven(self.chosen))
@@ -74,6 +84,10 @@ class Recommendation:
                 return self.current  # Shadow mode would give up what it saves, and would prove nothing more.
             if self.lossless.warm_bill > 1 - MIN_SAVING:
                 return self.trimming
+        current = self.current
+        is_as_cheap = current and current.warm_bill < (1 + MIN_SAVING) * self.lossless.warm_bill
+        if current and is_as_cheap and advised(self.repairs) and not current.requests_cut:
+            return current  # It has the repairs already.
         if self.lossless.warm_bill < 1 + MIN_SAVING and self.tolerates(self.lossless):
             return self.lossless
         return None
@@ -102,6 +116,10 @@ class Recommendation:
         policy = self.comparison.tried[self.results.index(result)].policy
         if policy.is_inline:  # It has no name to refer to.
             return self.traffic.settings(plain(policy) | {"mode": "shadow" if in_shadow else "enforce"})
+        if policy.name.endswith(WITH_REPAIRS):
+            own = {repair.key: plain(getattr(policy, repair.key)) for repair in advised(self.repairs)}
+            mode = {"mode": "shadow" if in_shadow else "enforce"} if in_shadow or policy.mode != "enforce" else {}
+            return self.traffic.settings({"extends": policy.name.removesuffix(WITH_REPAIRS)} | own | mode)
         if in_shadow:
             name = f"{policy.name}-shadow"
             return {"policies": {name: {"extends": policy.name, "mode": "shadow"}}} | self.traffic.settings(name)
@@ -116,6 +134,12 @@ def is_proven(result: PolicyResult) -> bool:
 
 def as_yaml(settings: dict[str, Any]) -> str:
     return yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)
+
+
+def on_one_line(settings: dict[str, Any]) -> str:
+    """Return a few keys as YAML that can be pasted into a policy."""
+    flow = yaml.safe_dump(settings, default_flow_style=True, allow_unicode=True, width=math.inf)
+    return flow.strip().removeprefix("{").removesuffix("}")
 
 
 def merged_yaml(recommendations: list[Recommendation]) -> str:

@@ -9,7 +9,8 @@ from trimline.config.schema import CachePrices
 from trimline.pricing.models import cache_in_words
 from trimline.replay import cache_misses, spending
 from trimline.replay.comparison import Comparison, PolicyResult
-from trimline.replay.recommendation import MIN_SAVING, STRONG_CONVERSATIONS, STRONG_VALUES, Recommendation, is_proven
+from trimline.replay.recommendation import STRONG_CONVERSATIONS, STRONG_VALUES, Recommendation, is_proven, on_one_line
+from trimline.replay.repairs import DROP_TOOLS, MIN_SAVING, Repair
 from trimline.text.display import counted, dollars, percent
 
 TABLE_LEGEND = (
@@ -33,6 +34,11 @@ _CAUSES = {
     cache_misses.CHANGED: "The beginning of the prompt changed",
     cache_misses.UNEXPLAINED: "The provider reported a miss that nothing in the log explains",
 }
+_REPAIRS = {
+    "sort_tools": "The tools come in a changing order.",
+    "move_to_end": "A line of the system prompt keeps changing. Moved to the end, it is sent as the user's text.",
+    "cache_lifetime": "The cache often expires between two requests.",
+}
 _MAX_TOOL_RESULTS, _MAX_TOOL_NAMES, _MAX_CAUSES = 8, 12, 5
 _MIN_LARGE_MISS_SHARE = 0.2  # of the bill
 
@@ -48,12 +54,16 @@ def verdict(advice: Recommendation) -> str:
     """Return the paragraph that tells a team what to do."""
     chosen, current = advice.chosen, advice.current
     sentences = [_choice(advice)]
+    if chosen and chosen.requests_cut:
+        sentences.append(_split_of_saving(chosen))
     if chosen and chosen.sentences_gone:
         sentences.append(sentences_gone(chosen))
     if current and current is not chosen:
         sentences.append(f"The current policy is {current.policy}, which {_effect(advice, current)} when enforced.")
     if advice.everything.warm_dollars is None:
         sentences.append("A model in this log has no known price, and its cache may be a guess. Set both under models.")
+    guessed = {name: model.like for (name, _), model in advice.comparison.everything.bill.models.items() if model.like}
+    sentences += [f"The price of {name} is a guess, taken from {like}." for name, like in guessed.items()]
     return " ".join([*sentences, *_fixes_for_the_app(advice)[:1]])
 
 
@@ -71,14 +81,15 @@ def _choice(advice: Recommendation) -> str:
 
 
 def _fixes_for_the_app(advice: Recommendation) -> list[str]:
-    """Describe the cache misses that are a large part of the bill, and that only a change to the app can prevent."""
+    """Describe the cache misses that are a large part of the bill, and that no policy which was tried prevents."""
     fixes = []
     for miss in advice.comparison.cache_misses.causes():
         if miss.share < _MIN_LARGE_MISS_SHARE:
             break
         cost = f"The cache misses cost {amount(advice, miss.share)}."
-        if miss.cause == cache_misses.CHANGED:
-            fixes.append(f"Also fix the app: {miss.place} changes between requests. {cost} No policy can prevent them.")
+        is_repaired = any(each.pays and each.key in ("sort_tools", "move_to_end") for each in advice.repairs)
+        if miss.cause == cache_misses.CHANGED and not is_repaired:
+            fixes.append(f"Also fix the app: {miss.place} changes between requests. {cost}")
         elif miss.cause == cache_misses.NO_BREAKPOINTS and advice.lossless.warm_bill > 1 - miss.share / 2:
             fixes.append(
                 f"Also fix the app: repeated text has no cache breakpoint. {cost} "
@@ -90,7 +101,8 @@ def _fixes_for_the_app(advice: Recommendation) -> list[str]:
 def steps(advice: Recommendation) -> dict[str, dict[str, str]]:
     """Return the title of each of the two steps, with its labelled facts."""
     lossless, trimming = advice.lossless, advice.trimming
-    first = {f"Step 1, {lossless.policy}: {_about_lossless(advice)}": _facts(advice, lossless)}
+    repairs = {repair.key: _about_repair(repair) for repair in advice.repairs}
+    first = {f"Step 1, {lossless.policy}: {_about_lossless(advice)}": _facts(advice, lossless) | repairs}
     if trimming is None:
         return first | {"There is no step 2, because no policy saves more by removing text.": {}}
     facts = _facts(advice, trimming)
@@ -101,6 +113,30 @@ def steps(advice: Recommendation) -> dict[str, dict[str, str]]:
             f"the values, and --tolerance allows only {percent(advice.tolerance)}."
         )
     return first | {f"Step 2, {trimming.policy}: {_about_trimming(advice, trimming)}": facts}
+
+
+def _about_repair(repair: Repair) -> str:
+    worth = f"{percent(abs(repair.saved))} of the bill"
+    if repair.saved_dollars is not None:
+        worth = f"{dollars(abs(repair.saved_dollars))} ({percent(abs(repair.saved))})"
+    if not repair.pays:
+        return f"It does not pay here. It would {'add' if repair.saved < 0 else 'save only'} {worth}."
+    if repair.key == DROP_TOOLS:
+        remark = "This log never calls these tools. If the app can do without them, add this to the policy"
+    else:
+        remark = f"{_REPAIRS[repair.key]} The setting is"
+    return f"It saves {worth}. {remark}: {on_one_line(repair.settings)}"
+
+
+def _split_of_saving(result: PolicyResult) -> str:
+    caching, trimming = percent(abs(result.saved_by_caching)), percent(abs(result.saved_by_trimming))
+    if result.saved_by_caching_usd is not None and result.saved_by_trimming_usd is not None:
+        caching, trimming = dollars(abs(result.saved_by_caching_usd)), dollars(abs(result.saved_by_trimming_usd))
+    if abs(result.saved_by_caching) < MIN_SAVING / 10:
+        return "Caching alone would change nothing."
+    verb = "saves" if result.saved_by_caching > 0 else "adds"
+    effect = f"saves {trimming} more" if result.saved_by_trimming >= 0 else f"costs {trimming} MORE than that"
+    return f"Caching alone {verb} {caching}, and trimming {effect}."
 
 
 def _about_lossless(advice: Recommendation) -> str:
@@ -125,6 +161,7 @@ def _facts(advice: Recommendation, result: PolicyResult) -> dict[str, str]:
     facts = {"Bill": f"It {_effect(advice, result)}.", "Losses": "It removes no text."}
     if not result.requests_cut:
         return facts
+    facts["Bill"] += f" {_split_of_saving(result)}"
     uses = advice.comparison.evidence.uses
     if not result.values_tested:
         values = "It is unknown whether any answer needed that text."
@@ -209,6 +246,8 @@ def warnings(advice: Recommendation) -> Iterator[str]:
     for each in detailed_policies(advice):
         if each.warm_bill > 1 + MIN_SAVING / 20:
             yield f"With the prompt cache, {each.policy} costs {each.warm_bill - 1:.1%} MORE than sending everything."
+        elif each.saved_by_trimming < -MIN_SAVING:
+            yield f"{each.policy} costs more than caching alone, by {amount(advice, -each.saved_by_trimming)}."
         if each.summary_calls:
             yield (
                 f"The bills for {each.policy} include {counted(each.summary_calls, 'summary call')} and the length of "

@@ -56,7 +56,7 @@ class LoggedRequests:
         return _body(self.transcript, raws)
 
     def rewrite(self, body: bytes, policy: Policy, prefixes: PrefixTracker | None = None) -> Rewritten:
-        destination = Destination(prefixes, self._has_long_window)
+        destination = Destination(prefixes, has_long_window=self._has_long_window)
         return self._engine.rewrite(body, policy, api_format=self.transcript.api_format, destination=destination)
 
     def continues(self, earlier: "LoggedRequests") -> bool:

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from trimline.engine.report import Report
+from trimline.formats.answers import Usage
 from trimline.formats.message import SYSTEM_ROLES
-from trimline.formats.parts import as_text, inner
+from trimline.formats.prefix_edits import tool_name
 from trimline.formats.provider_state import tools_in
 from trimline.replay.bill import Bill, BilledRequest
 from trimline.replay.transcript import Transcript
@@ -36,19 +37,21 @@ class Spending:
     def add_tools(self, transcript: Transcript, whole: Report, requests: int) -> None:
         """Note which tools a conversation defines for the client to run, and which it calls."""
         for tool in tools_in(transcript.fields, (), transcript.api_format):
-            name = tool.get("name") or inner(tool, "function").get("name") or inner(tool, "custom").get("name")
+            name = tool_name(tool)
             if name and tool.get("type") in _CLIENT_TOOL_TYPES and not tool.get("defer_loading"):
-                self._defined[as_text(name)] += requests * len(exact_json.dumps(tool))
+                self._defined[name] += requests * len(exact_json.dumps(tool))
         for message in whole.before:
             self._called.update(call.name for call in message.calls)
             self._has_replies |= message.role == "assistant"
 
     def add_request(self, report: Report, billed: BilledRequest, unseen_tokens: int) -> None:
-        usage, tokens = billed.usage, billed.version.tokens
+        usage, tokens = billed.usage, billed.lookup.tokens
         cached = tokens * min(usage.cached / usage.prompt, 1)  # in tokens as we count them
-        cost_of_reads = billed.pricing.read * usage.cached
+        cost_of_reads = (
+            billed.price_of(Usage(usage.prompt, 0, 0)) * billed.lookup.pricing.read * usage.cached / usage.prompt
+        )
         read_price = cost_of_reads / cached if cached else 0
-        other_price = (billed.pricing.of_prompt(usage) - cost_of_reads) / (tokens - cached) if tokens > cached else 0
+        other_price = (billed.price_of(usage) - cost_of_reads) / (tokens - cached) if tokens > cached else 0
         for part, tool, size in _parts_of(report, unseen_tokens):
             read = min(size, cached)
             cached -= read

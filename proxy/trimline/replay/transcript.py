@@ -20,7 +20,6 @@ class LoggedReply(NamedTuple):
 
     time: float | None = None  # Unix time
     usage: Usage | None = None
-    written_for_an_hour: int | None = None  # the tokens that were written to the one-hour cache
 
 
 class Transcript(NamedTuple):

@@ -86,8 +86,7 @@ class App:
         finally:
             following.cancel()
             await self._handler.close()
-            self._bookkeeper.flush()
-            self._bookkeeper.recorder.close()
+            await self._bookkeeper.close()
             await self._ledger.close()
             self._log.close()
             if self._tracing:
@@ -95,6 +94,7 @@ class App:
 
     async def _show_metrics(self, request: Request) -> Response:
         self._authorize(request, needs_admin=True)
+        await self._bookkeeper.settle()
         return Response(await asyncio.to_thread(self._metrics.render), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     async def _show_page(self, request: Request) -> Response:
@@ -108,6 +108,7 @@ class App:
             hours = hours_since(request.query_params.get("since", "7d"), time.time())
         except ValueError as error:
             raise ProxyError(400, "invalid_since", str(error)) from None
+        await self._bookkeeper.settle()
         figures = await asyncio.to_thread(savings, await self._ledger.read(hours), hours, config)
         figures |= {"store": self._ledger.health(), "setup": setup_of(config)}
         return JSONResponse(figures, headers={"Cache-Control": "no-store"})

@@ -3,29 +3,44 @@
 The handler only adds a request to a list. All requests of one pass of the event loop are then processed together at
 the start of the next pass, by which time the loop has sent what the handlers wrote. The busier the worker is, the
 larger the batches are, and the less each request costs.
+
+A saving depends on what other workers have sent, so it is counted up to a second later: see `ledger/sharing.py`.
 """
 
 import asyncio
 import logging
 import time
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from trimline.engine import Engine
+from trimline.formats.answers import Usage
 from trimline.ledger.cost import cost_of, cost_of_summaries
-from trimline.ledger.history import ConversationTracker
 from trimline.ledger.ledger import Ledger
 from trimline.ledger.losses import loss_causes
+from trimline.ledger.sharing import Sharing
+from trimline.ledger.versions import CacheHistory, Versions
+from trimline.pricing.models import model_named
 from trimline.server.capabilities import UpstreamCapabilities
 from trimline.server.exchange import Exchange
 from trimline.telemetry.activity import activity_of
 from trimline.telemetry.log import Log
 from trimline.telemetry.metrics import Metrics
-from trimline.telemetry.record import RequestRecord, merge_alike
+from trimline.telemetry.record import LIFETIME_IGNORED, Cost, RequestRecord, merge_alike
 from trimline.telemetry.recording import Recorder
 
 T = TypeVar("T")
-Observer = Callable[[RequestRecord], None]  # It is told of each request that has ended.
+Observer = Callable[[RequestRecord], None]  # It is told of each request that has ended, once its cost is known.
+
+
+class _Answered(NamedTuple):
+    """A request that is ready to be priced."""
+
+    record: RequestRecord
+    versions: Versions
+    usage: Usage | None
+    summaries: Cost
+    gateway_adds_breakpoints: bool
 
 
 class Bookkeeper:
@@ -39,8 +54,9 @@ class Bookkeeper:
         self._engine = engine
         self._log = log
         self._ledger = ledger
-        self._observers = [self.recorder.finish, *observers]
-        self._conversations = ConversationTracker()
+        self._observers = observers
+        self._sharing = Sharing(ledger.store, self._write_late_costs)
+        self._history = CacheHistory(self._sharing.publish)
         self._answered: list[Exchange] = []
         self._ended: list[Exchange] = []
         self._is_scheduled = False
@@ -56,6 +72,7 @@ class Bookkeeper:
 
     def request_ended(self, exchange: Exchange) -> None:
         self.in_flight -= 1
+        exchange.record.ended = time.perf_counter()
         self._ended.append(exchange)
         self._schedule()
 
@@ -64,10 +81,20 @@ class Bookkeeper:
         answered, self._answered = self._answered, []
         ended, self._ended = self._ended, []
         _for_each(answered, self._note_answer)
-        _for_each(ended, self._add_usage_and_cost)
+        _for_each(ended, self._note_end)
         if ended:
             self._write([exchange.record for exchange in ended])
         self.metrics.in_flight.set(self.in_flight)
+
+    async def settle(self) -> None:
+        """Price every request that has ended, without waiting any longer for what other workers have sent."""
+        self.flush()
+        await self._sharing.flush()
+
+    async def close(self) -> None:
+        self.flush()
+        await self._sharing.close()
+        self.recorder.close()
 
     def _schedule(self) -> None:
         if not self._is_scheduled:
@@ -77,42 +104,71 @@ class Bookkeeper:
     def _note_answer(self, exchange: Exchange) -> None:
         """Take what is needed from the request's messages, and then let go of them."""
         report, exchange.report = exchange.report, None
-        assert report and exchange.client.api_format
+        assert report and exchange.relay and exchange.client.api_format
+        scope, model = exchange.scope, model_named(report.model, exchange.models)
+        self.capabilities.note_answer(scope, report, exchange.relay.response)
         exchange.record.activity = activity_of(report)
-        exchange.prompt = self._conversations.note_answer(exchange.scope.account, report, exchange.sent_at, time.time())
+        by_gateway = self.capabilities.gateway_adds_breakpoints(scope, model)
+        exchange.versions = self._history.note_answer(
+            scope.account, report, model, exchange.sent_at, time.time(), gateway_adds_breakpoints=by_gateway
+        )
         self._engine.prepare_next_turn(report, exchange.client.api_format)
 
-    def _add_usage_and_cost(self, exchange: Exchange) -> None:
-        record, prompt, scope = exchange.record, exchange.prompt, exchange.scope
+    def _note_end(self, exchange: Exchange) -> None:
+        """Read the usage. Price the request now, unless its price depends on what other workers have sent."""
+        record, versions, scope = exchange.record, exchange.versions, exchange.scope
         if exchange.relay:
             record.usage, record.is_answered = exchange.relay.outcome()
-        usage = record.usage
+        summaries = cost_of_summaries(exchange.summary_calls, exchange.models)
+        if not (versions and record.is_answered):
+            if exchange.summary_calls:
+                record.cost = summaries._replace(unpriced=0)
+                record.loss_causes = loss_causes(None, record.cost)
+            return
 
-        if prompt and record.is_answered:
-            if usage:
-                self.capabilities.note_usage(scope, prompt, usage)
-                self._conversations.note_usage(scope.account, prompt, usage)
-            by_gateway = self.capabilities.gateway_adds_breakpoints(scope, prompt.report, usage)
-            record.cost = cost_of(
-                prompt, usage, exchange.summary_calls, exchange.models, gateway_adds_breakpoints=by_gateway
-            )
-        elif exchange.summary_calls:
-            record.cost = cost_of_summaries(exchange.summary_calls, exchange.models)._replace(unpriced=0)
-        if record.cost:
-            record.loss_causes = loss_causes(prompt, record.cost)
+        usage = record.usage if record.usage and record.usage.prompt else None
+        self.capabilities.note_usage(scope, versions, usage)
+        if usage and versions.was_lifetime_ignored(usage):
+            record.reasons = (*record.reasons, LIFETIME_IGNORED)
+        by_gateway = self.capabilities.gateway_adds_breakpoints(scope, versions.model)
+        answered = _Answered(record, versions, usage, summaries, by_gateway)
+        if (versions.differ or not usage) and versions.sent.pricing.cache != "none":
+            record.awaits_cost = True
+            self._sharing.complete(answered, (versions.direct, versions.cached, versions.trimmed), versions.sent_at)
+        else:
+            self._add_cost(answered, is_shared=True)
+
+    def _add_cost(self, answered: _Answered, is_shared: bool) -> None:
+        record, versions, usage, summaries, by_gateway = answered
+        record.cost = cost_of(
+            versions, usage, self._history, summaries, gateway_adds_breakpoints=by_gateway, is_shared=is_shared
+        )
+        record.loss_causes = loss_causes(versions, record.cost)
 
     def _write(self, records: list[RequestRecord]) -> None:
         self._log.requests(records)
+        _for_each(records, self.recorder.finish)
         self.metrics.time_rewrites(records)
-        for merged in merge_alike(records):
-            self.metrics.add(merged)
-            self._ledger.add(merged)
-        for observe in self._observers:
-            _for_each(records, observe)
+        merged = merge_alike(records)
+        for each in merged:
+            self.metrics.add(each)
+        self._write_costs([record for record in records if not record.awaits_cost], merged)
 
         evictions = self._engine.cache.evictions
         self.metrics.evictions.inc(evictions - self._counted_evictions)
         self._counted_evictions = evictions
+
+    def _write_late_costs(self, waited: Sequence[_Answered], is_shared: bool) -> None:
+        _for_each(waited, lambda answered: self._add_cost(answered, is_shared))
+        records = [answered.record for answered in waited]
+        self._write_costs(records, merge_alike(records))
+
+    def _write_costs(self, records: list[RequestRecord], merged: list[RequestRecord]) -> None:
+        for each in merged:
+            self.metrics.add_cost(each)
+            self._ledger.add(each)
+        for observe in self._observers:
+            _for_each(records, observe)
 
 
 def _for_each(items: Sequence[T], action: Callable[[T], None]) -> None:

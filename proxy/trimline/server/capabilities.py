@@ -16,7 +16,8 @@ from trimline.engine import Destination
 from trimline.engine.report import Report
 from trimline.engine.request import LearntWindow
 from trimline.formats.answers import Usage
-from trimline.ledger.history import SentPrompt
+from trimline.ledger.versions import Versions
+from trimline.pricing.models import Model
 from trimline.prompt_cache.tracker import PrefixTracker
 
 T = TypeVar("T")
@@ -33,7 +34,7 @@ _LITELLM_HEADER = "x-litellm-call-id"
 
 
 class Scope(NamedTuple):
-    """The requests for which a fact holds. Both fields are hashes."""
+    """The requests for which a fact holds. Both fields are hashes, and `account` is the same on every worker."""
 
     account: int  # the team, the upstream and its deployment. The keys of one account share the provider's cache.
     key: int  # that and the credential. One key's errors say nothing about another key.
@@ -128,41 +129,24 @@ class UpstreamCapabilities:
 
     def cache_write_in_progress(self, scope: Scope, report: Report) -> AbstractContextManager[None]:
         """Return a context in which other requests know that this one is writing its prefixes to the cache."""
-        update = report.sent.plan.update
-        if update and report.has_our_breakpoints:
-            return self.tracker(scope).writing(update.writes)
-        return nullcontext()
+        prefixes = report.plan.forecast.first_writes
+        return self.tracker(scope).writing(prefixes) if prefixes else nullcontext()
 
     def note_answer(self, scope: Scope, report: Report, response: httpx.Response) -> None:
         """Remember the request's prefixes. A prompt is in the provider's cache only once its answer has begun."""
-        if report.untrimmed and report.plan.update:
-            self.tracker(scope).as_if_enforced().apply(report.plan.update)
-        if update := report.sent.plan.update:
-            self.tracker(scope).apply(update)
-            if _LITELLM_HEADER in response.headers:
-                self._breakpoints_on_results.remember(scope.account, report.model, True)
+        if report.plan.forecast.sighting:
+            report.plan.remember(self.tracker(scope))
+        if report.inputs and report.inputs.adds_breakpoints and _LITELLM_HEADER in response.headers:
+            self._breakpoints_on_results.remember(scope.account, report.model, True)
 
-    def note_usage(self, scope: Scope, prompt: SentPrompt, usage: Usage) -> None:
-        """Learn from the usage whether our breakpoints work, and whether a gateway adds its own."""
-        report, reuse = prompt.sent.report, prompt.sent.reuse
-        if not (report.inputs and report.inputs.needs_breakpoints):
-            return
-        marked_tokens = reuse.untrimmed_reach if report.outcome == "shadow" else reuse.trimmed_reach
-        used_the_cache = bool(usage.cached or usage.written)
-        if not marked_tokens and usage.prompt >= report.pricing.minimum:
-            self._gateway_adds_breakpoints.remember(scope.account, report.model, used_the_cache)
+    def note_usage(self, scope: Scope, versions: Versions, usage: Usage | None) -> None:
+        """Learn whether our breakpoints pay, and whether a gateway adds its own."""
+        if versions.bets:
+            self.tracker(scope).payoffs.judge(versions.bets, usage)
+        model = versions.model
+        if usage and versions.has_no_breakpoint and usage.prompt >= model.pricing.minimum:
+            self._gateway_adds_breakpoints.remember(scope.account, model.name, bool(usage.cached or usage.written))
 
-        update = report.plan.update
-        if update and update.expected and used_the_cache and report.has_our_breakpoints:
-            was_found = 2 * usage.cached > (report.plan.found or 0)
-            self.tracker(scope).note_outcome(update.expected, was_found=was_found)
-
-    def gateway_adds_breakpoints(self, scope: Scope, report: Report, usage: Usage | None) -> bool:
-        """Return whether the upstream may add cache breakpoints of its own.
-
-        If it reports no usage, that cannot be ruled out, and so no saving is claimed for ours.
-        """
-        if not (report.inputs and report.inputs.needs_breakpoints):
-            return False
-        is_unknowable = report.inputs.adds_breakpoints and not usage
-        return self._gateway_adds_breakpoints.of(scope.account).get(report.model, is_unknowable)
+    def gateway_adds_breakpoints(self, scope: Scope, model: Model) -> bool:
+        """Return whether the upstream has cached a request for this model although it had no breakpoint."""
+        return model.needs_breakpoints and self._gateway_adds_breakpoints.of(scope.account).get(model.name, False)

@@ -5,7 +5,7 @@ import msgspec
 from trimline.config.schema import Config, Models, Upstream
 from trimline.engine.report import Report
 from trimline.ledger.cost import SummaryCall
-from trimline.ledger.history import SentPrompt
+from trimline.ledger.versions import Versions
 from trimline.server.auth import Caller
 from trimline.server.capabilities import Scope
 from trimline.server.client import Client
@@ -26,7 +26,7 @@ class Exchange(msgspec.Struct):
     models: Models = ()  # the prices that apply to it
     summary_calls: list[SummaryCall] = []
     sent_at: float = 0  # by the wall clock
-    report: Report | None = None  # It holds the messages, so it is replaced by `prompt` once the answer has begun.
-    prompt: SentPrompt | None = None
+    report: Report | None = None  # It holds the messages, so it is replaced by `versions` once it is answered.
+    versions: Versions | None = None
     # The upstream's latest response
     relay: Relay | None = None

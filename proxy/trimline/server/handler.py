@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import random
 import time
 import traceback
@@ -16,6 +17,7 @@ from trimline.engine.report import Report, outcome_of
 from trimline.formats import CHAT, ApiFormat
 from trimline.formats.addresses import ACCOUNT_HEADERS, always_reports_usage, deployment_in
 from trimline.formats.body import BadRequest, UnknownShape
+from trimline.formats.message import digest_of, fingerprint_of
 from trimline.formats.messages import asks_for_long_window, betas_in
 from trimline.server import capabilities, outgoing
 from trimline.server.auth import Authenticator
@@ -159,7 +161,6 @@ class Handler:
                 self._bookkeeper.recorder.begin(record.id, recorded)
 
         if relay.response.is_success and not record.is_token_count:
-            self._capabilities.note_answer(exchange.scope, report, relay.response)
             exchange.report = report
         if attempts.asks_usage:
             relay.hide_usage()
@@ -241,11 +242,16 @@ def _add_to_record(record: RequestRecord, attempts: Attempts) -> None:
 
 def _scope_of(exchange: Exchange, has_long_window: bool) -> capabilities.Scope:
     client, upstream = exchange.client, exchange.upstream
-    account = hash((exchange.record.team, upstream.url, deployment_in(client.path), has_long_window))
+    account = _account_of(exchange.record.team, upstream.url, deployment_in(client.path), has_long_window)
     organizations = map(client.header.get, ACCOUNT_HEADERS)
     keys_in_query = [pair for pair in client.query.split(b"&") if b"key=" in pair]  # Gemini takes its key there.
     key = hash((account, *client.keys, *organizations, *keys_in_query, upstream.api_key, *upstream.raw_headers))
     return capabilities.Scope(account, key)
+
+
+@functools.lru_cache(maxsize=1024)
+def _account_of(*names: object) -> int:
+    return fingerprint_of(digest_of("account", list(map(str, names))))
 
 
 async def _model_of(data: bytes, api_format: ApiFormat, client: Client) -> str | None:

@@ -35,6 +35,11 @@ _TEAM_COUNTERS = {
     "tool_calls": ("The model's tool calls.", "rollout"),
     "repeated_calls": ("Tool calls that repeat an earlier call.", "rollout", "result"),
 }
+# These are gauges, because a loss lowers them.
+_SAVINGS = {
+    "saved_by_caching_usd": "The net saving from cache breakpoints and a stable prefix.",
+    "saved_by_trimming_usd": "The net saving from removing text, beyond what caching alone saves.",
+}
 
 
 class Metrics:
@@ -43,9 +48,11 @@ class Metrics:
         counter = functools.partial(Counter, namespace="trimline", registry=self._registry)
         gauge = functools.partial(Gauge, namespace="trimline", registry=self._registry)
 
-        self._by_team: dict[str, Counter | Histogram] = {
+        self._by_team: dict[str, Counter | Gauge | Histogram] = {
             name: counter(name, text, ("team", "policy", *labels)) for name, (text, *labels) in _TEAM_COUNTERS.items()
         }
+        for name, text in _SAVINGS.items():
+            self._by_team[name] = gauge(name, text, ("team", "policy"), multiprocess_mode="sum")
         self._by_team["rewrite_seconds"] = Histogram(
             "trimline_rewrite_seconds",
             "The time that a rewrite takes.",
@@ -74,6 +81,9 @@ class Metrics:
             self._add_rewrite(record)
         for kind, tokens in record.reported_tokens().items():
             self._count(record, "upstream_tokens", tokens, kind)
+
+    def add_cost(self, record: RequestRecord) -> None:
+        """Count what the requests of a record cost, which may be known only a moment after they have ended."""
         if record.cost and record.is_answered:
             self._add_answer(record, record.cost)
         if record.cost and not record.is_mock:
@@ -122,14 +132,11 @@ class Metrics:
     def _add_dollars(self, record: RequestRecord, cost: Cost) -> None:
         self._count(record, "prompt_usd", cost.prompt_usd, record.rollout)
         self._count(record, "summary_usd", cost.summary_usd, record.rollout)
+        for name in _SAVINGS:
+            self._series(name, record.team, record.policy).inc(getattr(cost, name))
         for mode, saving, less, more in (
-            ("enforce", cost.saved_usd, cost.saved_less + cost.saved_less_among_workers, cost.saved_more),
-            (
-                "shadow",
-                cost.would_save_usd,
-                cost.would_save_less + cost.would_save_less_among_workers,
-                cost.would_save_more,
-            ),
+            ("enforce", cost.saved_usd, cost.saved_less, cost.saved_more),
+            ("shadow", cost.would_save_usd, cost.would_save_less, cost.would_save_more),
         ):
             self._count(record, "gained_usd", saving, mode)
             self._count(record, "lost_usd", -saving, mode)

@@ -11,6 +11,7 @@ from trimline.formats.answers import Usage
 from trimline.telemetry.activity import Activity
 
 REWRITE_REFUSED = "rewrite_refused"  # the reason code for a rewrite that was rejected although its original was not
+LIFETIME_IGNORED = "cache_lifetime_ignored"
 
 
 class Cost(NamedTuple):
@@ -18,6 +19,7 @@ class Cost(NamedTuple):
 
     prompt_usd: float = 0
     saved_usd: float = 0  # against sending everything, less the summary calls. A loss is negative.
+    saved_by_caching_usd: float = 0  # the part of that which removes no text
     would_save_usd: float = 0  # in shadow mode, what enforcing would have saved beyond that
     summary_usd: float = 0
     prompt_tokens: int = 0
@@ -25,13 +27,18 @@ class Cost(NamedTuple):
     estimated: int = 0  # requests whose answer reported no usage, so that the counts are ours
     unpriced: int = 0  # requests whose model, or whose summary's model, has no known price
     tokens_removed: int = 0  # by our count. In shadow mode, these are the tokens that enforcing would have removed.
-    # The error bounds of the two savings, in dollars. `less_among_workers` counts only if the team has several workers.
+    guessed: int = 0  # requests whose price is a guess, such as a similar model's
+    unshared: int = 0  # requests that were priced without knowing what other workers had sent
+    # The error bounds of the savings, in dollars
     saved_less: float = 0
     saved_more: float = 0
-    saved_less_among_workers: float = 0
+    saved_by_trimming_more: float = 0
     would_save_less: float = 0
     would_save_more: float = 0
-    would_save_less_among_workers: float = 0
+
+    @property
+    def saved_by_trimming_usd(self) -> float:
+        return self.saved_usd - self.saved_by_caching_usd
 
 
 class RequestRecord(msgspec.Struct, gc=False):
@@ -41,6 +48,7 @@ class RequestRecord(msgspec.Struct, gc=False):
     path: str
     id: str = ""
     started: float = 0  # by `time.perf_counter`
+    ended: float = 0
     team: str = ""
     policy: str = ""
     config_version: str = ""
@@ -68,7 +76,8 @@ class RequestRecord(msgspec.Struct, gc=False):
     is_answered: bool = False  # The upstream gave an answer, and not an error.
     usage: Usage | None = None
     cost: Cost | None = None  # None unless a model has answered or a summary call has been paid for
-    loss_causes: tuple[str, str] = ("", "")  # why `saved_usd` and `would_save_usd` are negative, if they are
+    awaits_cost: bool = False  # It is priced a moment after its other facts have been counted.
+    loss_causes: tuple[str, str] = ("", "")  # why trimming lost money, and why it would have in shadow mode
 
     count: int = 1  # See `merge_alike`.
 

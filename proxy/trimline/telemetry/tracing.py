@@ -37,8 +37,8 @@ class Tracing:
         from opentelemetry.trace import SpanKind, StatusCode
         from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-        ended = time.time_ns()
-        started = ended - int((time.perf_counter() - record.started) * 1e9)
+        clock_offset = time.time_ns() - time.perf_counter_ns()
+        started, ended = (clock_offset + int(moment * 1e9) for moment in (record.started, record.ended))
         attributes = _attributes(record)
         name = f"chat {record.model}".strip() if "gen_ai.operation.name" in attributes else record.method
         parent = TraceContextTextMapPropagator().extract({"traceparent": record.traceparent})

@@ -15,6 +15,11 @@ _SENTENCE_END = re.compile(
 )
 
 
+def lines_of(text: str) -> list[str]:
+    """Return a text's lines with their endings. Unlike in `str.splitlines`, only a line feed ends one."""
+    return _LINE.findall(text)
+
+
 def break_before(text: str, start: int, end: int) -> int:
     """Return the best place at or before `end` to divide `text[start:]`: after a line, a clause or a word."""
     floor = start + (end - start) // 2

@@ -100,7 +100,7 @@ class Planner:
             changes = {}
             for policy in policies:
                 report = logged.rewrite(body, policy).report
-                if report.after and report.prompt.shared < report.tokens_before:  # New breakpoints alone do not count.
+                if report.changes_text:
                     has_moved = bool(report.view and report.view.point.has_moved(report.view.cut))
                     changes[policy.name] = PolicyEffect(report.tokens_after, has_moved)
                     self.changed[policy.name] += 1

@@ -7,14 +7,12 @@ logged fields that restrict where its text may be processed.
 import hashlib
 from typing import NamedTuple
 
-from trimline.config.schema import Models, Upstream
-from trimline.engine import Rewritten
+from trimline.config.schema import Models, Policy, Upstream
+from trimline.engine import Destination, Engine, Rewritten
 from trimline.formats import ApiFormat
 from trimline.formats.answers import Usage
 from trimline.formats.body import parse
-from trimline.formats.breakpoint_edits import with_breakpoints
-from trimline.formats.breakpoints import CACHE_CONTROL, SYSTEM, TOOLS, Breakpoint, Place, remove_breakpoints
-from trimline.formats.message import SYSTEM_ROLES
+from trimline.formats.breakpoints import remove_breakpoints
 from trimline.formats.messages import BETA_HEADER
 from trimline.formats.params import routing_of
 from trimline.formats.parts import Json, as_text, inner
@@ -22,6 +20,7 @@ from trimline.model_table import listing_of
 from trimline.pricing.models import Model, model_named
 from trimline.pricing.tariff import REGIONAL, Tariff
 from trimline.prompt_cache.baseline import MAX_TOKEN_RATIO
+from trimline.prompt_cache.tracker import PrefixTracker
 from trimline.replay.transcript import Transcript
 from trimline.text import exact_json
 
@@ -119,29 +118,18 @@ def _as_count(value: object) -> int:
     return int(digits) if digits.isdecimal() else 0
 
 
-def add_breakpoints(question: Question, earlier: Question | None, *, will_be_reused: bool) -> Question:
-    """Add the cache breakpoints that Claude needs.
+class Breakpoints:
+    """Adds the cache breakpoints that the proxy would add, except that a trial knows which prompts it will reuse."""
 
-    They go after the system prefix, where the `earlier` question ended, and at the end if a later call will reuse it.
-    """
-    api_format = question.api_format
-    if not (question.model.needs_breakpoints and CACHE_CONTROL in api_format.breakpoint_kinds):
-        return question
-    history = question.fields[api_format.history_field]
-    system_messages = next((index for index, item in enumerate(history) if item.get("role") not in SYSTEM_ROLES), 0)
-    if system_messages:
-        places = [Place(system_messages - 1)]
-    elif question.fields.get(api_format.system_field or ""):
-        places = [Place(SYSTEM)]
-    else:
-        places = [Place(TOOLS)]
-    if earlier:
-        previous = earlier.fields[earlier.api_format.history_field]
-        if history[: len(previous)] == previous:
-            places.append(Place(len(previous) - 1))
-    if will_be_reused:
-        places.append(Place(len(history) - 1))
-    body = api_format.split(exact_json.encode(question.fields))
-    breakpoints = dict.fromkeys(places, Breakpoint(CACHE_CONTROL))
-    messages, changed = with_breakpoints(body, list(map(bytes, body.items)), breakpoints, api_format, on_results=False)
-    return question._replace(fields=parse(api_format.written(body, messages, changed), 0))
+    def __init__(self, engine: Engine, models: Models) -> None:
+        self._engine, self._policy = engine, Policy("trial", models)
+        self._tracker = PrefixTracker()
+
+    def added_to(self, question: Question, *, will_be_reused: bool) -> Question:
+        if not question.model.needs_breakpoints:
+            return question
+        destination = Destination(self._tracker, end_will_be_read=will_be_reused)
+        data = exact_json.encode(question.fields)
+        body, report = self._engine.rewrite(data, self._policy, "enforce", question.api_format, destination)
+        report.plan.remember(self._tracker)
+        return question._replace(fields=parse(body, 0))

@@ -19,7 +19,7 @@ from trimline.trial.budget import OutOfMoney
 from trimline.trial.findings import Findings
 from trimline.trial.pairs import Judge, Pair, compare
 from trimline.trial.plan import Plan, Sample, SampledRequest
-from trimline.trial.questions import Question, QuestionWriter, add_breakpoints
+from trimline.trial.questions import Breakpoints, Question, QuestionWriter
 from trimline.trial.upstream import ModelClient, TrialStopped
 
 BUDGET, ERRORS, INTERRUPTED = "budget", "errors", "interrupted"  # why a run stopped early
@@ -40,6 +40,7 @@ class TrialRun:
         client: ModelClient,
         request_of: Callable[[Sample], SampledRequest],
         writer_for: Callable[[Transcript], QuestionWriter],
+        breakpoints: Breakpoints,
         judge: str | None,
     ) -> None:
         self.findings, self.client, self.request_of = findings, client, request_of
@@ -47,7 +48,7 @@ class TrialRun:
         self.stopped_by = ""
         self.dollars_needed = 0.0  # by the cheapest call that did not fit the budget
         self.lasting_error = ""
-        self._writer_for, self._judge = writer_for, judge
+        self._writer_for, self._breakpoints, self._judge = writer_for, breakpoints, judge
         self._unsettled = {each.policy.name: each for each in findings}
         self._finished: dict[int, _Pairs] = {}  # by position in the plan, until all earlier ones have finished too
         self._counted = self._failed_in_a_row = self._unaffordable_in_a_row = 0
@@ -85,11 +86,10 @@ class TrialRun:
 
     async def _try_conversation(self, samples: Sequence[Sample], on_progress: Callable[[], object]) -> _Pairs:
         pairs: _Pairs = defaultdict(list)
-        latest: dict[str | None, Question] = {}  # each policy's latest question. None is the original.
         failures, is_affordable = 0, True
         for sample in samples:
             try:
-                failures += await self._try_sample(sample, latest, pairs, is_last=sample is samples[-1])
+                failures += await self._try_sample(sample, pairs, is_last=sample is samples[-1])
             except OutOfMoney as error:
                 self.dollars_needed = min(self.dollars_needed or error.needed, error.needed)
                 is_affordable = False
@@ -110,9 +110,7 @@ class TrialRun:
             self.stop(ERRORS)
         return pairs
 
-    async def _try_sample(
-        self, sample: Sample, latest: dict[str | None, Question], pairs: _Pairs, *, is_last: bool
-    ) -> int:
+    async def _try_sample(self, sample: Sample, pairs: _Pairs, *, is_last: bool) -> int:
         """Add a sample's pairs to `pairs`, and return how many could not be made.
 
         The original is asked twice in a row, so that the second call reads the first one's cache. The views follow.
@@ -129,9 +127,7 @@ class TrialRun:
         def next_question(policy: str | None, rewritten: Rewritten) -> Question:
             # Two requests may have the same view. Without the label, one answer to both would be counted twice.
             question = writer.from_request(rewritten).labelled(sample.digest.hex())
-            earlier = latest.get(policy)
-            latest[policy] = question
-            return add_breakpoints(question, earlier, will_be_reused=policy is None or not is_last)
+            return self._breakpoints.added_to(question, will_be_reused=policy is None or not is_last)
 
         question = next_question(None, original)
         first = await self._ask(question, reader, "the original")

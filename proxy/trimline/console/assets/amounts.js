@@ -27,7 +27,14 @@ function notesOn(row, kind) {
   return notes;
 }
 
+// The two parts of the real saving.
+function partsOf(row) {
+  const part = (words, usd) => el("small", "", `${words}: `, amount(dollars(usd), usd < 0 ? "loss" : ""));
+  const hasParts = row.saved_by_caching_usd || row.saved_by_trimming_usd;
+  return hasParts ? [part("By caching", row.saved_by_caching_usd), part("By trimming", row.saved_by_trimming_usd)] : [];
+}
+
 function savingCell(row, kind) {
-  const notes = notesOn(row, kind);
+  const notes = [...(kind === "saved" ? partsOf(row) : []), ...notesOn(row, kind)];
   return row[`${kind}_usd`] || notes.length ? [savingIn(row, kind), ...notes] : "–";
 }

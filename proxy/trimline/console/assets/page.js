@@ -5,7 +5,7 @@ let key = "", since = "7d", latest = 0, timer;
 
 function storeFault({ error, dropped_requests: dropped }) {
   return [
-    error && `The ledger's store is failing (${error}), so these figures may be incomplete. Requests are still served, and new figures wait in memory. Check the store setting.`,
+    error && `The ledger's store is failing (${error}), so these figures are less sure, and may be incomplete. Requests are still served, and new figures wait in memory. Check the store setting.`,
     dropped && `${count(dropped)} requests were left out while the store was failing.`,
   ].filter(Boolean).join(" ");
 }

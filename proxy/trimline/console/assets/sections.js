@@ -15,6 +15,15 @@ function notices({ total, teams, made_up: isMock, made_up_requests: mockRequests
     total.estimated > 0 && notice(
       `Estimated: ${count(total.estimated)} of ${requests(total.requests)}${share}.`,
       `Answers to ${estimating.slice(0, MAX_NAMED).join(", ")}${estimating.length > MAX_NAMED ? " and others" : ""} reported no usage, so the real bill may be far from this. ${remedy}`),
+    total.unshared > 0 && notice(
+      `Less sure: ${count(total.unshared)} of ${requests(total.requests)}.`,
+      "The store was failing, so each worker priced them without knowing what the others had sent. The ranges are wider for that reason."),
+    total.guessed > 0 && notice(
+      `Guessed prices: ${count(total.guessed)} of ${requests(total.requests)}.`,
+      "The price table lacks their model or their service tier. To state the prices, add them under models in the configuration."),
+    total.reasons.cache_lifetime_ignored > 0 && notice(
+      `The upstream ignored cache_lifetime on ${requests(total.reasons.cache_lifetime_ignored)}.`,
+      "Its usage shows writes with the short lifetime. Check whether your gateway passes ttl on, or remove cache_lifetime."),
   ];
 }
 
@@ -25,7 +34,7 @@ function tiles({ total }) {
   const against = !hasNoPrice(total) && `${share} ${total.saved_usd < 0 ? "above" : "below"} sending everything`;
   const isShadowed = total.outcomes.shadow || total.would_save_usd;
   return el("div", "tiles",
-    tile("Saved", savingIn(total, "saved"), against, notesOn(total, "saved")),
+    tile("Saved", savingIn(total, "saved"), against, partsOf(total), notesOn(total, "saved")),
     isShadowed
       ? tile("Would save", savingIn(total, "would_save"), "more, if shadow mode were enforced", notesOn(total, "would_save"))
       : tile("Would save", "–", "Nothing ran in shadow mode"),
@@ -35,9 +44,12 @@ function tiles({ total }) {
 }
 
 function warning(loss) {
-  const verb = loss.mode === "enforce" ? "added" : "would add";
+  const isEnforced = loss.mode === "enforce", probably = loss.certain ? "" : "probably ";
+  const verb = isEnforced ? `${probably}added` : `would ${probably}add`;
   const least = dollars(loss.at_least_usd), lost = dollars(loss.lost_usd);
-  const title = `Policy “${loss.policy}” ${verb} ${lost}${least === lost ? "" : ` (at least ${least})`} to the bill of ${loss.team}`;
+  const bound = least === lost || !loss.certain ? "" : ` (at least ${least})`;
+  const against = isEnforced && loss.against === "caching" ? ", compared with caching alone" : "";
+  const title = `Policy “${loss.policy}” ${verb} ${lost}${bound} to the bill of ${loss.team}${against}`;
   return el("p", "warning",
     el("strong", "", title), `, between ${when(loss.from)} and ${when(loss.until)}. ${loss.cause} ${loss.remedy}`);
 }
@@ -98,9 +110,9 @@ function certainty({ total, models }) {
     table(["Basis", "Requests", "Share"], [
       line("Estimated: the answer reported no usage", total.estimated),
       line("No known price, so not counted in dollars. Add the prices under models in the configuration", total.unpriced),
-      ...assumed.map(([name, model]) => line(`Assumed: ${name} is priced as ${model.assumed_from}`, model.requests)),
+      ...assumed.map(([name, model]) => line(`Guessed: ${name} is priced as ${model.assumed_from}`, model.requests)),
     ]),
-    el("p", "quiet", "A saving is shown as a range when Trimline cannot know what the provider's cache held, for example if another worker served the previous turn. A warning appears only if the whole range is a loss."));
+    el("p", "quiet", "A saving is shown as a range when Trimline cannot know what the provider's cache held, for example after a long pause. A warning says “probably” if the range also allows a gain."));
 }
 
 // Each part keeps its place, even when empty, so that a refresh patches like with like.

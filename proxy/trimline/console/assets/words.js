@@ -1,6 +1,6 @@
 // Outcomes and reasons, in words.
 const OUTCOMES = {
-  rewritten: "Trimmed, or given cache breakpoints",
+  rewritten: "Trimmed, repaired, or given cache breakpoints",
   unchanged: "Left as it was",
   shadow: "Measured in shadow mode, and sent untrimmed",
   off: "Sent as it came, because the mode is off",
@@ -17,6 +17,11 @@ const REASONS = {
   retried_without_beta: "Sent again without a beta feature that the upstream rejected",
   retried_without_ask_usage: "Sent again without asking for usage, which the upstream rejected",
   cache_marks_added: "Cache breakpoints were added",
+  cache_lifetime_ignored: "The upstream ignored the longer cache lifetime",
+  tools_sorted: "The tools were sorted",
+  tools_dropped: "Tools were dropped",
+  lines_moved: "Lines of the system prompt were moved to the end",
+  lines_not_moved: "Lines stayed in the system prompt, because signed thinking would be bound to them",
   retried_without_cache_marks: "Sent again without Trimline's cache breakpoints",
   marked_for_cache: "Documents stayed whole, because the app gave them a cache breakpoint",
   retried_with_original: "Rejected, and then sent again as it came",

@@ -193,14 +193,13 @@ def _with_claude_usage(reply: LoggedReply, reported: Json) -> LoggedReply:
     usage = usage_in([{"usage": reported}])
     if not usage:
         return reply
-    digits = as_text(inner(reported, "cache_creation").get("ephemeral_1h_input_tokens"))[:12]
-    return LoggedReply(reply.time, usage, int(digits) if digits.isdecimal() else None)
+    return LoggedReply(reply.time, usage)
 
 
 def _end_breakpoint(replies: Collection[LoggedReply]) -> Json:
     """Return the cache breakpoint that Claude Code sets at a request's end. Its file shows only the lifetime."""
     written = sum(reply.usage.written for reply in replies if reply.usage)
-    for_an_hour = sum(reply.written_for_an_hour or 0 for reply in replies)
+    for_an_hour = sum(reply.usage.written_long or 0 for reply in replies if reply.usage)
     return Breakpoint(CACHE_CONTROL, "1h" if 2 * for_an_hour > written else "").written()
 
 

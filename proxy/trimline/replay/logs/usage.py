@@ -5,13 +5,14 @@ prompt cache is used, and the reply's own comes before a logger's copy. An objec
 because it would look like a cache miss.
 """
 
+import json
 import re
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from functools import lru_cache
 from typing import Any
 
-from trimline.formats.answers import Usage
+from trimline.formats.answers import Usage, with_price_facts
 from trimline.formats.parts import Json
 from trimline.replay.logs.records import by_plain_name, decoded, decoded_object, first_value, is_reply, plain_name
 from trimline.replay.transcript import Warn
@@ -49,7 +50,7 @@ def usage_in(records: Sequence[Json], warn: Warn = lambda value, cause: None) ->
         for logged in _usage_objects(record, attributes):
             try:
                 if usage := _to_usage(_counts(logged), is_attributes=logged is attributes):
-                    return usage
+                    return with_price_facts(usage, json.loads(exact_json.dumps(logged)))._replace(stated_usd=0)
             except _BadCount as error:
                 warn(str(error), "is not clearly a whole number, so this usage is ignored. Use only digits, as in 2000")
     return None

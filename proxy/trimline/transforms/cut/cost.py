@@ -7,12 +7,14 @@ A move is priced from outlines. An outline is the beginning of a view as prompt 
 Comparing the outlines before and after a move shows how much the prompt cache still finds.
 """
 
+from collections.abc import Hashable
+
+import msgspec
 from msgspec.structs import replace
 
 from trimline.conversation.decisions import CostEstimate, Cut, CutInputs, CutState, RequestPoint, Section, recall_stays
 from trimline.conversation.entry import History
 from trimline.formats.answers import Usage
-from trimline.pricing.cache_lookup import Segment, found
 from trimline.transforms.cut.positions import pinned_tokens, received_tokens, view_tokens
 from trimline.transforms.notices import CUT_TOKENS
 
@@ -24,11 +26,30 @@ _MAX_RECALL_SHARE_OF_SAVING = 0.7  # If recall took back all that the cut saves,
 _RECALL_WINDOW_DIVISOR = 8  # Recall takes at most an eighth of the room that is left in the window.
 
 
-def outlines(before: Cut, after: Cut, point: RequestPoint) -> tuple[list[Segment], list[Segment]]:
+class _Segment(msgspec.Struct, frozen=True, gc=False):
+    """A part of an outline, at whose end a cached prefix can stop."""
+
+    content: Hashable  # anything that identifies its text
+    tokens: int
+    marked: bool = False
+
+
+def _found(previous: list[_Segment], current: list[_Segment], cache: str) -> list[_Segment]:
+    """Return the first segments of `current` that this kind of cache finds, once it has been sent `previous`."""
+    length = 0
+    for same, (old, new) in enumerate(zip(previous, current, strict=False), 1):
+        if old.content != new.content:
+            break
+        if cache == "prefix" or (cache == "marks" and old.marked):
+            length = same
+    return current[:length]
+
+
+def _outlines(before: Cut, after: Cut, point: RequestPoint) -> tuple[list[_Segment], list[_Segment]]:
     """Return the outlines of the views before and after a move."""
-    current = outline(after, point)
+    current = _outline(after, point)
     if before.removed:
-        return outline(before, point), current
+        return _outline(before, point), current
     # Until now everything was sent, so the view began with the first message that is not pinned.
     first = after.floor
     while first < after.at and point.history[first].is_pinned_system:
@@ -36,43 +57,43 @@ def outlines(before: Cut, after: Cut, point: RequestPoint) -> tuple[list[Segment
     return [_pinned_segment(before, after.at, point), _message_segment(first, point)], current
 
 
-def outline(cut: Cut, point: RequestPoint) -> list[Segment]:
+def _outline(cut: Cut, point: RequestPoint) -> list[_Segment]:
     """Return the segments of a view, from the pinned messages up to where the kept part starts.
 
     A segment's content is a message's index, or a `Section` of the summary, which counts by its token budget.
     """
-    by_range = {(section.start, section.end): Segment(section, section.budget) for section in cut.sections}
+    by_range = {(section.start, section.end): _Segment(section, section.budget) for section in cut.sections}
     for index in cut.request:
         by_range[index, index] = _message_segment(index, point)
     segments = [by_range[key] for key in sorted(by_range)]
     if cut.sections:
         segments[-1] = replace(segments[-1], marked=bool(point.inputs.breakpoint_field))
     else:
-        segments.insert(0, Segment(("notice", cut.point), CUT_TOKENS))
+        segments.insert(0, _Segment(("notice", cut.point), CUT_TOKENS))
     return [_pinned_segment(cut, cut.at, point), *segments]
 
 
-def _message_segment(index: int, point: RequestPoint) -> Segment:
-    return Segment(index, point.history[index].processed.message.tokens)
+def _message_segment(index: int, point: RequestPoint) -> _Segment:
+    return _Segment(index, point.history[index].processed.message.tokens)
 
 
-def _pinned_segment(cut: Cut, end: int, point: RequestPoint) -> Segment:
+def _pinned_segment(cut: Cut, end: int, point: RequestPoint) -> _Segment:
     """Return one segment for all that precedes the summary. It changes with each move if a model writes the summary."""
     inputs, tokens = point.inputs, pinned_tokens(point, end)
     model_summary = cut.point if inputs.policy.summary.model else None
     has_breakpoint = inputs.fixed_has_breakpoint and tokens == inputs.system_prefix_tokens
     size = 0 if inputs.system_follows_user else tokens
-    return Segment(("pinned", tokens, cut.held, model_summary), size, has_breakpoint)
+    return _Segment(("pinned", tokens, cut.held, model_summary), size, has_breakpoint)
 
 
 def price_of_moving(before: Cut, after: Cut, tokens: int, point: RequestPoint) -> float:
     """Return the price of the request that moves the cut, whose view then has `tokens`."""
     inputs, pricing = point.inputs, point.inputs.pricing
-    fixed = Segment("fixed", inputs.fixed_tokens, inputs.fixed_has_breakpoint)
-    old, new = outlines(before, after, point)
+    fixed = _Segment("fixed", inputs.fixed_tokens, inputs.fixed_has_breakpoint)
+    old, new = _outlines(before, after, point)
     previous, current = [fixed, *old], [fixed, *new]
     min_cached = max_cached = 0
-    for segment in current[: found(previous, current, pricing, keeps_end=False)]:
+    for segment in _found(previous, current, pricing.cache):
         max_cached += segment.tokens
         if not isinstance(segment.content, Section):
             min_cached += segment.tokens

@@ -1,0 +1,180 @@
+"""Looks up each version of a request in the simulated prompt cache. Only one of the versions was really sent.
+
+Each version has a cache of its own, as if every request had been sent that way. Times are by the wall clock, since a
+provider's cache also expires while a laptop sleeps.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+
+import msgspec
+from cachetools import TTLCache
+
+from trimline.config.kinds import AUTO
+from trimline.config.schema import Policy
+from trimline.engine.report import Report
+from trimline.formats.answers import Usage
+from trimline.formats.breakpoints import HOUR
+from trimline.pricing.models import Model
+from trimline.prompt_cache.baseline import AS_DOCUMENTED, Baseline, likely_states
+from trimline.prompt_cache.breakpoints import BreakpointPlan, plan_breakpoints
+from trimline.prompt_cache.cache import Lookup, PromptCache
+from trimline.prompt_cache.payoff import Bet
+from trimline.prompt_cache.prompt import Prompt
+from trimline.prompt_cache.tracker import PrefixTracker
+from trimline.storage.prefixes import Write
+from trimline.transforms.cut.cost import price_of_summary_calls
+
+_MAX_PREFIXES = 60_000
+_MAX_SCOPES = 2000
+_DIRECT, _CACHED, _TRIMMED = 1, 2, 3  # These tell the three caches apart.
+
+
+class Versions(msgspec.Struct):
+    """All that is needed to price a request. It holds no messages, so a long stream does not keep those in memory."""
+
+    model: Model
+    sent_at: float
+    # Versions that do not differ are the same object.
+    direct: Lookup  # as it came
+    cached: Lookup  # with cache breakpoints, and with the repairs unless it is in shadow mode
+    trimmed: Lookup  # as the policy makes it
+    is_shadow: bool = False
+    policy: Policy | None = None
+    scope: int = 0
+    is_repaired: bool = False
+    has_no_breakpoint: bool = False  # It was sent without any, although its model needs one.
+    has_moved: bool = False  # the cut
+    shared_tokens: int = 0  # with which `cached` and `trimmed` both begin
+    model_summary: float = 0  # what the calls for its model summary would cost, in ordinary tokens
+    bets: Sequence[Bet] = ()  # of the breakpoints that were sent
+    unsent_bets: Sequence[Bet] = ()  # of those that the other of `cached` and `trimmed` would have had
+
+    @property
+    def sent(self) -> Lookup:
+        return self.cached if self.is_shadow else self.trimmed
+
+    @property
+    def unsent(self) -> Lookup:
+        return self.trimmed if self.is_shadow else self.cached
+
+    @property
+    def differ(self) -> bool:
+        return not self.direct is self.cached is self.trimmed
+
+    def was_lifetime_ignored(self, usage: Usage) -> bool:
+        """Return whether the provider wrote with the short lifetime although the policy had asked for the longer."""
+        asked = self.policy and self.policy.cache_lifetime and self.sent.pricing.lifetime > self.model.pricing.lifetime
+        return bool(asked and usage.written and usage.written_long == 0)
+
+
+class CacheHistory:
+    """What one worker knows of the providers' caches."""
+
+    def __init__(self, publish: Callable[[list[Write]], None] = lambda writes: None) -> None:
+        """`publish` tells other workers what this one has sent."""
+        self._publish = publish
+        self._cache = PromptCache(_MAX_PREFIXES)
+        self._unsent = PrefixTracker()  # It places the breakpoints of versions that are not sent.
+        # For each scope and model, this is the longest pause after which the provider still had a prompt cached.
+        self._outlived: TTLCache[tuple[int, str], float] = TTLCache(_MAX_SCOPES, 24 * HOUR)
+
+    def note_answer(
+        self,
+        scope: int,
+        report: Report,
+        model: Model,
+        sent_at: float,
+        answered_at: float,
+        *,
+        gateway_adds_breakpoints: bool = False,
+    ) -> Versions:
+        """Return how each version met the cache, and remember what each has left there."""
+        if not report.inputs:  # It could not be read, or it skipped the engine.
+            only = Lookup(model.pricing, report.tokens_before, report.tokens_before)
+            return Versions(model, sent_at, only, only, only)
+
+        is_shadow = report.outcome == "shadow"
+        changes_text = (is_shadow or report.outcome == "rewritten") and report.changes_text
+        is_repaired = changes_text and bool(report.original) and not is_shadow
+        policy = report.inputs.policy
+        # Even a document that stays whole meets another cache than it would have without the policy.
+        selects = bool(policy.select.keep_documents) and report.outcome not in ("fallback", "off")
+        look_up = functools.partial(
+            self._cache.look_up,
+            time=sent_at,
+            end_is_marked=gateway_adds_breakpoints,
+            looks_inside=changes_text or selects,
+        )
+
+        def send(prompt: Prompt, plan: BreakpointPlan, version: int) -> Lookup:
+            lookup = look_up(prompt, model, plan, scope=hash((scope, version)))
+            self._publish(self._cache.keep(lookup, sent_at, answered_at))
+            return lookup
+
+        received = report.received
+        untrimmed = report.untrimmed if is_repaired else received
+        rewritten = report.prompt if changes_text else received
+        is_trimmed = selects or (changes_text and (not is_repaired or rewritten.tokens != untrimmed.tokens))
+        cached_plan = trimmed_plan = unsent_plan = report.plan
+        if is_trimmed:
+            tracker = self._unsent.at(sent_at, (scope, is_shadow))
+            unsent_plan = plan_breakpoints(rewritten if is_shadow else untrimmed, tracker)
+            unsent_plan.remember(tracker)
+            cached_plan, trimmed_plan = (report.plan, unsent_plan) if is_shadow else (unsent_plan, report.plan)
+
+        direct = send(received, BreakpointPlan(), _DIRECT)
+        cached = direct
+        if report.inputs.adds_breakpoints or report.inputs.longer_breakpoint or policy.repairs_prefix:
+            cached = send(untrimmed, cached_plan, _CACHED)
+        trimmed = send(rewritten, trimmed_plan, _TRIMMED)
+        if not is_trimmed:  # Where versions are the same, the cache that counts is that of the one which is sent.
+            sent = cached if is_shadow else trimmed
+            direct = sent if direct is cached else direct
+            cached = trimmed = sent
+
+        versions = Versions(model, sent_at, direct, cached, trimmed, is_shadow, policy, scope, is_repaired)
+        versions.bets = report.plan.forecast.bets
+        versions.has_no_breakpoint = model.needs_breakpoints and not (
+            report.plan.breakpoints or received.client_breakpoints
+        )
+        if is_trimmed:
+            versions.unsent_bets = unsent_plan.forecast.bets
+            _add_trimming(versions, report, untrimmed, rewritten)
+        return versions
+
+    def baseline(self, versions: Versions, reported: Usage | None, *, is_shared: bool) -> Baseline:
+        """Return the estimate of each version's usage, and learn from it for later requests."""
+        key, sent = (versions.scope, versions.model.name), versions.sent
+        outlived = self._outlived.get(key, 0)
+        baseline = Baseline(sent, reported, likely_states(sent, outlived=outlived, is_shared=is_shared))
+        likeliest = baseline.states[0]
+        found = sent.longest(likeliest.lifetime)
+        if found and found.age > outlived and AS_DOCUMENTED not in baseline.states:
+            self._outlived[key] = found.age
+        if versions.unsent_bets:
+            usage = baseline.usage(versions.unsent, likeliest, versions.shared_tokens)
+            self._unsent.at(None, (versions.scope, versions.is_shadow)).payoffs.judge(versions.unsent_bets, usage)
+        return baseline
+
+
+def _add_trimming(versions: Versions, report: Report, untrimmed: Prompt, rewritten: Prompt) -> None:
+    versions.shared_tokens = untrimmed.shared_tokens(rewritten)
+    versions.has_moved = rewritten.has_moved
+    if versions.is_shadow and report.view and versions.has_moved:
+        view = report.view
+        versions.model_summary = price_of_summary_calls(view.point.before.cut, view.cut, view.inputs)
+    if not versions.is_shadow and (excess := _tokens_beyond_window(report, versions.model)):
+        for lookup in {id(each): each for each in (versions.direct, versions.cached)}.values():
+            lookup.shorten(excess, versions.shared_tokens)
+
+
+def _tokens_beyond_window(report: Report, model: Model) -> int:
+    """Return the tokens of the untrimmed prompt that nobody could have paid for, since the model takes no more."""
+    max_tokens, ratio = model.window, model.limits.token_ratio
+    if report.window and report.inputs and (report.window.is_learnt or report.inputs.policy.window == AUTO):
+        max_tokens, ratio = report.window.tokens, report.window.token_ratio
+    if not max_tokens:
+        return 0
+    max_tokens = int(min(max_tokens, model.limits.max_prompt or max_tokens) / ratio)
+    return max(report.tokens_before - max(max_tokens, report.tokens_after), 0)

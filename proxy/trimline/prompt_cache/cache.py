@@ -1,0 +1,258 @@
+"""Simulates the provider's prompt cache, from the times at which prefixes were sent. It holds hashes, and no text.
+
+A cache of the kind `marks` keeps a prompt's prefixes at its breakpoints, and one of the kind `prefix` keeps them all.
+Either finds the longest kept prefix of a later prompt. A lookup gives each candidate's age and not a verdict, because
+another worker may know of a later use, and because a cache may outlive its documented lifetime.
+"""
+
+import math
+from collections import OrderedDict
+from collections.abc import Iterator, Sequence
+
+import msgspec
+
+from trimline.formats.answers import Usage
+from trimline.formats.breakpoints import CACHE_BREAKPOINT, CACHE_CONTROL, HOUR, Breakpoint
+from trimline.pricing.models import Model
+from trimline.pricing.price import Pricing
+from trimline.prompt_cache.breakpoints import NO_PLAN, BreakpointPlan
+from trimline.prompt_cache.forecast import extends_previous
+from trimline.prompt_cache.prompt import Inside, Prompt, Stop
+from trimline.storage.prefixes import Use, Write
+
+MAX_LINGERING_SECONDS = HOUR  # A cache that needs no breakpoints promises no lifetime, and OpenAI's may last this long.
+
+_MAX_PREFIXES = 500_000
+_MAX_NEW_STOPS = 48  # A prompt that is new to a worker is looked for by so many of its first and of its last segments.
+_OPENING_SEGMENTS = 8  # Other prompts may begin with these, so they are renewed although a longer prefix was found.
+_RENEWALS_PER_LIFETIME = 10
+_MAX_OPENED_SEGMENTS = 2
+_EVEN_STOPS = 16  # A long text has between this many evenly spread stops and twice as many.
+_LAST_STOPS = 4  # Its end has so many closer stops, and as many at lines.
+_MIN_STEP_CHARS = 256
+_FRAMING_ERROR_TOKENS = 16
+
+
+class Candidate(msgspec.Struct, gc=False):
+    """A prefix that the cache may hold."""
+
+    key: int
+    tokens: int
+    age: float  # the seconds from its last use to this request, or infinity if no use is known
+    needs_our_breakpoint: bool = False  # The provider finds it only if it heeds a breakpoint that Trimline added.
+
+
+class Lookup(msgspec.Struct):
+    """How one version of a prompt meets the cache."""
+
+    pricing: Pricing
+    tokens: int
+    reach: int  # the tokens up to the last breakpoint
+    candidates: list[Candidate] = []
+    previous: int = 0  # the tokens of the conversation's previous prompt, if this extends it and no use of it is known
+    writes: dict[int, float] = {}  # the keys that it leaves in the cache, with the seconds for which each matters
+    fixed_error: int = 0  # The provider's count may differ from ours by so many tokens, however long the messages are.
+
+    def longest(self, max_age: float) -> Candidate | None:
+        usable = [each for each in self.candidates if each.age <= max_age and each.age < math.inf]
+        return max(usable, key=lambda each: each.tokens, default=None)
+
+    def found(self, max_age: float | None = None) -> int:
+        """Return the tokens that the cache finds if it keeps a prefix for so long. The default is its lifetime."""
+        longest = self.longest(self.pricing.lifetime if max_age is None else max_age)
+        return longest.tokens if longest else 0
+
+    @property
+    def relies_on_our_breakpoint(self) -> bool:
+        longest = self.longest(self.pricing.lifetime)
+        return bool(longest and longest.needs_our_breakpoint)
+
+    def shorten(self, tokens: int, opening: int) -> None:
+        """Leave out so many tokens behind the `opening`, as a client must that keeps within the context window."""
+
+        def shortened(size: int) -> int:
+            return max(size - tokens, min(size, opening))
+
+        self.tokens, self.reach, self.previous = map(shortened, (self.tokens, self.reach, self.previous))
+        for candidate in self.candidates:
+            candidate.tokens = shortened(candidate.tokens)
+
+    def usage(self, found: int, scale: float, unseen: int = 0) -> Usage:
+        """Return the usage if the cache finds so much. The provider counts `scale` tokens for each of ours."""
+        tokens, found, reach = (each and round(scale * each) + unseen for each in (self.tokens, found, self.reach))
+        return self.pricing.usage(tokens, self.pricing.in_blocks(found), reach)
+
+
+def age_of(use: Use | None, time: float | None) -> float:
+    """Return how long a prefix had gone unused at this time. Nothing ages where times are unknown."""
+    if use is None:
+        return math.inf
+    if time is None or math.isnan(use.last):
+        return 0
+    if use.first <= time:
+        return max(time - use.last, 0)
+    return abs(time - use.before) if use.before else math.inf
+
+
+class PromptCache:
+    """The caches of several accounts. Each is told from the others by its `scope`."""
+
+    def __init__(self, max_prefixes: int = _MAX_PREFIXES) -> None:
+        self._max_prefixes = max_prefixes
+        self._uses: OrderedDict[int, Use] = OrderedDict()  # The least recently used is first.
+
+    def look_up(
+        self,
+        prompt: Prompt,
+        model: Model,
+        plan: BreakpointPlan = NO_PLAN,
+        time: float | None = None,
+        scope: int = 0,
+        *,
+        end_is_marked: bool = False,
+        looks_inside: bool = True,
+    ) -> Lookup:
+        """Look up a prompt that is sent with the plan's breakpoints.
+
+        `end_is_marked` says that a gateway adds one. Without `looks_inside`, only breakpoints stop inside a segment.
+        """
+        pricing, reach = model.pricing, prompt.tokens
+        marked: list[Stop] = []
+        if pricing.cache == "none" or not pricing.may_cache(prompt.tokens):
+            return Lookup(pricing, prompt.tokens, reach)
+        if pricing.cache == "marks":
+            marked, last = _breakpoints(prompt, model, plan, end_is_marked)
+            pricing = pricing.under(last)
+            reach = max([stop.tokens for stop in marked], default=0)
+            if reach == prompt.sizes[-1]:
+                reach = prompt.tokens
+
+        def candidate(prefix: int, tokens: int) -> Candidate:
+            return Candidate(prefix ^ scope, tokens, age_of(self._uses.get(prefix ^ scope), time))
+
+        whole: list[
+            Candidate
+        ] = []  # for each segment, from the last one back to the longest that is known to be cached
+        for prefix, tokens in zip(reversed(prompt.prefixes), reversed(prompt.sizes), strict=True):
+            whole.append(candidate(prefix, tokens))
+            if whole[-1].age <= pricing.lifetime and tokens <= reach:
+                break
+        is_found = whole[-1].age <= pricing.lifetime
+        first_new = len(prompt.segments) - len(whole) + is_found
+        previous = 0
+        if extends_previous(prompt) and (end := prompt.earlier_ends[0]) >= first_new:
+            previous = prompt.sizes[end] if whole[len(prompt.segments) - 1 - end].age == math.inf else 0
+        del whole[_MAX_NEW_STOPS:-_MAX_NEW_STOPS]
+
+        opened = range(first_new, len(prompt.segments)) if looks_inside else ()
+        inner = [candidate(stop.prefix, stop.tokens) for stop in _inner_stops(prompt, opened, pricing)]
+        if pricing.cache == "marks":
+            inner += [candidate(stop.prefix, stop.tokens) for stop in marked]
+            ours = {stop.prefix ^ scope for stop in marked[: len(plan.breakpoints)]}
+            for each in (*whole, *inner) if ours else ():
+                each.needs_our_breakpoint = each.key in ours
+            kept = [stop.prefix ^ scope for stop in marked] + [whole[-1].key] * is_found
+            writes = dict.fromkeys(kept, float(pricing.lifetime))
+        else:
+            writes = self._writes_of_prefix_cache(prompt, pricing, whole, inner, first_new, scope, time, looks_inside)
+        candidates = [each for each in (*whole, *inner) if each.tokens <= reach and pricing.may_cache(each.tokens)]
+        error = 0
+        if model.limits.has_our_tokenizer:  # It only frames the messages, and writes the tools, in its own way.
+            error = _FRAMING_ERROR_TOKENS + prompt.params.tools.tokens // 2
+        return Lookup(pricing, prompt.tokens, reach, candidates, previous, writes, error)
+
+    def keep(self, lookup: Lookup, sent_at: float | None, answered_at: float | None = None) -> list[Write]:
+        """Note that a prompt was answered, and return that for other workers. Earlier requests cannot find it."""
+        last = math.nan if sent_at is None else sent_at
+        lifetime, writes = lookup.pricing.lifetime, []
+        for key, seconds in lookup.writes.items():
+            old = self._uses.pop(key, None)
+            if old and not (age_of(old, sent_at) > lifetime < abs(last - old.last)):
+                use = Use(min(old.first, answered_at or last), max(last, old.last), old.before)
+            else:
+                use = Use(answered_at or last, last, old.last if old else 0)
+            self._uses[key] = use
+            writes.append(Write(key, use.first, use.last, lifetime, seconds))
+        while len(self._uses) > self._max_prefixes:
+            self._uses.popitem(last=False)
+        return writes
+
+    def _writes_of_prefix_cache(
+        self,
+        prompt: Prompt,
+        pricing: Pricing,
+        whole: list[Candidate],
+        inner: list[Candidate],
+        first_new: int,
+        scope: int,
+        time: float | None,
+        looks_inside: bool,
+    ) -> dict[int, float]:
+        """Return the keys that stand for all the prompt's prefixes: the new ones, and now and then its opening."""
+        whole_keys = [each.key for each in whole if pricing.may_cache(each.tokens)]
+        inner_keys = [each.key for each in inner]
+        opening = range(min(first_new - 1, _OPENING_SEGMENTS))
+        if opening and pricing.may_cache(prompt.sizes[opening[-1]]):
+            age = age_of(self._uses.get(prompt.prefixes[opening[-1]] ^ scope), time)
+            if age * _RENEWALS_PER_LIFETIME > pricing.lifetime:
+                whole_keys += [prompt.prefixes[position] ^ scope for position in opening]
+                inner_keys += [
+                    stop.prefix ^ scope for stop in _inner_stops(prompt, opening[: looks_inside and None], pricing)
+                ]
+        lingering = float(max(pricing.lifetime, MAX_LINGERING_SECONDS))
+        return dict.fromkeys(inner_keys, float(pricing.lifetime)) | dict.fromkeys(whole_keys, lingering)
+
+
+def _breakpoints(
+    prompt: Prompt, model: Model, plan: BreakpointPlan, end_is_marked: bool
+) -> tuple[list[Stop], Breakpoint]:
+    """Return the stops at which the provider writes, ours first, and the breakpoint whose lifetime sets the price."""
+    params = prompt.params
+    field = CACHE_BREAKPOINT if model.takes_breakpoint else CACHE_CONTROL
+    marked = [(prompt.stop_at(place), breakpoint) for place, breakpoint in plan.breakpoints.items()]
+    own = {position: each for position, each in prompt.client_breakpoints if each.field == field}
+    for position, breakpoint in own.items():
+        marked += [(stop, plan.longer or breakpoint) for stop in _marked_by_the_client(prompt, position)]
+
+    is_explicit = model.needs_breakpoints or params.explicit_caching or plan.forecast.skips_end
+    stops = [stop for stop, _ in marked]
+    last_stop, last = max(marked, key=lambda each: each[0].tokens, default=(None, params.breakpoint))
+    if end_is_marked or not is_explicit:
+        if not (last_stop and last_stop.tokens >= prompt.sizes[prompt.end]):
+            last = params.breakpoint
+        stops.append(prompt.stop_after(len(prompt.segments) - 1))
+    return stops, last
+
+
+def _marked_by_the_client(prompt: Prompt, position: int) -> list[Stop]:
+    if position == len(prompt.segments):
+        return [prompt.stop_after(prompt.end if prompt.moved else position - 1)]
+    inside = Inside(prompt, position)
+    stops = [inside.stop_at(index) for index, part in enumerate(inside.parts) if part.is_marked]
+    if len(stops) < len(prompt.segments[position].breakpoints):  # One is on the message itself, or on a call.
+        stops.append(prompt.stop_after(position))
+    return stops
+
+
+def _inner_stops(prompt: Prompt, positions: Sequence[int], pricing: Pricing) -> Iterator[Stop]:
+    """Yield the stops inside the first few long segments: after each part, and for a `prefix` cache within it."""
+    long = [each for each in positions if prompt.is_worth_opening(each) and pricing.may_cache(prompt.sizes[each])]
+    for position in long[:_MAX_OPENED_SEGMENTS]:
+        inside = Inside(prompt, position)
+        places: list[tuple[int, int]] = []
+        for index, part in enumerate(inside.parts[:_MAX_NEW_STOPS]):
+            if pricing.cache == "prefix" and part.is_text and len(places) < _MAX_NEW_STOPS:
+                places += [(index, offset) for offset in _offsets_in(part.text)]
+            places.append((index, 0))
+        yield from [stop for stop in inside.stops(places) if pricing.may_cache(stop.tokens)]
+
+
+def _offsets_in(text: str) -> list[int]:
+    """Return round offsets, on which texts of about the same length agree, and the starts of the last lines."""
+    length = line_start = len(text)
+    step = max(1 << (length // _EVEN_STOPS).bit_length() >> 1, _MIN_STEP_CHARS)
+    offsets = {*range(step, length, step), *range(step // 4, length, step // 4)[-_LAST_STOPS:]}
+    for _ in range(_LAST_STOPS):
+        line_start = text.rfind("\n", 0, max(line_start - 1, 0)) + 1
+        offsets.add(line_start)
+    return sorted(offsets - {0})

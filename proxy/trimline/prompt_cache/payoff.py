@@ -1,0 +1,120 @@
+"""Remembers whether an app's cache writes get read. A write costs a quarter more, and a read saves nine tenths.
+
+Each kind of write has a credit. A write spends one, and a read earns three. With no credit the writes stop, until the
+worker sees a request that would have read one, or until it is time to try again.
+
+An app has a credit of its own once it has repeated something. Until then it spends the model's common credit, so that
+prefixes which are shared by chance cannot each waste a few writes.
+
+The usage says what was read. If it reports nothing about the cache, the worker's own memory stands in for it.
+"""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from trimline.byte_cache import ByteCache
+from trimline.formats.answers import Usage
+
+STARTING_CREDIT = 4
+_MAX_CREDIT = 8
+_EARNED_BY_A_READ = 3
+_MIN_WAIT, _MAX_WAIT = 16, 256  # requests between two tries. The wait doubles with each try that fails.
+
+
+class Kind(NamedTuple):
+    """Writes that are judged together."""
+
+    name: str
+    model: int  # a hash of its name
+    app: int  # the hash of the prefix by which the app is known, or 0
+    starting_credit: int = STARTING_CREDIT
+
+
+class Bet(NamedTuple):
+    """One request's decision to write a prefix or not, and its chance to read an earlier one."""
+
+    kind: Kind | None  # None if there was nothing to write
+    is_written: bool
+    earlier_kind: Kind
+    is_seen: bool  # This worker has sent the earlier prefix within the cache's lifetime.
+    is_expected: bool  # It was written then, and this request looks for it.
+    min_share: float  # of the prompt. If the cache found more, the earlier prefix was read.
+
+
+class _Payoff(msgspec.Struct, gc=False):
+    credit: int
+    is_unreliable: bool = False  # The provider last failed to find what had been written.
+    skipped: int = 0
+    wait: int = _MIN_WAIT
+
+    def earn(self) -> None:
+        self.credit = min(self.credit + _EARNED_BY_A_READ, _MAX_CREDIT)
+        self.is_unreliable, self.wait = False, _MIN_WAIT
+
+
+class Payoffs:
+    """The credits of one team at one upstream."""
+
+    def __init__(self, memory: ByteCache, scope: int) -> None:
+        self._memory, self._scope = memory, scope
+
+    def should_write(self, kind: Kind, *, is_proven: bool) -> bool:
+        """Return whether to write a prefix. It `is_proven` if this very conversation or prefix has been repeating."""
+        payoff = self._of(kind)
+        return payoff.credit > 0 or (is_proven and not payoff.is_unreliable)
+
+    def has_earned(self, kind: Kind) -> bool:
+        return self._of(kind).credit > kind.starting_credit
+
+    def judge(self, bets: Iterable[Bet], usage: Usage | None) -> None:
+        for bet in bets:
+            was_read = bet.is_expected
+            if usage and (usage.cached or usage.written):
+                was_read = usage.cached > bet.min_share * usage.prompt
+            if was_read or bet.is_seen:
+                self._note_repeat(bet, was_read)
+            if bet.kind and not was_read:
+                self._note_no_read(bet.kind, bet.is_written)
+
+    def _note_repeat(self, bet: Bet, was_read: bool) -> None:
+        kind, payoff = bet.earlier_kind, self._stored(bet.earlier_kind)
+        if payoff is None:
+            payoff = replace(self._of(kind))
+            if was_read and kind.app:
+                self._spent_by(kind).earn()
+            self._memory.put((self._scope, kind), payoff, 0)
+
+        if was_read:
+            payoff.earn()
+        elif bet.is_expected:
+            payoff.is_unreliable = True
+        elif not (payoff.is_unreliable or payoff.credit):
+            payoff.credit = 1
+
+    def _note_no_read(self, kind: Kind, is_written: bool) -> None:
+        if is_written:
+            payoff = self._spent_by(kind)
+            payoff.credit = max(payoff.credit - 1, 0)
+            return
+        payoff = self._of(kind)  # A kind that was never written is not stored, and so is never tried.
+        payoff.skipped += not payoff.credit
+        if payoff.skipped >= payoff.wait:
+            payoff.credit, payoff.is_unreliable = 1, False
+            payoff.skipped, payoff.wait = 0, min(2 * payoff.wait, _MAX_WAIT)
+
+    def _stored(self, kind: Kind) -> _Payoff | None:
+        payoff: _Payoff | None = self._memory.get((self._scope, kind))
+        return payoff
+
+    def _of(self, kind: Kind) -> _Payoff:
+        return self._stored(kind) or self._stored(kind._replace(app=0)) or _Payoff(kind.starting_credit)
+
+    def _spent_by(self, kind: Kind) -> _Payoff:
+        """Return the app's own credit, or else the common one, which is stored from now on."""
+        payoff = self._of(kind)
+        if not self._stored(kind):
+            self._memory.put((self._scope, kind._replace(app=0)), payoff, 0)
+        return payoff
