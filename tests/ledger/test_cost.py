@@ -145,8 +145,8 @@ def test_shadow_mode_counts_what_our_marks_saved_and_what_trimming_would_add(set
 @pytest.mark.parametrize(("shared", "is_cold"), [(1050, False), (3000, True)])
 def test_a_miss_shows_a_cold_cache_only_if_the_prefix_was_surely_long_enough(shared, is_cold):
     pricing = model_named("gpt-5.6").pricing
-    sent = Lookup(pricing, 4000, 4000, [Candidate(1, shared, age=0)])
-    other = Lookup(pricing, 20_000, 20_000, [Candidate(2, 19_000, age=0)])
+    sent = Lookup(pricing, 4000, 4000, [Candidate(1, 1, shared, age=0)])
+    other = Lookup(pricing, 20_000, 20_000, [Candidate(2, 2, 19_000, age=0)])
     untrimmed = Baseline(sent, Usage(4000, 0, 5, 4000), [DOCUMENTED_STATE]).usage(other, DOCUMENTED_STATE, 0)
     assert untrimmed.cached == (0 if is_cold else 19_000)
 

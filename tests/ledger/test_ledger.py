@@ -17,7 +17,7 @@ from trimline.ledger.ledger import MAX_MODELS, Ledger, open_backend
 from trimline.ledger.rows import HOUR, KEPT_HOURS, Batch, Key
 from trimline.ledger.savings import hours_since, savings
 from trimline.replay.examples import coding_agent
-from trimline.storage.prefixes import Write, open_prefixes
+from trimline.storage.prefixes import Use, Write, open_prefixes
 from trimline.telemetry.log import Log
 from trimline.telemetry.metrics import Metrics
 from trimline.telemetry.record import Cost, RequestRecord
@@ -230,7 +230,7 @@ async def test_a_shared_prefix_keeps_its_last_use_before_a_pause(store):
     key, other = -(2**63) + 1, 2**63 - 1
     for moment in (now - 1000, now - 900, now - 10, now - 11):
         await table.exchange([Write(key, moment, moment, 300, 3600)], [])
-    assert await table.exchange([], [key, key + 1, other]) == {key: (now - 11, now - 10, now - 900)}
+    assert await table.exchange([], [key, key + 1, other]) == {key: Use(now - 11, now - 10, now - 900)}
     await table.close()
 
 

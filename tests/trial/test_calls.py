@@ -261,7 +261,7 @@ async def test_claudes_cache_serves_the_second_call_and_the_next_request(trial, 
 
     upstream.handler = answer
     messages = [user(claude.prose("lockers", 3000)), *conversation(0, 60)[1:]]
-    marks = {"system": [claude.text(claude.prose("the rules", 2000), **claude.mark("1h"))], **claude.mark("1h")}
+    marks = {"system": [claude.text(claude.prose("the rules", 4500), **claude.mark("1h"))], **claude.mark("1h")}
     await trial([record(messages, "messages", **marks)], usd=50)
     firsts, seconds, views = usages[::3], usages[1::3], usages[2::3]
     assert len(firsts) == 12 and all(each.cached == each.prompt for each in seconds)

@@ -1,6 +1,6 @@
 """Adds Trimline's cache breakpoints to the view, and writes the body that goes upstream."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
@@ -23,7 +23,7 @@ def write_view(parsed: ParsedRequest, report: Report) -> Rewritten:
     if not _is_enforced(request, report):
         return _write_in_shadow(request, parsed.received, report)
 
-    plan = _plan_for(request, report, report.prompt)
+    plan = _plan_for(request, report, lambda: report.prompt)
     reasons = [*report.reasons, *parsed.repaired.reasons, *[ADDED] * plan.is_predicted]
     if not (report.after or report.original or plan.changes_request):
         return Rewritten(request.data, replace(report, plan=plan, reasons=reasons))
@@ -39,12 +39,11 @@ def write_view(parsed: ParsedRequest, report: Report) -> Rewritten:
 
 
 def _write_in_shadow(request: RewriteRequest, body: Body, report: Report) -> Rewritten:
-    prompt = report.received
-    plan = _plan_for(request, report, prompt)
+    plan = _plan_for(request, report, lambda: report.received)
     report = replace(report, plan=plan, reasons=[*report.reasons, *[ADDED] * plan.is_predicted])
     if not plan.changes_request:
         return Rewritten(request.data, report)
-    messages, fields = _as_planned(request, body, prompt.messages, plan, report.model)
+    messages, fields = _as_planned(request, body, report.received.messages, plan, report.model)
     return Rewritten(request.api_format.written(body, messages, fields), report)
 
 
@@ -68,10 +67,12 @@ def _is_enforced(request: RewriteRequest, report: Report) -> bool:
     return request.mode == "enforce" and report.rollout != "out"
 
 
-def _plan_for(request: RewriteRequest, report: Report, prompt: Prompt) -> BreakpointPlan:
-    if report.model in request.destination.rejecting_breakpoints:
+def _plan_for(request: RewriteRequest, report: Report, prompt: Callable[[], Prompt]) -> BreakpointPlan:
+    inputs = report.inputs
+    may_change = inputs and (inputs.breakpoint_field or inputs.longer_breakpoint)
+    if not may_change or report.model in request.destination.rejecting_breakpoints:
         return NO_PLAN
-    return plan_breakpoints(prompt, request.tracker, request.destination.end_will_be_read)
+    return plan_breakpoints(prompt(), request.tracker, request.destination.end_will_be_read)
 
 
 def _as_planned(

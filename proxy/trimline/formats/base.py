@@ -376,8 +376,10 @@ def _loaded(tools: Any) -> Any:
 
 def _cache_settings(fields: Fields, model: str) -> int:
     """Return a checksum of the settings under which the provider caches a history."""
+    if fields.keys().isdisjoint(_CLAUDE_CACHE_SETTINGS):
+        return 0
     names = _CLAUDE_CACHE_SETTINGS if is_claude(model) else _REASONING_FIELDS
-    return crc32(b",".join([fields.get(name, b"") for name in names]))
+    return crc32(b"".join([name.encode() + fields[name] for name in names if name in fields]))
 
 
 def _binding(fields: Fields, model: str) -> Binding:

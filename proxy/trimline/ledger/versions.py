@@ -4,7 +4,6 @@ Each version has a cache of its own, as if every request had been sent that way.
 provider's cache also expires while a laptop sleeps.
 """
 
-import functools
 from collections.abc import Callable, Sequence
 
 import msgspec
@@ -17,7 +16,7 @@ from trimline.formats.answers import Usage
 from trimline.formats.breakpoints import HOUR
 from trimline.pricing.models import Model
 from trimline.prompt_cache.baseline import AS_DOCUMENTED, Baseline, likely_states
-from trimline.prompt_cache.breakpoints import BreakpointPlan, plan_breakpoints
+from trimline.prompt_cache.breakpoints import NO_PLAN, BreakpointPlan, plan_breakpoints
 from trimline.prompt_cache.cache import Lookup, PromptCache
 from trimline.prompt_cache.payoff import Bet
 from trimline.prompt_cache.prompt import Prompt
@@ -87,59 +86,58 @@ class CacheHistory:
         sent_at: float,
         answered_at: float,
         *,
-        gateway_adds_breakpoints: bool = False,
+        by_gateway: bool = False,
     ) -> Versions:
-        """Return how each version met the cache, and remember what each has left there."""
+        """Return how each version met the cache, and remember what each has left there.
+
+        `by_gateway` says that a gateway adds a breakpoint at the end of each request.
+        """
         if not report.inputs:  # It could not be read, or it skipped the engine.
             only = Lookup(model.pricing, report.tokens_before, report.tokens_before)
             return Versions(model, sent_at, only, only, only)
 
-        is_shadow = report.outcome == "shadow"
-        changes_text = (is_shadow or report.outcome == "rewritten") and report.changes_text
-        is_repaired = changes_text and bool(report.original) and not is_shadow
-        policy = report.inputs.policy
+        policy, is_shadow = report.inputs.policy, report.outcome == "shadow"
+        changes_text = report.outcome in ("shadow", "rewritten") and report.changes_text
         # Even a document that stays whole meets another cache than it would have without the policy.
-        selects = bool(policy.select.keep_documents) and report.outcome not in ("fallback", "off")
-        look_up = functools.partial(
-            self._cache.look_up,
-            time=sent_at,
-            end_is_marked=gateway_adds_breakpoints,
-            looks_inside=changes_text or selects,
-        )
+        may_differ_in_text = changes_text or (bool(policy.select.keep_documents) and report.outcome != "fallback")
+        is_repaired = changes_text and bool(report.original) and not is_shadow
+        has_caching = report.inputs.adds_breakpoints or report.inputs.longer_breakpoint or policy.repairs_prefix
 
-        def send(prompt: Prompt, plan: BreakpointPlan, version: int) -> Lookup:
-            lookup = look_up(prompt, model, plan, scope=hash((scope, version)))
-            self._publish(self._cache.keep(lookup, sent_at, answered_at))
+        def send(prompt: Prompt, plan: BreakpointPlan, *versions: int) -> Lookup:
+            """Look a prompt up in the first version's cache, and leave it in the cache of each."""
+            scopes = [hash((scope, version)) for version in versions]
+            lookup = self._cache.look_up(
+                prompt, model, plan, sent_at, scopes[0], end_is_marked=by_gateway, looks_inside=may_differ_in_text
+            )
+            self._publish(self._cache.keep(lookup, scopes, sent_at, answered_at))
             return lookup
 
-        received = report.received
+        plan = report.plan
+        if not (may_differ_in_text or has_caching):
+            only = send(report.received, plan, _TRIMMED, _DIRECT)
+            return Versions(model, sent_at, only, only, only, is_shadow, policy, scope)
+
+        received = plan.prompt if plan.prompt and (is_shadow or not changes_text) else report.received
         untrimmed = report.untrimmed if is_repaired else received
-        rewritten = report.prompt if changes_text else received
-        is_trimmed = selects or (changes_text and (not is_repaired or rewritten.tokens != untrimmed.tokens))
-        cached_plan = trimmed_plan = unsent_plan = report.plan
-        if is_trimmed:
+        rewritten = received
+        if changes_text:
+            rewritten = report.prompt if is_shadow else plan.prompt or report.prompt
+        direct = send(received, NO_PLAN, _DIRECT)
+
+        unsent_plan = NO_PLAN
+        if may_differ_in_text and not (is_repaired and rewritten.tokens == untrimmed.tokens):
             tracker = self._unsent.at(sent_at, (scope, is_shadow))
             unsent_plan = plan_breakpoints(rewritten if is_shadow else untrimmed, tracker)
             unsent_plan.remember(tracker)
-            cached_plan, trimmed_plan = (report.plan, unsent_plan) if is_shadow else (unsent_plan, report.plan)
-
-        direct = send(received, BreakpointPlan(), _DIRECT)
-        cached = direct
-        if report.inputs.adds_breakpoints or report.inputs.longer_breakpoint or policy.repairs_prefix:
-            cached = send(untrimmed, cached_plan, _CACHED)
-        trimmed = send(rewritten, trimmed_plan, _TRIMMED)
-        if not is_trimmed:  # Where versions are the same, the cache that counts is that of the one which is sent.
-            sent = cached if is_shadow else trimmed
-            direct = sent if direct is cached else direct
-            cached = trimmed = sent
+            cached = send(untrimmed, plan if is_shadow else unsent_plan, _CACHED) if has_caching else direct
+            trimmed = send(rewritten, unsent_plan if is_shadow else plan, _TRIMMED)
+        else:
+            cached = trimmed = send(rewritten, plan, _TRIMMED, _CACHED)
 
         versions = Versions(model, sent_at, direct, cached, trimmed, is_shadow, policy, scope, is_repaired)
-        versions.bets = report.plan.forecast.bets
-        versions.has_no_breakpoint = model.needs_breakpoints and not (
-            report.plan.breakpoints or received.client_breakpoints
-        )
-        if is_trimmed:
-            versions.unsent_bets = unsent_plan.forecast.bets
+        versions.bets, versions.unsent_bets = plan.forecast.bets, unsent_plan.forecast.bets
+        versions.has_no_breakpoint = model.needs_breakpoints and not (plan.breakpoints or received.client_breakpoints)
+        if cached is not trimmed:
             _add_trimming(versions, report, untrimmed, rewritten)
         return versions
 

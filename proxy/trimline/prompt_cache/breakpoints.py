@@ -17,6 +17,7 @@ class BreakpointPlan(NamedTuple):
     breakpoints: Mapping[Place, Breakpoint] = {}
     longer: Breakpoint | None = None  # The client's breakpoints get this one's lifetime.
     forecast: Forecast = Forecast()
+    prompt: Prompt | None = None  # for which it was made
 
     @property
     def is_predicted(self) -> bool:
@@ -54,7 +55,7 @@ def plan_breakpoints(prompt: Prompt, tracker: PrefixTracker | None, will_be_read
     sections = _sections(prompt.view) if prompt.view else []
     if field == CACHE_BREAKPOINT:  # OpenAI takes any number, and finds a section only by a breakpoint there.
         places = [*forecast.forks, *sections, *forecast.ends]
-        return BreakpointPlan(dict.fromkeys(places, longer or Breakpoint(field)), plan.longer, forecast)
+        return BreakpointPlan(dict.fromkeys(places, longer or Breakpoint(field)), plan.longer, forecast, prompt)
 
     own = [(holder, longer or each) for holder, each in own if each.field == CACHE_CONTROL]
     splits = [place for place in forecast.forks if place.offset]
@@ -63,7 +64,7 @@ def plan_breakpoints(prompt: Prompt, tracker: PrefixTracker | None, will_be_read
     room = max(MAX_BREAKPOINTS - len(own), 0)
     breakpoints = {place: longer or _like_the_next(place, own) for place in places[:room]}
     _check(own, breakpoints)
-    return BreakpointPlan(breakpoints, plan.longer, forecast)
+    return BreakpointPlan(breakpoints, plan.longer, forecast, prompt)
 
 
 def _sections(view: View) -> list[Place]:

@@ -8,6 +8,7 @@ another worker may know of a later use, and because a cache may outlive its docu
 import math
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
+from itertools import product
 
 import msgspec
 
@@ -24,6 +25,7 @@ MAX_LINGERING_SECONDS = HOUR  # A cache that needs no breakpoints promises no li
 
 _MAX_PREFIXES = 500_000
 _MAX_NEW_STOPS = 48  # A prompt that is new to a worker is looked for by so many of its first and of its last segments.
+_MIN_TURN_SEGMENTS = 2  # A turn adds at least a reply and a message to the previous prompt.
 _OPENING_SEGMENTS = 8  # Other prompts may begin with these, so they are renewed although a longer prefix was found.
 _RENEWALS_PER_LIFETIME = 10
 _MAX_OPENED_SEGMENTS = 2
@@ -36,7 +38,8 @@ _FRAMING_ERROR_TOKENS = 16
 class Candidate(msgspec.Struct, gc=False):
     """A prefix that the cache may hold."""
 
-    key: int
+    prefix: int
+    key: int  # under which it is stored, which also depends on whose cache it is
     tokens: int
     age: float  # the seconds from its last use to this request, or infinity if no use is known
     needs_our_breakpoint: bool = False  # The provider finds it only if it heeds a breakpoint that Trimline added.
@@ -50,7 +53,7 @@ class Lookup(msgspec.Struct):
     reach: int  # the tokens up to the last breakpoint
     candidates: list[Candidate] = []
     previous: int = 0  # the tokens of the conversation's previous prompt, if this extends it and no use of it is known
-    writes: dict[int, float] = {}  # the keys that it leaves in the cache, with the seconds for which each matters
+    writes: dict[int, int] = {}  # the prefixes that it leaves in the cache, with the seconds for which each matters
     fixed_error: int = 0  # The provider's count may differ from ours by so many tokens, however long the messages are.
 
     def longest(self, max_age: float) -> Candidate | None:
@@ -128,79 +131,70 @@ class PromptCache:
                 reach = prompt.tokens
 
         def candidate(prefix: int, tokens: int) -> Candidate:
-            return Candidate(prefix ^ scope, tokens, age_of(self._uses.get(prefix ^ scope), time))
+            return Candidate(prefix, prefix ^ scope, tokens, age_of(self._uses.get(prefix ^ scope), time))
 
         whole: list[
             Candidate
         ] = []  # for each segment, from the last one back to the longest that is known to be cached
         for prefix, tokens in zip(reversed(prompt.prefixes), reversed(prompt.sizes), strict=True):
             whole.append(candidate(prefix, tokens))
-            if whole[-1].age <= pricing.lifetime and tokens <= reach:
+            if is_found := whole[-1].age <= pricing.lifetime and tokens <= reach:
                 break
-        is_found = whole[-1].age <= pricing.lifetime
         first_new = len(prompt.segments) - len(whole) + is_found
-        previous = 0
-        if extends_previous(prompt) and (end := prompt.earlier_ends[0]) >= first_new:
-            previous = prompt.sizes[end] if whole[len(prompt.segments) - 1 - end].age == math.inf else 0
+        lookup = Lookup(pricing, prompt.tokens, reach)
+        if (
+            len(whole) > _MIN_TURN_SEGMENTS
+            and extends_previous(prompt)
+            and (end := prompt.earlier_ends[0]) >= first_new
+        ):
+            lookup.previous = prompt.sizes[end] if whole[len(prompt.segments) - 1 - end].age == math.inf else 0
         del whole[_MAX_NEW_STOPS:-_MAX_NEW_STOPS]
 
-        opened = range(first_new, len(prompt.segments)) if looks_inside else ()
-        inner = [candidate(stop.prefix, stop.tokens) for stop in _inner_stops(prompt, opened, pricing)]
-        if pricing.cache == "marks":
-            inner += [candidate(stop.prefix, stop.tokens) for stop in marked]
-            ours = {stop.prefix ^ scope for stop in marked[: len(plan.breakpoints)]}
-            for each in (*whole, *inner) if ours else ():
-                each.needs_our_breakpoint = each.key in ours
-            kept = [stop.prefix ^ scope for stop in marked] + [whole[-1].key] * is_found
-            writes = dict.fromkeys(kept, float(pricing.lifetime))
-        else:
-            writes = self._writes_of_prefix_cache(prompt, pricing, whole, inner, first_new, scope, time, looks_inside)
-        candidates = [each for each in (*whole, *inner) if each.tokens <= reach and pricing.may_cache(each.tokens)]
-        error = 0
+        inner = list(_inner_stops(prompt, range(first_new, len(prompt.segments)), pricing)) if looks_inside else []
+        candidates = whole + [candidate(stop.prefix, stop.tokens) for stop in (*inner, *marked)]
+        lookup.candidates = [each for each in candidates if each.tokens <= reach and pricing.may_cache(each.tokens)]
         if model.limits.has_our_tokenizer:  # It only frames the messages, and writes the tools, in its own way.
-            error = _FRAMING_ERROR_TOKENS + prompt.params.tools.tokens // 2
-        return Lookup(pricing, prompt.tokens, reach, candidates, previous, writes, error)
+            lookup.fixed_error = _FRAMING_ERROR_TOKENS + prompt.params.tools.tokens // 2
 
-    def keep(self, lookup: Lookup, sent_at: float | None, answered_at: float | None = None) -> list[Write]:
-        """Note that a prompt was answered, and return that for other workers. Earlier requests cannot find it."""
+        if pricing.cache == "marks":
+            ours = [stop.prefix for stop in marked[: len(plan.breakpoints)]]
+            for each in lookup.candidates:
+                each.needs_our_breakpoint = each.prefix in ours
+            kept = [stop.prefix for stop in marked] + [whole[-1].prefix] * is_found
+            lookup.writes = dict.fromkeys(kept, pricing.lifetime)
+            return lookup
+
+        # The new prefixes stand for all of them, and now and then those of the opening.
+        kept = [each.prefix for each in whole if pricing.may_cache(each.tokens)]
+        opening = range(min(first_new - 1, _OPENING_SEGMENTS))
+        is_cacheable = opening and pricing.may_cache(prompt.sizes[opening[-1]])
+        if is_cacheable and candidate(prompt.prefixes[opening[-1]], 0).age > pricing.lifetime / _RENEWALS_PER_LIFETIME:
+            kept += prompt.prefixes[: len(opening)]
+            inner += _inner_stops(prompt, opening if looks_inside else (), pricing)
+        lookup.writes = dict.fromkeys([stop.prefix for stop in inner], pricing.lifetime)
+        lookup.writes |= dict.fromkeys(kept, max(pricing.lifetime, MAX_LINGERING_SECONDS))
+        return lookup
+
+    def keep(
+        self, lookup: Lookup, scopes: Sequence[int], sent_at: float | None, answered_at: float | None = None
+    ) -> list[Write]:
+        """Note in these caches that a prompt was answered, and return that for other workers.
+
+        A request that was sent before the answer began cannot find it.
+        """
         last = math.nan if sent_at is None else sent_at
-        lifetime, writes = lookup.pricing.lifetime, []
-        for key, seconds in lookup.writes.items():
-            old = self._uses.pop(key, None)
-            if old and not (age_of(old, sent_at) > lifetime < abs(last - old.last)):
-                use = Use(min(old.first, answered_at or last), max(last, old.last), old.before)
+        first, lifetime, writes = answered_at or last, lookup.pricing.lifetime, []
+        for (prefix, seconds), scope in product(lookup.writes.items(), scopes):
+            old = self._uses.pop(prefix ^ scope, None)
+            if old is None or (abs(last - old.last) > lifetime and age_of(old, sent_at) > lifetime):
+                use = Use(first, last, old.last if old else 0)
             else:
-                use = Use(answered_at or last, last, old.last if old else 0)
-            self._uses[key] = use
-            writes.append(Write(key, use.first, use.last, lifetime, seconds))
+                use = Use(min(old.first, first), max(last, old.last), old.before)
+            self._uses[prefix ^ scope] = use
+            writes.append(Write(prefix ^ scope, use.first, use.last, lifetime, seconds))
         while len(self._uses) > self._max_prefixes:
             self._uses.popitem(last=False)
         return writes
-
-    def _writes_of_prefix_cache(
-        self,
-        prompt: Prompt,
-        pricing: Pricing,
-        whole: list[Candidate],
-        inner: list[Candidate],
-        first_new: int,
-        scope: int,
-        time: float | None,
-        looks_inside: bool,
-    ) -> dict[int, float]:
-        """Return the keys that stand for all the prompt's prefixes: the new ones, and now and then its opening."""
-        whole_keys = [each.key for each in whole if pricing.may_cache(each.tokens)]
-        inner_keys = [each.key for each in inner]
-        opening = range(min(first_new - 1, _OPENING_SEGMENTS))
-        if opening and pricing.may_cache(prompt.sizes[opening[-1]]):
-            age = age_of(self._uses.get(prompt.prefixes[opening[-1]] ^ scope), time)
-            if age * _RENEWALS_PER_LIFETIME > pricing.lifetime:
-                whole_keys += [prompt.prefixes[position] ^ scope for position in opening]
-                inner_keys += [
-                    stop.prefix ^ scope for stop in _inner_stops(prompt, opening[: looks_inside and None], pricing)
-                ]
-        lingering = float(max(pricing.lifetime, MAX_LINGERING_SECONDS))
-        return dict.fromkeys(inner_keys, float(pricing.lifetime)) | dict.fromkeys(whole_keys, lingering)
 
 
 def _breakpoints(

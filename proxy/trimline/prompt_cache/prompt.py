@@ -8,8 +8,11 @@ import functools
 from array import array
 from collections.abc import Sequence
 from itertools import accumulate
+from threading import Lock
 from typing import NamedTuple
 from zlib import crc32
+
+from cachetools import LRUCache, cached
 
 from trimline.conversation.decisions import CutInputs
 from trimline.formats import ApiFormat
@@ -24,6 +27,7 @@ from trimline.transforms.view import View
 HEAD_ROLES = (TOOLS_ROLE, SYSTEM_FIELD_ROLE, *SYSTEM_ROLES)
 _MIN_LONG_BYTES = 512  # A cached prefix that ends inside a shorter segment gains next to nothing.
 _MAX_LONG_BYTES = 2**22  # This is more than most context windows hold.
+_MAX_CACHED_STOPS = 4096
 _MAX_OTHER_PART_CHARS = 3000  # An attachment's data says nothing about its tokens.
 
 
@@ -100,7 +104,9 @@ class Prompt:
     def stop_after(self, position: int) -> Stop:
         return Stop(self.prefixes[position], self.sizes[position], Place(position + TOOLS))
 
+    @cached(LRUCache(_MAX_CACHED_STOPS), lambda self, place: (self.prefixes[place.holder - TOOLS], place), Lock())
     def stop_at(self, place: Place) -> Stop:
+        """Return the stop at a breakpoint. One inside a segment is the same on every turn, and slow to work out."""
         position = place.holder - TOOLS
         if place.part == LAST:
             return self.stop_after(position)

@@ -137,9 +137,7 @@ class PrefixTracker:
 
     def remember(self, sighting: Sighting, written: Iterable[int], kind_of_end: Kind | None) -> None:
         """Note a prompt whose answer has begun. `written` are the prefixes that it had the provider cache."""
-        for prefix in reversed(sighting.prefixes):  # A longer prefix is of no use without the shorter ones.
-            self._renew(prefix)
-        end = self._renew(sighting.prefixes[-1])
+        end, *_ = map(self._renew, reversed(sighting.prefixes))  # Longer prefixes are evicted first.
         end.is_end, end.kind = True, kind_of_end
         for prefix, stop in sighting.inner_forks.items():
             self._renew(prefix).inner_fork = stop

@@ -101,7 +101,7 @@ class Bill:
 
         lookup = self._cache.look_up(prompt, model, report.plan, reply.time, end_is_marked=by_gateway)
         lookup.pricing = as_assumed(lookup.pricing, self._prices)
-        self._cache.keep(lookup, reply.time)
+        self._cache.keep(lookup, [0], reply.time)
         usage = reported or lookup.usage(lookup.found(), lookup.pricing.token_ratio)
         if original and original.is_reported:
             baseline = Baseline(original.lookup, original.usage, [AS_DOCUMENTED])

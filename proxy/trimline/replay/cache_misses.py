@@ -104,7 +104,7 @@ class CacheMisses:
             return
         ideal_model = billed.model._replace(pricing=pricing._replace(cache="prefix"))
         ideal = self._ideal.look_up(billed.prompt, ideal_model, time=time)
-        self._ideal.keep(ideal, time)
+        self._ideal.keep(ideal, [0], time)
         found_by_cause: dict[_Cause, int] = {
             (UNEXPLAINED, None): lookup.usage(lookup.found(), 1).cached,
             (NO_BREAKPOINTS, None): ideal.found() if pricing.cache == "marks" else 0,

@@ -110,7 +110,7 @@ class Bookkeeper:
         exchange.record.activity = activity_of(report)
         by_gateway = self.capabilities.gateway_adds_breakpoints(scope, model)
         exchange.versions = self._history.note_answer(
-            scope.account, report, model, exchange.sent_at, time.time(), gateway_adds_breakpoints=by_gateway
+            scope.account, report, model, exchange.sent_at, time.time(), by_gateway=by_gateway
         )
         self._engine.prepare_next_turn(report, exchange.client.api_format)
 
@@ -132,7 +132,8 @@ class Bookkeeper:
             record.reasons = (*record.reasons, LIFETIME_IGNORED)
         by_gateway = self.capabilities.gateway_adds_breakpoints(scope, versions.model)
         answered = _Answered(record, versions, usage, summaries, by_gateway)
-        if (versions.differ or not usage) and versions.sent.pricing.cache != "none":
+        depends_on_others = versions.differ or (versions.sent.previous and not usage)
+        if depends_on_others and versions.sent.pricing.cache != "none":
             record.awaits_cost = True
             self._sharing.complete(answered, (versions.direct, versions.cached, versions.trimmed), versions.sent_at)
         else:

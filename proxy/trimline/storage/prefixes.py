@@ -8,7 +8,7 @@ import sqlite3
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import msgspec
 
@@ -55,7 +55,7 @@ return found
 """
 
 
-class Use(NamedTuple):
+class Use(msgspec.Struct, gc=False):
     """The Unix times between which a prefix was used with no pause longer than the cache's lifetime."""
 
     first: float
@@ -63,7 +63,7 @@ class Use(NamedTuple):
     before: float  # the last use before `first`, or 0 if none is known
 
 
-class Write(NamedTuple):
+class Write(msgspec.Struct, array_like=True, gc=False):
     key: int
     first: float
     last: float
@@ -113,7 +113,7 @@ class _InRedis:
         self._exchange = self._redis.register_script(_REDIS_EXCHANGE)
 
     async def exchange(self, writes: Sequence[Write], keys: Sequence[int]) -> dict[int, Use]:
-        rows = [(str(write.key), *write[1:]) for write in writes]
+        rows = [(str(write.key), write.first, write.last, write.lifetime, write.seconds) for write in writes]
         found = await self._exchange(args=[msgspec.json.encode(rows), json.dumps(list(map(str, keys)))])
         return {key: Use(*json.loads(use)) for key, use in zip(keys, found, strict=True) if use}
 
