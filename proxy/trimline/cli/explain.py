@@ -137,6 +137,8 @@ def _print_messages(report: Report) -> None:
             _print_quoted(f"{title}, as forwarded", text[:_MAX_MESSAGE_CHARS])
             if rest := text[_MAX_MESSAGE_CHARS:]:
                 say(f"  (Pass --json to see the other {counted(len(rest), 'character')}.)")
+    if report.moved:
+        _print_quoted("These lines of the system prompt are sent after the last message", report.moved.text)
 
 
 def _print_reasons(report: Report, policy: Policy) -> None:
