@@ -9,7 +9,9 @@ from tests.support.claude import MODEL, Worker, blocks_of, mark, prose, text
 from tests.support.messages import assistant, new_engine, policy, system, user
 from trimline.engine import Destination
 from trimline.formats import CHAT, MESSAGES, RESPONSES
+from trimline.pricing.price import Pricing
 from trimline.prompt_cache import tracker as module
+from trimline.prompt_cache.payoff import reward_for
 from trimline.prompt_cache.tracker import PrefixTracker
 
 GPT = "gpt-5.6"
@@ -204,6 +206,11 @@ def test_prefixes_that_are_shared_by_chance_earn_no_fresh_credit():
     for sent in interleaved(chat(n, 8, "Be brief.", 50) for n in range(20)):
         worker.send(sent[1:], tools=chance.sample(tools, 12))
     assert worker.bill < 1.02
+
+
+@pytest.mark.parametrize(("write", "reward"), [(1, 3), (1.25, 3), (2, 1), (2.5, 1)])
+def test_a_read_pays_for_fewer_writes_if_they_cost_more(write, reward):
+    assert reward_for(Pricing(write=write)) == reward
 
 
 def test_the_memory_of_prefixes_is_bounded_and_keeps_what_is_in_use(monkeypatch):

@@ -1,6 +1,5 @@
 """What the report tells a team to do, and what it says of the bill."""
 
-import json
 import re
 
 import pytest
@@ -10,7 +9,6 @@ from tests.support import claude
 from tests.support.billing import Provider, document, questions, turns_of
 from tests.support.browser import browse
 from tests.support.messages import assistant, chatter, step, system, user
-from trimline.cli.main import main
 from trimline.config.load import parse_config
 
 RULES = "\n".join(claude.prose(f"rule {n}", 200) for n in range(15))
@@ -31,23 +29,6 @@ def order(number, is_lost=False):
     said, filler = user(f"My order is A-{number}."), [user("word " * 400), assistant("Ok.")] * 3
     messages = [said, assistant("Ok."), *filler, user("Which?")] if is_lost else [*filler, said]
     return {"model": "gpt-4", "messages": [*messages, assistant(f"A-{number}.")]}
-
-
-@pytest.fixture
-def run(tmp_path, capsys):
-    def run(records, *arguments, config=None):
-        (tmp_path / "in.jsonl").write_text("\n".join(map(json.dumps, records)))
-        (tmp_path / "c.yaml").write_text(config or "")
-        configured = ["--config", str(tmp_path / "c.yaml")] if config else []
-        assert main(["replay", str(tmp_path / "in.jsonl"), *configured, *arguments]) == 0
-        return capsys.readouterr().out
-
-    return run
-
-
-@pytest.fixture
-def advice(run):
-    return lambda records, *more, **config: json.loads(run(records, "--json", *more, **config))["recommendations"][0]
 
 
 def test_an_app_that_sets_no_mark_is_told_to_take_lossless_whatever_policy_was_asked_for(advice):

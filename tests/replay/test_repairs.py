@@ -1,6 +1,5 @@
 """Replay prices each repair on the log, and the YAML that it advises does what it says."""
 
-import json
 import random
 import re
 from itertools import pairwise
@@ -10,7 +9,6 @@ import pytest
 from tests.support import claude
 from tests.support.billing import turns_of
 from tests.support.messages import system, user
-from trimline.cli.main import main
 from trimline.replay.examples import coding_agent
 from trimline.replay.prefix_changes import PrefixChanges
 
@@ -28,23 +26,6 @@ def one_shots(rules=lambda n: RULES, pause=5, tools=lambda n: [], model=claude.M
         }
         for n in range(20)
     ]
-
-
-@pytest.fixture
-def run(tmp_path, capsys):
-    def run(records, *arguments, config=None):
-        (tmp_path / "in.jsonl").write_text("\n".join(map(json.dumps, records)))
-        (tmp_path / "c.yaml").write_text(config or "")
-        configured = ["--config", str(tmp_path / "c.yaml")] if config else []
-        assert main(["replay", str(tmp_path / "in.jsonl"), *configured, *arguments]) == 0
-        return capsys.readouterr().out
-
-    return run
-
-
-@pytest.fixture
-def advice(run):
-    return lambda records, **config: json.loads(run(records, "--json", **config))["recommendations"][0]
 
 
 def with_clock(n):

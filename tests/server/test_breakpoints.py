@@ -219,6 +219,15 @@ async def test_an_upstream_that_rejects_explicit_mode_gets_the_request_as_it_cam
     assert [b"explicit" in seen.body for seen in upstream.seen] == [False] * 4 + [True] + [False] * 3
 
 
+async def test_a_token_count_is_never_put_in_explicit_mode(serve, upstream):
+    proxy = await serve()
+    for n, path in enumerate(["/v1/responses"] * 5 + ["/v1/responses/input_tokens"]):
+        upstream.handler = lambda request, body: asyncio.sleep(0, web.json_response({}))
+        await proxy.chat({"model": "gpt-5.6", "input": prose(f"case {n}", 2000)}, path)
+        await eventually(proxy.idle)
+    assert [b"explicit" in seen.body for seen in upstream.seen[-2:]] == [True, False]
+
+
 @pytest.mark.parametrize(("for_an_hour", "price", "reasons"), [(4000, 2, []), (0, 1.25, ["cache_lifetime_ignored"])])
 async def test_the_usage_shows_whether_the_longer_lifetime_was_given(serve, upstream, for_an_hour, price, reasons):
     async def answer(request, body):

@@ -44,11 +44,6 @@ class Conversation:
         self._earlier_memo: dict[int, Any] = {}
 
     @property
-    def system_prefix_length(self) -> int:
-        """The number of placeholders with which the history begins."""
-        return bisect_right(self._item_ends, 0)
-
-    @property
     def state(self) -> CutState:
         """What was decided for the latest request that the model has answered."""
         return self.states[-1] if self.states else _UNDECIDED

@@ -6,7 +6,8 @@ cached prefix can end. A *fork* is a stop up to which different conversations ar
 - `prompt.py` turns a request into segments and stops.
 - `tracker.py` remembers which prefixes a worker has seen, and finds the forks. `payoff.py` remembers whether cache
   writes get read.
-- `forecast.py` uses both to choose the stops that will be read again, and `breakpoints.py` fits those among the
+- `growth.py` says whether a view extends the one before it.
+- `forecast.py` uses those to choose the stops that will be read again, and `breakpoints.py` fits those among the
   client's breakpoints and the summary's.
 - `cache.py` simulates what the provider's cache holds, and `baseline.py` corrects that by the reported usage.
 

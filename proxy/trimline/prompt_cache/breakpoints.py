@@ -22,7 +22,7 @@ class BreakpointPlan(NamedTuple):
     @property
     def is_predicted(self) -> bool:
         """True if some breakpoints are for prefixes that the forecast chose, and not for the summary."""
-        return any(place in self.breakpoints for place in (*self.forecast.ends, *self.forecast.forks))
+        return any(stop.place in self.breakpoints for stop in (*self.forecast.ends, *self.forecast.forks))
 
     @property
     def changes_request(self) -> bool:
@@ -32,8 +32,9 @@ class BreakpointPlan(NamedTuple):
         """Tell the tracker of a request that was sent by this plan, once its answer has begun."""
         forecast = self.forecast
         if forecast.sighting:
-            left_out = {*forecast.ends, *forecast.forks} - self.breakpoints.keys()
-            written = [stop.prefix for stop in forecast.written if stop.place not in left_out]
+            written = [stop.prefix for stop in (*forecast.ends, *forecast.forks) if stop.place in self.breakpoints]
+            if forecast.writes_end and not forecast.ends:  # The provider has written it unasked.
+                written.append(forecast.sighting.prefixes[-1])
             tracker.remember(forecast.sighting, written, forecast.kind_of_end)
 
 
@@ -53,14 +54,15 @@ def plan_breakpoints(prompt: Prompt, tracker: PrefixTracker | None, will_be_read
     if tracker and prompt.inputs.adds_breakpoints:
         forecast = forecast_for(prompt, tracker, will_be_read)
     sections = _sections(prompt.view) if prompt.view else []
+    ends, forks = [stop.place for stop in forecast.ends], [stop.place for stop in forecast.forks]
     if field == CACHE_BREAKPOINT:  # OpenAI takes any number, and finds a section only by a breakpoint there.
-        places = [*forecast.forks, *sections, *forecast.ends]
+        places = [*forks, *sections, *ends]
         return BreakpointPlan(dict.fromkeys(places, longer or Breakpoint(field)), plan.longer, forecast, prompt)
 
     own = [(holder, longer or each) for holder, each in own if each.field == CACHE_CONTROL]
-    splits = [place for place in forecast.forks if place.offset]
-    summary = sections[-1:] if own or forecast.ends else []
-    places = list(dict.fromkeys([*splits, *forecast.ends[:2], *summary, *forecast.forks, *forecast.ends]))
+    splits = [place for place in forks if place.offset]
+    summary = sections[-1:] if own or ends else []
+    places = list(dict.fromkeys([*splits, *ends[:2], *summary, *forks, *ends]))
     room = max(MAX_BREAKPOINTS - len(own), 0)
     breakpoints = {place: longer or _like_the_next(place, own) for place in places[:room]}
     _check(own, breakpoints)

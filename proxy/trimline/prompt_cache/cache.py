@@ -7,7 +7,7 @@ another worker may know of a later use, and because a cache may outlive its docu
 
 import math
 from collections import OrderedDict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import product
 
 import msgspec
@@ -17,7 +17,7 @@ from trimline.formats.breakpoints import CACHE_BREAKPOINT, CACHE_CONTROL, HOUR, 
 from trimline.pricing.models import Model
 from trimline.pricing.price import Pricing
 from trimline.prompt_cache.breakpoints import NO_PLAN, BreakpointPlan
-from trimline.prompt_cache.forecast import extends_previous
+from trimline.prompt_cache.growth import extends_previous
 from trimline.prompt_cache.prompt import Inside, Prompt, Stop
 from trimline.storage.prefixes import Use, Write
 
@@ -119,49 +119,44 @@ class PromptCache:
 
         `end_is_marked` says that a gateway adds one. Without `looks_inside`, only breakpoints stop inside a segment.
         """
-        pricing, reach = model.pricing, prompt.tokens
+        lookup = Lookup(model.pricing, prompt.tokens, prompt.tokens)
+        if model.pricing.cache == "none" or not model.pricing.may_cache(prompt.tokens):
+            return lookup
+        if model.limits.has_our_tokenizer:  # It only frames the messages, and writes the tools, in its own way.
+            lookup.fixed_error = _FRAMING_ERROR_TOKENS + prompt.params.tools.tokens // 2
         marked: list[Stop] = []
-        if pricing.cache == "none" or not pricing.may_cache(prompt.tokens):
-            return Lookup(pricing, prompt.tokens, reach)
-        if pricing.cache == "marks":
+        if model.pricing.cache == "marks":
             marked, last = _breakpoints(prompt, model, plan, end_is_marked)
-            pricing = pricing.under(last)
+            lookup.pricing = model.pricing.under(last)
             reach = max([stop.tokens for stop in marked], default=0)
-            if reach == prompt.sizes[-1]:
-                reach = prompt.tokens
+            lookup.reach = prompt.tokens if reach == prompt.sizes[-1] else reach
+        pricing = lookup.pricing
 
         def candidate(prefix: int, tokens: int) -> Candidate:
             return Candidate(prefix, prefix ^ scope, tokens, age_of(self._uses.get(prefix ^ scope), time))
 
-        whole: list[
-            Candidate
-        ] = []  # for each segment, from the last one back to the longest that is known to be cached
-        for prefix, tokens in zip(reversed(prompt.prefixes), reversed(prompt.sizes), strict=True):
-            whole.append(candidate(prefix, tokens))
-            if is_found := whole[-1].age <= pricing.lifetime and tokens <= reach:
+        # Whole segments are tried from the last one back, up to the first that is known to be cached.
+        whole, first_new = [], 0
+        for position in reversed(range(len(prompt.segments))):
+            whole.append(candidate(prompt.prefixes[position], prompt.sizes[position]))
+            if whole[-1].age <= pricing.lifetime and whole[-1].tokens <= lookup.reach:
+                first_new = position + 1
                 break
-        first_new = len(prompt.segments) - len(whole) + is_found
-        lookup = Lookup(pricing, prompt.tokens, reach)
-        if (
-            len(whole) > _MIN_TURN_SEGMENTS
-            and extends_previous(prompt)
-            and (end := prompt.earlier_ends[0]) >= first_new
-        ):
-            lookup.previous = prompt.sizes[end] if whole[len(prompt.segments) - 1 - end].age == math.inf else 0
+        if len(whole) > _MIN_TURN_SEGMENTS and extends_previous(prompt) and prompt.earlier_ends[0] >= first_new:
+            previous = whole[len(prompt.segments) - 1 - prompt.earlier_ends[0]]
+            lookup.previous = previous.tokens if previous.age == math.inf else 0
         del whole[_MAX_NEW_STOPS:-_MAX_NEW_STOPS]
 
-        inner = list(_inner_stops(prompt, range(first_new, len(prompt.segments)), pricing)) if looks_inside else []
-        candidates = whole + [candidate(stop.prefix, stop.tokens) for stop in (*inner, *marked)]
-        lookup.candidates = [each for each in candidates if each.tokens <= reach and pricing.may_cache(each.tokens)]
-        if model.limits.has_our_tokenizer:  # It only frames the messages, and writes the tools, in its own way.
-            lookup.fixed_error = _FRAMING_ERROR_TOKENS + prompt.params.tools.tokens // 2
+        inner = _inner_stops(prompt, range(first_new, len(prompt.segments)), pricing) if looks_inside else []
+        ours = [stop.prefix for stop in marked[: len(plan.breakpoints)]]
+        for each in whole + [candidate(stop.prefix, stop.tokens) for stop in (*inner, *marked)]:
+            if each.tokens <= lookup.reach and pricing.may_cache(each.tokens):
+                each.needs_our_breakpoint = each.prefix in ours
+                lookup.candidates.append(each)
 
         if pricing.cache == "marks":
-            ours = [stop.prefix for stop in marked[: len(plan.breakpoints)]]
-            for each in lookup.candidates:
-                each.needs_our_breakpoint = each.prefix in ours
-            kept = [stop.prefix for stop in marked] + [whole[-1].prefix] * is_found
-            lookup.writes = dict.fromkeys(kept, pricing.lifetime)
+            found = [whole[-1].prefix] if first_new else []
+            lookup.writes = dict.fromkeys([stop.prefix for stop in marked] + found, pricing.lifetime)
             return lookup
 
         # The new prefixes stand for all of them, and now and then those of the opening.
@@ -170,7 +165,7 @@ class PromptCache:
         is_cacheable = opening and pricing.may_cache(prompt.sizes[opening[-1]])
         if is_cacheable and candidate(prompt.prefixes[opening[-1]], 0).age > pricing.lifetime / _RENEWALS_PER_LIFETIME:
             kept += prompt.prefixes[: len(opening)]
-            inner += _inner_stops(prompt, opening if looks_inside else (), pricing)
+            inner += _inner_stops(prompt, opening, pricing) if looks_inside else []
         lookup.writes = dict.fromkeys([stop.prefix for stop in inner], pricing.lifetime)
         lookup.writes |= dict.fromkeys(kept, max(pricing.lifetime, MAX_LINGERING_SECONDS))
         return lookup
@@ -228,9 +223,10 @@ def _marked_by_the_client(prompt: Prompt, position: int) -> list[Stop]:
     return stops
 
 
-def _inner_stops(prompt: Prompt, positions: Sequence[int], pricing: Pricing) -> Iterator[Stop]:
-    """Yield the stops inside the first few long segments: after each part, and for a `prefix` cache within it."""
+def _inner_stops(prompt: Prompt, positions: Sequence[int], pricing: Pricing) -> list[Stop]:
+    """Return the stops inside the first few long segments: after each part, and for a `prefix` cache within it."""
     long = [each for each in positions if prompt.is_worth_opening(each) and pricing.may_cache(prompt.sizes[each])]
+    stops = []
     for position in long[:_MAX_OPENED_SEGMENTS]:
         inside = Inside(prompt, position)
         places: list[tuple[int, int]] = []
@@ -238,7 +234,8 @@ def _inner_stops(prompt: Prompt, positions: Sequence[int], pricing: Pricing) -> 
             if pricing.cache == "prefix" and part.is_text and len(places) < _MAX_NEW_STOPS:
                 places += [(index, offset) for offset in _offsets_in(part.text)]
             places.append((index, 0))
-        yield from [stop for stop in inside.stops(places) if pricing.may_cache(stop.tokens)]
+        stops += [stop for stop in inside.stops(places) if pricing.may_cache(stop.tokens)]
+    return stops
 
 
 def _offsets_in(text: str) -> list[int]:

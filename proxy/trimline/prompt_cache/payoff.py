@@ -1,7 +1,7 @@
 """Remembers whether an app's cache writes get read. A write costs a quarter more, and a read saves nine tenths.
 
-Each kind of write has a credit. A write spends one, and a read earns three. With no credit the writes stop, until the
-worker sees a request that would have read one, or until it is time to try again.
+Each kind of write has a credit. A write spends one, and a read earns as many as it pays for. With no credit the writes
+stop, until the worker sees a request that would have read one, or until it is time to try again.
 
 An app has a credit of its own once it has repeated something. Until then it spends the model's common credit, so that
 prefixes which are shared by chance cannot each waste a few writes.
@@ -17,10 +17,11 @@ from msgspec.structs import replace
 
 from trimline.byte_cache import ByteCache
 from trimline.formats.answers import Usage
+from trimline.pricing.price import Pricing
 
 STARTING_CREDIT = 4
 _MAX_CREDIT = 8
-_EARNED_BY_A_READ = 3
+_MAX_REWARD = 3
 _MIN_WAIT, _MAX_WAIT = 16, 256  # requests between two tries. The wait doubles with each try that fails.
 
 
@@ -30,7 +31,16 @@ class Kind(NamedTuple):
     name: str
     model: int  # a hash of its name
     app: int  # the hash of the prefix by which the app is known, or 0
+    reward: int  # the credit that a read earns
     starting_credit: int = STARTING_CREDIT
+
+
+def reward_for(pricing: Pricing) -> int:
+    """Return for how many writes one read pays."""
+    surcharge = pricing.write - 1
+    if surcharge * _MAX_REWARD <= 1 - pricing.read:
+        return _MAX_REWARD
+    return max(round((1 - pricing.read) / surcharge), 1)
 
 
 class Bet(NamedTuple):
@@ -50,8 +60,8 @@ class _Payoff(msgspec.Struct, gc=False):
     skipped: int = 0
     wait: int = _MIN_WAIT
 
-    def earn(self) -> None:
-        self.credit = min(self.credit + _EARNED_BY_A_READ, _MAX_CREDIT)
+    def earn(self, reward: int) -> None:
+        self.credit = min(self.credit + reward, _MAX_CREDIT)
         self.is_unreliable, self.wait = False, _MIN_WAIT
 
 
@@ -84,11 +94,11 @@ class Payoffs:
         if payoff is None:
             payoff = replace(self._of(kind))
             if was_read and kind.app:
-                self._spent_by(kind).earn()
+                self._spent_by(kind).earn(kind.reward)
             self._memory.put((self._scope, kind), payoff, 0)
 
         if was_read:
-            payoff.earn()
+            payoff.earn(kind.reward)
         elif bet.is_expected:
             payoff.is_unreliable = True
         elif not (payoff.is_unreliable or payoff.credit):

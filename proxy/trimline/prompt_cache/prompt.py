@@ -36,6 +36,10 @@ class Stop(NamedTuple):
     tokens: int
     place: Place
 
+    @property
+    def position(self) -> int:
+        return self.place.holder - TOOLS
+
 
 class Prompt:
     """One version of a request. Segments are numbered by `position`, which is a place's holder less TOOLS."""

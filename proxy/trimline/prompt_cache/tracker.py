@@ -20,7 +20,6 @@ from typing import NamedTuple
 import msgspec
 
 from trimline.byte_cache import ByteCache
-from trimline.formats.breakpoints import TOOLS
 from trimline.prompt_cache.payoff import Kind, Payoffs
 from trimline.prompt_cache.prompt import Inside, Prompt, Stop
 
@@ -69,7 +68,7 @@ class Sighting(NamedTuple):
     """What the tracker knows of a prompt, and what it is to remember once the prompt has been answered."""
 
     forks: list[Repeat]  # The shortest is first.
-    earlier_end: Repeat | None  # of the latest request of this conversation that the worker has seen
+    earlier_end: Repeat | None  # of this conversation's latest request here, if that could still be cached
     prefixes: Sequence[int]
     inner_forks: dict[int, Stop]  # by the prefix of the whole segment
     comparisons: list[_Comparison]
@@ -105,7 +104,7 @@ class PrefixTracker:
             if seen[position].is_end and prompt.segments[position + 1].role == "assistant":
                 earlier_end = self._repeat(prompt.stop_after(position), seen[position], lifetime)
                 break
-        earlier_position = earlier_end.stop.place.holder - TOOLS if earlier_end else -1
+        earlier_position = earlier_end.stop.position if earlier_end else -1
         is_branching = earlier_position != len(seen) - 1 or not seen
         is_roaming = bool(prompt.earlier_ends) and prompt.earlier_ends[0] != earlier_position and not prompt.has_moved
 
@@ -133,6 +132,8 @@ class PrefixTracker:
             forks.append(self._repeat(stop, entry, lifetime))
         forks.sort(key=lambda fork: fork.stop.tokens)
         inner_forks = {prefixes[position]: stop for position, stop in inner.items()}
+        if earlier_end and not (earlier_end.is_recent and earlier_end.kind):
+            earlier_end = None
         return Sighting(forks, earlier_end, prefixes, inner_forks, comparisons)
 
     def remember(self, sighting: Sighting, written: Iterable[int], kind_of_end: Kind | None) -> None:

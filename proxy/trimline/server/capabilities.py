@@ -129,7 +129,7 @@ class UpstreamCapabilities:
 
     def cache_write_in_progress(self, scope: Scope, report: Report) -> AbstractContextManager[None]:
         """Return a context in which other requests know that this one is writing its prefixes to the cache."""
-        prefixes = report.plan.forecast.first_writes
+        prefixes = report.plan.forecast.new_forks
         return self.tracker(scope).writing(prefixes) if prefixes else nullcontext()
 
     def note_answer(self, scope: Scope, report: Report, response: httpx.Response) -> None:

@@ -174,6 +174,8 @@ class Handler:
         has_long_window = asks_for_long_window(headers)
         scope = exchange.scope = _scope_of(exchange, has_long_window)
         destination = self._capabilities.destination(scope, has_long_window=has_long_window)
+        if exchange.record.is_token_count:  # That route does not take the option which turns a cache write off.
+            destination = destination._replace(end_will_be_read=True)
         deadline = exchange.config.limits.rewrite_deadline
         request = RewriteRequest(data, policy, mode, api_format, destination, deadline=deadline)
 
