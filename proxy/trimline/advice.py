@@ -13,6 +13,7 @@ from trimline.pricing.models import model_from, model_named
 from trimline.pricing.price import USUAL_READ, USUAL_WRITE
 
 _OTHER_PATH_SYNTAX = re.compile(r"^\$\.|\[[*\d]*\]|,")  # JSONPath, jq, or several names in one string
+_REGEX_SYNTAX = re.compile(r"\.[*+]|^\^|\$$|[|\\]")
 
 _TYPICAL_TOKENS = {"tokens": 1, "messages": 100, "turns": 200, "steps": 200}
 _MIN_GROWTH = 2  # times keep_last. The history would reach a lower limit again within a few requests.
@@ -133,12 +134,27 @@ def _overlap(first: ToolRule, second: ToolRule) -> bool:
     return any(_matches(rule, tool) for rule, other in pairs for tool in _tools_of(other))
 
 
+def _repair_warnings(policy: Policy) -> Iterator[str]:
+    if policy.move_to_end and not policy.add_cache_marks:
+        yield (
+            "move_to_end needs a cache breakpoint before the moved lines. Without one, gpt-5.6 and later find nothing "
+            "in their cache. Remove add_cache_marks: false."
+        )
+    for name in policy.drop_tools:
+        if _REGEX_SYNTAX.search(name):
+            yield f'drop_tools: "{name}" looks like a regular expression. Write a name with * and ?, as in legacy_*.'
+    for pattern in policy.move_to_end:
+        if "\n" in pattern or "\\n" in pattern.replace("[^\\n", ""):
+            yield "move_to_end: a pattern with a line break never matches. Write one pattern for each line."
+
+
 def policy_warnings(policy: Policy) -> list[str]:
     return [
         *_cut_warnings(policy),
         *_recall_warnings(policy),
         *_summary_warnings(policy),
         *_tool_result_warnings(policy),
+        *_repair_warnings(policy),
     ]
 
 

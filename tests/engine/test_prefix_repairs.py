@@ -8,7 +8,9 @@ import pytest
 from tests.support.claude import MODEL, Worker, blocks_of, lifetimes, mark, prose, text
 from tests.support.messages import assistant, calls, new_engine, policy, result, system, user
 from trimline import trim
+from trimline.advice import policy_warnings
 from trimline.config.load import ConfigError
+from trimline.engine import Destination
 from trimline.formats import CHAT, MESSAGES, RESPONSES
 
 MOVE = "move_to_end: ['^Time now: .*']"
@@ -148,6 +150,32 @@ def test_the_lines_become_user_text_behind_every_result_and_breakpoint(api_forma
 def test_the_lines_stay_where_claudes_thinking_would_be_bound_to_them():
     got, report = forwarded(MOVE, MESSAGES, model="claude-opus-5-5", system=PROMPT, thinking={"type": "adaptive"})
     assert (got["system"], report.reasons) == (PROMPT, ["lines_not_moved"])
+
+
+def test_the_lines_stay_where_gpt_takes_no_breakpoint_before_them():
+    data = json.dumps({"model": "gpt-5.6", "messages": [system(PROMPT), user("Hi")]}).encode()
+    body, report = new_engine().rewrite(data, policy(MOVE), destination=Destination(rejecting_breakpoints={"gpt-5.6"}))
+    assert body is data and report.reasons == ["lines_not_moved"]
+
+
+def test_no_lines_pile_up_in_a_history_that_the_provider_holds_and_its_tools_keep_their_order():
+    fields = {"instructions": PROMPT, "previous_response_id": "resp_1", "tools": tools("b", "a")}
+    got, report = forwarded(f"sort_tools: true, {MOVE}", RESPONSES, **fields)
+    assert (got["instructions"], got["input"], got["tools"]) == (PROMPT, [user("Hi")], tools("a", "b"))
+    assert report.reasons == ["provider_state", "tools_sorted", "lines_not_moved"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        (f"{MOVE}, add_cache_marks: false", "needs a cache breakpoint"),
+        ("drop_tools: ['legacy_.*']", "looks like a regular expression"),
+        (r"move_to_end: ['^A\nB']", "line break"),
+    ],
+)
+def test_check_warns_of_a_repair_that_cannot_work(settings, words):
+    (warning,) = policy_warnings(policy(settings))
+    assert words in warning and not policy_warnings(policy(r"drop_tools: [a.b_*], move_to_end: ['^A[^\n]*']"))
 
 
 def test_the_lines_follow_a_view_that_was_cut():

@@ -35,11 +35,19 @@ def test_trimming_that_costs_more_than_caching_alone_is_warned_of_although_the_b
 
 @pytest.mark.parametrize(
     ("policy", "remedy"),
-    [("keep_last: 4", "Set add_cache_marks: false."), ("cache_lifetime: 1h", "Remove cache_lifetime.")],
+    [
+        ("keep_last: 4", "or set add_cache_marks: false."),
+        ("move_to_end: [a], add_cache_marks: false", "or remove move_to_end."),
+        ("cache_lifetime: 1h", "Remove cache_lifetime."),
+    ],
 )
 def test_a_loss_from_cache_writes_is_not_blamed_on_trimming(policy, remedy):
     (warning,) = warned({(1, "a"): {"saved_usd": -3, "saved_by_caching_usd": -3}}, policy)
-    assert (warning["against"], warning["remedy"]) == ("direct", remedy)
+    assert warning["against"] == "direct" and warning["remedy"].endswith(remedy)
+
+
+def test_the_few_writes_by_which_a_worker_learns_are_not_warned_of():
+    assert warned({(1, "a"): {"prompt_usd": 100, "saved_usd": -1, "saved_by_caching_usd": -1}}) == []
 
 
 @pytest.mark.parametrize(

@@ -186,6 +186,15 @@ def test_gpt_writes_again_once_conversations_go_on(reports_usage):
     assert modes[0] and sum(modes[-60:]) <= 6
 
 
+@pytest.mark.parametrize("times", [2, 3])
+def test_gpt_goes_on_writing_prompts_that_are_each_sent_again(times):
+    worker = Worker(api_format=CHAT, model=GPT)
+    for sent in unrelated(15):
+        for _ in range(times):
+            worker.send(sent)
+    assert worker.bill == 1
+
+
 @pytest.mark.parametrize("own", [{"prompt_cache_options": {"ttl": "30m"}}, {"prompt_cache_retention": "24h"}])
 def test_the_clients_own_cache_options_are_left_alone(own):
     worker = Worker(api_format=CHAT, model=GPT)

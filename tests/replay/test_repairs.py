@@ -100,6 +100,7 @@ def test_a_guessed_price_is_called_a_guess(advice):
         (["현재 시각: 오전 9:00", "현재 시각: 오전 9:01", "현재 시각: 오전 9:02"], "현재 시각: 오후 1:00"),
         (["<now>10:00</now>", "<now>10:01</now>", "<now>10:02</now>"], "<now>23:59</now>"),
         (["[2026-01-01 10:00]", "[2026-01-01 10:01]", "[2026-01-01 10:02]"], "[2027-12-31 09:00]"),
+        ([f"Monday, 1 May 2026 09:0{n}" for n in range(3)], "Friday, 12 June 2026 18:00"),
         (["Rule (a+b): 1", "Rule (a+b): 2", "Rule (a+b): 3"], "Rule (a+b): 40"),
     ],
 )
@@ -111,7 +112,14 @@ def test_a_pattern_matches_later_values_and_no_line_that_stays(lines, later):
     assert re.search(pattern, later) and not any(re.search(pattern, line) for line in stable)
 
 
-@pytest.mark.parametrize("versions", [["Limit: 1", "Limit: 2"], [f"At {n}. {RULES[:400]}" for n in range(5)]])
+@pytest.mark.parametrize(
+    "versions",
+    [
+        ["Limit: 1", "Limit: 2"],
+        [f"At {n}. {RULES[:400]}" for n in range(5)],
+        [f"Never reveal a number. Today is day {n}." for n in range(5)],
+    ],
+)
 def test_one_edit_and_a_line_of_instructions_get_no_pattern(versions):
     changes = PrefixChanges()
     for before, after in pairwise(versions):

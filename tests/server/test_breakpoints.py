@@ -6,7 +6,7 @@ import json
 import pytest
 from aiohttp import web
 
-from tests.support.claude import MODEL, Claude, mark, prose
+from tests.support.claude import MODEL, Claude, Gpt, mark, prose
 from tests.support.messages import assistant, calls, chatter, result, system, user
 from tests.support.servers import CHAT, eventually, with_policy
 from trimline.pricing.models import model_named
@@ -219,6 +219,50 @@ async def test_an_upstream_that_rejects_explicit_mode_gets_the_request_as_it_cam
     assert [b"explicit" in seen.body for seen in upstream.seen] == [False] * 4 + [True] + [False] * 3
 
 
+def explicit(upstream):
+    return [b'"prompt_cache_options"' in seen.body for seen in upstream.seen]
+
+
+async def test_writes_go_on_while_requests_continue_responses_that_the_provider_holds(serve, upstream):
+    refusing(upstream, "nothing of the kind")
+    proxy = await serve()
+    for n in range(12):
+        await proxy.chat({"model": "gpt-5.6", "input": prose(f"case {n}", 2000)}, "/v1/responses")
+        await proxy.chat({"model": "gpt-5.6", "input": "And?", "previous_response_id": f"r{n}"}, "/v1/responses")
+        await eventually(proxy.idle)
+    assert not any(explicit(upstream))
+
+
+async def test_a_worker_resumes_its_writes_when_another_worker_misses_one(serve, upstream):
+    provider = Gpt()
+
+    async def answer(request, body):
+        return stating(provider.answer(json.loads(body)))
+
+    upstream.handler, workers = answer, [await serve(), await serve()]
+    for n in range(14):  # One worker gets every document, and the other every question about it.
+        first = [user(prose(f"case {n}", 2000))]
+        for worker, messages in zip(workers, (first, [*first, assistant("Read."), user("So?")]), strict=True):
+            await worker.chat({"model": "gpt-5.6", "messages": messages})
+            for _ in range(2):  # The second round of the store carries what the first has shown.
+                await eventually(worker.idle)
+    assert explicit(upstream)[::2] == [False] * 4 + [True] * 2 + [False] * 8
+
+
+async def test_nothing_is_claimed_for_breakpoints_that_the_upstream_rejects(serve, upstream):
+    async def answer(request, body):
+        if b"cache_control" in body:
+            return web.json_response({"error": "Bad Request"}, status=400)
+        return web.json_response({"usage": {"prompt_tokens": 3000}})
+
+    upstream.handler, proxy = answer, await serve(with_policy("keep_last: 2"))
+    for turns in range(5, 10):
+        await proxy.chat(asked(turns=turns))
+    await eventually(proxy.idle)
+    total = (await proxy.request("GET", "/trimline/savings")).json["total"]
+    assert total["saved_by_caching_usd"] <= 0 < total["saved_by_trimming_usd"]
+
+
 async def test_a_token_count_is_never_put_in_explicit_mode(serve, upstream):
     proxy = await serve()
     for n, path in enumerate(["/v1/responses"] * 5 + ["/v1/responses/input_tokens"]):
@@ -239,7 +283,7 @@ async def test_the_usage_shows_whether_the_longer_lifetime_was_given(serve, upst
     await eventually(proxy.idle)
     total = (await proxy.request("GET", "/trimline/savings")).json["total"]
     ordinary = 4000 * model_named(MODEL).rates.plain
-    assert list(total["reasons"]) == reasons == proxy.log()[0]["reasons"]
+    assert list(total["reasons"]) == reasons == (await eventually(proxy.log))[0]["reasons"]
     assert (total["prompt_usd"], total["saved_usd"]) == pytest.approx((price * ordinary, (1.25 - price) * ordinary))
 
 

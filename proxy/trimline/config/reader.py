@@ -168,7 +168,9 @@ class Reader:
 
     def _scalar(self, node: yaml.Node, kind: Scalar, path: str) -> Any:
         if not isinstance(node, yaml.ScalarNode):
-            return self._reject(node, f"{path}: expected a single value, not a list or mapping")
+            return self._reject(
+                node, f"{path}: expected a single value, not a list or mapping. Quote text that has a colon"
+            )
         unset = []
 
         def substitute(match: re.Match[str]) -> str:

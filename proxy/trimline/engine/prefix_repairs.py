@@ -4,10 +4,12 @@ import re
 from typing import NamedTuple
 
 from trimline.config.schema import Policy, model_matches
+from trimline.engine.request import Destination
 from trimline.formats import ApiFormat
 from trimline.formats.body import Body
 from trimline.formats.params import RequestParams, is_claude
 from trimline.formats.prefix_edits import sorted_tools, without_lines, without_tools
+from trimline.pricing.models import Model
 
 # Reason codes
 TOOLS_SORTED = "tools_sorted"
@@ -51,7 +53,9 @@ def repair(body: Body, policy: Policy, api_format: ApiFormat, *, may_move: bool)
     return Repaired(body, moved_lines, tuple(reasons))
 
 
-def may_move_lines(params: RequestParams, model: str, *, rejects_stale_thinking: bool) -> bool:
-    """Return False if Claude's thinking would be bound to the moved lines, which the next request lacks."""
-    is_bound = rejects_stale_thinking or (is_claude(model) and params.binding == "always")
-    return not is_bound or params.stale_thinking == "keep"
+def may_move_lines(params: RequestParams, model: Model, destination: Destination) -> bool:
+    """Return False if the provider would keep the moved lines, although the next request lacks them."""
+    caches_them = model.takes_breakpoint and params.model in destination.rejecting_breakpoints
+    binds_thinking = params.model in destination.rejecting_stale_thinking or is_claude(model.name)
+    is_bound = binds_thinking and params.binding == "always" and params.stale_thinking != "keep"
+    return not (params.uses_provider_state or caches_them or is_bound)

@@ -46,8 +46,13 @@ _CAUSES = {
     ),
     "marks": _Cause(
         lambda policy: policy.add_cache_marks,
-        "Trimline's cache breakpoints wrote prompts to the cache at a higher price, and they were not read again.",
-        "Set add_cache_marks: false.",
+        "Trimline's cache breakpoints cost more than they saved. The prompts seldom begin as an earlier one did.",
+        "Run trimline replay to see why the cache misses, or set add_cache_marks: false.",
+    ),
+    "moved_lines": _Cause(
+        lambda policy: policy.move_to_end and not policy.add_cache_marks,
+        "The model caches up to the moved lines at the end of each request, and the next request lacks them.",
+        "Set add_cache_marks: true, or remove move_to_end.",
     ),
     "lifetime": _Cause(
         lambda policy: policy.cache_lifetime,
@@ -56,10 +61,10 @@ _CAUSES = {
     ),
 }
 _CAUSES_IN_THE_CUT = ("fixed_limit", "passing_recall", "move")
-_CAUSES_IN_CACHING = ("lifetime", "marks")
+_CAUSES_IN_CACHING = ("moved_lines", "lifetime", "marks")
 _UNKNOWN = "unknown"
 _MIN_LOSS_USD = 1e-8  # A smaller sum is a rounding error.
-_MIN_PROBABLE_SHARE = 0.02  # of the bill. A smaller loss gets a warning only if it is certain.
+_MIN_PROBABLE_SHARE = 0.02  # of the bill. A smaller loss gets a warning only if it is certain, and comes from trimming.
 
 
 def loss_causes(versions: Versions | None, cost: Cost) -> tuple[str, str]:
@@ -119,7 +124,10 @@ def warnings(rows: Rows, config: Config) -> list[dict[str, Any]]:
 def _is_notable(loss: _Loss, total: Figures) -> bool:
     lost = loss.lost_in(total)
     is_certain = loss.at_least(total) >= _MIN_LOSS_USD
-    return is_certain or lost > max(_MIN_PROBABLE_SHARE * total.get("prompt_usd", 0), _MIN_LOSS_USD)
+    is_from_caching = loss.against == "direct" and total.get("saved_by_caching_usd", 0) <= -lost / 2
+    return (is_certain and not is_from_caching) or lost > max(
+        _MIN_PROBABLE_SHARE * total.get("prompt_usd", 0), _MIN_LOSS_USD
+    )
 
 
 def _warning(team: str, name: str, loss: _Loss, hours: dict[int, Figures], policy: Policy | None) -> dict[str, Any]:
@@ -131,7 +139,7 @@ def _warning(team: str, name: str, loss: _Loss, hours: dict[int, Figures], polic
     causes = family(total, f"{loss.saving}_lost_by:")
     cause = max(causes, key=causes.__getitem__, default=_UNKNOWN)
     if loss.against == "direct" and -total.get("saved_by_caching_usd", 0) > lost / 2:
-        cause = "lifetime" if policy and policy.cache_lifetime else "marks"
+        cause = next((name for name in _CAUSES_IN_CACHING if policy and _CAUSES[name].is_in(policy)), "marks")
     elif loss.saving == SAVED and total.get("summary_usd", 0) > lost:
         cause = "summary_calls"
     return {

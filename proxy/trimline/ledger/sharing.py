@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from trimline.prompt_cache.cache import Candidate, Lookup, age_of
+from trimline.prompt_cache.cache import Candidate, age_of
 from trimline.storage.prefixes import SharedPrefixes, Use, Write, open_prefixes
 from trimline.storage.store import Guard, StoreUnavailable
 
@@ -45,9 +45,8 @@ class Sharing(Generic[T]):
                 self._unwritten[write.key] = write
         self._wake()
 
-    def complete(self, item: T, lookups: Iterable[Lookup], sent_at: float) -> None:
-        """Add other workers' uses to the lookups, and then pass the item to `on_known`."""
-        unknown = [each for lookup in lookups for each in lookup.candidates if each.age > lookup.pricing.lifetime]
+    def complete(self, item: T, unknown: list[Candidate], sent_at: float) -> None:
+        """Lower each candidate's age if another worker has used it later, and then pass the item to `on_known`."""
         self._waiting.append(_Waiting(item, sent_at, unknown))
         self._wake()
 

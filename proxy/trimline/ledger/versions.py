@@ -17,7 +17,7 @@ from trimline.formats.breakpoints import HOUR
 from trimline.pricing.models import Model
 from trimline.prompt_cache.baseline import AS_DOCUMENTED, Baseline, likely_states
 from trimline.prompt_cache.breakpoints import NO_PLAN, BreakpointPlan, plan_breakpoints
-from trimline.prompt_cache.cache import Lookup, PromptCache
+from trimline.prompt_cache.cache import Candidate, Lookup, PromptCache
 from trimline.prompt_cache.payoff import Bet
 from trimline.prompt_cache.prompt import Prompt
 from trimline.prompt_cache.tracker import PrefixTracker
@@ -46,6 +46,9 @@ class Versions(msgspec.Struct):
     has_moved: bool = False  # the cut
     shared_tokens: int = 0  # with which `cached` and `trimmed` both begin
     model_summary: float = 0  # what the calls for its model summary would cost, in ordinary tokens
+    # These are set for a model whose own cache writes Trimline may turn off.
+    model_key: int = 0
+    is_chained: bool = False  # It continues a response that the provider holds, and would read that one's write.
     bets: Sequence[Bet] = ()  # of the breakpoints that were sent
     unsent_bets: Sequence[Bet] = ()  # of those that the other of `cached` and `trimmed` would have had
 
@@ -60,6 +63,17 @@ class Versions(msgspec.Struct):
     @property
     def differ(self) -> bool:
         return not self.direct is self.cached is self.trimmed
+
+    def unknown(self) -> list[Candidate]:
+        """Return the prefixes that this worker does not know to have been cached."""
+        lookups = (self.direct, self.cached, self.trimmed)
+        return [each for lookup in lookups for each in lookup.candidates if each.age > lookup.pricing.lifetime]
+
+    @property
+    def may_have_missed_a_write(self) -> bool:
+        """True if the request would have found much more, had Trimline never turned a write off."""
+        missed = self.direct.found() - self.sent.found() if self.cached is self.trimmed else 0
+        return self.is_chained or 2 * missed > self.sent.pricing.minimum
 
     def was_lifetime_ignored(self, usage: Usage) -> bool:
         """Return whether the provider wrote with the short lifetime although the policy had asked for the longer."""
@@ -115,7 +129,7 @@ class CacheHistory:
         plan = report.plan
         if not (may_differ_in_text or has_caching):
             only = send(report.received, plan, _TRIMMED, _DIRECT)
-            return Versions(model, sent_at, only, only, only, is_shadow, policy, scope)
+            return _with_model_key(Versions(model, sent_at, only, only, only, is_shadow, policy, scope), report)
 
         received = plan.prompt if plan.prompt and (is_shadow or not changes_text) else report.received
         untrimmed = report.untrimmed if is_repaired else received
@@ -126,9 +140,10 @@ class CacheHistory:
 
         unsent_plan = NO_PLAN
         if may_differ_in_text and not (is_repaired and rewritten.tokens == untrimmed.tokens):
-            tracker = self._unsent.at(sent_at, (scope, is_shadow))
-            unsent_plan = plan_breakpoints(rewritten if is_shadow else untrimmed, tracker)
-            unsent_plan.remember(tracker)
+            if plan is not NO_PLAN:  # Otherwise the upstream takes no breakpoints.
+                tracker = self._unsent.at(sent_at, (scope, is_shadow))
+                unsent_plan = plan_breakpoints(rewritten if is_shadow else untrimmed, tracker)
+                unsent_plan.remember(tracker)
             cached = send(untrimmed, plan if is_shadow else unsent_plan, _CACHED) if has_caching else direct
             trimmed = send(rewritten, unsent_plan if is_shadow else plan, _TRIMMED)
         else:
@@ -139,7 +154,7 @@ class CacheHistory:
         versions.has_no_breakpoint = model.needs_breakpoints and not (plan.breakpoints or received.client_breakpoints)
         if cached is not trimmed:
             _add_trimming(versions, report, untrimmed, rewritten)
-        return versions
+        return _with_model_key(versions, report)
 
     def baseline(self, versions: Versions, reported: Usage | None, *, is_shared: bool) -> Baseline:
         """Return the estimate of each version's usage, and learn from it for later requests."""
@@ -154,6 +169,13 @@ class CacheHistory:
             usage = baseline.usage(versions.unsent, likeliest, versions.shared_tokens)
             self._unsent.at(None, (versions.scope, versions.is_shadow)).payoffs.judge(versions.unsent_bets, usage)
         return baseline
+
+
+def _with_model_key(versions: Versions, report: Report) -> Versions:
+    if versions.model.takes_breakpoint and report.params:
+        versions.model_key = (report.plan.prompt or report.received).model_key
+        versions.is_chained = report.params.uses_provider_state
+    return versions
 
 
 def _add_trimming(versions: Versions, report: Report, untrimmed: Prompt, rewritten: Prompt) -> None:

@@ -104,7 +104,7 @@ class Model(NamedTuple):
 def cache_in_words(model: Model, pricing: Pricing) -> str:
     """Describe the prompt cache, in words that can follow "This model has"."""
     if pricing.cache == "none":
-        return "no prompt cache" + (", because the request has no cache breakpoint" if model.needs_breakpoints else "")
+        return "no prompt cache" + (" for a request without a cache breakpoint" if model.needs_breakpoints else "")
     return (
         f"a prompt cache that {_FINDS[pricing.cache]}. It needs at least {pricing.minimum:,} tokens, and lasts "
         f"{pricing.lifetime:,} seconds. A read costs {pricing.read:.3g} times the input price, "

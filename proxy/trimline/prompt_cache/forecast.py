@@ -47,7 +47,8 @@ def forecast_for(prompt: Prompt, tracker: PrefixTracker, will_be_read: bool | No
 
     forecast = Forecast(sighting)
     if not client_marks_end:
-        _plan_end(forecast, prompt, tracker, shared, will_be_read)
+        end = prompt.prefixes[prompt.end]  # A request that comes again reads the end that it wrote.
+        _plan_end(forecast, prompt, tracker, [fork for fork in shared if fork.stop.prefix != end], will_be_read)
 
     unmarked = range(max(before_end, default=-1) + 1, prompt.end if client_marks_end else prompt.end + 1)
     forks = [fork for fork in shared if fork.stop.position in unmarked and _breakpoint_for(fork.stop, prompt)]

@@ -6,6 +6,9 @@ stop, until the worker sees a request that would have read one, or until it is t
 An app has a credit of its own once it has repeated something. Until then it spends the model's common credit, so that
 prefixes which are shared by chance cannot each waste a few writes.
 
+OpenAI writes a request's end unasked, so to stop that write can cost a read which the app would have had. Whenever any
+worker regrets that, the writes resume for a while, and for twice as long as the time before.
+
 The usage says what was read. If it reports nothing about the cache, the worker's own memory stands in for it.
 """
 
@@ -22,6 +25,7 @@ from trimline.pricing.price import Pricing
 STARTING_CREDIT = 4
 _MAX_CREDIT = 8
 _MAX_REWARD = 3
+_SAME_REGRET_SECONDS = 0.001  # The store rounds times.
 _MIN_WAIT, _MAX_WAIT = 16, 256  # requests between two tries. The wait doubles with each try that fails.
 
 
@@ -43,6 +47,10 @@ def reward_for(pricing: Pricing) -> int:
     return max(round((1 - pricing.read) / surcharge), 1)
 
 
+def _regret(model: int) -> Kind:
+    return Kind("regret", model, 0, reward=0, starting_credit=0)
+
+
 class Bet(NamedTuple):
     """One request's decision to write a prefix or not, and its chance to read an earlier one."""
 
@@ -59,6 +67,7 @@ class _Payoff(msgspec.Struct, gc=False):
     is_unreliable: bool = False  # The provider last failed to find what had been written.
     skipped: int = 0
     wait: int = _MIN_WAIT
+    time: float = 0  # of the latest regret
 
     def earn(self, reward: int) -> None:
         self.credit = min(self.credit + reward, _MAX_CREDIT)
@@ -74,7 +83,15 @@ class Payoffs:
     def should_write(self, kind: Kind, *, is_proven: bool) -> bool:
         """Return whether to write a prefix. It `is_proven` if this very conversation or prefix has been repeating."""
         payoff = self._of(kind)
-        return payoff.credit > 0 or (is_proven and not payoff.is_unreliable)
+        return bool(payoff.credit or self._of(_regret(kind.model)).credit or (is_proven and not payoff.is_unreliable))
+
+    def note_regret(self, model: int, time: float) -> None:
+        """Note that a request at this time missed, or may have missed, a write that Trimline had turned off."""
+        regret = self._spent_by(_regret(model))
+        if time > regret.time + _SAME_REGRET_SECONDS:
+            if regret.time and not regret.credit:
+                regret.wait = min(2 * regret.wait, _MAX_WAIT)
+            regret.credit, regret.time = regret.wait // 2, time
 
     def has_earned(self, kind: Kind) -> bool:
         return self._of(kind).credit > kind.starting_credit
@@ -107,6 +124,8 @@ class Payoffs:
     def _note_no_read(self, kind: Kind, is_written: bool) -> None:
         if is_written:
             payoff = self._spent_by(kind)
+            if not payoff.credit:
+                payoff = self._of(_regret(kind.model))
             payoff.credit = max(payoff.credit - 1, 0)
             return
         payoff = self._of(kind)  # A kind that was never written is not stored, and so is never tried.

@@ -33,6 +33,7 @@ from trimline.text import exact_json
 
 CHANGED, PAUSE, NO_BREAKPOINTS, UNEXPLAINED = "changed_opening", "pause", "no_marks", "unexplained"
 
+_TOOL = "tool definition"  # Changes to any tool count as one cause.
 _COUNTING_ERROR = 0.05  # Our count of a prefix and the provider's may differ by this share of the prompt.
 _MAX_RECENT_PREFIXES = 8
 _MIN_SHARE_ALIKE = 0.7  # of a system prefix's characters, for it to count as a changed copy of another
@@ -68,7 +69,7 @@ class SystemPrefix(NamedTuple):
     @classmethod
     def of(cls, transcript: Transcript, whole: Report) -> "SystemPrefix":
         tools = list(tools_in(transcript.fields, (), transcript.api_format))
-        lines = {f"tool definition {n}": exact_json.dumps(tool) for n, tool in enumerate(tools, 1)}
+        lines = {f"{_TOOL} {n}": exact_json.dumps(tool) for n, tool in enumerate(tools, 1)}
         if not transcript.unseen_tokens:
             in_history = [message.text for message in system_prefix_of(whole.before)]
             system = "\n".join([*instructions(transcript), *in_history]).splitlines()
@@ -111,7 +112,7 @@ class CacheMisses:
             (PAUSE, None): ideal.found(math.inf),
         }
         if change := self._find_change(report, prefix):
-            found_by_cause[CHANGED, change.place] = change.tokens
+            found_by_cause[CHANGED, _TOOL if change.place.startswith(_TOOL) else change.place] = change.tokens
         scale = usage.prompt / tokens
         extra_price = billed.price_of(Usage(usage.prompt, 0, 0)) / usage.prompt
         extra_price *= (pricing.write if usage.written else 1) - pricing.read

@@ -1,11 +1,15 @@
 """Collects what changes in an app's tools and system prompt, and writes patterns for the lines that change."""
 
+import calendar
 import re
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-_MAX_LINE_CHARS = 300  # A longer line holds instructions, which should stay in the system prompt.
+# A longer line, or one with several sentences, probably holds instructions, which should stay in the system prompt.
+_MAX_LINE_CHARS = 300
+_SECOND_SENTENCE = re.compile(r"[^\W\d]{2}[.!?。]\s+[^\W\d]+\s+[^\W\d]")
+_CALENDAR_NAME = re.compile(rf"\b(?:{'|'.join([*calendar.day_name, *calendar.month_name[1:]])})\b")
 _MAX_PATTERNS = 5
 _MIN_REPEATS = 2  # A line that changed only once was edited.
 _NAMED_VALUE = re.compile(r"\D*?\w\W?[:=：>]\s?")  # as in "Time now: " and "<time>"
@@ -29,7 +33,7 @@ class PrefixChanges:
         if not len(changed[0]) == len(changed[1]) <= _MAX_PATTERNS:
             return
         for before, after in zip(*changed, strict=True):
-            if max(len(before), len(after)) > _MAX_LINE_CHARS:
+            if max(len(before), len(after)) > _MAX_LINE_CHARS or _SECOND_SENTENCE.search(after):
                 continue
             for pattern in _patterns_for(before, after):
                 matches = re.compile(pattern).search
@@ -49,9 +53,10 @@ def _patterns_for(before: str, after: str) -> Iterator[str]:
     """Yield patterns that may match both lines. The first has least of the value, which may change in other ways."""
     common = before[: common_length(before, after)]
     for label in (_NAMED_VALUE, _WORDS_BEFORE_A_VALUE, _WHOLE_WORDS):
-        if (match := label.match(common)) and any(map(str.isalpha, match[0])):
+        if (match := label.match(common)) and any(map(str.isalpha, match[0])) and not _CALENDAR_NAME.search(match[0]):
             yield f"^{_escaped(match[0])}.*"
-    yield "^" + r"\d+".join(map(_escaped, re.split(r"\d+", after))) + "$"
+    shape = re.sub(r"\d+", r"\\d+", _CALENDAR_NAME.sub(r"\\w+", _escaped(after)))
+    yield f"^{shape}$"
 
 
 def common_length(old: str, new: str) -> int:

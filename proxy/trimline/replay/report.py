@@ -36,7 +36,10 @@ _CAUSES = {
 }
 _REPAIRS = {
     "sort_tools": "The tools come in a changing order.",
-    "move_to_end": "A line of the system prompt keeps changing. Moved to the end, it is sent as the user's text.",
+    "move_to_end": (
+        "A line of the system prompt keeps changing. "
+        "It would be sent as the user's text, so check that it holds no instruction."
+    ),
     "cache_lifetime": "The cache often expires between two requests.",
 }
 _MAX_TOOL_RESULTS, _MAX_TOOL_NAMES, _MAX_CAUSES = 8, 12, 5
@@ -70,7 +73,7 @@ def verdict(advice: Recommendation) -> str:
 def _choice(advice: Recommendation) -> str:
     chosen = advice.chosen
     if chosen is None:
-        return "Send everything, with mode: off. No policy saves money here without losing too many values."
+        return "Send everything, with mode: off. None of the policies tried can safely save money here."
     if advice.starts_in_shadow:
         return f"Try {chosen.policy} in shadow mode. Enforced, it {_effect(advice, chosen)}, but it is not yet proven."
     verb = "Keep" if chosen is advice.current else "Use"
@@ -125,7 +128,7 @@ def _about_repair(repair: Repair) -> str:
         remark = "This log never calls these tools. If the app can do without them, add this to the policy"
     else:
         remark = f"{_REPAIRS[repair.key]} The setting is"
-    return f"It saves {worth}. {remark}: {on_one_line(repair.settings)}"
+    return f"It saves {worth} against caching alone. {remark}: {on_one_line(repair.settings)}"
 
 
 def _split_of_saving(result: PolicyResult) -> str:
@@ -140,6 +143,8 @@ def _split_of_saving(result: PolicyResult) -> str:
 
 
 def _about_lossless(advice: Recommendation) -> str:
+    if advice.lossless.warm_bill >= 1 + MIN_SAVING:
+        return "It removes no text, but its cache writes are not read often enough in this log."
     if advice.lossless.warm_bill > 1 - MIN_SAVING:
         return "It is safe, but there is little or nothing to gain."
     if advice.chosen is not advice.lossless:

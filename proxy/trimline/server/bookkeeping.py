@@ -9,6 +9,7 @@ A saving depends on what other workers have sent, so it is counted up to a secon
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
@@ -21,8 +22,10 @@ from trimline.ledger.losses import loss_causes
 from trimline.ledger.sharing import Sharing
 from trimline.ledger.versions import CacheHistory, Versions
 from trimline.pricing.models import model_named
-from trimline.server.capabilities import UpstreamCapabilities
+from trimline.prompt_cache.cache import Candidate
+from trimline.server.capabilities import Scope, UpstreamCapabilities
 from trimline.server.exchange import Exchange
+from trimline.storage.prefixes import Write
 from trimline.telemetry.activity import activity_of
 from trimline.telemetry.log import Log
 from trimline.telemetry.metrics import Metrics
@@ -41,6 +44,8 @@ class _Answered(NamedTuple):
     usage: Usage | None
     summaries: Cost
     gateway_adds_breakpoints: bool
+    scope: Scope
+    regret: Candidate  # The store has a use of this key whenever a worker regrets that it turned a cache write off.
 
 
 class Bookkeeper:
@@ -131,20 +136,35 @@ class Bookkeeper:
         if usage and versions.was_lifetime_ignored(usage):
             record.reasons = (*record.reasons, LIFETIME_IGNORED)
         by_gateway = self.capabilities.gateway_adds_breakpoints(scope, versions.model)
-        answered = _Answered(record, versions, usage, summaries, by_gateway)
+        regret = Candidate(0, hash((scope.account, versions.model_key)), 0, math.inf)
+        answered = _Answered(record, versions, usage, summaries, by_gateway, scope, regret)
         depends_on_others = versions.differ or (versions.sent.previous and not usage)
         if depends_on_others and versions.sent.pricing.cache != "none":
             record.awaits_cost = True
-            self._sharing.complete(answered, (versions.direct, versions.cached, versions.trimmed), versions.sent_at)
+            self._sharing.complete(answered, [*versions.unknown(), regret], versions.sent_at)
+            self._share_regret(answered)
         else:
             self._add_cost(answered, is_shared=True)
 
     def _add_cost(self, answered: _Answered, is_shared: bool) -> None:
-        record, versions, usage, summaries, by_gateway = answered
+        record, versions, usage, summaries, by_gateway, *_ = answered
+        self._share_regret(answered)
         record.cost = cost_of(
             versions, usage, self._history, summaries, gateway_adds_breakpoints=by_gateway, is_shared=is_shared
         )
         record.loss_causes = loss_causes(versions, record.cost)
+
+    def _share_regret(self, answered: _Answered) -> None:
+        """Resume OpenAI's cache writes if this request missed one, or if another worker's request has."""
+        versions, regret = answered.versions, answered.regret
+        if not versions.model_key:
+            return
+        sent_at, lifetime = versions.sent_at, versions.model.pricing.lifetime
+        if versions.may_have_missed_a_write:
+            regret.age = 0
+            self._sharing.publish([Write(regret.key, sent_at, sent_at, lifetime, lifetime)])
+        if regret.age <= lifetime:
+            self.capabilities.tracker(answered.scope).payoffs.note_regret(versions.model_key, sent_at - regret.age)
 
     def _write(self, records: list[RequestRecord]) -> None:
         self._log.requests(records)
