@@ -142,3 +142,15 @@ async def test_no_amount_is_cut_and_a_refresh_keeps_scroll_focus_and_selection(s
         await tab.run("refresh()")
         await tab.shows("$222,223.88")
         assert await tab.run(state) == [*before[:3], before[3].replace("222.88", "223.88")]
+
+
+async def test_the_page_shows_caching_and_trimming_apart_and_says_what_is_unsure(serve, tmp_path):
+    row = {"requests": 10, "prompt_usd": 4, "saved_usd": 17, "saved_by_caching_usd": 20, "saved_by_trimming_more": 5}
+    row |= {"unshared": 3, "guessed": 2, "reason:cache_lifetime_ignored": 1}
+    proxy = await serve(await store_in(tmp_path, {key("pay"): row}))
+    async with browse(f"{proxy.url}/trimline/", tmp_path / "profile") as tab:
+        await tab.resize(380)
+        text = await tab.shows("probably added $3.00 to the bill of pay, compared with caching alone")
+        assert "By caching: $20.00" in text and "By trimming: −$3.00" in text and not await tab.run(CUT_AMOUNTS)
+        for words in ("Less sure: 3 of 10 requests", "Guessed prices: 2 of 10", "ignored cache_lifetime on 1 request"):
+            assert words in text

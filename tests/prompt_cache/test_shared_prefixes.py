@@ -155,6 +155,14 @@ def test_a_conversation_keeps_its_split(model, replicas):
     assert all(len(set(each)) == 1 for each in settled) and settled[-1] == [2] * 6
 
 
+def test_replicas_agree_on_the_split_of_a_conversation_that_only_one_of_them_saw_first():
+    worker, splits = Worker(api_format=CHAT, replicas=2), []
+    for first, second, third in zip(*(chat(n, 6) for n in range(3)), strict=True):
+        got, *_ = map(worker.send, (first, second, third))
+        splits.append(len(blocks_of({"messages": got["messages"][:1]})))
+    assert splits == [1, 2, 2, 2, 2, 2]
+
+
 def test_a_conversations_end_is_written_by_workers_that_have_never_seen_it():
     worker = Worker(api_format=CHAT, replicas=10)
     for sent in chat(0, 10, "Be brief.", 1200):
