@@ -105,3 +105,21 @@ async def test_litellm_trims_each_api_by_the_team_of_the_key(provider, tmp_path)
             assert len(view) == 3 and "Turn 40." in json.dumps(view[-1]), path
             assert len(await forwarded("other", path, field, HISTORY, **body)) == len(HISTORY), path
         assert await forwarded("support", "responses", "input", "Only text.", model="gpt") == "Only text."
+
+
+async def test_litellm_applies_the_repairs_to_the_tools_and_the_system_prompt(provider, tmp_path):
+    url, seen = provider
+    routes = {"claude": {"model": "anthropic/claude-sonnet-4-5", "api_base": url}}
+    config = "default_policy: {drop_tools: [fax], move_to_end: [^It is]}"
+    tools = [{"name": "fax", "input_schema": {"type": "object"}}]
+    body = {
+        "model": "claude",
+        "max_tokens": 9,
+        "system": "It is noon.\nBe brief.",
+        "messages": HISTORY[:1],
+        "tools": tools,
+    }
+    async with litellm(tmp_path, routes, config) as client:
+        reply = await client.post("/v1/messages", json=body, headers={"Authorization": "Bearer sk-other"})
+    assert reply.status_code == 200 and not seen[-1].get("tools")
+    assert "noon" not in json.dumps(seen[-1]["system"]) and "noon" in json.dumps(seen[-1]["messages"])

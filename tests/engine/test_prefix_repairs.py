@@ -147,8 +147,15 @@ def test_the_lines_become_user_text_behind_every_result_and_breakpoint(api_forma
     assert got == {"model": "gpt-4o", **expected} and report.reasons == ["lines_moved"]
 
 
-def test_the_lines_stay_where_claudes_thinking_would_be_bound_to_them():
-    got, report = forwarded(MOVE, MESSAGES, model="claude-opus-5-5", system=PROMPT, thinking={"type": "adaptive"})
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"thinking": {"type": "adaptive"}},
+        {"messages": [user("Hi"), assistant([{"type": "thinking", "thinking": "", "signature": "a"}]), user("So?")]},
+    ],
+)
+def test_the_lines_stay_where_claudes_thinking_would_be_bound_to_them(fields):
+    got, report = forwarded(MOVE, MESSAGES, model="claude-opus-5-5", system=PROMPT, **fields)
     assert (got["system"], report.reasons) == (PROMPT, ["lines_not_moved"])
 
 

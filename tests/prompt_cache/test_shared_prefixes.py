@@ -1,5 +1,6 @@
 """Prefixes that different requests share, wherever they end, on one worker and on several."""
 
+import itertools
 import json
 import random
 
@@ -208,6 +209,47 @@ def test_the_clients_own_cache_options_are_left_alone(own):
     worker = Worker(api_format=CHAT, model=GPT)
     for sent in unrelated(8):
         assert worker.send(sent, **own) == {"model": GPT, "messages": sent, **own}
+
+
+def sized(number, *sizes):
+    """Returns the requests of a conversation whose user messages have these sizes."""
+    history = []
+    for turn, size in enumerate(sizes):
+        history = [*history, user(prose(f"part {turn} of case {number}", size))]
+        yield history
+        history = [*history, assistant("Noted.")]
+
+
+@pytest.mark.parametrize("replicas", [1, 3])
+@pytest.mark.parametrize(
+    ("model", "conversations"),
+    [
+        (MODEL, [(1200, 100, 100), (12_000,)]),
+        (MODEL, [(1200, 12_000)]),
+        (MODEL, [(1200, 100, 12_000)]),
+        (GPT, [*[(1200,)] * 6, (12_000, 20)]),
+    ],
+    ids=["small chats and large questions", "a large second turn", "a large last turn", "rare large follow-ups"],
+)
+def test_small_writes_and_large_ones_are_judged_apart(model, conversations, replicas):
+    worker, numbers = Worker(api_format=CHAT, model=model, replicas=replicas), itertools.count()
+    for round_ in range(24):
+        if round_ == 12:  # The workers have learnt by now.
+            worker.direct.bill = worker.behind.bill = 0
+        for sizes in conversations:
+            for sent in sized(next(numbers), *sizes):
+                worker.send(sent)
+    assert worker.bill < 1.04
+
+
+def test_a_made_up_earlier_turn_is_not_written_for_ever():
+    worker = Worker(api_format=CHAT)
+    for n in range(40):
+        if n == 20:
+            worker.direct.bill = worker.behind.bill = 0
+        for sent in (*sized(n, 1200, 100, 100), list(sized(-n - 1, 12_000, 20))[-1]):
+            worker.send(sent)
+    assert worker.bill < 1
 
 
 def test_documents_that_are_each_asked_about_only_twice_stop_being_written():

@@ -133,6 +133,17 @@ async def test_with_no_usage_stated_nothing_is_claimed_for_marks(serve, upstream
     await eventually(proxy.idle)
     assert await proxy.metric("reasons_total", reason="cache_marks_added") == 3
     assert await proxy.metric("answered_total", basis="estimated") == 4 and not await proxy.metric("gained_usd_total")
+    assert await proxy.metric("doubt_usd_total", side="more") > await proxy.metric("doubt_usd_total", side="less") > 0
+
+
+async def test_a_write_is_paid_for_although_the_gateway_reports_only_reads(serve, upstream):
+    async def answer(request, body):
+        return web.json_response({"usage": {"prompt_tokens": 4000, "prompt_tokens_details": {"cached_tokens": 0}}})
+
+    upstream.handler, proxy = answer, await serve("default_policy: lossless")
+    await proxy.chat(asked(turns=2))
+    lost = await eventually(lambda: proxy.metric("lost_usd_total"))
+    assert lost == pytest.approx(0.25 * 4000 * model_named(MODEL).rates.plain)
 
 
 @pytest.mark.parametrize("gateway", [{}, mark()], ids=["direct", "a gateway that marks"])

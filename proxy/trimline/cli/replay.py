@@ -27,7 +27,7 @@ from trimline.replay.recommendation import (
     is_proven,
     merged_yaml,
 )
-from trimline.replay.repairs import Repair, RepairTrial, advised, with_repairs
+from trimline.replay.repairs import Repair, RepairTrial, with_repairs
 from trimline.text.display import counted
 from trimline.text.vocabularies import load_tokenizers
 
@@ -87,21 +87,19 @@ def _replay(
     kinds = sorted(set(traffic_of.values()), key=str)
     own = {each: [config.policies[each.policy]] if by_team and len(kinds) > 1 else policies for each in kinds}
 
-    def comparison_of(policies: Sequence[Policy], candidates: Sequence[Policy] = ()) -> Comparison:
-        return Comparison(engine, policies, options.window, prices, candidates)
-
-    def replay_again(comparisons: dict[Traffic, Comparison], purpose: str) -> dict[Traffic, Comparison]:
-        for transcript in tqdm(logs if comparisons else (), desc=purpose, leave=False, disable=None):
+    def replay_more(policies: dict[Traffic, list[Policy]]) -> dict[Traffic, Comparison]:
+        comparisons = {traffic: Comparison(engine, each, None, prices) for traffic, each in policies.items() if each}
+        for transcript in tqdm(logs if comparisons else (), desc="trying repairs", leave=False, disable=None):
             if comparison := comparisons.get(traffic_of[transcript.team, transcript.model]):
                 comparison.add(transcript)
         return comparisons
 
-    comparisons = {traffic: comparison_of(own[traffic], candidates) for traffic in kinds}
+    comparisons = {traffic: Comparison(engine, own[traffic], options.window, prices, candidates) for traffic in kinds}
     overall = None
     if len(kinds) == 1:
         overall = comparisons[kinds[0]]
     elif options.json or options.max_bill is not None or options.min_kept is not None:
-        overall = comparison_of(policies)
+        overall = Comparison(engine, policies, options.window, prices)
     for transcript in tqdm(logs, desc="replaying", leave=False, disable=None):
         comparison = comparisons[traffic_of[transcript.team, transcript.model]]
         if bad := comparison.add(transcript):
@@ -112,14 +110,12 @@ def _replay(
 
     # That pass has shown which repairs may help. If some pay, the candidates are compared again with them.
     trials = {traffic: RepairTrial(each) for traffic, each in comparisons.items()}
-    tried = {traffic: comparison_of(trial.policies) for traffic, trial in trials.items() if trial.policies}
-    repairs = {traffic: trials[traffic].repairs(each) for traffic, each in replay_again(tried, "repairs").items()}
-    repaired = {}
-    for traffic, found in repairs.items():
-        if paying := advised(found):
-            bases = {policy.name: policy for policy in (*candidates, *own[traffic])}.values()
-            repaired[traffic] = comparison_of(own[traffic], [with_repairs(policy, paying) for policy in bases])
-    return overall, comparisons | replay_again(repaired, "replaying with repairs"), repairs
+    tried = replay_more({traffic: trial.policies for traffic, trial in trials.items()})
+    repairs = {traffic: trials[traffic].repairs(each) for traffic, each in tried.items()}
+    repaired = {traffic: with_repairs([*candidates, *own[traffic]], found) for traffic, found in repairs.items()}
+    for traffic, comparison in replay_more(repaired).items():
+        comparisons[traffic].take_candidates(comparison)
+    return overall, comparisons, repairs
 
 
 def _traffic_in(logs: Logs, config: Config, named_teams: list[str]) -> dict[tuple[str | None, str], Traffic]:

@@ -63,7 +63,7 @@ class ParsedRequest:
         self._received_params: RequestParams | None = None  # only if a repair has changed the request
         if policy.repairs_prefix:
             self.context.spend(len(body.data) // _REPAIRING_SPEEDUP)
-            may_move = may_move_lines(self.params, self.model, request.destination)
+            may_move = may_move_lines(body, self.params, self.model, request.destination)
             self.repaired = repair(body, policy, api_format, may_move=may_move)
         self.body = self.repaired.body
         if self.body is not body:

@@ -7,7 +7,7 @@ from trimline.config.schema import Policy, model_matches
 from trimline.engine.request import Destination
 from trimline.formats import ApiFormat
 from trimline.formats.body import Body
-from trimline.formats.params import RequestParams, is_claude
+from trimline.formats.params import RequestParams, is_claude, is_newer_claude
 from trimline.formats.prefix_edits import sorted_tools, without_lines, without_tools
 from trimline.pricing.models import Model
 
@@ -53,9 +53,10 @@ def repair(body: Body, policy: Policy, api_format: ApiFormat, *, may_move: bool)
     return Repaired(body, moved_lines, tuple(reasons))
 
 
-def may_move_lines(params: RequestParams, model: Model, destination: Destination) -> bool:
+def may_move_lines(body: Body, params: RequestParams, model: Model, destination: Destination) -> bool:
     """Return False if the provider would keep the moved lines, although the next request lacks them."""
     caches_them = model.takes_breakpoint and params.model in destination.rejecting_breakpoints
     binds_thinking = params.model in destination.rejecting_stale_thinking or is_claude(model.name)
-    is_bound = binds_thinking and params.binding == "always" and params.stale_thinking != "keep"
+    thinks = params.binding == "always" or (is_newer_claude(model.name) and b'"signature"' in body.history)
+    is_bound = binds_thinking and thinks and params.stale_thinking != "keep"
     return not (params.uses_provider_state or caches_them or is_bound)

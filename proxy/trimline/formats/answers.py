@@ -4,7 +4,7 @@ import contextlib
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from trimline.formats.parts import Json, as_text, inner
 
@@ -30,6 +30,7 @@ class Usage(NamedTuple):
     longest_prompt: int = 0  # if `prompt` is the sum of several that the provider ran for one request
     terms: tuple[tuple[str, str], ...] = ()  # the fields that name a price list, such as `service_tier`
     stated_usd: float = 0  # what a gateway charged for the whole call
+    omits: Literal["", "writes", "cache"] = ""  # It has no field for the cache's writes, or none for the cache at all.
 
 
 class Reply(NamedTuple):
@@ -93,7 +94,11 @@ def openai_usage(usage: Json, prompt_field: str, output_field: str) -> Usage:
     written = reported_count(details, *_WRITTEN_FIELDS) or reported_count(usage, *_WRITTEN_FIELDS)
     if cached + written > prompt > 0:  # This gateway counts as Anthropic does.
         prompt += cached + written
-    return with_price_facts(Usage(prompt, cached, _with_reasoning(usage, prompt, output_field), written), usage)
+    counts = Usage(prompt, cached, _with_reasoning(usage, prompt, output_field), written)
+    fields = usage.keys() | inner(usage, f"{prompt_field}_details")
+    if fields.isdisjoint(_WRITTEN_FIELDS):
+        counts = counts._replace(omits="cache" if fields.isdisjoint(_CACHED_FIELDS) else "writes")
+    return with_price_facts(counts, usage)
 
 
 def with_price_facts(counts: Usage, usage: Json) -> Usage:

@@ -9,7 +9,7 @@ from trimline.formats.answers import Usage
 from trimline.ledger.versions import CacheHistory, Versions
 from trimline.pricing.models import model_named
 from trimline.pricing.tariff import Tariff
-from trimline.prompt_cache.baseline import Baseline, CacheState
+from trimline.prompt_cache.baseline import AS_DOCUMENTED, Baseline, CacheState
 from trimline.prompt_cache.cache import Lookup
 from trimline.telemetry.record import Cost
 
@@ -43,7 +43,11 @@ def cost_of(
     is_shared: bool = True,
 ) -> Cost:
     """Return the cost of an answered request. Unless `is_shared`, the store could not say what other workers sent."""
-    tariff = Tariff(versions.model, reported, versions.sent_at)
+    model = versions.model
+    if reported and reported.omits == "writes" and model.needs_breakpoints:  # The provider bills them all the same.
+        reach = reported.prompt * versions.sent.reach // max(versions.sent.tokens, 1)
+        reported = reported._replace(written=model.pricing.usage(reported.prompt, reported.cached, reach).written)
+    tariff = Tariff(model, reported, versions.sent_at)
     sent, usage = versions.sent, reported
     baseline = None
     if versions.differ or not usage or sent.found(math.inf) > sent.found():  # The cache may have outlived its time.
@@ -64,9 +68,12 @@ def cost_of(
         return cost
 
     # Our breakpoints save nothing if a gateway adds its own. Without a usage, that cannot be ruled out.
-    may_be_marked_anyway = gateway_adds_breakpoints or (versions.model.needs_breakpoints and not reported)
+    may_be_marked_anyway = gateway_adds_breakpoints or (model.needs_breakpoints and not reported)
     direct = versions.cached if may_be_marked_anyway and not versions.is_repaired else versions.direct
     savings = [_savings_in(state, baseline, versions, direct, tariff) for state in baseline.states]
+    works_by_breakpoints = model.needs_breakpoints or model.takes_breakpoint
+    if works_by_breakpoints and (not reported or reported.omits == "cache"):  # The simulation then gives a bound.
+        savings.append(_savings_in(AS_DOCUMENTED, Baseline(sent, None, ()), versions, versions.direct, tariff))
     return _with_savings(cost, versions, savings, tariff)
 
 

@@ -46,7 +46,7 @@ _CAUSES = {
     ),
     "marks": _Cause(
         lambda policy: policy.add_cache_marks,
-        "Trimline's cache breakpoints cost more than they saved. The prompts seldom begin as an earlier one did.",
+        "Trimline misjudged which prompts would be read from the cache again, and so which to write there.",
         "Run trimline replay to see why the cache misses, or set add_cache_marks: false.",
     ),
     "moved_lines": _Cause(

@@ -5,18 +5,20 @@ by other conversations. Either is written only while such writes pay, although a
 """
 
 from collections.abc import Sequence
+from itertools import zip_longest
 
 import msgspec
 
 from trimline.formats.breakpoints import CACHE_BREAKPOINT, LAST, LOOKBACK
 from trimline.prompt_cache.growth import extends_previous, will_grow
-from trimline.prompt_cache.payoff import STARTING_CREDIT, Bet, Kind, reward_for
+from trimline.prompt_cache.payoff import Bet, Kind, reward_for
 from trimline.prompt_cache.prompt import Prompt, Stop
 from trimline.prompt_cache.tracker import PrefixTracker, Repeat, Sighting
 
 _MIN_LENGTH_SHARE = 0.9  # of the shortest cached prefix. Our count is rough, and a useless breakpoint is free.
 _MAX_NEAR_BLOCKS = LOOKBACK - 4  # by our count
 _MAX_FORKS = 2
+_SMALL_WRITE_TOKENS = 1024  # Larger writes are grouped by powers of two.
 _COUNTING_ERROR_TOKENS = 128
 _BREAK_EVEN_SHARE = 0.2  # A write pays if this share of it is read.
 
@@ -83,24 +85,22 @@ def _plan_end(
 ) -> None:
     """Decide whether to write the conversation's end, and how to find the end of an earlier request."""
     is_implicit = prompt.inputs.breakpoint_field == CACHE_BREAKPOINT  # The provider writes the end unless told not to.
-    later = _kind("later request", prompt, shared[0] if shared else None)
-    first = later._replace(name="first request", starting_credit=STARTING_CREDIT if is_implicit else 0)
-    kind = later if prompt.earlier_ends else first
-    follows_a_later_request = len(prompt.earlier_ends) > 1
+    kind, earlier_kind = _kinds_of_ends(prompt, shared, is_implicit)
     earlier = forecast.sighting and forecast.sighting.earlier_end
+    is_proven = bool(earlier and (earlier.is_cached or len(prompt.earlier_ends) > 1))
 
-    pays = tracker.payoffs.should_write(
-        kind, is_proven=bool(earlier and (earlier.is_cached or follows_a_later_request))
-    )
+    # On Claude, a conversation whose end is not written still has its previous end written, one turn late.
+    pays = tracker.payoffs.should_write(kind, is_proven=is_proven and is_implicit)
     forecast.kind_of_end = kind if will_grow(prompt) else None
     writes = bool(pays and forecast.kind_of_end) if will_be_read is None else will_be_read
     forecast.skips_end = is_implicit and not writes and not prompt.params.has_cache_options
     forecast.writes_end = writes or (is_implicit and not forecast.skips_end)
 
     to_read = []
-    if pays and (is_implicit or follows_a_later_request) and extends_previous(prompt):
-        to_read.append(prompt.stop_after(prompt.earlier_ends[0]))  # Another worker has probably written it.
-    if earlier and earlier.is_cached and (pays or will_be_read is not None):
+    may_be_cached = tracker.payoffs.should_write(earlier_kind, is_proven=is_proven)
+    if may_be_cached and extends_previous(prompt):
+        to_read.append(prompt.stop_after(prompt.earlier_ends[0]))
+    if earlier and earlier.is_cached and (may_be_cached or writes):
         to_read.append(earlier.stop)
 
     end = prompt.stop_after(prompt.end)
@@ -116,8 +116,26 @@ def _plan_end(
         can_read = forecast.writes_end or forecast.ends
         min_share = _share_that_shows_a_read(prompt, shared) if can_read else 1
         is_expected = bool(earlier and earlier.stop in to_read and _is_surely_cached(earlier, prompt))
-        earlier_kind = later if follows_a_later_request else first
-        forecast.bets = [Bet(forecast.kind_of_end, writes, earlier_kind, bool(earlier), is_expected, min_share)]
+        bet = Bet(forecast.kind_of_end, writes, earlier_kind, bool(earlier), is_expected, min_share, not is_implicit)
+        if forecast.ends and not forecast.writes_end:  # The previous end is written now, unless it is found.
+            bet = bet._replace(kind=earlier_kind, is_written=True, is_strict=False)
+        forecast.bets = [bet]
+
+
+def _kinds_of_ends(prompt: Prompt, shared: list[Repeat], is_implicit: bool) -> tuple[Kind, Kind]:
+    """Return the kinds of write at the end of this request, and at the end of the one that it continues or repeats."""
+    app = shared[0] if shared else None
+    fork = shared[-1].stop.tokens if shared else 0
+    ends = [prompt.sizes[position] for position in (prompt.end, *prompt.earlier_ends)]
+    kinds = []
+    for tokens, earlier in zip_longest(ends[:2], ends[1:]):
+        if earlier:
+            # It writes its last turn, or everything if the earlier request turns out not to be cached.
+            kinds.append(_kind("later request", prompt, app, tokens - max(earlier, fork), tokens - fork))
+        else:  # Trimline writes a first request for Claude only once it has seen some being continued.
+            first = _kind("first request", prompt, app, tokens - fork)
+            kinds.append(first if is_implicit else first._replace(starting_credit=0))
+    return kinds[0], kinds[-1]
 
 
 def _share_that_shows_a_read(prompt: Prompt, shared: list[Repeat]) -> float:
@@ -135,7 +153,8 @@ def _worth_writing(forecast: Forecast, prompt: Prompt, tracker: PrefixTracker, f
     if not forks:
         return []
     *shorter, fork = forks
-    kind = _kind("fork", prompt, shorter[-1] if shorter else None)
+    before = shorter[-1].stop.tokens if shorter else 0
+    kind = _kind("fork", prompt, shorter[-1] if shorter else None, fork.stop.tokens - before)
     if fork.is_recent:
         writes = tracker.payoffs.should_write(kind, is_proven=fork.is_known or fork.is_cached)
     else:  # Other workers, or requests that come in bursts, may keep it cached.
@@ -144,14 +163,18 @@ def _worth_writing(forecast: Forecast, prompt: Prompt, tracker: PrefixTracker, f
         writes = False
 
     if fork.stop.tokens >= prompt.inputs.pricing.minimum:
-        halfway = (fork.stop.tokens + (shorter[-1].stop.tokens if shorter else 0)) / 2
+        halfway = (fork.stop.tokens + before) / 2
         is_seen, is_expected = fork.is_recent and fork.is_known, writes and _is_surely_cached(fork, prompt)
         forecast.bets = [*forecast.bets, Bet(kind, writes, kind, is_seen, is_expected, halfway / prompt.tokens)]
     return forks if writes else _worth_writing(forecast, prompt, tracker, shorter[-_MAX_FORKS:])
 
 
-def _kind(name: str, prompt: Prompt, app: Repeat | None) -> Kind:
-    return Kind(name, prompt.model_key, app.stop.prefix if app else 0, reward_for(prompt.inputs.pricing))
+def _kind(name: str, prompt: Prompt, app: Repeat | None, *sizes: int) -> Kind:
+    """Return the kind of a write of these sizes in tokens. An app is known by a prefix that its requests share."""
+    powers = [max(tokens // _SMALL_WRITE_TOKENS, 0).bit_length() for tokens in sizes]
+    return Kind(
+        name, prompt.model_key, hash((app.stop.prefix if app else 0, *powers)), reward_for(prompt.inputs.pricing)
+    )
 
 
 def _breakpoint_for(stop: Stop, prompt: Prompt) -> Stop | None:

@@ -3,11 +3,12 @@
 Each kind of write has a credit. A write spends one, and a read earns as many as it pays for. With no credit the writes
 stop, until the worker sees a request that would have read one, or until it is time to try again.
 
-An app has a credit of its own once it has repeated something. Until then it spends the model's common credit, so that
-prefixes which are shared by chance cannot each waste a few writes.
+Writes of one app and of about one size form a group, so that small reads do not pay for large writes. A group has a
+credit of its own once it has repeated something. Until then it spends the model's common credit, so that prefixes
+which are shared by chance cannot each waste a few writes.
 
 OpenAI writes a request's end unasked, so to stop that write can cost a read which the app would have had. Whenever any
-worker regrets that, the writes resume for a while, and for twice as long as the time before.
+worker regrets that, the writes resume for a while, and for much longer each time.
 
 The usage says what was read. If it reports nothing about the cache, the worker's own memory stands in for it.
 """
@@ -25,6 +26,7 @@ from trimline.pricing.price import Pricing
 STARTING_CREDIT = 4
 _MAX_CREDIT = 8
 _MAX_REWARD = 3
+_REGRET_GROWTH, _MAX_WRITES_AFTER_REGRET = 16, 4096
 _SAME_REGRET_SECONDS = 0.001  # The store rounds times.
 _MIN_WAIT, _MAX_WAIT = 16, 256  # requests between two tries. The wait doubles with each try that fails.
 
@@ -34,7 +36,7 @@ class Kind(NamedTuple):
 
     name: str
     model: int  # a hash of its name
-    app: int  # the hash of the prefix by which the app is known, or 0
+    group: int  # a hash of the app and the size, or 0 for the common credit
     reward: int  # the credit that a read earns
     starting_credit: int = STARTING_CREDIT
 
@@ -60,6 +62,8 @@ class Bet(NamedTuple):
     is_seen: bool  # This worker has sent the earlier prefix within the cache's lifetime.
     is_expected: bool  # It was written then, and this request looks for it.
     min_share: float  # of the prompt. If the cache found more, the earlier prefix was read.
+    # A strict write spends a credit even after a read, and a miss also counts against the earlier kind.
+    is_strict: bool = False
 
 
 class _Payoff(msgspec.Struct, gc=False):
@@ -90,8 +94,8 @@ class Payoffs:
         regret = self._spent_by(_regret(model))
         if time > regret.time + _SAME_REGRET_SECONDS:
             if regret.time and not regret.credit:
-                regret.wait = min(2 * regret.wait, _MAX_WAIT)
-            regret.credit, regret.time = regret.wait // 2, time
+                regret.wait = min(_REGRET_GROWTH * regret.wait, _MAX_WRITES_AFTER_REGRET)
+            regret.credit, regret.time = regret.wait, time
 
     def has_earned(self, kind: Kind) -> bool:
         return self._of(kind).credit > kind.starting_credit
@@ -103,14 +107,17 @@ class Payoffs:
                 was_read = usage.cached > bet.min_share * usage.prompt
             if was_read or bet.is_seen:
                 self._note_repeat(bet, was_read)
-            if bet.kind and not was_read:
-                self._note_no_read(bet.kind, bet.is_written)
+            missed = None if was_read or bet.earlier_kind == bet.kind else self._stored(bet.earlier_kind)
+            if missed and bet.is_strict and bet.is_written:
+                missed.credit = max(missed.credit - 1, 0)
+            if bet.kind and (bet.is_strict or not was_read):
+                self._note_write(bet.kind, bet.is_written)
 
     def _note_repeat(self, bet: Bet, was_read: bool) -> None:
         kind, payoff = bet.earlier_kind, self._stored(bet.earlier_kind)
         if payoff is None:
             payoff = replace(self._of(kind))
-            if was_read and kind.app:
+            if was_read:
                 self._spent_by(kind).earn(kind.reward)
             self._memory.put((self._scope, kind), payoff, 0)
 
@@ -121,7 +128,7 @@ class Payoffs:
         elif not (payoff.is_unreliable or payoff.credit):
             payoff.credit = 1
 
-    def _note_no_read(self, kind: Kind, is_written: bool) -> None:
+    def _note_write(self, kind: Kind, is_written: bool) -> None:
         if is_written:
             payoff = self._spent_by(kind)
             if not payoff.credit:
@@ -139,11 +146,11 @@ class Payoffs:
         return payoff
 
     def _of(self, kind: Kind) -> _Payoff:
-        return self._stored(kind) or self._stored(kind._replace(app=0)) or _Payoff(kind.starting_credit)
+        return self._stored(kind) or self._stored(kind._replace(group=0)) or _Payoff(kind.starting_credit)
 
     def _spent_by(self, kind: Kind) -> _Payoff:
-        """Return the app's own credit, or else the common one, which is stored from now on."""
+        """Return the group's own credit, or else the common one, which is stored from now on."""
         payoff = self._of(kind)
         if not self._stored(kind):
-            self._memory.put((self._scope, kind._replace(app=0)), payoff, 0)
+            self._memory.put((self._scope, kind._replace(group=0)), payoff, 0)
         return payoff

@@ -167,18 +167,24 @@ class Comparison:
         self,
         engine: Engine,
         policies: Sequence[Policy],
-        window: int,
+        window: int | None,
         prices: CachePrices,
         candidates: Sequence[Policy] = (),
     ) -> None:
-        """Compare the `policies` that the user asked for. `candidates` are also tried, for the recommendation."""
+        """Compare the `policies` that the user asked for. `candidates` are also tried, for the recommendation.
+
+        A comparison with no `window` only adds policies to another one. It has no sliding window, and explains no bill.
+        """
         models = assuming(prices, policies[0].models)
-        sliding = Policy(f"last {window} messages", keep_last=(Amount(window, "messages"),), add_cache_marks=False)
+        baselines = [EVERYTHING]
+        if window:
+            keep = (Amount(window, "messages"),)
+            baselines.append(Policy(f"last {window} messages", keep_last=keep, add_cache_marks=False))
 
         def totals(chosen: Sequence[Policy], *, is_baseline: bool = False) -> list[PolicyTotals]:
             return [PolicyTotals(replace(each, models=models), prices, is_baseline=is_baseline) for each in chosen]
 
-        self.asked_for = totals([EVERYTHING, sliding], is_baseline=True) + totals(policies)
+        self.asked_for = totals(baselines, is_baseline=True) + totals(policies)
         self.tried = self.asked_for + totals([each for each in candidates if each not in policies])
         self.everything = self.tried[0]
         self._replayed = list(self.tried)
@@ -197,7 +203,7 @@ class Comparison:
         self.cache_misses = CacheMisses(self.everything.bill)
         self.tokenizers: set[str] = set()
         self.longest: list[LoggedRequests] = []  # for the charts
-        self._engine = engine
+        self._engine, self._explains = engine, bool(window)
         self._first_sequels: dict[int, int] = {}  # how each opening went on when it was first seen, as hashes
 
     def add(self, transcript: Transcript) -> BadLine | None:
@@ -216,6 +222,10 @@ class Comparison:
         if transcript.replies and not any(reply.usage for reply in transcript.replies.values()):
             self.lacks_prompts = True
         return None
+
+    def take_candidates(self, other: "Comparison") -> None:
+        """Replace the candidates with the policies of another comparison of the same transcripts."""
+        self.tried = self.asked_for + [each for each in other.tried if not each.is_baseline]
 
     def results(self, *, with_candidates: bool = False) -> list[PolicyResult]:
         chosen = self.tried if with_candidates else self.asked_for
@@ -250,6 +260,7 @@ class Comparison:
                     totals.add_request(report, billed.usage, reply.time)
                     if totals is self.everything:
                         original = billed
+                    if totals is self.everything and self._explains:
                         self.requests_with_usage += billed.is_reported
                         self.spending.add_request(report, billed, transcript.unseen_tokens)
                         self.cache_misses.add(report, billed, prefix, reply.time, transcript.source)

@@ -17,7 +17,7 @@ from trimline.replay.comparison import CACHING_ALONE, Comparison
 MIN_SAVING = 0.01  # A smaller share of the bill is not worth a change.
 WITH_REPAIRS = " with repairs"
 DROP_TOOLS = "drop_tools"
-_CUMULATIVE = ("sort_tools", "move_to_end")
+CUMULATIVE = ("sort_tools", "move_to_end")
 
 
 @dataclass
@@ -44,7 +44,7 @@ class RepairTrial:
         for key, value in self._suspects.items():
             self._baselines[key] = so_far.name
             self.policies.append(replace(so_far, name=key, **{key: value}))
-            if key in _CUMULATIVE:
+            if key in CUMULATIVE:
                 so_far = self.policies[-1]
 
     def repairs(self, comparison: Comparison) -> list[Repair]:
@@ -77,8 +77,13 @@ def advised(repairs: Sequence[Repair]) -> list[Repair]:
     return [repair for repair in repairs if repair.pays and repair.key != DROP_TOOLS]
 
 
-def with_repairs(policy: Policy, repairs: Sequence[Repair]) -> Policy:
-    changes = {repair.key: repair.value for repair in repairs}
-    if "move_to_end" in changes:
-        changes["move_to_end"] = tuple(dict.fromkeys([*policy.move_to_end, *changes["move_to_end"]]))
-    return replace(policy, name=policy.name + WITH_REPAIRS, **changes)
+def with_repairs(policies: Sequence[Policy], repairs: Sequence[Repair]) -> list[Policy]:
+    """Return each policy once with the advised repairs, or none if no repair is advised."""
+    changes = {repair.key: repair.value for repair in advised(repairs)}
+    repaired = {}
+    for policy in policies if changes else ():
+        patterns = tuple(dict.fromkeys([*policy.move_to_end, *changes.get("move_to_end", ())]))
+        repaired[policy.name] = replace(
+            replace(policy, **changes), name=policy.name + WITH_REPAIRS, move_to_end=patterns
+        )
+    return list(repaired.values())

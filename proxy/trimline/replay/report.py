@@ -10,7 +10,7 @@ from trimline.pricing.models import cache_in_words
 from trimline.replay import cache_misses, spending
 from trimline.replay.comparison import Comparison, PolicyResult
 from trimline.replay.recommendation import STRONG_CONVERSATIONS, STRONG_VALUES, Recommendation, is_proven, on_one_line
-from trimline.replay.repairs import DROP_TOOLS, MIN_SAVING, Repair
+from trimline.replay.repairs import CUMULATIVE, DROP_TOOLS, MIN_SAVING, Repair
 from trimline.text.display import counted, dollars, percent
 
 TABLE_LEGEND = (
@@ -104,7 +104,7 @@ def _fixes_for_the_app(advice: Recommendation) -> list[str]:
 def steps(advice: Recommendation) -> dict[str, dict[str, str]]:
     """Return the title of each of the two steps, with its labelled facts."""
     lossless, trimming = advice.lossless, advice.trimming
-    repairs = {repair.key: _about_repair(repair) for repair in advice.repairs}
+    repairs = {each.key: _about_repair(each, advice.repairs[0]) for each in advice.repairs}
     first = {f"Step 1, {lossless.policy}: {_about_lossless(advice)}": _facts(advice, lossless) | repairs}
     if trimming is None:
         return first | {"There is no step 2, because no policy saves more by removing text.": {}}
@@ -118,7 +118,7 @@ def steps(advice: Recommendation) -> dict[str, dict[str, str]]:
     return first | {f"Step 2, {trimming.policy}: {_about_trimming(advice, trimming)}": facts}
 
 
-def _about_repair(repair: Repair) -> str:
+def _about_repair(repair: Repair, first: Repair) -> str:
     worth = f"{percent(abs(repair.saved))} of the bill"
     if repair.saved_dollars is not None:
         worth = f"{dollars(abs(repair.saved_dollars))} ({percent(abs(repair.saved))})"
@@ -128,7 +128,10 @@ def _about_repair(repair: Repair) -> str:
         remark = "This log never calls these tools. If the app can do without them, add this to the policy"
     else:
         remark = f"{_REPAIRS[repair.key]} The setting is"
-    return f"It saves {worth} against caching alone. {remark}: {on_one_line(repair.settings)}"
+    against = (
+        "against caching alone" if repair is first or first.key not in CUMULATIVE else "on top of the repairs above"
+    )
+    return f"It saves {worth} {against}. {remark}: {on_one_line(repair.settings)}"
 
 
 def _split_of_saving(result: PolicyResult) -> str:

@@ -75,6 +75,7 @@ class LoggedRequests:
         if not (field and tokens):
             return
         text = _FILLER * (tokens * _FILLER_SAMPLE_WORDS // counter.count(_FILLER * _FILLER_SAMPLE_WORDS))
+        text = f"{tokens}\n{text}"  # Prompts of different sizes are not known to begin alike.
         if transcript.api_format is MESSAGES:  # Claude Code gives it the same cache breakpoint as the request's end.
             system: object = [{"type": "text", "text": text, **breakpoint_fields(transcript.fields)}]
         else:

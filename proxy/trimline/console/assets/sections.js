@@ -8,6 +8,7 @@ function notices({ total, teams, made_up: isMock, made_up_requests: mockRequests
     ? "Trimline asks for usage, so these answers were cut short, ran in mode off, or came from a server that reports none."
     : "Chat streams report usage only when asked, so remove ask_usage: false from the upstream.";
   const estimating = Object.keys(teams).filter(name => teams[name].estimated).sort((a, b) => teams[b].estimated - teams[a].estimated);
+  const ignoring = Object.keys(teams).filter(name => teams[name].reasons.cache_lifetime_ignored);
   const share = total.prompt_usd ? ` and ${percent(total.estimated_usd, total.prompt_usd)} of the cost` : "";
   return [
     isMock && notice("These dollars are not real.", "The mock upstream echo answered, so nobody was billed. These figures disappear when the first real request arrives."),
@@ -23,7 +24,7 @@ function notices({ total, teams, made_up: isMock, made_up_requests: mockRequests
       "The price table lacks their model or their service tier. To state the prices, add them under models in the configuration."),
     total.reasons.cache_lifetime_ignored > 0 && notice(
       `The upstream ignored cache_lifetime on ${requests(total.reasons.cache_lifetime_ignored)}.`,
-      "Its usage shows writes with the short lifetime. Check whether your gateway passes ttl on, or remove cache_lifetime."),
+      `Its usage shows writes with the short lifetime for ${ignoring.slice(0, MAX_NAMED).join(", ")}. Check whether your gateway passes ttl on, or remove cache_lifetime.`),
   ];
 }
 

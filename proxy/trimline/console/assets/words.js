@@ -21,7 +21,7 @@ const REASONS = {
   tools_sorted: "The tools were sorted",
   tools_dropped: "Tools were dropped",
   lines_moved: "Lines of the system prompt were moved to the end",
-  lines_not_moved: "Lines stayed in the system prompt, because the provider would have kept them",
+  lines_not_moved: "Lines stayed in the system prompt, because of signed thinking, a stored history or rejected breakpoints",
   retried_without_cache_marks: "Sent again without Trimline's cache breakpoints",
   marked_for_cache: "Documents stayed whole, because the app gave them a cache breakpoint",
   retried_with_original: "Rejected, and then sent again as it came",
