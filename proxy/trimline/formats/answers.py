@@ -17,7 +17,11 @@ _PRICED_TERMS = {
     "speed": ("fast",),
     "inference_geo": ("us",),
 }
+_PRICE_FIELDS = (*_PRICED_TERMS, "cache_creation", "prompt_tokens_details", "cost")
 _MAX_CALL_USD = 10_000
+
+# A usage may have no field for the cache's writes, or none for the cache at all.
+Omission = Literal["", "writes", "cache"]
 
 
 class Usage(NamedTuple):
@@ -30,7 +34,7 @@ class Usage(NamedTuple):
     longest_prompt: int = 0  # if `prompt` is the sum of several that the provider ran for one request
     terms: tuple[tuple[str, str], ...] = ()  # the fields that name a price list, such as `service_tier`
     stated_usd: float = 0  # what a gateway charged for the whole call
-    omits: Literal["", "writes", "cache"] = ""  # It has no field for the cache's writes, or none for the cache at all.
+    omits: Omission = ""
 
 
 class Reply(NamedTuple):
@@ -83,26 +87,31 @@ class AnswerFormat(ABC):
 def usage_of(answer: Json) -> Json | None:
     """Return the `usage` object of an answer or an event. The service tier that stands beside it is added to it."""
     usage = answer.get("usage")
-    return {"service_tier": answer.get("service_tier"), **usage} if isinstance(usage, dict) else None
+    if not isinstance(usage, dict):
+        return None
+    return {"service_tier": answer["service_tier"], **usage} if "service_tier" in answer else usage
 
 
 def openai_usage(usage: Json, prompt_field: str, output_field: str) -> Usage:
     """Read a usage whose count of the prompt includes the cache's tokens. Servers have many names for those."""
-    details = usage.get(f"{prompt_field}_details")
-    prompt = reported_count(usage, prompt_field)
-    cached = reported_count(details, *_CACHED_FIELDS) or reported_count(usage, *_CACHED_FIELDS)
-    written = reported_count(details, *_WRITTEN_FIELDS) or reported_count(usage, *_WRITTEN_FIELDS)
+    details = inner(usage, f"{prompt_field}_details")
+    fields = usage.keys() | details
+    prompt, cached, written = reported_count(usage, prompt_field), 0, 0
+    omits: Omission = "cache"
+    if not fields.isdisjoint(_CACHED_FIELDS):
+        cached, omits = reported_count(details, *_CACHED_FIELDS) or reported_count(usage, *_CACHED_FIELDS), "writes"
+    if not fields.isdisjoint(_WRITTEN_FIELDS):
+        written, omits = reported_count(details, *_WRITTEN_FIELDS) or reported_count(usage, *_WRITTEN_FIELDS), ""
     if cached + written > prompt > 0:  # This gateway counts as Anthropic does.
         prompt += cached + written
-    counts = Usage(prompt, cached, _with_reasoning(usage, prompt, output_field), written)
-    fields = usage.keys() | inner(usage, f"{prompt_field}_details")
-    if fields.isdisjoint(_WRITTEN_FIELDS):
-        counts = counts._replace(omits="cache" if fields.isdisjoint(_CACHED_FIELDS) else "writes")
-    return with_price_facts(counts, usage)
+    output = _with_reasoning(usage, prompt, output_field)
+    return with_price_facts(Usage(prompt, cached, output, written, omits=omits), usage)
 
 
 def with_price_facts(counts: Usage, usage: Json) -> Usage:
     """Return the counts with what else a `usage` object says about their price."""
+    if usage.keys().isdisjoint(_PRICE_FIELDS):
+        return counts
     terms = [(name, usage[name]) for name, priced in _PRICED_TERMS.items() if usage.get(name) in priced]
     by_lifetime = inner(usage, "cache_creation") or inner(
         inner(usage, "prompt_tokens_details"), "cache_creation_token_details"

@@ -50,7 +50,8 @@ def cost_of(
     tariff = Tariff(model, reported, versions.sent_at)
     sent, usage = versions.sent, reported
     baseline = None
-    if versions.differ or not usage or sent.found(math.inf) > sent.found():  # The cache may have outlived its time.
+    may_have_outlived = sent.candidates and usage and usage.cached and sent.found(math.inf) > sent.found()
+    if versions.differ or not usage or may_have_outlived:
         baseline = history.baseline(versions, reported, is_shared=is_shared)
         usage = baseline.usage(sent, baseline.states[0], 0)
     cost = Cost(

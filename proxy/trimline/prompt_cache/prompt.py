@@ -102,7 +102,8 @@ class Prompt:
     @functools.cached_property
     def client_breakpoints(self) -> list[tuple[int, Breakpoint]]:
         """The client's breakpoints in order, each with the position of its segment."""
-        own = [(position, each) for position, segment in enumerate(self.segments) for each in segment.breakpoints]
+        marked = [position for position, segment in enumerate(self.segments) if segment.breakpoints]
+        own = [(position, each) for position in marked for each in self.segments[position].breakpoints]
         return own + [(len(self.segments), each) for each in self.params.end_breakpoints]
 
     def stop_after(self, position: int) -> Stop:

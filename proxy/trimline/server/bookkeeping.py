@@ -1,8 +1,8 @@
 """Does the work that no caller waits for: pricing requests, and passing their records to the log, metrics and ledger.
 
-The handler only adds a request to a list. All requests of one pass of the event loop are then processed together at
-the start of the next pass, by which time the loop has sent what the handlers wrote. The busier the worker is, the
-larger the batches are, and the less each request costs.
+The handler only adds a request to a list. The requests are processed together two milliseconds later, by which time a
+caller on the same machine has had the processor to read its answer. The busier the worker is, the larger the batches
+are, and the less each request costs.
 
 A saving depends on what other workers have sent, so it is counted up to a second later: see `ledger/sharing.py`.
 """
@@ -34,6 +34,8 @@ from trimline.telemetry.recording import Recorder
 
 T = TypeVar("T")
 Observer = Callable[[RequestRecord], None]  # It is told of each request that has ended, once its cost is known.
+
+_BATCH_SECONDS = 0.002
 
 
 class _Answered(NamedTuple):
@@ -104,14 +106,13 @@ class Bookkeeper:
     def _schedule(self) -> None:
         if not self._is_scheduled:
             self._is_scheduled = True
-            asyncio.get_running_loop().call_soon(self.flush)
+            asyncio.get_running_loop().call_later(_BATCH_SECONDS, self.flush)
 
     def _note_answer(self, exchange: Exchange) -> None:
         """Take what is needed from the request's messages, and then let go of them."""
         report, exchange.report = exchange.report, None
-        assert report and exchange.relay and exchange.client.api_format
+        assert report and exchange.client.api_format
         scope, model = exchange.scope, model_named(report.model, exchange.models)
-        self.capabilities.note_answer(scope, report, exchange.relay.response)
         exchange.record.activity = activity_of(report)
         by_gateway = self.capabilities.gateway_adds_breakpoints(scope, model)
         exchange.versions = self._history.note_answer(
