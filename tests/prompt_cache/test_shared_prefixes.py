@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from tests.support.claude import MODEL, Worker, blocks_of, mark, prose, text
+from tests.support.claude import MODEL, Gpt, Worker, blocks_of, mark, prose, text
 from tests.support.messages import assistant, new_engine, policy, system, user
 from trimline.engine import Destination
 from trimline.formats import CHAT, MESSAGES, RESPONSES
@@ -202,6 +202,19 @@ def test_gpt_goes_on_writing_prompts_that_are_each_sent_again(times):
         for _ in range(times):
             worker.send(sent)
     assert worker.bill == 1
+
+
+def test_a_conversation_on_gpt_keeps_its_shared_prefix_marked_and_stops_writing_if_nothing_is_found():
+    worker = Worker(api_format=CHAT, model=GPT)
+    worker.send([system(LINES), user("Hi")])
+    modes = []
+    for turn, sent in enumerate(chat(0, 24, LINES)):
+        if turn > 3:
+            worker.behind = Gpt()  # Each request now goes to another account.
+        got = worker.send(sent)
+        modes.append("prompt_cache_options" in got)
+        assert turn > 3 or up_to_last_breakpoint(got) == LINES
+    assert not any(modes[:5]) and any(modes)
 
 
 @pytest.mark.parametrize("own", [{"prompt_cache_options": {"ttl": "30m"}}, {"prompt_cache_retention": "24h"}])

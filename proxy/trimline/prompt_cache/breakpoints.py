@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from trimline.formats.breakpoints import CACHE_BREAKPOINT, CACHE_CONTROL, MAX_BREAKPOINTS, TOOLS, Breakpoint, Place
 from trimline.formats.validity import check_breakpoints
-from trimline.prompt_cache.forecast import Forecast, forecast_for
+from trimline.prompt_cache.forecast import Forecast, forecast_for, provisional_forecast
 from trimline.prompt_cache.prompt import Prompt
 from trimline.prompt_cache.tracker import PrefixTracker
 from trimline.transforms.view import View
@@ -31,11 +31,16 @@ class BreakpointPlan(NamedTuple):
     def remember(self, tracker: PrefixTracker) -> None:
         """Tell the tracker of a request that was sent by this plan, once its answer has begun."""
         forecast = self.forecast
+        if forecast.is_provisional and self.prompt:
+            forecast = forecast_for(self.prompt, tracker, None)
+            self.forecast.bets = forecast.bets
         if forecast.sighting:
             written = [stop.prefix for stop in (*forecast.ends, *forecast.forks) if stop.place in self.breakpoints]
+            next_forks = None
             if forecast.writes_end and not forecast.ends:  # The provider has written it unasked.
                 written.append(forecast.sighting.prefixes[-1])
-            tracker.remember(forecast.sighting, written, forecast.kind_of_end)
+                next_forks = forecast.forks
+            tracker.remember(forecast.sighting, written, forecast.kind_of_end, next_forks)
 
 
 NO_PLAN = BreakpointPlan()
@@ -52,7 +57,7 @@ def plan_breakpoints(prompt: Prompt, tracker: PrefixTracker | None, will_be_read
 
     forecast = Forecast()
     if tracker and prompt.inputs.adds_breakpoints:
-        forecast = forecast_for(prompt, tracker, will_be_read)
+        forecast = provisional_forecast(prompt, tracker) or forecast_for(prompt, tracker, will_be_read)
     sections = _sections(prompt.view) if prompt.view else []
     ends, forks = [stop.place for stop in forecast.ends], [stop.place for stop in forecast.forks]
     if field == CACHE_BREAKPOINT:  # OpenAI takes any number, and finds a section only by a breakpoint there.

@@ -32,6 +32,20 @@ class Forecast(msgspec.Struct):
     kind_of_end: Kind | None = None
     new_forks: Sequence[int] = ()  # the prefixes of those `forks` that no earlier request has written
     bets: Sequence[Bet] = ()
+    is_provisional: bool = False  # Only its breakpoints have been worked out.
+
+
+def provisional_forecast(prompt: Prompt, tracker: PrefixTracker) -> Forecast | None:
+    """Return the previous request's breakpoints for a conversation whose end the provider writes by itself.
+
+    Most of an agent's requests are like that. Their full forecast can then wait until they have been answered.
+    """
+    forks = tracker.forks_after_previous(prompt)
+    if forks is None or prompt.moved or prompt.inputs.longer_breakpoint or not will_grow(prompt):
+        return None
+    if any(fork.place.offset for fork in forks):  # Whether a text may be split depends on the whole request.
+        return None
+    return Forecast(forks=forks, writes_end=True, is_provisional=True)
 
 
 def forecast_for(prompt: Prompt, tracker: PrefixTracker, will_be_read: bool | None) -> Forecast:

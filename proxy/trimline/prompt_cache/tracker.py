@@ -38,6 +38,7 @@ class _Seen(msgspec.Struct, gc=False):
     is_end: bool = False  # A request ended here.
     kind: Kind | None = None  # of that end, if writing it was considered
     inner_fork: Stop | None = None  # the fork inside the segment that ends here
+    next_forks: Sequence[Stop] | None = None  # the only breakpoints that a request which continues this end needs
 
 
 class _Text(msgspec.Struct, gc=False):
@@ -94,6 +95,12 @@ class PrefixTracker:
         """Return a view of the same memory for one request. Nothing expires for a request with no time."""
         return PrefixTracker(self._memory, scope, now)
 
+    def forks_after_previous(self, prompt: Prompt) -> Sequence[Stop] | None:
+        """Return the `next_forks` that were remembered with the conversation's previous request, if any were."""
+        ends = prompt.earlier_ends
+        entry = self._memory.prefixes.get(prompt.prefixes[ends[0]] ^ self._scope) if ends else None
+        return entry.next_forks if entry else None
+
     def look_up(self, prompt: Prompt, *, may_split: bool) -> Sighting:
         prefixes, lifetime = prompt.prefixes[: prompt.end + 1], prompt.inputs.pricing.lifetime
         entries = map(self._memory.prefixes.get, [prefix ^ self._scope for prefix in prefixes])
@@ -136,10 +143,12 @@ class PrefixTracker:
             earlier_end = None
         return Sighting(forks, earlier_end, prefixes, inner_forks, comparisons)
 
-    def remember(self, sighting: Sighting, written: Iterable[int], kind_of_end: Kind | None) -> None:
+    def remember(
+        self, sighting: Sighting, written: Iterable[int], kind_of_end: Kind | None, next_forks: Sequence[Stop] | None
+    ) -> None:
         """Note a prompt whose answer has begun. `written` are the prefixes that it had the provider cache."""
         end, *_ = map(self._renew, reversed(sighting.prefixes))  # Longer prefixes are evicted first.
-        end.is_end, end.kind = True, kind_of_end
+        end.is_end, end.kind, end.next_forks = True, kind_of_end, next_forks
         for prefix, stop in sighting.inner_forks.items():
             self._renew(prefix).inner_fork = stop
         for fork in sighting.forks:

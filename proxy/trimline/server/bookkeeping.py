@@ -65,16 +65,20 @@ class Bookkeeper:
         self._sharing = Sharing(ledger.store, self._write_late_costs)
         self._history = CacheHistory(self._sharing.publish)
         self._answered: list[Exchange] = []
+        self._unremembered: list[Exchange] = []  # those of `_answered` whose prefixes the tracker still lacks
         self._ended: list[Exchange] = []
         self._is_scheduled = False
         self._counted_evictions = 0
 
     def request_began(self) -> None:
+        self._remember_prefixes()  # This request may continue one of them.
         self.in_flight += 1
         self.metrics.in_flight.set(self.in_flight)
 
     def answer_began(self, exchange: Exchange) -> None:
         self._answered.append(exchange)
+        if exchange.report and exchange.report.plan.prompt:
+            self._unremembered.append(exchange)
         self._schedule()
 
     def request_ended(self, exchange: Exchange) -> None:
@@ -85,6 +89,7 @@ class Bookkeeper:
 
     def flush(self) -> None:
         self._is_scheduled = False
+        self._remember_prefixes()
         answered, self._answered = self._answered, []
         ended, self._ended = self._ended, []
         _for_each(answered, self._note_answer)
@@ -107,6 +112,15 @@ class Bookkeeper:
         if not self._is_scheduled:
             self._is_scheduled = True
             asyncio.get_running_loop().call_later(_BATCH_SECONDS, self.flush)
+
+    def _remember_prefixes(self) -> None:
+        if self._unremembered:
+            exchanges, self._unremembered = self._unremembered, []
+            _for_each(exchanges, self._remember_prefix)
+
+    def _remember_prefix(self, exchange: Exchange) -> None:
+        assert exchange.report and exchange.relay
+        self.capabilities.note_answer(exchange.scope, exchange.report, exchange.relay.response)
 
     def _note_answer(self, exchange: Exchange) -> None:
         """Take what is needed from the request's messages, and then let go of them."""

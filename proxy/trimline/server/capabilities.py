@@ -134,9 +134,8 @@ class UpstreamCapabilities:
 
     def note_answer(self, scope: Scope, report: Report, response: httpx.Response) -> None:
         """Remember the request's prefixes. A prompt is in the provider's cache only once its answer has begun."""
-        if report.plan.forecast.sighting:
-            report.plan.remember(self.tracker(scope))
-        if report.inputs and report.inputs.adds_breakpoints and _LITELLM_HEADER in response.headers:
+        report.plan.remember(self.tracker(scope))
+        if _LITELLM_HEADER in response.headers:
             self._breakpoints_on_results.remember(scope.account, report.model, True)
 
     def note_usage(self, scope: Scope, versions: Versions, usage: Usage | None) -> None:

@@ -161,7 +161,6 @@ class Handler:
                 self._bookkeeper.recorder.begin(record.id, recorded)
 
         if relay.response.is_success and not record.is_token_count:
-            self._capabilities.note_answer(exchange.scope, report, relay.response)
             exchange.report = report
         if attempts.asks_usage:
             relay.hide_usage()
