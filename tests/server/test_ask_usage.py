@@ -158,6 +158,10 @@ def test_only_the_usage_that_we_asked_for_is_hidden(last, shown, ending, size):
     assert hider.usage.cached == 64
 
 
+def test_a_chunk_with_an_empty_usage_and_no_choice_is_hidden_too():
+    assert UsageHider().feed(b'data: {"choices":[],"usage":{}}\n\n' + DONE) == DONE
+
+
 @pytest.mark.parametrize("size", [1, 50, 10**6])
 @pytest.mark.parametrize(
     ("encoding", "pack"),

@@ -5,6 +5,7 @@ from aiohttp import web
 
 from tests.support.servers import HELLO, eventually
 from trimline.formats import MESSAGES, RESPONSES
+from trimline.formats.answers import Usage
 from trimline.formats.usage import UsageReader
 
 OTHER = {"usage": {"input_tokens": 1, "output_tokens": 1, "cache_read_input_tokens": 1}}
@@ -37,7 +38,7 @@ def test_the_answers_own_usage_is_told_from_nested_ones(api_format, answer, size
     reader = UsageReader(api_format.answers, is_events=is_events)
     for start in range(0, len(text), size):
         reader.feed(text[start : start + size].encode())
-    assert reader.usage()[:4] == (100, 60, 5, 30)
+    assert reader.usage() == Usage(prompt=100, cached=60, completion=5, written=30)
 
 
 async def test_writes_to_the_cache_reach_the_log_and_the_metrics(serve, upstream):
@@ -50,3 +51,9 @@ async def test_writes_to_the_cache_reach_the_log_and_the_metrics(serve, upstream
     (line,) = await eventually(proxy.log)
     assert (line["usage"]["written"], line["upstream_id"]) == (30, "req_1")
     assert await proxy.metric("upstream_tokens_total", kind="written") == 30
+
+
+def test_a_tools_usage_does_not_stand_in_for_an_empty_one():
+    reader = UsageReader(RESPONSES.answers, is_events=False)
+    reader.feed(json.dumps({"usage": {}, "tool_usage": OTHER}).encode())
+    assert reader.usage() == Usage(0, 0, 0, omits="cache")

@@ -100,13 +100,13 @@ def test_usage_is_found_wherever_the_chunks_divide(size):
     reader = UsageReader(CHAT_DIALECT.answers, is_events=True)
     for start in range(0, len(stream), size):
         reader.feed(stream[start : start + size])
-    assert reader.usage() == Usage(prompt=50, cached=32, completion=4)
+    assert reader.usage() == Usage(prompt=50, cached=32, completion=4, omits="writes")
 
 
 def test_nonsense_in_usage_counts_as_nothing():
     reader = UsageReader(CHAT_DIALECT.answers, is_events=True)
     reader.feed(b'{"usage": {"prompt_tokens": -5, "completion_tokens": "3", "prompt_tokens_details": null}}')
-    assert reader.usage() == Usage(0, 0, 0)
+    assert reader.usage() == Usage(0, 0, 0, omits="cache")
 
 
 async def test_a_request_too_large_for_a_rotating_recording_is_only_skipped(serve, tmp_path):

@@ -66,7 +66,8 @@ class UsageHider:
 
     def _without_usage(self, line: bytes) -> bytes:
         event = object_in(line)
-        if not (usage := usage_of(event)):
+        usage = usage_of(event)
+        if usage is None:
             return line
         self.usage = CHAT.answers.usage([usage])
         choices = objects_among(event.get("choices"))
@@ -123,9 +124,10 @@ class UsageReader:
         if not _USAGE_OBJECT.search(data):
             return
         outer = object_in(data)
-        if usage := usage_of(outer):
+        if (usage := usage_of(outer)) is not None:
             self._found[1:] = [usage]
             self._has_outer_usage = True
         elif not self._has_outer_usage:
-            for usage in filter(None, map(usage_of, objects_among(list(outer.values())))):
-                self._found[1:] = [usage]
+            for usage in map(usage_of, objects_among(list(outer.values()))):
+                if usage is not None:
+                    self._found[1:] = [usage]
