@@ -100,6 +100,22 @@ async def timed(http, url, body, path=CHAT):
     return (time.perf_counter() - started) * 1000
 
 
+async def memory_readings(http, proxy, body_for, requests=100_000, batch=10_000):
+    """Sends `body_for(number)` for each number, eight at a time, and returns the proxy's megabytes after each batch."""
+
+    async def send(numbers):
+        for number in numbers:
+            await timed(http, proxy.url, body_for(number))
+
+    readings = []
+    for start in range(0, requests, batch):
+        numbers = iter(range(start, start + batch))
+        await asyncio.gather(*(send(numbers) for _ in range(8)))
+        readings.append(proxy.megabytes)
+        print(f"{start + batch:7} requests {readings[-1]:6.1f} MB", flush=True)
+    return readings
+
+
 def body_of(messages, **fields):
     return json.dumps({"model": "gpt-4o", "messages": messages, **fields}).encode()
 

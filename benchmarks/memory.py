@@ -6,7 +6,10 @@ import io
 
 from benchmarks import conversations, harness
 
-REQUESTS, READINGS = 100_000, 10
+
+def request(seed):
+    """Returns a chat. One in five is long enough for a cut, a summary and recall."""
+    return harness.body_of(conversations.chat(seed, 3 if seed % 5 else 21, 60))
 
 
 async def growth_in_an_outage():
@@ -25,25 +28,13 @@ async def growth_in_an_outage():
 
 async def main():
     outage = await growth_in_an_outage()
-    readings = []
     async with (
         harness.upstream() as upstream,
         harness.client() as http,
         harness.proxy(f"{harness.TRIMLINE} --preset chat", upstream) as proxy,
     ):
         idle = proxy.megabytes
-
-        async def send(seeds):
-            for seed in seeds:  # one in five is long enough for a cut, a summary and recall
-                await harness.timed(
-                    http, proxy.url, harness.body_of(conversations.chat(seed, 3 if seed % 5 else 21, 60))
-                )
-
-        for start in range(0, REQUESTS, REQUESTS // READINGS):
-            seeds = iter(range(start, start + REQUESTS // READINGS))
-            await asyncio.gather(*(send(seeds) for _ in range(8)))
-            readings.append(proxy.megabytes)
-            print(f"{start + REQUESTS // READINGS:7} requests {readings[-1]:6.1f} MB", flush=True)
+        readings = await harness.memory_readings(http, proxy, request)
     drift = readings[-1] / readings[1] - 1
     return {
         f"ready in {proxy.ready_seconds:.1f} s (within 2)": proxy.ready_seconds <= 2,

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 MILLION = 1e6  # Prices are stated for this many tokens.
-_SAMPLE_TOKENS = 1000  # This is small enough for the lowest price tier.
+LOWEST_TIER_TOKENS = 1000  # A prompt of this size is in every model's lowest price tier.
 
 _VERSION = re.compile(r"(?<!\d)(\d{1,2})(?:[.-](\d{1,2}))?(?![\db])")
 # What follows a model's own name: a snapshot's date, Bedrock's revision, or a label that comes and goes.
@@ -51,7 +51,7 @@ def load_table() -> None:
 
 
 @functools.lru_cache(maxsize=1024)
-def listing_of(name: str, prompt: int = _SAMPLE_TOKENS, terms: Terms = (), time: datetime | None = None) -> Listing:
+def listing_of(name: str, prompt: int = LOWEST_TIER_TOKENS, terms: Terms = (), time: datetime | None = None) -> Listing:
     """Return what the table says of a model, with the prices for such a call. The default time is today's noon."""
     if is_local(name):
         return Listing()

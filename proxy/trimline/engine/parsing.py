@@ -88,7 +88,7 @@ class ParsedRequest:
         Clients vary their breakpoints from turn to turn, so nothing here may depend on how many there are.
         """
         params, model, policy, api_format = self.params, self.model, self.policy, self.request.api_format
-        field = CACHE_BREAKPOINT if model.takes_breakpoint else CACHE_CONTROL
+        field = model.breakpoint_field
         in_prefix = [each for message in params.system_prefix for each in message.breakpoints]
         breakpoints = [each for each in params.all_breakpoints([*in_prefix, *in_history]) if each.field == field]
 

@@ -370,7 +370,7 @@ def _loaded(tools: Any) -> Any:
     """Return the tools without the deferred ones, which are not in the prompt. A namespace holds tools of its own."""
     if not isinstance(tools, list):
         return tools
-    loaded = [tool for tool in parts.objects_among(tools) if not tool.get("defer_loading")]
+    loaded = [tool for tool in parts.objects_among(tools) if parts.is_loaded(tool)]
     return [tool | {"tools": _loaded(tool["tools"])} if "tools" in tool else tool for tool in loaded]
 
 

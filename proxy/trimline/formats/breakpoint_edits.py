@@ -26,7 +26,7 @@ from trimline.formats.breakpoints import (
 )
 from trimline.formats.message import Message
 from trimline.formats.params import SYSTEM_FIELD_ROLE, TOOLS_ROLE
-from trimline.formats.parts import RESULT_ROLES, Json, as_parts, is_text, objects_among
+from trimline.formats.parts import RESULT_ROLES, Json, as_parts, is_loaded, is_text, objects_among
 from trimline.text import exact_json
 
 _MAX_CACHED_BYTES = 2**21  # of messages with breakpoints. The originals take as much again.
@@ -50,7 +50,7 @@ def parts_of(segment: Message, api_format: ApiFormat) -> list[Part]:
     else:
         message = skim(b"[%b]" % segment.raw, 1)[-1]
         content = message.get(api_format.text_field(message))
-    can_hold = _is_loaded if segment.role == TOOLS_ROLE else api_format.can_hold_breakpoint
+    can_hold = is_loaded if segment.role == TOOLS_ROLE else api_format.can_hold_breakpoint
 
     parts = []
     for part in objects_among(as_parts(content, api_format.text_type) if isinstance(content, str) else content):
@@ -83,7 +83,7 @@ def with_breakpoints(
     fields: dict[str, bytes] = {}
     for holder, own in by_holder.items():
         if holder == TOOLS and "tools" in body.fields:
-            fields["tools"] = exact_json.encode(_parts_with(parse(body.fields["tools"], 1), own, _is_loaded))
+            fields["tools"] = exact_json.encode(_parts_with(parse(body.fields["tools"], 1), own, is_loaded))
         elif holder == SYSTEM and (name := api_format.system_field):
             fields[name] = exact_json.encode(_content_with(parse(body.fields[name], 1), own, api_format))
         elif holder >= 0:
@@ -169,7 +169,3 @@ def _parts_with(parts: Any, breakpoints: _Breakpoints, can_hold: Callable[[Json]
         start = {"type": part["type"], "text": part["text"][:offset], **breakpoint.written()}
         parts[index : index + 1] = [start, part | {"text": part["text"][offset:]}]
     return parts
-
-
-def _is_loaded(tool: Json) -> bool:
-    return not tool.get("defer_loading")

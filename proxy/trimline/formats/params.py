@@ -1,6 +1,5 @@
 """The parameters of a request: everything but its history. They are read anew from every request."""
 
-import functools
 import re
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, Protocol, TypeVar
@@ -63,7 +62,6 @@ def routing_of(request: Mapping[str, Any]) -> Json:
     return routing
 
 
-@functools.lru_cache(maxsize=256)
 def is_claude(model: str) -> bool:
     return _CLAUDE.search(model) is not None
 

@@ -41,6 +41,11 @@ def is_text(part: Json) -> bool:
     return part.get("type") in _TEXT_TYPES and isinstance(part.get("text"), str)
 
 
+def is_loaded(tool: Json) -> bool:
+    """Return whether a tool's definition is in the prompt. A deferred one is not, until the model searches for it."""
+    return not tool.get("defer_loading")
+
+
 def types_in(history: object) -> list[object]:
     """Return the type of every content part in a history whose shape has not been checked."""
     types = []

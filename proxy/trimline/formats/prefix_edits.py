@@ -13,7 +13,7 @@ from trimline.formats.base import field_value
 from trimline.formats.body import Body, items_of, parse
 from trimline.formats.breakpoints import CACHE_CONTROL, breakpoint_fields, marked_places, remove_breakpoints
 from trimline.formats.message import SYSTEM_ROLES
-from trimline.formats.parts import RESULT_ROLES, Json, as_text, divided, inner, objects_among, with_texts
+from trimline.formats.parts import RESULT_ROLES, Json, as_text, divided, inner, is_loaded, objects_among, with_texts
 from trimline.text import exact_json
 from trimline.text.spans import lines_of
 
@@ -31,7 +31,7 @@ def sorted_tools(body: Body, api_format: ApiFormat) -> dict[str, bytes]:
     """Put the tools in the order of their names. Deferred ones go last, so that loading one moves no other."""
 
     def in_order(tools: list[Json]) -> list[Json]:
-        return sorted(tools, key=lambda tool: (bool(tool.get("defer_loading")), tool_name(tool) or as_text(tool)))
+        return sorted(tools, key=lambda tool: (not is_loaded(tool), tool_name(tool) or as_text(tool)))
 
     return _edited_tools(body, api_format, in_order)
 
@@ -51,8 +51,7 @@ def without_tools(body: Body, api_format: ApiFormat, is_unwanted: Callable[[str]
         kept = [tool for tool, name in zip(tools, names, strict=True) if name not in dropped]
         if not kept:
             return tools if _DEMANDS_A_CALL.search(choice) else []
-        has_loaded_tool = not all(tool.get("defer_loading") for tool in kept)
-        return kept if has_loaded_tool else tools
+        return kept if any(map(is_loaded, kept)) else tools
 
     changed = _edited_tools(body, api_format, wanted)
     if changed and not any(changed.get(name, body.fields.get(name)) for name in api_format.tool_fields):
@@ -81,7 +80,7 @@ def _edited_tools(body: Body, api_format: ApiFormat, edit: Callable[[list[Json]]
         remove_breakpoints(tools)
         if (result := edited(tools)) == tools:
             continue
-        loaded = [tool for tool in result if not tool.get("defer_loading")]
+        loaded = [tool for tool in result if is_loaded(tool)]
         if breakpoints and loaded:
             loaded[-1].update(breakpoints[-1])
         changed[name] = exact_json.encode(result) if result else b""

@@ -43,7 +43,8 @@ class Sharing(Generic[T]):
         if len(self._unwritten) < _MAX_UNWRITTEN:
             for write in writes:
                 self._unwritten[write.key] = write
-        self._wake()
+        if self._unwritten:
+            self._wake()
 
     def complete(self, item: T, unknown: list[Candidate], sent_at: float) -> None:
         """Lower each candidate's age if another worker has used it later, and then pass the item to `on_known`."""

@@ -9,6 +9,7 @@ import functools
 from typing import NamedTuple
 
 from trimline.config.schema import CachePrices, Models, ModelSettings, model_matches
+from trimline.formats.breakpoints import CACHE_BREAKPOINT, CACHE_CONTROL
 from trimline.model_table import MILLION, Listing, is_local, listing_of, own_name, version_of
 from trimline.pricing.price import (
     CACHE_LIFETIME,
@@ -93,6 +94,10 @@ class Model(NamedTuple):
     source: str  # models, genai-prices, assumed or default
     like: str  # the other model whose figures are assumed for it, if any
     same_as: str | None  # the model that this name is an alias of
+
+    @property
+    def breakpoint_field(self) -> str:
+        return CACHE_BREAKPOINT if self.takes_breakpoint else CACHE_CONTROL
 
     @property
     def source_in_words(self) -> str:

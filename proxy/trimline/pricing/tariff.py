@@ -10,14 +10,13 @@ from datetime import UTC, datetime
 
 from trimline.formats.answers import Usage
 from trimline.formats.breakpoints import CACHE_CONTROL, LONGEST
-from trimline.model_table import Terms, listing_of
+from trimline.model_table import LOWEST_TIER_TOKENS, Terms, listing_of
 from trimline.pricing.models import Model
 from trimline.pricing.price import USUAL_OUTPUT, Pricing
 
 _NO_USAGE = Usage(0, 0, 0)
 _DAY_SECONDS = 24 * 3600
 _SLOT_SECONDS = 1800  # Prices that depend on the hour change at a half hour.
-_LOWEST_TIER_TOKENS = 1000
 # These apply where the price table has no price for the terms.
 _USUAL_FACTORS = {
     ("service_tier", "flex"): 0.5,
@@ -68,7 +67,7 @@ class Tariff:
         return self.in_tokens(usage, self._model.pricing) + usage.completion * output * self._factors(usage)[1]
 
     def _factors(self, usage: Usage) -> tuple[float, float, bool]:
-        prompt = _LOWEST_TIER_TOKENS
+        prompt = LOWEST_TIER_TOKENS
         for start in listing_of(self._model.name).tier_starts:
             if usage.prompt * self._longest_share > start:
                 prompt = start + 1

@@ -13,7 +13,7 @@ from itertools import product
 import msgspec
 
 from trimline.formats.answers import Usage
-from trimline.formats.breakpoints import CACHE_BREAKPOINT, CACHE_CONTROL, HOUR, Breakpoint
+from trimline.formats.breakpoints import HOUR, Breakpoint
 from trimline.pricing.models import Model
 from trimline.pricing.price import Pricing
 from trimline.prompt_cache.breakpoints import NO_PLAN, BreakpointPlan
@@ -197,9 +197,8 @@ def _breakpoints(
 ) -> tuple[list[Stop], Breakpoint]:
     """Return the stops at which the provider writes, ours first, and the breakpoint whose lifetime sets the price."""
     params = prompt.params
-    field = CACHE_BREAKPOINT if model.takes_breakpoint else CACHE_CONTROL
     marked = [(prompt.stop_at(place), breakpoint) for place, breakpoint in plan.breakpoints.items()]
-    own = {position: each for position, each in prompt.client_breakpoints if each.field == field}
+    own = {position: each for position, each in prompt.client_breakpoints if each.field == model.breakpoint_field}
     for position, breakpoint in own.items():
         marked += [(stop, plan.longer or breakpoint) for stop in _marked_by_the_client(prompt, position)]
 

@@ -42,7 +42,10 @@ class Stop(NamedTuple):
 
 
 class Prompt:
-    """One version of a request. Segments are numbered by `position`, which is a place's holder less TOOLS."""
+    """One version of a request, as a list of segments: the tools, the system field, and then each message.
+
+    A `position` is an index into that list, so the first message is at position 2.
+    """
 
     def __init__(
         self,

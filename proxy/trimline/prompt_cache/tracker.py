@@ -226,4 +226,5 @@ class PrefixTracker:
 
 
 def _common_length(first: "array[int]", second: "array[int]") -> int:
+    """Return how many lines two texts share at their start. Each checksum covers all the lines up to its own."""
     return bisect_left(range(min(len(first), len(second))), True, key=lambda line: first[line] != second[line])

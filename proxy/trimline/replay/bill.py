@@ -72,6 +72,10 @@ class BilledRequest(NamedTuple):
         """Return the price of this request with that usage, in its model's ordinary tokens."""
         return self.tariff.in_tokens(usage, self.lookup.pricing)
 
+    @property
+    def uncached_price(self) -> float:
+        return self.price_of(Usage(self.usage.prompt, 0, 0))
+
 
 class Bill:
     """One policy's cost for prompts and summary calls. The replies cost the same under every policy."""
@@ -110,7 +114,7 @@ class Bill:
 
         calls = self._add_summary_calls(report, model, counter)
         self._warm[report.model] += calls + billed.price_of(usage)
-        self._cold[report.model] += calls + billed.price_of(Usage(usage.prompt, 0, 0))
+        self._cold[report.model] += calls + billed.uncached_price
         self._is_priced &= model.rates is not None
         has_cache = prompt.client_breakpoints or report.plan.breakpoints or by_gateway or not model.needs_breakpoints
         self.models[report.model, lookup.pricing if has_cache else NO_CACHE] = model

@@ -21,7 +21,6 @@ from typing import NamedTuple
 
 from trimline.byte_cache import ByteCache
 from trimline.engine.report import Report, shown
-from trimline.formats.answers import Usage
 from trimline.formats.message import SYSTEM_ROLES, Message, answered_requests
 from trimline.formats.provider_state import tools_in
 from trimline.prompt_cache.cache import PromptCache
@@ -114,7 +113,7 @@ class CacheMisses:
         if change := self._find_change(report, prefix):
             found_by_cause[CHANGED, _TOOL if change.place.startswith(_TOOL) else change.place] = change.tokens
         scale = usage.prompt / tokens
-        extra_price = billed.price_of(Usage(usage.prompt, 0, 0)) / usage.prompt
+        extra_price = billed.uncached_price / usage.prompt
         extra_price *= (pricing.write if usage.written else 1) - pricing.read
         so_far = usage.cached / scale
         for cause, found in found_by_cause.items():

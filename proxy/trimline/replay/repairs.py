@@ -17,7 +17,7 @@ from trimline.replay.comparison import CACHING_ALONE, Comparison
 MIN_SAVING = 0.01  # A smaller share of the bill is not worth a change.
 WITH_REPAIRS = " with repairs"
 DROP_TOOLS = "drop_tools"
-CUMULATIVE = ("sort_tools", "move_to_end")
+CUMULATIVE = ("sort_tools", "move_to_end")  # These steady the prefix, and each is priced on top of the one before.
 
 
 @dataclass

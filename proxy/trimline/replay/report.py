@@ -90,7 +90,7 @@ def _fixes_for_the_app(advice: Recommendation) -> list[str]:
         if miss.share < _MIN_LARGE_MISS_SHARE:
             break
         cost = f"The cache misses cost {amount(advice, miss.share)}."
-        is_repaired = any(each.pays and each.key in ("sort_tools", "move_to_end") for each in advice.repairs)
+        is_repaired = any(each.pays and each.key in CUMULATIVE for each in advice.repairs)
         if miss.cause == cache_misses.CHANGED and not is_repaired:
             fixes.append(f"Also fix the app: {miss.place} changes between requests. {cost}")
         elif miss.cause == cache_misses.NO_BREAKPOINTS and advice.lossless.warm_bill > 1 - miss.share / 2:

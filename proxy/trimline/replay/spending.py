@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from trimline.engine.report import Report
-from trimline.formats.answers import Usage
 from trimline.formats.message import SYSTEM_ROLES
+from trimline.formats.parts import is_loaded
 from trimline.formats.prefix_edits import tool_name
 from trimline.formats.provider_state import tools_in
 from trimline.replay.bill import Bill, BilledRequest
@@ -38,7 +38,7 @@ class Spending:
         """Note which tools a conversation defines for the client to run, and which it calls."""
         for tool in tools_in(transcript.fields, (), transcript.api_format):
             name = tool_name(tool)
-            if name and tool.get("type") in _CLIENT_TOOL_TYPES and not tool.get("defer_loading"):
+            if name and tool.get("type") in _CLIENT_TOOL_TYPES and is_loaded(tool):
                 self._defined[name] += requests * len(exact_json.dumps(tool))
         for message in whole.before:
             self._called.update(call.name for call in message.calls)
@@ -47,9 +47,7 @@ class Spending:
     def add_request(self, report: Report, billed: BilledRequest, unseen_tokens: int) -> None:
         usage, tokens = billed.usage, billed.lookup.tokens
         cached = tokens * min(usage.cached / usage.prompt, 1)  # in tokens as we count them
-        cost_of_reads = (
-            billed.price_of(Usage(usage.prompt, 0, 0)) * billed.lookup.pricing.read * usage.cached / usage.prompt
-        )
+        cost_of_reads = billed.uncached_price * billed.lookup.pricing.read * usage.cached / usage.prompt
         read_price = cost_of_reads / cached if cached else 0
         other_price = (billed.price_of(usage) - cost_of_reads) / (tokens - cached) if tokens > cached else 0
         for part, tool, size in _parts_of(report, unseen_tokens):

@@ -107,7 +107,8 @@ class AgentSession:
                 model = as_text(message.get("model"))
                 self._by_id[key] = self._append(_SessionTurn(parent, line, empty, True, hash(key), reply, model))
             turn = self._by_id[key]
-            turn.reply = _with_claude_usage(turn.reply, inner(message, "usage"))
+            if usage := usage_in([{"usage": inner(message, "usage")}]):
+                turn.reply = turn.reply._replace(usage=usage)
             self._by_id |= {as_text(block["id"]): turn for block in blocks if "id" in block}
         elif caller := self._by_id.get(as_text(blocks[0].get("tool_use_id"))):
             turn = caller.results = caller.results or self._append(_SessionTurn(caller, line, empty))
@@ -187,13 +188,6 @@ def _api_format_of(event: Json) -> ApiFormat | None:
     if is_old_header or event.get("type") in ("session_meta", "response_item"):
         return RESPONSES
     return None
-
-
-def _with_claude_usage(reply: LoggedReply, reported: Json) -> LoggedReply:
-    usage = usage_in([{"usage": reported}])
-    if not usage:
-        return reply
-    return LoggedReply(reply.time, usage)
 
 
 def _end_breakpoint(replies: Collection[LoggedReply]) -> Json:
