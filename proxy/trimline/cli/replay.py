@@ -72,7 +72,10 @@ def run(options: argparse.Namespace) -> int:
 def _replay(
     logs: Logs, config: Config, options: argparse.Namespace, by_team: bool
 ) -> tuple[Comparison | None, dict[Traffic, Comparison], dict[Traffic, list[Repair]]]:
-    """Return a comparison of the whole log if JSON or a check needs one, and each traffic's own with its repairs."""
+    """Return the comparison of the whole log, the comparison of each kind of traffic, and each kind's repairs.
+
+    With several kinds of traffic, the whole log is compared only if the JSON report or a check needs that.
+    """
     if by_team:
         policies = policies_in(config, [config.default_policy], list(config.teams))
     elif options.preset or options.files or options.config or options.team:

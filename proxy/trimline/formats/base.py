@@ -3,7 +3,7 @@
 import json
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 from zlib import crc32
 
@@ -150,7 +150,7 @@ class ApiFormat(ABC):
         """Read everything in a request but its history. Raises BadRequest or UnknownShape."""
         fields = body.fields
         self._check_unread(fields)
-        tools = _measured(_NO_TOOLS, fields, self.tool_fields, measurer)
+        tools = _measured(_NO_TOOLS, _measure_tools, fields, self.tool_fields, measurer)
         end_breakpoints: tuple[Breakpoint, ...] = ()
         if CACHE_CONTROL in fields:
             end_breakpoints = breakpoints_in({CACHE_CONTROL: field_value(fields, CACHE_CONTROL)})
@@ -159,7 +159,7 @@ class ApiFormat(ABC):
             model=model,
             user=as_text(field_value(fields, "user")),
             tools=tools,
-            system=_measured(_NO_SYSTEM, fields, [self.system_field], measurer),
+            system=_measured(_NO_SYSTEM, _measure_text, fields, [self.system_field], measurer),
             system_prefix=self._system_prefix(body.items, measurer) if pins_system else (),
             end_breakpoints=end_breakpoints,
             explicit_caching=isinstance(options, dict) and options.get("mode") == "explicit",
@@ -334,9 +334,14 @@ def is_set(fields: Fields, *names: str) -> bool:
     return any(fields.get(name, b"null") not in (b"null", b'""') for name in names)
 
 
-def _measured(empty: Message, fields: Fields, names: Sequence[str | None], measurer: Measurer) -> Message:
+def _measured(
+    empty: Message,
+    measure: Callable[[bytes, Count], Message],
+    fields: Fields,
+    names: Sequence[str | None],
+    measurer: Measurer,
+) -> Message:
     """Describe the tools or the system prompt. A request with several such fields has the first one's `raw`."""
-    measure = _measure_tools if empty is _NO_TOOLS else _measure_text
     total = empty
     for raw in [fields[name] for name in names if name and name in fields]:
         field = measurer.measured(measure, raw)

@@ -197,7 +197,7 @@ def described(raw: bytes, contents: Contents, other_tokens: int, count: Count, p
         compacts=contents.compacts,
         decoded=tuple(contents.texts),
         parser=parser,
-        fingerprint=fingerprint_of(digest) ^ (_checksum(contents.others) if contents.attachments else 0),
+        fingerprint=fingerprint_of(digest) ^ (checksum_of(contents.others) if contents.attachments else 0),
     )
 
 
@@ -205,14 +205,14 @@ def fingerprint_of(digest: bytes) -> int:
     return int.from_bytes(digest[:_FINGERPRINT_BYTES])
 
 
-def _checksum(value: object, so_far: int = 0) -> int:
-    """Return a checksum of the strings in a JSON value, apart from its cache breakpoints."""
+def checksum_of(value: object, so_far: int = 0) -> int:
+    """Return a checksum of a text, or of the strings in a JSON value apart from its cache breakpoints."""
     if isinstance(value, str):
         return crc32(value.encode("utf-8", "surrogatepass"), so_far)
     if isinstance(value, dict):
         value = [item for name, item in value.items() if name not in BREAKPOINT_FIELDS]
     for item in value if isinstance(value, list) else ():
-        so_far = _checksum(item, so_far)
+        so_far = checksum_of(item, so_far)
     return so_far
 
 

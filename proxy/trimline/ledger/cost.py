@@ -42,7 +42,7 @@ def cost_of(
     gateway_adds_breakpoints: bool = False,
     is_shared: bool = True,
 ) -> Cost:
-    """Return the cost of an answered request. Unless `is_shared`, the store could not say what other workers sent."""
+    """Return the cost of an answered request. `is_shared` is false if other workers' requests could not be read."""
     model = versions.model
     if reported and reported.omits == "writes" and model.needs_breakpoints:  # The provider bills them all the same.
         reach = reported.prompt * versions.sent.reach // max(versions.sent.tokens, 1)

@@ -128,8 +128,9 @@ class CacheHistory:
 
         plan = report.plan
         if not (may_differ_in_text or has_caching):
-            only = send(report.received, plan, _TRIMMED, _DIRECT)
-            return _with_model_key(Versions(model, sent_at, only, only, only, is_shadow, policy, scope), report)
+            received = report.received
+            only = send(received, plan, _TRIMMED, _DIRECT)
+            return _with_model_key(Versions(model, sent_at, only, only, only, is_shadow, policy, scope), received)
 
         received = plan.prompt if plan.prompt and (is_shadow or not changes_text) else report.received
         untrimmed = report.untrimmed if is_repaired else received
@@ -154,7 +155,7 @@ class CacheHistory:
         versions.has_no_breakpoint = model.needs_breakpoints and not (plan.breakpoints or received.client_breakpoints)
         if cached is not trimmed:
             _add_trimming(versions, report, untrimmed, rewritten)
-        return _with_model_key(versions, report)
+        return _with_model_key(versions, received)
 
     def baseline(self, versions: Versions, reported: Usage | None, *, is_shared: bool) -> Baseline:
         """Return the estimate of each version's usage, and learn from it for later requests."""
@@ -171,10 +172,10 @@ class CacheHistory:
         return baseline
 
 
-def _with_model_key(versions: Versions, report: Report) -> Versions:
-    if versions.model.takes_breakpoint and report.params:
-        versions.model_key = (report.plan.prompt or report.received).model_key
-        versions.is_chained = report.params.uses_provider_state
+def _with_model_key(versions: Versions, prompt: Prompt) -> Versions:
+    if versions.model.takes_breakpoint:
+        versions.model_key = prompt.model_key
+        versions.is_chained = prompt.params.uses_provider_state
     return versions
 
 

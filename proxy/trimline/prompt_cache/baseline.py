@@ -34,7 +34,8 @@ _UNLIKELY = (CacheState(math.inf), CacheState(math.inf, has_previous=True))
 def likely_states(sent: Lookup, *, outlived: float = 0, is_shared: bool = True) -> list[CacheState]:
     """Return the states that the cache may well have been in, with the likeliest first.
 
-    The cache has been seen to last for `outlived` seconds. Unless `is_shared`, other workers' requests are unknown.
+    `outlived` is the longest time, in seconds, for which the cache has been seen to keep a prefix.
+    `is_shared` is false if this worker does not know what the others have sent.
     """
     states = [CacheState(outlived), AS_DOCUMENTED]
     if sent.pricing.cache == "prefix":

@@ -18,7 +18,7 @@ from trimline.conversation.decisions import CutInputs
 from trimline.formats import ApiFormat
 from trimline.formats.breakpoint_edits import Part, parts_of
 from trimline.formats.breakpoints import CACHE_CONTROL, LAST, TOOLS, Breakpoint, Place
-from trimline.formats.message import SYSTEM_ROLES, Message, answered_requests
+from trimline.formats.message import SYSTEM_ROLES, Message, answered_requests, checksum_of
 from trimline.formats.params import REPLY_FRAMING_TOKENS, SYSTEM_FIELD_ROLE, TOOLS_ROLE, RequestParams
 from trimline.formats.parts import RESULT_ROLES
 from trimline.text.spans import lines_of
@@ -151,7 +151,7 @@ class Prompt:
     @property
     def model_key(self) -> int:
         """The hash of the empty prefix."""
-        return _checksum(f"{self.api_format.name} {self.params.model}", 0)
+        return checksum_of(f"{self.api_format.name} {self.params.model}")
 
 
 class Inside:
@@ -177,11 +177,11 @@ class Inside:
         current = start = checksum = weight = 0
         for part, offset in places:
             while current < part:
-                checksum = _checksum(self.parts[current].text[start:], checksum)
+                checksum = checksum_of(self.parts[current].text[start:], checksum)
                 weight += self._weight_of(self.parts[current])
                 current, start = current + 1, 0
             end = offset or len(self.parts[part].text)
-            checksum, start = _checksum(self.parts[part].text[start:end], checksum), end
+            checksum, start = checksum_of(self.parts[part].text[start:end], checksum), end
             share = (weight + min(end, self._weight_of(self.parts[part]))) / self._weight
             tokens = self._whole.tokens - round((1 - share) * self._tokens)
             stops.append(Stop(hash((self.start, checksum)), tokens, Place(self._whole.place.holder, part, offset)))
@@ -194,7 +194,7 @@ class Inside:
     def line_checksums(self) -> "array[int]":
         """Return a checksum of the text up to the end of each line. A part that is not text counts as one line."""
         lines = [line for of_part in self._lines for line in of_part]
-        return array("I", accumulate(lines, lambda so_far, line: _checksum(line, so_far), initial=0))[1:]
+        return array("I", accumulate(lines, lambda so_far, line: checksum_of(line, so_far), initial=0))[1:]
 
     def stop_after_lines(self, count: int, *, may_split: bool) -> Stop | None:
         """Return the last stop within so many lines at which a breakpoint can stand."""
@@ -212,7 +212,3 @@ class Inside:
 
     def _weight_of(self, part: Part) -> int:
         return len(part.text) if part.is_text or self._is_tools else min(len(part.text), _MAX_OTHER_PART_CHARS)
-
-
-def _checksum(text: str, so_far: int) -> int:
-    return crc32(text.encode("utf-8", "surrogatepass"), so_far)

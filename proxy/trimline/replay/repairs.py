@@ -10,7 +10,7 @@ from typing import Any
 
 from trimline.config.describe import plain
 from trimline.config.schema import Policy
-from trimline.formats.breakpoints import CACHE_BREAKPOINT, CACHE_CONTROL, LONGEST
+from trimline.formats.breakpoints import LONGEST
 from trimline.replay.cache_misses import PAUSE
 from trimline.replay.comparison import CACHING_ALONE, Comparison
 
@@ -64,8 +64,7 @@ def _suspects(comparison: Comparison) -> dict[str, Any]:
     misses, models = comparison.cache_misses, comparison.everything.bill.models.values()
     suspects: dict[str, Any] = {"sort_tools": misses.changes.tools_change_order}
     suspects["move_to_end"] = tuple(misses.changes.patterns())
-    fields = {CACHE_CONTROL for model in models if model.needs_breakpoints}
-    fields |= {CACHE_BREAKPOINT for model in models if model.takes_breakpoint}
+    fields = {model.breakpoint_field for model in models if model.needs_breakpoints or model.takes_breakpoint}
     if fields and any(miss.cause == PAUSE for miss in misses.causes()):
         suspects["cache_lifetime"] = LONGEST[min(fields)].ttl
     suspects[DROP_TOOLS] = tuple(comparison.spending.never_called())
