@@ -40,6 +40,7 @@ class Transcript(NamedTuple):
     is_for_another_model: bool = False  # --model replaced the model, so the logged usage does not apply.
     unseen_tokens: int = 0  # filler at the start of the system prompt, which stands in for what the log lacks
     written_times: tuple[str, ...] = ()  # logged times in no standard form, which count if `time` is None
+    agent: str = ""  # "claude", "codex" or "opencode", if this is that agent's own history
 
     @property
     def model(self) -> str:

@@ -6,6 +6,7 @@ record. A *plain name* is a field's name in lower case with letters only, so tha
 - `reader` is the entry point. It turns each call into a transcript, or says why it cannot.
 - `files` takes the records out of JSON, JSON Lines, CSV and TSV files.
 - `agent_sessions` reads the session files of Claude Code and Codex, which have events instead of calls.
+- `opencode` reads the sessions that OpenCode exports.
 - `calls` finds the calls in a record or a trace.
 - `messages`, `fields` and `usage` convert a call's history, its other fields and its token counts.
 - `records` looks up a field however it is spelled, and `dates` reads times that are in no standard form.

@@ -75,7 +75,9 @@ class AgentSession:
                 fields["model"] = last.model
             items = [item for turn in path for item in turn.items]
             assert self._api_format
-            yield Transcript(f"{self._name}:{last.line}", fields, items, api_format=self._api_format, replies=replies)
+            source = f"{self._name}:{last.line}"
+            agent = "claude" if self._api_format is MESSAGES else "codex"
+            yield Transcript(source, fields, items, api_format=self._api_format, replies=replies, agent=agent)
 
     def _append(self, turn: _SessionTurn) -> _SessionTurn:
         self._turns.append(turn)

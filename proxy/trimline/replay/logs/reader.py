@@ -22,6 +22,7 @@ from trimline.replay.logs.dates import with_times
 from trimline.replay.logs.fields import LoggedFields, is_tool_definition
 from trimline.replay.logs.files import LIST_END, TableRow, Unreadable, read_records
 from trimline.replay.logs.messages import convert_messages, messages_in_text
+from trimline.replay.logs.opencode import is_export, read_export
 from trimline.replay.logs.records import looks_like_json, route_of
 from trimline.replay.logs.usage import usage_in
 from trimline.replay.transcript import BadLine, Transcript, Warn
@@ -62,7 +63,9 @@ def _read_file(file: io.BufferedReader, name: str, billed: set[int], warn: Warn)
         if messages and not isinstance(record, Unreadable):
             yield from _read_record(f"{name}:{first_line}", {"messages": messages}, warn)
             messages = []
-        if record is not LIST_END:
+        if is_export(record):
+            yield from read_export(f"{name}:{line}", record, billed)
+        elif record is not LIST_END:
             yield from _read_record(f"{name}:{line}", record, warn)
     yield from session.conversations(billed)
 
