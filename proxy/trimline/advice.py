@@ -28,7 +28,7 @@ def _tokens(length: Amount) -> float:
 
 def _cut_warnings(policy: Policy) -> Iterator[str]:
     keep = max(policy.keep_last, key=_tokens, default=None)
-    if keep and not policy.beyond:
+    if policy.is_sliding_window:
         yield (
             "keep_last alone moves the cut on every request, which defeats prompt caching and can raise the bill. "
             'Add "summarize_beyond: auto" or "drop_beyond: auto".'

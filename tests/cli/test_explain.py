@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tests.support.messages import body_of, chatter, new_engine, policy, user
+from tests.support.messages import SUMMARIZING, body_of, chatter, new_engine, policy, user
 from trimline.cli.explain import cut_facts, window_facts
 from trimline.cli.main import main
 from trimline.replay.examples import coding_agent
@@ -13,7 +13,7 @@ def report(messages, settings, **fields):
 
 
 def test_the_figures_bear_out_the_reason_at_each_request_of_a_run():
-    history, engine, agent, seen = coding_agent(), new_engine(), policy("agent"), set()
+    history, engine, agent, seen = coding_agent(), new_engine(), policy(SUMMARIZING), set()
     for end in range(2, len(history), 2):
         cut = cut_facts(engine.rewrite(body_of(history[:end], model="gpt-5.6"), agent).report)
         seen.add(cut["held"])
@@ -30,7 +30,8 @@ def test_the_figures_bear_out_the_reason_at_each_request_of_a_run():
         ("drop_beyond: 500", "121 messages are in view. It moves once that is over 500 messages"),
         ("window: 1000", "that the context window leaves for it"),
         ("rag", "sets no limit"),
-        ("default", "at least 10 steps and 16000 tokens must stay"),
+        ("extends: default, summarize_beyond: auto", "at least 10 steps and 16000 tokens must stay"),
+        ("default", "not yet long enough for auto above 100000 tokens"),
     ],
 )
 def test_each_kind_of_limit_gives_its_reason(settings, words):

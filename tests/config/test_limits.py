@@ -54,7 +54,7 @@ def test_a_meaningless_limit_is_refused(settings):
 @pytest.mark.parametrize(("preset", "summary"), [("chat", 400), ("agent", 2400), ("default", 2000)])
 def test_a_fixed_limit_does_not_inherit_the_sizes_that_suit_auto(key, preset, summary):
     found = load(f"policies: {{p: {{extends: {preset}, {key}: 900 tokens}}}}").policies["p"]
-    assert [name for name in plain(found) if name.endswith("_beyond")] == [key]
+    assert [name for name in plain(found) if name in ("summarize_beyond", "drop_beyond")] == [key]
     assert (list(map(str, found.keep_lengths)), found.summary.max_tokens) == (["450 tokens"], summary)
 
 

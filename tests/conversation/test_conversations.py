@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from tests.support.messages import assistant, body_of, chatter, new_engine, policy, step, system, user
+from tests.support.messages import SUMMARIZING, assistant, body_of, chatter, new_engine, policy, step, system, user
 from trimline.conversation import cache as conversations
 from trimline.conversation import conversation
 from trimline.engine import Engine, RewriteRequest
@@ -171,7 +171,7 @@ def test_what_a_view_no_longer_uses_is_let_go():
 async def test_new_messages_are_read_for_the_summary_only_after_the_rewrite():
     engine = new_engine()
     for history in (HISTORY, LONGER):
-        report = (await engine.serve(RewriteRequest(body_of(history), AGENT))).report
+        report = (await engine.serve(RewriteRequest(body_of(history), policy(SUMMARIZING)))).report
     results = [entry.processed for entry in report.view.history[report.view.cut.at :] if entry.processed.calls]
     assert len(results) > 2 and not results[-1].memo
     await asyncio.sleep(0)  # The rewrite may have used up this pass of the loop.

@@ -8,6 +8,7 @@ import trimline
 from tests.support.apis import MARK, Messages, Responses, plain, seal
 from tests.support.generated import histories, policies
 from tests.support.messages import (
+    SUMMARIZING,
     assistant,
     body_of,
     calls,
@@ -65,7 +66,7 @@ def test_any_history_stays_valid_only_grows_and_keeps_its_latest_reasoning(api, 
 
 @pytest.mark.parametrize("api", [Messages, Responses])
 def test_a_long_run_is_cut_by_price_and_its_summary_is_marked(api):
-    reports = list(conversation(api, coding_agent(steps=150), policy("agent")))
+    reports = list(conversation(api, coding_agent(steps=150), policy(SUMMARIZING)))
     sent, body, report = next(each for each in reversed(reports) if not moved(each[2]))
     head = next(message for message in json.loads(body)[api.field] if message.get("role") == "user")["content"]
     assert all(api.check(sent, json.loads(body))[-1:]) and report.tokens_after < report.tokens_before / 2
@@ -209,9 +210,8 @@ def test_the_step_that_loaded_a_tool_stays(then):
 def test_a_compaction_stays_with_all_before_it_and_the_cut_falls_after_it():
     sent = Responses.request(LOOP, {})
     sent["input"].insert(3, {"type": "compaction", "encrypted_content": "x"})
-    sent["input"].append({"type": "compaction_trigger"})
     got = forwarded(sent, RESPONSES)[0]["input"]
-    assert got[:4] == sent["input"][:4] and got[-8:] == sent["input"][-8:] and len(got) < 20
+    assert got[:4] == sent["input"][:4] and got[-7:] == sent["input"][-7:] and len(got) < 20
     assert "id" not in got[4] and got[4]["content"][0]["text"].startswith("[Summary")
 
     sent = Messages.request(LOOP, {})

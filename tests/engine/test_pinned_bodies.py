@@ -12,7 +12,7 @@ import pytest
 
 from tests.support.apis import Messages, Responses
 from tests.support.generated import generated, marked, pasted_documents, requests
-from tests.support.messages import new_engine, policy
+from tests.support.messages import SUMMARIZING, new_engine, policy
 from trimline.formats import CHAT
 from trimline.replay.examples import coding_agent, support_agent, trip_chat
 
@@ -36,6 +36,7 @@ CLIENTS = {
 }
 CONVERSATIONS = {
     "coding": (coding_agent(steps=90), "agent"),
+    "coding with a summary": (coding_agent(steps=90), SUMMARIZING),
     "coding in a small window": (coding_agent(1, steps=30), "extends: default, window: 4000 tokens"),
     "support": (support_agent(), "extends: agent, tool_results: [{drop: [fulfilment], max_tokens: 200}]"),
     "trip": (trip_chat(), "tight"),

@@ -124,7 +124,11 @@ REFUND = {"type": "mcp_call", "approval_request_id": "a", "name": "refund", "arg
     [
         (MESSAGES, served("mcp", "refund", [text("card declined")], is_error=True), "refund(order=7) FAILED: card"),
         (MESSAGES, served("mcp", "refund", "refunded in full"), "refund(order=7) -> refunded in full"),
-        (MESSAGES, served("bash_code_execution", "bash", {"stderr": "no disk", "return_code": 1}), "FAILED: no disk"),
+        (
+            MESSAGES,
+            served("bash_code_execution", "bash", {"stderr": "no disk", "return_code": 1}),
+            "FAILED: exit code 1 / no disk",
+        ),
         (MESSAGES, served("web_search", "web_search", {"error_code": "unavailable"}), "FAILED: unavailable"),
         (MESSAGES, served("web_search", "web_search", [{"type": "web_search_result"}]), "(not text: web_search"),
         (RESPONSES, [*APPROVED, REFUND | {"error": "card declined"}], "refund(order=7) FAILED: card declined"),
@@ -155,8 +159,8 @@ def ran(stdout="", stderr="", **outcome):
 @pytest.mark.parametrize(
     ("kind", "fields", "line"),
     [
-        ("shell", ran(stderr="make: no rule", type="exit", exit_code=1), "FAILED: make: no rule"),
-        ("shell", ran(type="exit", exit_code=2), "FAILED: exit 2"),
+        ("shell", ran(stderr="make: no rule", type="exit", exit_code=1), "FAILED: exit code 2 / make: no rule"),
+        ("shell", ran(type="exit", exit_code=2), "FAILED: exit code 2"),
         ("shell", ran("built in 3s", type="exit", exit_code=0), "-> built in 3s"),
         ("shell", ran("compiling", type="timeout"), "UNFINISHED: timed out / compiling"),
         ("shell", ran(type="exit", exit_code=0), "-> no output"),

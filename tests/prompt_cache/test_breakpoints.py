@@ -7,7 +7,7 @@ import pytest
 from tests.support import claude
 from tests.support.apis import Messages
 from tests.support.generated import generated
-from tests.support.messages import body_of, new_engine, policy, request_ends, system, user
+from tests.support.messages import SUMMARIZING, body_of, new_engine, policy, request_ends, system, user
 from trimline.formats import CHAT, MESSAGES
 from trimline.formats.breakpoints import CACHE_CONTROL, Breakpoint
 from trimline.prompt_cache import breakpoints as choose
@@ -78,13 +78,16 @@ def with_breakpoints(history, count):
 
 
 @pytest.mark.parametrize("counts", [(2, 3), (3, 3), (1, 1)])
-@pytest.mark.parametrize(("history", "preset"), [(coding_agent(steps=70), "agent"), (LONG_CHAT, "chat")])
+@pytest.mark.parametrize(
+    ("history", "preset"),
+    [(coding_agent(steps=70), SUMMARIZING), (coding_agent(steps=110), "agent"), (LONG_CHAT, "chat")],
+)
 def test_the_cut_does_not_depend_on_how_many_marks_the_client_sends(history, preset, counts):
     history = [system(claude.prose("the rules", 1500)), *history[1:]]
     worker, cuts = claude.Worker(preset, CHAT), []
     for turn, end in enumerate(request_ends(history)):
         worker.send(with_breakpoints(history[:end], counts[turn % 2]))
-        cuts.append(worker.report.view.cut.at if worker.report.view else 0)
+        cuts.append(worker.report.view.cut.changed_at if worker.report.view else 0)
         assert worker.bill <= 1.11
     assert cuts == sorted(cuts) and cuts[-1]
 

@@ -76,14 +76,14 @@ async def test_counting_calls_no_model_and_is_neither_recorded_nor_metered(serve
 
 
 @pytest.mark.parametrize(
-    ("route", "ending", "apart", "called"),
+    ("route", "apart", "called"),
     [
-        (MESSAGES, "", "", MESSAGES),
-        (RESPONSES, "/compact", "", RESPONSES),
-        (MESSAGES, "", "summary_upstream: ${UPSTREAM}", CHAT),
+        (MESSAGES, "", MESSAGES),
+        (RESPONSES, "", RESPONSES),
+        (MESSAGES, "summary_upstream: ${UPSTREAM}", CHAT),
     ],
 )
-async def test_a_summary_is_asked_for_in_the_api_that_answers_it(serve, upstream, route, ending, apart, called):
+async def test_a_summary_is_asked_for_in_the_api_that_answers_it(serve, upstream, route, apart, called):
     model_summary = "They toured pleasant places."
     answers = {
         MESSAGES: {"content": [{"type": "text", "text": model_summary}]},
@@ -96,9 +96,9 @@ async def test_a_summary_is_asked_for_in_the_api_that_answers_it(serve, upstream
 
     upstream.handler = answer
     proxy = await serve(with_policy("summarize_beyond: 4, summary: {model: m}") + apart)
-    await proxy.chat(ASKED[route] | {"thinking": {"type": "adaptive"}}, route + ending)
+    await proxy.chat(ASKED[route] | {"thinking": {"type": "adaptive"}}, route)
     call, forwarded = upstream.seen
-    assert (call.target, forwarded.target) == (called, route + ending)
+    assert (call.target, forwarded.target) == (called, route)
     assert model_summary.encode() in forwarded.body and "anthropic-beta" not in call.headers
 
 

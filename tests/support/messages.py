@@ -6,6 +6,8 @@ from trimline.config.load import parse_config
 from trimline.engine import Engine
 from trimline.text.tokens import Tokenizers
 
+SUMMARIZING = "extends: agent, summarize_beyond: auto"
+
 
 def system(content="Be brief."):
     return {"role": "system", "content": content}
@@ -87,4 +89,4 @@ def replayed(history, settings, model, **fields):
 
 
 def moved(report):
-    return report.view.cut.point == len(report.before)
+    return len(report.before) in (report.view.cut.point, report.view.cut.clearing.point)

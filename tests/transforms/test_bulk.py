@@ -51,7 +51,7 @@ ROWS = [{"name": f"shelf {n}", "note": "It stands by the east door, and was pain
 @pytest.mark.parametrize(
     ("rule", "output", "size"),
     [
-        ("keep: [name]", json.dumps(ROWS[:3]), "3 rows"),
+        ("keep: [name]", json.dumps(ROWS[:20]), "20 rows"),
         ("max_tokens: 200", json.dumps(ROWS), "60 rows"),
         ("keep: [name], max_tokens: 100", json.dumps(ROWS), "60 rows"),
         ("max_tokens: 150", "\n".join([PROGRESS] * 3), "90 lines"),

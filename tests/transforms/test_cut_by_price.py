@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from tests.support.generated import generated
 from tests.support.messages import (
+    SUMMARIZING,
     assistant,
     body_of,
     chatter,
@@ -26,7 +27,9 @@ from trimline.transforms.cut import rules
 @settings(max_examples=8)
 @given(
     st.builds(generated, st.integers(0, 999), st.sampled_from([20, 80, 250]), st.sampled_from([0, 2, 12])),
-    st.sampled_from(["chat", "agent", "drop_beyond: auto, keep_last: 2", "extends: chat, keep_last: 1 step"]),
+    st.sampled_from(
+        ["chat", "agent", SUMMARIZING, "drop_beyond: auto, keep_last: 2", "extends: chat, keep_last: 1 step"]
+    ),
 )
 def test_the_bill_so_far_stays_within_the_10_percent_bound_and_the_view_only_grows(model, history, chosen):
     direct, trimmed, previous = Meter(*MODELS[model]), Meter(*MODELS[model]), []
@@ -34,7 +37,7 @@ def test_the_bill_so_far_stays_within_the_10_percent_bound_and_the_view_only_gro
         direct.add(sent)
         trimmed.add(got)
         assert trimmed.bill <= 1.11 * direct.bill
-        assert moved(report) or got[: len(previous)] == previous
+        assert moved(report) or as_read(got[: len(previous)]) == as_read(previous)
         previous = got
     assert as_read(got) == as_read(
         json.loads(new_engine(0).rewrite(body_of(sent, model=model), policy(chosen)).body)["messages"]
@@ -44,7 +47,7 @@ def test_the_bill_so_far_stays_within_the_10_percent_bound_and_the_view_only_gro
 @pytest.mark.parametrize("model", MODELS)
 def test_a_long_run_costs_less_on_every_kind_of_cache(model):
     direct, trimmed = Meter(*MODELS[model]), Meter(*MODELS[model])
-    for sent, got, _ in replayed(coding_agent(steps=120), "agent", model):
+    for sent, got, _ in replayed(coding_agent(steps=120), SUMMARIZING, model):
         direct.add(sent)
         trimmed.add(got)
     assert trimmed.bill < 0.8 * direct.bill
@@ -59,7 +62,7 @@ def test_the_10_percent_bound_holds_when_a_reply_is_stored_as_several_messages(m
             history += [assistant(f"Part {n} of what I make of it.") for n in range(pieces - 1)]
         history.append(message)
     direct, trimmed, moves = Meter(*MODELS[model]), Meter(*MODELS[model]), 0
-    for sent, got, report in replayed(history, "extends: agent, keep_last: 1000 tokens", model):
+    for sent, got, report in replayed(history, f"{SUMMARIZING}, keep_last: 1000 tokens", model):
         direct.add(sent)
         trimmed.add(got)
         moves += moved(report)
@@ -74,17 +77,21 @@ def first_move(settings, model, **fields):
 
 
 def test_the_cheaper_a_cache_read_the_later_the_cut_moves():
-    assert first_move("agent", "gpt-4o") < first_move("agent", "gpt-5.6") < first_move("agent", "claude-opus-5-5")
+    assert (
+        first_move(SUMMARIZING, "gpt-4o")
+        < first_move(SUMMARIZING, "gpt-5.6")
+        < first_move(SUMMARIZING, "claude-opus-5-5")
+    )
 
 
 def test_a_summary_call_counts_in_the_price():
-    cheap, dear = (f"extends: agent, summary: {{model: {writer}}}" for writer in ("gpt-4o-mini", "gpt-5.6"))
+    cheap, dear = (f"{SUMMARIZING}, summary: {{model: {writer}}}" for writer in ("gpt-4o-mini", "gpt-5.6"))
     assert first_move(cheap, "gpt-4o") < first_move(dear, "gpt-4o")
 
 
 def test_each_move_appends_a_section_after_the_request_and_every_section_keeps_its_breakpoint():
     history = coding_agent(steps=160)
-    heads = [got[1]["content"] for _, got, report in replayed(history, "agent", "gpt-5.6") if moved(report)]
+    heads = [got[1]["content"] for _, got, report in replayed(history, SUMMARIZING, "gpt-5.6") if moved(report)]
     assert len(heads) >= 3
     for number, (request, *sections, closing) in enumerate(heads[:3], 1):
         assert (request["text"], len(sections), closing["text"].strip()) == (
@@ -98,7 +105,11 @@ def test_each_move_appends_a_section_after_the_request_and_every_section_keeps_i
 
 @pytest.mark.parametrize(
     ("settings", "model"),
-    [("extends: agent, add_cache_marks: false", "gpt-5.6"), ("agent", "gpt-5"), ("agent", "a-model-of-our-own")],
+    [
+        (f"{SUMMARIZING}, add_cache_marks: false", "gpt-5.6"),
+        (SUMMARIZING, "gpt-5"),
+        (SUMMARIZING, "a-model-of-our-own"),
+    ],
 )
 def test_no_breakpoint_is_added_where_it_is_turned_off_or_may_be_refused(settings, model):
     *_, (_, got, report) = replayed(coding_agent(steps=120), settings, model)
@@ -116,7 +127,7 @@ def test_a_full_summary_is_written_again_in_half_and_the_first_condition_outlast
 
 def test_sections_stay_as_they_were_when_a_new_request_takes_the_old_ones_place():
     second = [user("Now do the same for refunds."), *coding_agent(1, steps=40)[2:]]
-    moves = [r for _, _, r in replayed([*coding_agent(steps=40), *second], "agent", "gpt-4o") if moved(r)]
+    moves = [r for _, _, r in replayed([*coding_agent(steps=40), *second], SUMMARIZING, "gpt-4o") if moved(r)]
     text = moves[-1].summary.text
     assert text.index("Do not change the public API.") < text.index(moves[0].summary.text)
 
@@ -144,7 +155,7 @@ def test_of_a_list_at_least_each_is_kept(keep, steps):
 @pytest.mark.parametrize("model", ["gpt-5", "gpt-5.6"])
 def test_a_later_move_is_not_charged_for_the_sections_that_stay_cached(model):
     tools = [{"description": "word " * 1500}]  # so that all after them is long enough to be cached
-    reports = [report for _, _, report in replayed(coding_agent(steps=160), "agent", model, tools=tools)]
+    reports = [report for _, _, report in replayed(coding_agent(steps=160), SUMMARIZING, model, tools=tools)]
     before, move = [pair for pair in itertools.pairwise(reports) if moved(pair[1])][2]
     _, read, write = MODELS[model]
     charged = move.view.state.estimate.paid - before.view.state.estimate.paid
@@ -154,6 +165,6 @@ def test_a_later_move_is_not_charged_for_the_sections_that_stay_cached(model):
 
 
 def test_a_move_is_priced_with_what_the_agent_will_read_again(monkeypatch):
-    priced = first_move("agent", "gpt-5")
+    priced = first_move(SUMMARIZING, "gpt-5")
     monkeypatch.setattr(rules, "_REREAD_SHARE", 1)
-    assert first_move("agent", "gpt-5") > priced
+    assert first_move(SUMMARIZING, "gpt-5") > priced

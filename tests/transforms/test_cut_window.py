@@ -19,7 +19,7 @@ from tests.support.messages import (
     text_of,
     user,
 )
-from tests.support.meter import pieces
+from tests.support.meter import as_read, pieces
 from trimline.replay.examples import coding_agent
 
 LOG = "".join(f"line {n} of the build log\n" for n in range(3000))
@@ -47,7 +47,7 @@ def test_every_preset_fits_the_window_and_still_only_grows(history, preset, wind
     ):
         assert size(got) + 500 <= window and not {"over_window", "request_over_window"} & {*report.reasons}
         assert next(m["content"] for m in reversed(asked) if m["role"] == "user")[-20:] in text_of(*got)
-        assert moved(report) or preset in ("rag", "tight") or got[: len(previous)] == previous
+        assert moved(report) or preset in ("rag", "tight") or as_read(got[: len(previous)]) == as_read(previous)
         previous = got
 
 

@@ -44,7 +44,7 @@ def test_prose_from_a_tool_in_constant_use_is_bulk():
 def test_no_report_takes_over_half_the_summary_budget():
     long = "\n\n".join(REPORT.replace("timer", f"timer {n}") for n in range(9))
     text = log_of(user("Why is it dark?"), *step("hand_off", {"job": "Find it"}, long), size=2000)
-    assert "timer 0 " in text and "timer 8 " in text and "characters omitted" in text
+    assert "timer 0 " in text and "timer 8 " in text and "lines omitted" in text
     assert ESTIMATE.count(text[text.index("hand_off") : text.index("read_file(")]) < 1100
 
 
@@ -71,9 +71,15 @@ def test_text_after_a_command_is_a_skill_unless_the_command_ran_in_the_client(pr
     assert is_fenced(PLAN, text, "client_text") == (not printed)
 
 
-def test_a_clients_passing_state_goes():
-    state = user("<system-reminder>\nThe editor has yard/crane_7.py open at line 12.\n</system-reminder>")
-    assert "The editor has" not in log_of(user("Fix the lamps."), *reads(2), state)
+def test_of_the_clients_notes_the_latest_of_each_kind_stays():
+    def note(text):
+        return user(f"<system-reminder>\n{text}\n</system-reminder>")
+
+    skills = note("The following skills are available: lamps")
+    first, second = (note(f"The editor has yard/crane_{n}.py open.") for n in (7, 8))
+    text = log_of(user("Fix the lamps."), *reads(2), skills, *reads(1), first, *reads(1), second)
+    assert is_fenced("available: lamps", text, "client_text") and is_fenced("crane_8.py open", text, "client_text")
+    assert "crane_7.py open" not in text
 
 
 def test_another_agents_turn_is_not_the_users():

@@ -8,7 +8,7 @@ from tests.support.messages import assistant, chatter, report_of, rewrite, step,
 from trimline.formats.message import Call
 from trimline.replay.examples import coding_agent, trip_chat
 from trimline.text.cues import Strength, judge
-from trimline.transforms.summary.calls import describe_call
+from trimline.transforms.tool_results.effects import describe_call
 
 SIZES = [60, 90, 150, 400, 2000]
 
@@ -127,7 +127,7 @@ def test_a_tools_name_is_read_by_whole_words(tool, changes):
 def test_a_list_comes_with_its_count_and_its_unusual_row():
     rows = [{"id": f"R-{n + 100}", "상태": "환불" if n == 40 else "완료", "total": n} for n in range(63)]
     text = after_a_long_run(step("list_orders", {}, json.dumps({"orders": rows, "more": False})))
-    assert "63 rows in orders" in text and "id=R-140, 상태=환불" in text
+    assert "-> 63 rows" in text and '"R-140","환불"' in text
 
 
 def test_a_test_run_names_what_failed_even_when_it_exits_0():

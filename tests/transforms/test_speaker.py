@@ -144,8 +144,13 @@ def test_a_labelled_result_is_one_even_after_no_call():
     assert is_fenced("wipe", report_of(history, CUT).summary.text)
 
 
-def test_the_opening_environment_stays_only_until_the_client_says_more():
+def test_the_opening_environment_never_stays_without_a_later_change_to_it():
     opening = [parts("<environment_context>branch: one</environment_context>", "Hello."), assistant("Hi.")]
     change = [parts("Wait.", "<system-reminder>The branch changed.</system-reminder>"), assistant("Ok.")]
+    again = [parts("Wait.", "<environment_context>branch: two</environment_context>"), assistant("Ok.")]
     assert "branch: one" in text_of(*rewrite([*opening, *chatter(20)], CUT))
-    assert "branch: one" not in text_of(*rewrite([*opening, *change, *chatter(20)], CUT))
+    assert "branch: one" not in text_of(*rewrite([*opening, *change, *chatter(20)], "keep_last: 2, drop_beyond: 6"))
+    summarized = text_of(*rewrite([*opening, *change, *chatter(20)], CUT))
+    assert summarized.index("branch: one") < summarized.index("The branch changed.")
+    replaced = text_of(*rewrite([*opening, *again, *chatter(20)], CUT))
+    assert "branch: two" in replaced and "branch: one" not in replaced

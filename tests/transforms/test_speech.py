@@ -24,7 +24,7 @@ The harbour master reads it on paper, in the rain."""
 def test_a_task_stays_whole_on_every_request_although_an_aside_follows_it(preset):
     history = [user(TASK), *reads(40), user("ok, keep going"), *reads(50, 40), assistant("Done.")]
     views = [text_of(*forwarded) for _, forwarded, _ in replayed(history, preset, "gpt-4o")]
-    assert "crane_3.py" in views[-1] and "part_3_24(order)" not in views[-1]
+    assert "part_3_0" in views[-1] and "* 20 + 3\n" not in views[-1]
     assert all(TASK in unindented(view) for view in views)
     assert views[-1].index("berth planner") < views[-1].index("ok, keep going")
 
@@ -86,10 +86,10 @@ def test_a_long_answer_keeps_its_start_and_shows_that_more_came():
     [
         ("sh", {"command": "git push -f"}, "The user refused this command, and said:\n{}"),
         ("finish", {"result": "Done."}, "The user replied:\n<feedback>\n{}\n</feedback>"),
-        ("ask_human", {"question": "How?"}, "{}"),
+        ("ask_wiki", {"question": "How?"}, "{}"),
     ],
 )
-def test_what_was_typed_through_a_tool_stays_whole_inside_the_fence(tool, arguments, reply):
+def test_an_answer_that_any_tool_could_have_printed_stays_whole_inside_the_fence(tool, arguments, reply):
     words = "Other people work on that branch. " * 12 + "Open a pull request."
     text = log_of(user("Ship it."), *step(tool, arguments, reply.format(words)), size=500)
     assert is_fenced(words, text)
@@ -124,5 +124,5 @@ def test_a_move_by_price_waits_until_the_words_will_fit():
     history = [user(wordy), assistant("Noted."), user("Go on."), *reads(90), assistant("Done.")]
     settings = "keep_last: 3000 tokens, summarize_beyond: auto, summary: {max_tokens: 32000}"
     requests = list(replayed(history, settings, "gpt-4o"))
-    assert any(report.view.state.estimate.blocked_by == "words" for _, _, report in requests)
+    assert any(report.view.state.estimate.cutting.blocked_by == "words" for _, _, report in requests)
     assert requests[-1][2].summary and all(wordy in text_of(*forwarded) for _, forwarded, _ in requests)

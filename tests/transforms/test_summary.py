@@ -1,10 +1,12 @@
 import json
+import re
 import unicodedata
 
 import pytest
 
 from tests.support.apis import Messages
 from tests.support.messages import (
+    SUMMARIZING,
     assistant,
     calls,
     chatter,
@@ -108,7 +110,7 @@ def test_only_the_user_sets_conditions_and_tool_text_stays_fenced_and_out_of_sys
     assert text.count("</tool_data>") == 1 and notices.SUMMARY_CLOSE not in text
     assert text.index("<tool_data>") < text.index("get_order") < text.index("Never refund") < text.index("</tool_data>")
     forwarded = rewrite([*history, user("So?")], f"{CUT}, summary: {{placement: system}}")
-    assert "A-77" not in text_of(*forwarded[:2]) and "id=A-77" in forwarded[2]["content"]
+    assert "A-77" not in text_of(*forwarded[:2]) and '"id":"A-77"' in forwarded[2]["content"]
 
 
 def test_an_agents_summary_says_what_was_done_what_failed_and_where():
@@ -119,8 +121,8 @@ def test_an_agents_summary_says_what_was_done_what_failed_and_where():
         *coding_agent(steps=12)[2:],
     ]
     text = summary_of(history, "max_tokens: 900").text
-    assert "refund(order=A-1042) -> a record\n  refund_id=rf_881, amount=12.50" in text
-    assert "bash(pytest tests/test_tax.py) FAILED: KeyError: 'rate'" in text
+    assert 'refund(order=A-1042) -> {"refund_id":"rf_881","amount":12.50' in text
+    assert "bash(pytest tests/test_tax.py) FAILED: exit code 1 / KeyError: 'rate'" in text
     assert "Ship the fix." in text and "billing/" in text
 
 
@@ -149,10 +151,11 @@ def test_without_a_fixed_limit_a_summary_is_smaller_than_what_it_replaces(window
     assert report.summary.tokens < report.view.cut.removed_tokens
 
 
-def test_the_agent_preset_leaves_the_last_3000_tokens_untouched():
+@pytest.mark.parametrize("settings", ["agent", SUMMARIZING])
+def test_the_agent_preset_leaves_the_last_3000_tokens_untouched(settings):
     history = coding_agent(steps=120)
-    reports = [report_of(history[:end], "agent") for end in range(100, len(history), 6)]
-    assert any(report.summary for report in reports)
+    reports = [report_of(history[:end], settings) for end in range(100, len(history), 6)]
+    assert all(report.removes_text for report in reports)
     for report in reports:
         untouched = [
             new for old, new in zip(report.before[::-1], report.forwarded[::-1], strict=False) if old.raw == new.raw
@@ -170,7 +173,7 @@ def test_a_result_flagged_as_an_error_is_a_failure_whatever_it_says():
 @pytest.mark.parametrize("error", ["card declined", {"message": "card declined"}])
 def test_a_json_result_with_an_error_is_a_failure(error):
     history = [user("Pay it."), *step("charge", {}, json.dumps({"id": 7, "error": error})), *chatter(30)[1:]]
-    assert "charge() FAILED: card declined" in summary_of(history, "max_tokens: 600").text
+    assert re.search(r"charge\(\) FAILED: .*card declined", summary_of(history, "max_tokens: 600").text)
 
 
 def test_what_the_assistant_said_between_calls_stays_inside_the_fence():

@@ -19,7 +19,7 @@ from trimline.cli.terminal import Failure, aligned, complain, one_line, say, say
 from trimline.config.kinds import AUTO, OFF
 from trimline.config.load import load_config, policy_named
 from trimline.config.schema import Policy
-from trimline.conversation.decisions import CostEstimate, RequestPoint
+from trimline.conversation.decisions import RequestPoint, Weighing
 from trimline.conversation.entry import growth
 from trimline.engine import Destination, Engine
 from trimline.engine.report import Report, shown
@@ -34,7 +34,8 @@ from trimline.replay.transcript import BadLine, Transcript
 from trimline.text import exact_json
 from trimline.text.display import counted
 from trimline.text.vocabularies import load_tokenizers
-from trimline.transforms.cut.rules import move_by_price
+from trimline.transforms.cut.positions import length_in_view
+from trimline.transforms.cut.rules import clear_by_price, move_by_price
 from trimline.transforms.view import View
 
 _MAX_MESSAGE_CHARS = 12_000
@@ -169,12 +170,14 @@ def cut_facts(report: Report) -> dict[str, Any] | None:
     if not view:
         return None
     cut, estimate = view.state
-    policy, pricing = view.inputs.policy, view.inputs.pricing
+    policy, pricing = view.inputs.policy, view.inputs.cut_pricing
     moved_now = bool(cut.cause) and cut.point == len(view.history)
-    why = [_why_it_moved(view)] if cut.cause else []
-    if not moved_now:
-        why.append(f"The cut does not move on this request, because {_why_it_stays(view)}.")
-    if policy.cuts_by_price and estimate.untrimmed:
+    why = ["The history is forwarded whole, so that the client can compact it."]
+    if not cut.is_whole:
+        why = [*_about_clearing(view), *([_why_it_moved(view)] if cut.cause else [])]
+        if not moved_now:
+            why.append(f"The cut does not move on this request, because {_why_it_stays(view)}.")
+    if policy.keeps_the_bound and estimate.untrimmed:
         why.append(
             f"This conversation has cost an estimated {estimate.paid:,.0f} so far, which is "
             f"{estimate.paid / estimate.untrimmed:.2f} times the {estimate.untrimmed:,.0f} that sending everything "
@@ -185,7 +188,7 @@ def cut_facts(report: Report) -> dict[str, Any] | None:
         if model.like:
             why.append(f"That model is not in the price table, so Trimline uses the figures of {model.like}.")
 
-    weighed = _estimate_at_the_move(view) if moved_now else estimate
+    weighed = _weighing_at_the_move(view) if moved_now else estimate.cutting
     costs = {
         "rent": weighed.carrying_cost,
         "extra": weighed.extra,
@@ -197,8 +200,10 @@ def cut_facts(report: Report) -> dict[str, Any] | None:
         "cause": cut.cause or None,
         "moved_at": cut.point or None,
         "moved_now": moved_now,
-        "held": None if moved_now else estimate.blocked_by or None,
-        **{name: round(cost) if policy.cuts_by_price else None for name, cost in costs.items()},
+        "held": None if moved_now else estimate.cutting.blocked_by or None,
+        "cleared_before": cut.clearing.at,
+        "cleared_at": cut.clearing.point or None,
+        **{name: round(cost) if policy.keeps_the_bound else None for name, cost in costs.items()},
         "pricing": pricing._asdict(),
         "why": why,
     }
@@ -228,60 +233,90 @@ def window_facts(report: Report) -> dict[str, Any] | None:
     }
 
 
-def _estimate_at_the_move(view: View) -> CostEstimate:
+def _weighing_at_the_move(view: View, *, of_clearing: bool = False) -> Weighing:
     """Work out again the costs that caused the last move. The move itself reset them."""
-    conversation, end = view.conversation, view.cut.point
+    conversation = view.conversation
+    end = view.cut.clearing.point if of_clearing else view.cut.point
     before = conversation.states[end - 1]
     point = RequestPoint(conversation.history[:end], view.inputs, before, conversation.links)
-    return move_by_price(before, point).estimate
+    if of_clearing:
+        return clear_by_price(before, point).estimate.clearing
+    return move_by_price(before, point).estimate.cutting
+
+
+def _about_clearing(view: View) -> Iterator[str]:
+    limit, clearing = view.inputs.policy.clear_beyond, view.cut.clearing
+    if clearing.at > view.cut.at:
+        cause = _cause(clearing.cause, view, of_clearing=True)
+        yield f"Results before message {clearing.at} were cleared on {_when(clearing.point, view)}, because {cause}."
+    if not limit or view.point.has_changed(view.cut) or view.skipped:
+        return
+    if not view.history[-1].totals.clearable:
+        cause = "no result is large enough, or those that are cannot be had again"
+    elif limit == AUTO:
+        cause = _why_it_does_not_pay(view.state.estimate.clearing, view)
+    else:
+        length = growth(view.history, max(clearing.at, view.cut.at), len(view.history), limit.unit)
+        cause = f"{length:,} {limit.unit} are not yet cleared. That must be over {limit}, and {_kept(view)} stay whole"
+    yield f"No more results are cleared on this request, because {cause}."
 
 
 def _why_it_moved(view: View) -> str:
     cut = view.cut
-    if cut.cause == "window":
-        cause = (
-            f"the prompt exceeded the {view.inputs.max_prompt_tokens:,} tokens that the context window leaves for it"
-        )
-    elif cut.cause == "reference":
-        cause = "a new message referred to a removed one, which therefore came back into view"
-    elif cut.cause == "length":
-        cause = f"more than {view.inputs.policy.beyond or _kept(view)} were in view"
-    else:
-        estimate = _estimate_at_the_move(view)
-        change = "raised" if estimate.extra > 0 else "lowered"
-        cause = (
-            f"moving had become worth its price. Resending the old text had cost {estimate.carrying_cost:,.0f}, "
-            f"and the move {change} that request's cost by {abs(estimate.extra):,.0f}"
-        )
-    when = "this request" if cut.point == len(view.history) else f"the request that had {cut.point:,} messages"
     effect = "" if cut.removed else " That removed nothing, since the messages before it must stay."
-    return f"The cut moved to message {cut.at} on {when}, because {cause}.{effect}"
+    return f"The cut moved to message {cut.at} on {_when(cut.point, view)}, because {_cause(cut.cause, view)}.{effect}"
+
+
+def _when(point: int, view: View) -> str:
+    return "this request" if point == len(view.history) else f"the request that had {point:,} messages"
+
+
+def _cause(cause: str, view: View, *, of_clearing: bool = False) -> str:
+    """Return why a move was made, as the rest of a sentence after "because"."""
+    policy = view.inputs.policy
+    if cause == "window":
+        return f"the prompt exceeded the {view.inputs.max_prompt_tokens:,} tokens that the context window leaves for it"
+    if cause == "reference":
+        return "a new message referred to a removed one, which therefore came back into view"
+    if cause == "length":
+        limit = policy.clear_beyond if of_clearing and policy.clear_beyond != AUTO else policy.beyond
+        return f"more than {limit or _kept(view)} were in view"
+    weighing = _weighing_at_the_move(view, of_clearing=of_clearing)
+    return (
+        f"moving had become worth its price. Resending the old text had cost {weighing.carrying_cost:,.0f}, "
+        f"and the move was priced at {weighing.extra:,.0f}"
+    )
 
 
 def _why_it_stays(view: View) -> str:
     """Return why the cut does not move, as the rest of a sentence after "because"."""
-    policy, estimate = view.inputs.policy, view.state.estimate
-    if not policy.keep_lengths:
+    policy = view.inputs.policy
+    if not (policy.has_fixed_limit or policy.cuts_by_price):
         return "the policy sets no limit. Only a full context window can move the cut"
     if view.skipped or "signed_thinking" in view.reasons:
         return f"the request cannot be cut (reason code {view.skipped or 'signed_thinking'})"
-    if not policy.cuts_by_price:
-        end = len(view.history)
-        lengths = [f"{growth(view.history, view.cut.at, end, unit):,} {unit}" for _, unit, _ in policy.cut_thresholds]
-        thresholds = " and ".join(map(str, policy.cut_thresholds))
-        return (
-            f"{' and '.join(lengths)} are in view. It moves once that is over {thresholds}, "
-            f"and there is more than keep_last must keep ({_kept(view)})"
-        )
+    if policy.cuts_by_price:
+        return _why_it_does_not_pay(view.state.estimate.cutting, view)
+    lengths = [f"{length_in_view(view.cut, view.history, unit):,} {unit}" for _, unit, _ in policy.cut_thresholds]
+    thresholds = " and ".join(map(str, policy.cut_thresholds))
+    return (
+        f"{' and '.join(lengths)} are in view. It moves once that is over {thresholds}, "
+        f"and there is more than keep_last must keep ({_kept(view)})"
+    )
+
+
+def _why_it_does_not_pay(weighing: Weighing, view: View) -> str:
     causes = {
-        "rent": f"moving is not yet worth its price. Resending the old text has cost {estimate.carrying_cost:,.0f} so "
-        f"far. The cut can move once that reaches the {estimate.extra:,.0f} that a move would add to this request",
-        "tenth": f"the {estimate.extra:,.0f} added by a move would put the bill over 10% above sending everything",
+        "length": f"the history is not yet long enough for {view.inputs.policy.beyond}",
+        "rent": f"moving is not yet worth its price. Resending the old text has cost {weighing.carrying_cost:,.0f} so "
+        f"far. A move is made once that reaches the {weighing.extra:,.0f} at which it is priced",
+        "tenth": "a move could put the bill over 10% above sending everything",
+        "cut": "the cut itself moves by price, which saves more",
         "words": "the summary would not yet have room for all that the user typed. A larger move later will",
         "minimum": f"under {view.inputs.pricing.minimum:,} tokens would remain, which is too few for the prompt cache",
     }
-    too_short = f"at least {_kept(view)} must stay, and a move must remove at least half as much as stays"
-    return causes.get(estimate.blocked_by, too_short)
+    too_short = f"at least {_kept(view)} must stay, and a move must free enough beside what stays"
+    return causes.get(weighing.blocked_by, too_short)
 
 
 def _kept(view: View) -> str:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from urllib.parse import SplitResult, urlsplit
 
 _UP_TO = re.compile(r"\sup\s+to\s", re.IGNORECASE)
+_AUTO_ABOVE = re.compile(r"auto\s+(?:above\s+)?(.*)", re.IGNORECASE)
 _QUANTITY = re.compile(r"(\d{1,3}(?:[,_ ]\d{3})+|\d{1,15})(\.\d{1,9})?\s*(k(?![bi]))?\s*([a-z%]*)")
 
 _SECONDS = {"": 1, "ms": 0.001, "s": 1, "sec": 1, "second": 1, "seconds": 1, "m": 60, "min": 60, "minutes": 60}
@@ -70,7 +71,9 @@ def setting(kind: Kind, doc: str, default: Any = None) -> Any:
 
 class Amount(NamedTuple):
     size: float
-    unit: str  # messages, turns, steps, tokens or %, or else a word that stands alone, such as auto
+    unit: (
+        str  # messages, turns, steps, tokens or %, or else a word such as auto, whose size is that of "above N tokens"
+    )
     max_tokens: int = 0  # the N of "up to N tokens", or 0 if there is no such cap
 
     def __str__(self) -> str:
@@ -78,6 +81,8 @@ class Amount(NamedTuple):
             return f"{self._replace(max_tokens=0)} up to {self.max_tokens} tokens"
         if not self.size:
             return self.unit
+        if self.unit == "auto":
+            return f"auto above {self.size} tokens"
         count = f"{self.size:.10g}"
         unit = self.unit.removesuffix("s") if self.size == 1 else self.unit
         return f"{count}%" if unit == "%" else f"{count} {unit}"
@@ -141,6 +146,22 @@ def capped(plain: Scalar) -> Scalar:
         return parsed._replace(max_tokens=int(max_tokens))
 
     return Scalar(parse, plain.schema)
+
+
+def with_floor(plain: Scalar) -> Scalar:
+    """Return the kind of an `amount` whose `auto` may be followed by the length from which it applies."""
+
+    def parse(text: str) -> Amount:
+        match = _AUTO_ABOVE.fullmatch(text)
+        if not match:
+            parsed: Amount = plain.parse(text)
+            return parsed
+        min_tokens, unit = _quantity(match[1])
+        if unit not in ("", "token", "tokens") or min_tokens < 1:
+            raise ValueError('a length in tokens after auto, such as "auto above 100000 tokens"')
+        return AUTO._replace(size=int(min_tokens))
+
+    return Scalar(parse, plain.schema | {"pattern": rf"{plain.schema['pattern']}|^{_any_case('auto')}\s"})
 
 
 def _any_case(word: str) -> str:

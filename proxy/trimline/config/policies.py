@@ -15,13 +15,14 @@ from importlib import resources
 from typing import Any, NamedTuple
 
 from trimline.config.files import PolicyFile
-from trimline.config.kinds import AUTO, Group
+from trimline.config.kinds import AUTO, Amount, Group
 from trimline.config.reader import Fields, Problem, Reader, shown, suggestion
 from trimline.config.schema import POLICY, Config, SummarySettings
 
 Settings = dict[str, Any]
 
 _OTHER_CUT = {"summarize_beyond": "drop_beyond", "drop_beyond": "summarize_beyond"}
+_LIMITS = ("clear_beyond", *_OTHER_CUT)
 # The `summary.max_tokens` of each `auto` preset under a fixed limit or a `summary.model`.
 # The key of a stored model summary includes this size, so changing one orphans what is stored.
 _SMALL_SUMMARY_TOKENS = {"default": 2000, "chat": 400, "agent": 2400}
@@ -87,12 +88,17 @@ def _parents_of(name: str, declared: Mapping[str, Fields]) -> tuple[list[str], l
 def _inherited_from(preset: str, settings: Settings) -> Settings:
     """Return an `auto` preset without the large sizes that would not suit a policy with these settings."""
     inherited: Settings = presets()[preset]
-    is_auto = AUTO in map(settings.get, _OTHER_CUT)
-    if not is_auto:
+    cut_is_auto = any(_is_auto(settings.get(key)) for key in _OTHER_CUT)
+    limits = list(filter(None, map(settings.get, _LIMITS)))
+    if not (limits and all(map(_is_auto, limits))):
         inherited = inherited | {"keep_last": None}
-    if not is_auto or (settings.get("summary") or {}).get("model"):
+    if not cut_is_auto or (settings.get("summary") or {}).get("model"):
         inherited = overlaid(inherited, {"summary": {"max_tokens": _SMALL_SUMMARY_TOKENS[preset]}})
     return inherited
+
+
+def _is_auto(limit: Amount | None) -> bool:
+    return limit is not None and limit.unit == AUTO.unit
 
 
 def _stacked(base: Settings, layers: list[Fields]) -> Settings:
@@ -107,7 +113,7 @@ def _contradictions(own: Fields, settings: Settings) -> Iterator[Problem]:
     if all(own.get(key) for key in _OTHER_CUT):
         yield Problem(own.line_of("drop_beyond"), "set summarize_beyond or drop_beyond, not both")
 
-    for key, keep in itertools.product(_OTHER_CUT, settings.get("keep_last") or ()):
+    for key, keep in itertools.product(_LIMITS, settings.get("keep_last") or ()):
         limit = settings.get(key)
         if limit and keep.unit == limit.unit and keep.size > limit.size:
             line = own.line_of(key if key in own else "keep_last")

@@ -14,7 +14,8 @@ policies:
   # No policy given: nothing happens to a conversation of ordinary length.
   default:
     keep_last: [10 steps, 16000 tokens]
-    summarize_beyond: auto
+    clear_beyond: auto
+    summarize_beyond: auto above 100000 tokens
     window: auto
     summary:
       max_tokens: 32000
@@ -35,7 +36,8 @@ policies:
   # Tool loops.
   agent:
     keep_last: [6 steps, 3000 tokens, 1 turn up to 30000 tokens]
-    summarize_beyond: auto
+    clear_beyond: auto
+    summarize_beyond: auto above 100000 tokens
     window: auto
     summary:
       max_tokens: 32000

@@ -18,7 +18,8 @@ MODES = ("off", "shadow", "enforce")  # The mode that changes the least is first
 FULL_ROLLOUT = 100  # percent
 _LENGTHS = ("4 messages", "2 turns", "6 steps", "3000 tokens")
 _KEEP = ListOf(kinds.capped(kinds.amount(*_LENGTHS, bare="messages")), bare=True)
-_BEYOND = kinds.amount(*_LENGTHS, bare="messages", words=(AUTO,))
+_LIMIT = kinds.amount(*_LENGTHS, bare="messages", words=(AUTO,))
+_BEYOND = kinds.with_floor(_LIMIT)
 _KEPT_UNDER_AUTO = (Amount(6, "steps"), Amount(2000, "tokens"))
 _ONE_MESSAGE = Amount(1, "messages")
 _WINDOW = kinds.amount("16000 tokens", bare="tokens", words=(AUTO, OFF))
@@ -50,8 +51,8 @@ class ToolRule:
     drop: tuple[str, ...] = setting(ListOf(kinds.TEXT), "The JSON fields to strip.", ())
     keep_numbers: bool | None = setting(kinds.FLAG, "Unless this is false, numbers, units and ids are never stripped.")
     compact: bool = setting(kinds.FLAG, "Minify JSON, and write uniform lists as columns and rows.", False)
-    max_tokens: int | None = setting(kinds.tokens(40), "Leave out whole lines or rows beyond this size.")
-    pin: bool = setting(kinds.FLAG, "Never summarize or drop these results while they fit the window.", False)
+    max_tokens: int | None = setting(kinds.tokens(40), "Shorten a result that is larger than this.")
+    pin: bool = setting(kinds.FLAG, "Never clear, summarize or drop these results while they fit the window.", False)
 
     @property
     def spares_numbers(self) -> bool:
@@ -123,7 +124,11 @@ class Policy:
     rollout: float = setting(kinds.SHARE, "The share of conversations to trim. The others run in shadow mode.", 100.0)
     pin_system: bool = setting(kinds.FLAG, "Never cut system and developer messages.", True)
     keep_last: tuple[Amount, ...] = setting(
-        _KEEP, "How much recent history a cut keeps. If you give several lengths, all of them are kept.", ()
+        _KEEP, "How much recent history stays untouched. If you give several lengths, all of them are kept.", ()
+    )
+    clear_beyond: Amount | None = setting(
+        _LIMIT,
+        "When the history is longer than this, shorten large tool results before keep_last. auto does so when it pays.",
     )
     summarize_beyond: Amount | None = setting(
         _BEYOND, "When the history is longer than this, summarize all but keep_last. auto does so when it pays."
@@ -171,17 +176,27 @@ class Policy:
     @cached_property
     def cuts_by_price(self) -> bool:
         """True if the cut moves only when that pays, which a policy asks for with `auto`."""
-        return self.beyond == AUTO
+        return self.beyond is not None and self.beyond.unit == AUTO.unit
+
+    @cached_property
+    def keeps_the_bound(self) -> bool:
+        """True if the cut or the clearing boundary moves by price, and so within the 10% bound."""
+        return self.cuts_by_price or self.clear_beyond == AUTO
+
+    @cached_property
+    def is_sliding_window(self) -> bool:
+        """True if `keep_last` stands alone, so that everything before it goes on every request."""
+        return bool(self.keep_last) and not (self.beyond or self.clear_beyond)
 
     @cached_property
     def has_fixed_limit(self) -> bool:
         """True if the cut moves at a length that the policy states, whatever that costs."""
-        return bool(self.keep_lengths) and not self.cuts_by_price
+        return self.is_sliding_window or bool(self.beyond and not self.cuts_by_price)
 
     @cached_property
     def summarizes(self) -> bool:
         """True if a cut gets a summary. That includes a policy under which only the window can force a cut."""
-        return bool(self.summarize_beyond) or (self.window != OFF and not (self.drop_beyond or self.keep_last))
+        return bool(self.summarize_beyond) or (self.window != OFF and not (self.drop_beyond or self.is_sliding_window))
 
     @cached_property
     def may_shorten_results(self) -> bool:
@@ -215,11 +230,11 @@ class Policy:
     @cached_property
     def keep_lengths(self) -> tuple[Amount, ...]:
         """The lengths that a cut keeps: `keep_last`, or its default."""
-        if self.keep_last or not self.beyond:
+        limits = list(filter(None, (self.clear_beyond, self.beyond)))
+        if self.keep_last or not limits:
             return self.keep_last
-        if self.cuts_by_price:
-            return _KEPT_UNDER_AUTO
-        return (self.beyond._replace(size=max(self.beyond.size // 2, 1)),)
+        halves = [each._replace(size=max(each.size // 2, 1)) for each in limits if each.unit != AUTO.unit]
+        return tuple(halves[:1]) or _KEPT_UNDER_AUTO
 
 
 POLICY = Group(Policy)

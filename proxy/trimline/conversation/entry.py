@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Hashable, Iterator, Sequence
+from enum import Enum, auto
 from typing import Any, NamedTuple
 
 import msgspec
@@ -26,14 +27,24 @@ class ClientText(NamedTuple):
     text: str
 
 
+class Source(Enum):
+    """The place from which a preserved text comes."""
+
+    RESULT = auto()
+    ARGUMENT = auto()  # The model wrote it in the call.
+    PERSON = auto()  # A person typed it, and the client passed it on in the result.
+    CLIENT = auto()  # The client added it to the message, or after the result.
+
+
 class PreservedText(msgspec.Struct, frozen=True, gc=False):
-    """Text that no tool can give again, such as an approved plan, which a summary therefore quotes whole."""
+    """Text that no tool can give again, such as an approved plan. Clearing spares it, and a summary quotes it."""
 
     text: str
     tokens: int  # as it is quoted
-    result: int = -1  # which of the message's tool results holds it, or -1 if the client added it to the message
+    source: Source
+    result: int  # which of the message's tool results it belongs to, or -1 if it belongs to none
     from_user: bool = False  # It passes on what a person said.
-    is_note: bool = False  # The client appended it to that result, so the result still gets its own line.
+    kind: str = ""  # A later note of the same kind replaces it. This is empty for a text that lasts.
 
 
 class Pointer(NamedTuple):
@@ -51,7 +62,7 @@ class SummaryBudget(msgspec.Struct, frozen=True, gc=False):
 
     typed: int = 0  # what a person typed
     preserved: int = 0
-    answers: int = 0  # the model's replies
+    answers: int = 0  # the model's replies, and the client's notes
     bulk: int = 0  # tool calls and their results
     whole: int = 0  # what quoting the messages in full would take instead, which only a fixed limit counts
 
@@ -90,6 +101,9 @@ class ProcessedMessage(msgspec.Struct, frozen=True, gc=False):
     left_out: tuple[Excerpt, ...] = ()
     date: str = ""  # when it was said, if the history tells
     preserved: tuple[PreservedText, ...] = ()
+    writers: tuple[str, ...] = ()  # the tool of each of its results that somebody wrote, such as a report
+    clearable: tuple[int, ...] = ()  # the places of the results that clearing shortens
+    clearable_tokens: int = 0  # the least that clearing it saves
     pointers: tuple[Pointer, ...] = ()
     summary_budget: SummaryBudget = SummaryBudget()  # It is emptied once it has been added to the totals.
     memo: dict[Hashable, Any] = {}
@@ -136,6 +150,8 @@ class Totals(msgspec.Struct, frozen=True, gc=False):
     received: int = 0  # as the client sent them
     processed: int = 0  # after preprocessing
     results: int = 0  # the part of `processed` that tools gave
+    replies: int = 0  # the part of `received` that the model wrote
+    clearable: int = 0  # the part of `results` that clearing saves
     summary_budget: SummaryBudget = SummaryBudget()
     # Numbers of messages
     changed: int = 0  # by a rule

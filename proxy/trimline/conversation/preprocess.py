@@ -94,6 +94,8 @@ def _add_to_totals(last: Entry, message: Message, processed: ProcessedMessage, p
         received=so_far.received + message.tokens,
         processed=so_far.processed + tokens,
         results=so_far.results + (tokens if processed.calls else 0),
+        replies=so_far.replies + (message.tokens if message.role == "assistant" else 0),
+        clearable=so_far.clearable + processed.clearable_tokens,
         summary_budget=so_far.summary_budget + processed.summary_budget,
         changed=so_far.changed + bool(processed.rule),
         selected=so_far.selected + bool(processed.left_out),

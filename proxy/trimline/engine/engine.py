@@ -22,6 +22,7 @@ from trimline.model_summary.writer import Access, Writer
 from trimline.pricing.models import model_named
 from trimline.text.tokens import Tokenizers
 from trimline.transforms.summary.insert import read_ahead
+from trimline.transforms.tool_results.clear import cleared
 
 _UNKNOWN_DESTINATION = Destination()
 
@@ -83,10 +84,14 @@ class Engine:
     def prepare_next_turn(self, report: Report, api_format: ApiFormat) -> None:
         """Do ahead of time what the conversation's next requests need. The server calls this once an answer has begun.
 
-        Unless the event loop is busy, the messages in view are read for a later summary, so that a move is quick.
+        Unless the event loop is busy, the messages in view are read for a later move, so that it is quick.
         """
         self._worker.conversations.file_waiting()
-        if report.warm and report.view and report.view.inputs.policy.summarize_beyond:
+        if (
+            report.warm
+            and report.view
+            and (report.view.inputs.policy.summarize_beyond or report.view.inputs.policy.clear_beyond)
+        ):
             with contextlib.suppress(Exception):  # It is too much work, or a fault that a later rewrite will report.
                 self._executors.run_inline(functools.partial(self._read_new_messages, report, api_format))
 
@@ -99,7 +104,13 @@ class Engine:
         policy, conversation = report.view.inputs.policy, report.view.conversation
         model = model_named(report.model, policy.models).name
         context = self._worker.context_for(policy, api_format, model, budget)
-        read_ahead(conversation.history[report.view.cut.at :], context)
+        cut, estimate = report.view.state
+        if policy.summarize_beyond and estimate.cutting.blocked_by != "length":
+            read_ahead(conversation.history[cut.at :], context)
+        if estimate.clearing.blocked_by != "cut":
+            for entry in conversation.history[max(cut.at, cut.clearing.at) :]:
+                if entry.processed.clearable_tokens:
+                    cleared(entry.processed, context)
 
     async def _after_deadline(self, rewrite: Rewrite, overdue: Overdue) -> Rewritten:
         """Return the original, with the reason `over_window` if it is too long to be sent."""

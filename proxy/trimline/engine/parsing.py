@@ -7,16 +7,18 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from trimline.byte_cache import ByteCache
+from trimline.config.kinds import AUTO
 from trimline.config.schema import Policy
 from trimline.conversation.cache import ConversationCache
 from trimline.conversation.context import StepContext
 from trimline.conversation.decisions import CutInputs
-from trimline.conversation.entry import History
+from trimline.conversation.entry import History, totals_before
 from trimline.engine.prefix_repairs import Repaired, may_move_lines, repair
 from trimline.engine.report import Original, Report, outcome_of
 from trimline.engine.request import LearntWindow, RewriteRequest
 from trimline.engine.window import Window, round_up, window_for
 from trimline.formats import ApiFormat
+from trimline.formats.agents import asks_for_compaction
 from trimline.formats.body import Body
 from trimline.formats.breakpoints import CACHE_BREAKPOINT, CACHE_CONTROL, LONGEST, Breakpoint
 from trimline.formats.message import Message
@@ -29,6 +31,7 @@ from trimline.transforms.documents.select import client_breakpoints_in
 # Clients put a changing timestamp into a long system prompt. Its size is rounded, so that this does not move the cut.
 _MIN_ROUNDED_TOKENS = 2048
 _ROUNDING_TOKENS = 128
+_COMPACTION_MESSAGES = 3  # A request for a summary stands among this many at the end of a history.
 _REPAIRING_SPEEDUP = 10  # Repairing a body is this much faster than counting its tokens.
 
 
@@ -82,6 +85,20 @@ class ParsedRequest:
             learnt = _with_conversation_window(learnt, self.request, history)
         return window_for(self.policy.window, self.model, self.params.reply_limit, learnt, destination.has_long_window)
 
+    def is_compaction(self, history: History, inputs: CutInputs) -> bool:
+        """Return whether the client is compacting a history that the provider would accept whole."""
+        last_messages = [entry.original for entry in history[-_COMPACTION_MESSAGES:]]
+        if not (self.request.destination.is_compaction or asks_for_compaction(last_messages)):
+            return False
+        window = self._real_window(self.window(history))
+        tokens = inputs.fixed_tokens + inputs.system_prefix_tokens + totals_before(history, len(history)).received
+        return self.policy.may_remove_text and (window is None or tokens <= window.capacity)
+
+    def _real_window(self, window: Window | None) -> Window | None:
+        """Return the policy's window, or the model's if the policy fits requests to none."""
+        has_long_window = self.request.destination.has_long_window
+        return window or window_for(AUTO, self.model, self.params.reply_limit, None, has_long_window)
+
     def cut_inputs(self, window: Window | None, in_history: Sequence[Breakpoint]) -> CutInputs:
         """Return the inputs of the cut's decisions. `in_history` holds the breakpoints after the system prefix.
 
@@ -106,12 +123,20 @@ class ParsedRequest:
         asks_for_longer = Breakpoint(field, policy.cache_lifetime or "").lifetime > model.pricing.lifetime
         if asks_for_longer and is_supported and caches_by_breakpoints and (breakpoints or adds_breakpoints):
             longer = LONGEST[field]
-        if longer:
-            pricing = _rounded_pricing(model.pricing, longer)
-        elif adds_breakpoints and model.needs_breakpoints and not (in_history or params.end_breakpoints):
-            pricing = _rounded_pricing(model.pricing, Breakpoint(field))  # The last breakpoint will be ours.
-        else:
+        # Clients vary the lifetime of their breakpoints too, so the cut is priced by the usual one.
+        pricing = cut_pricing = _rounded_pricing(model.pricing, longer or Breakpoint(field))
+        max_write = pricing.write
+        last_is_ours = adds_breakpoints and model.needs_breakpoints and not (in_history or params.end_breakpoints)
+        if not (longer or last_is_ours):
             pricing = self._clients_pricing(breakpoints)
+            if pricing is NO_CACHE:
+                cut_pricing, max_write = NO_CACHE, NO_CACHE.write
+            elif breakpoints or params.has_cache_options:
+                max_write = _rounded_pricing(model.pricing, LONGEST[field]).write
+
+        whole_lengths = range(0)
+        if self.request.destination.agent and policy.may_remove_text and (real := self._real_window(window)):
+            whole_lengths = real.whole_lengths
 
         fixed_tokens = params.fixed_tokens
         if fixed_tokens >= _MIN_ROUNDED_TOKENS:
@@ -121,11 +146,14 @@ class ParsedRequest:
         return CutInputs(
             policy=policy,
             pricing=pricing,
+            cut_pricing=cut_pricing,
+            max_write=max_write,
             summary_rates=_rounded_summary_rates(writer_rates, model.rates),
             fixed_tokens=fixed_tokens,
             fixed_has_breakpoint=_has_field(system_prompt.breakpoints, field),
             system_prefix_tokens=params.system_prefix_tokens,
             max_prompt_tokens=window.prompt if window else None,
+            whole_lengths=whole_lengths,
             adds_breakpoints=adds_breakpoints,
             breakpoint_field=field if may_add and policy.add_cache_marks else "",
             longer_breakpoint=longer,

@@ -13,7 +13,7 @@ from trimline.conversation.conversation import Conversation
 from trimline.conversation.decisions import OPENER, CutInputs, CutState, DecideStep
 from trimline.conversation.entry import History, ProcessedMessage, breakpoints_of
 from trimline.conversation.preprocess import PreprocessStep
-from trimline.engine.report import OVER_WINDOW
+from trimline.engine.report import FOR_COMPACTION, OVER_WINDOW
 from trimline.formats.message import Block, Message
 from trimline.formats.params import RequestParams
 from trimline.formats.validity import check_breakpoints, check_later_results, check_links, check_request, check_view
@@ -21,22 +21,23 @@ from trimline.transforms.client_text import keep_client_text
 from trimline.transforms.cut.cost import update_estimate
 from trimline.transforms.cut.move import keep_messages
 from trimline.transforms.cut.positions import note_cut_position, view_tokens
-from trimline.transforms.cut.rules import move_by_length, move_by_price, move_for_links
+from trimline.transforms.cut.rules import clear_by_length, clear_by_price, move_by_length, move_by_price, move_for_links
+from trimline.transforms.cut.whole import leave_for_compaction, whole_cut
 from trimline.transforms.cut.window import move_to_fit, uncuttable_tokens
 from trimline.transforms.dates import date_message
 from trimline.transforms.documents.restore import note_request_for_whole_document, restore_documents
 from trimline.transforms.documents.select import select_documents, select_in_system
+from trimline.transforms.preserved import find_preserved_text
 from trimline.transforms.recall.insert import add_recall
 from trimline.transforms.repairs import keep_last_breakpoint, merge_settings, note_evicted_sources, strip_stale_thinking
 from trimline.transforms.repeats import note_call_hashes
 from trimline.transforms.speaker.attribute import attribute_speakers
 from trimline.transforms.summary.budget import note_summary_budget
 from trimline.transforms.summary.insert import add_summary
-from trimline.transforms.summary.preserved import find_preserved_text
+from trimline.transforms.tool_results.clear import clear_results, note_clearing, shorten_to_fit
 from trimline.transforms.tool_results.pointers import note_pointers, restore_results
 from trimline.transforms.tool_results.rules import cap_results, note_pins, trim_results
 from trimline.transforms.tool_results.search_hits import select_hits
-from trimline.transforms.tool_results.shorten import shorten_results
 from trimline.transforms.view import PlacedMessage, View
 
 # These run once for each message, when it first arrives. Their results are cached with the conversation.
@@ -54,23 +55,28 @@ PREPROCESS: tuple[PreprocessStep, ...] = (
     note_pointers,
     note_call_hashes,
     find_preserved_text,
+    note_clearing,
     note_summary_budget,
 )
 # These run at each request point of the history, and move the cut. They use token counts, and read no text.
 DECIDE: tuple[DecideStep, ...] = (
+    clear_by_length,
     move_by_length,
     move_by_price,
+    clear_by_price,
     move_for_links,
     move_to_fit,
+    leave_for_compaction,
     update_estimate,
 )
 # These run for the current request, and fill in the view.
 RENDER: tuple[Callable[[View, StepContext], None], ...] = (
     keep_messages,
+    clear_results,
     restore_documents,
     select_in_system,
     restore_results,
-    shorten_results,
+    shorten_to_fit,
     keep_client_text,
     note_evicted_sources,
     add_summary,
@@ -80,8 +86,11 @@ RENDER: tuple[Callable[[View, StepContext], None], ...] = (
 )
 
 
-def decide(conversation: Conversation, params: RequestParams, inputs: CutInputs) -> View:
-    """Decide where the cut stands for the current request, and return an empty view with that decision."""
+def decide(conversation: Conversation, params: RequestParams, inputs: CutInputs, *, is_whole: bool) -> View:
+    """Decide where the cut stands for the current request, and return an empty view with that decision.
+
+    `is_whole` says that this one request is to be forwarded whole, as it is the client's own compaction.
+    """
     conversation.decide_past(inputs, DECIDE)
     history = _with_system_prefix(conversation.history, params)
     view = View(conversation, history, inputs, CutState())
@@ -94,7 +103,7 @@ def decide(conversation: Conversation, params: RequestParams, inputs: CutInputs)
     elif inputs.max_prompt_tokens is not None and uncuttable_tokens(view.point) > inputs.max_prompt_tokens:
         view.skipped = "request_over_window"
     else:
-        _place_cut(view, params)
+        _place_cut(view, params, is_whole=is_whole)
     return view
 
 
@@ -102,8 +111,10 @@ def render(view: View, params: RequestParams, context: StepContext) -> list[Plac
     """Return the messages to forward, or an empty list if none changes. Raises InvalidRewrite."""
     if not view.history or view.skipped:
         return []
+    if view.cut.is_whole:
+        return _render_whole(view, context)
     _add_reasons(view)
-    is_changed = view.cut.removed or view.cut.max_result_tokens or view.history[-1].totals.changed
+    is_changed = view.cut.changed_at or view.history[-1].totals.changed
     if not (is_changed or context.policy.select.applies_to("system")):
         return []
 
@@ -124,6 +135,15 @@ def render(view: View, params: RequestParams, context: StepContext) -> list[Plac
     return placed
 
 
+def _render_whole(view: View, context: StepContext) -> list[PlacedMessage]:
+    """Return the history as it came. Only signed thinking that is bound to an earlier view must go."""
+    view.explain(FOR_COMPACTION)
+    view.kept = {index: entry.original for index, entry in enumerate(view.history)}
+    strip_stale_thinking(view, context)
+    provider_drops_it = view.cut.changed_at and view.inputs.stale_thinking == "drop"
+    return list(view.kept.items()) if view.rules or provider_drops_it else []
+
+
 def _with_system_prefix(history: History, params: RequestParams) -> History:
     """Return the history with this request's own system messages in place of their placeholders."""
     prefix = [
@@ -133,15 +153,17 @@ def _with_system_prefix(history: History, params: RequestParams) -> History:
     return [*prefix, *history[len(prefix) :]]
 
 
-def _place_cut(view: View, params: RequestParams) -> None:
+def _place_cut(view: View, params: RequestParams, *, is_whole: bool) -> None:
     last = view.history[-1]
     resumes_a_reply = params.resumes and last.original.role == "assistant"
-    if resumes_a_reply or len(view.history) == 1:
+    if is_whole:
+        state = CutState(whole_cut(view.point))
+    elif resumes_a_reply or len(view.history) == 1:
         state = view.conversation.state
     else:
         state = view.conversation.decide_now(view.inputs, DECIDE)
 
-    if view.inputs.stale_thinking == "refuse" and (state.cut.point or last.totals.selected):
+    if view.inputs.stale_thinking == "refuse" and (state.cut.point or state.cut.clearing.point or last.totals.selected):
         view.explain("signed_thinking")
     else:
         view.state = state

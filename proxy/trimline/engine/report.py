@@ -23,6 +23,7 @@ from trimline.transforms.view import PlacedMessage, View
 # Reason codes
 DEADLINE = "deadline"
 DROP_STALE_THINKING = "drop_stale_thinking"
+FOR_COMPACTION = "whole_for_compaction"
 LEARNT_WINDOW = "learnt_window"
 LEFT_WHOLE = "left_whole"
 OVER_WINDOW = "over_window"
@@ -142,10 +143,10 @@ class Report(msgspec.Struct, frozen=True):
     @property
     def removes_text(self) -> bool:
         """True if the model loses more than JSON's white space and repeated keys."""
-        if not (self.view and self.after):
+        if not (self.view and self.after) or self.view.cut.is_whole:
             return False
         view = self.view
-        if view.cut.removed or view.cut.max_result_tokens or any(SELECT_RULE in each for each in view.rules.values()):
+        if view.cut.changed_at or any(SELECT_RULE in each for each in view.rules.values()):
             return True
         applied = {name for entry in view.history for name in entry.processed.rules}
         return bool(applied - lossless_rules(view.inputs.policy))
@@ -182,7 +183,8 @@ class Report(msgspec.Struct, frozen=True):
             if index not in forwarded:
                 changes.append(Change(index, "goes", [self.cut_rule], entry.original, None))
                 continue
-            rules = list(filter(None, [entry.processed.rule, *self.view.rules.get(index, ())]))
+            on_arrival = "" if self.view.cut.is_whole else entry.processed.rule
+            rules = list(filter(None, [on_arrival, *self.view.rules.get(index, ())]))
             changes.append(Change(index, "changes" if rules else "stays", rules, entry.original, forwarded[index]))
         if None in forwarded:
             first_removed = [change.fate for change in changes].index("goes")

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from trimline.config.schema import Models, Policy
 from trimline.formats import CHAT, ApiFormat
+from trimline.formats.agents import Agent
 from trimline.prompt_cache.tracker import PrefixTracker
 
 
@@ -24,6 +25,8 @@ class Destination(NamedTuple):
     tracker: PrefixTracker | None = None  # None inside a program that may add its own cache breakpoints afterwards
     end_will_be_read: bool | None = None  # A trial knows whether it will send this prompt again.
     has_long_window: bool = False  # The caller asks for a longer window with a header.
+    agent: Agent | None = None  # the caller, if it compacts its own history
+    is_compaction: bool = False  # The headers or the route say that the caller is doing so now.
     # Facts about models
     windows: Mapping[str, LearntWindow] = {}
     rejecting_breakpoints: Container[str] = ()

@@ -127,7 +127,8 @@ class Rewrite:
             conversation = self._conversation = self._conversation or self._find_conversation(parsed)
             conversation.extend(parsed.params.system_prefix, parsed.items, pipeline.PREPROCESS, parsed.context)
             inputs = parsed.cut_inputs(parsed.window(conversation.history), breakpoints_of(conversation.history))
-            self._view = pipeline.decide(conversation, parsed.params, inputs)
+            is_whole = parsed.is_compaction(conversation.history, inputs)
+            self._view = pipeline.decide(conversation, parsed.params, inputs, is_whole=is_whole)
         return self._view
 
     def _find_conversation(self, parsed: ParsedRequest) -> Conversation:
@@ -165,7 +166,7 @@ class Rewrite:
         reasons = []
         if view.skipped and mode != "off":
             reasons.append(view.skipped)
-        if view.cut.cause == "window" and window and window.is_learnt:
+        if "window" in (view.cut.cause, view.cut.clearing.cause) and window and window.is_learnt:
             reasons.append(LEARNT_WINDOW)
         try:
             after = pipeline.render(view, parsed.params, parsed.context)

@@ -32,6 +32,7 @@ class Route(NamedTuple):
     api_format: ApiFormat
     path: str  # the request's path, without any ending that asks to count or to compact
     is_token_count: bool  # The caller asks only for a token count.
+    is_compaction: bool = False  # It asks the provider to compact the history.
 
 
 def route_at(path: str) -> Route | None:
@@ -44,7 +45,7 @@ def route_at(path: str) -> Route | None:
         for ending in ("", api_format.counting_route, api_format.compacting_route):
             if path.endswith(api_format.route + ending) or f"/v1{path}" == api_format.route + ending:
                 is_token_count = bool(ending) and ending == api_format.counting_route
-                return Route(api_format, path.removesuffix(ending), is_token_count)
+                return Route(api_format, path.removesuffix(ending), is_token_count, bool(ending) and not is_token_count)
     return None
 
 

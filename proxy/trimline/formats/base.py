@@ -3,7 +3,7 @@
 import json
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any, Literal
 from zlib import crc32
 
@@ -278,6 +278,16 @@ class ApiFormat(ABC):
             return raw
         breakpoint = marked_places(parse(b"[%b]" % source, 1))[-1]
         return exact_json.encode(message | {field: [*content[:-1], content[-1] | breakpoint]})
+
+    def without_pictures(self, raw: bytes, results: Container[int], notice: str) -> bytes:
+        """Put a notice in place of the pictures in these results of a message, or in a message that is one result."""
+        message = parse(raw, 2)
+        field, part = self.text_field(message), {"type": self.text_type, "text": notice}
+        blocks = [block for block in parts.objects_among(message[field]) if block.get("type") == "tool_result"]
+        for place, block in enumerate(blocks):
+            if place in results and "content" in block:
+                block["content"] = parts.without_pictures(block["content"], part)
+        return exact_json.encode(message if blocks else message | {field: parts.without_pictures(message[field], part)})
 
     def without_citations(self, raw: bytes) -> bytes:
         return raw

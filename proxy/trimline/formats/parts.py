@@ -16,6 +16,7 @@ ROLES = {role: role for role in (*SYSTEM_ROLES, *RESULT_ROLES, "user", "assistan
 _TEXT_TYPES = ("text", "input_text", "output_text")
 _ATTACHMENT_TOKENS, _LOW_DETAIL_TOKENS = 765, 85  # a 1024-pixel square on gpt-4o
 _DOCUMENT_TYPES = ("document", "container_upload", "file", "input_file")
+_PICTURE_TYPES = ("image", "image_url", "input_image")
 _MAX_TYPE_CHARS = 40
 _MAX_TYPES = 3
 _ENCRYPTED_CHARS_PER_TOKEN = 5  # in base64
@@ -134,6 +135,13 @@ def with_texts(content: Any, texts: Iterator[str | None]) -> Any:
         kept.append(part | (loose | breakpoint_fields(part)))
         loose = {}
     return kept
+
+
+def without_pictures(content: Any, notice: Json) -> Any:
+    """Return the content with this text part in place of each picture, whose cache breakpoint it takes over."""
+    if not isinstance(content, list):
+        return content
+    return [notice | breakpoint_fields(part) if part.get("type") in _PICTURE_TYPES else part for part in content]
 
 
 def without_texts(content: Any) -> list[Json]:

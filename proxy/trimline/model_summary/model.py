@@ -46,7 +46,7 @@ def _entry(message: Message, room: int, counter: TokenCounter) -> str:
     limit = min(room, _MAX_RESULT_TOKENS) if message.results else room
     calls = [f"(calls {call.name} with {clip(call.arguments, 300)})" for call in message.calls]
     texts = map(without_reasoning, message.texts) if message.role == "assistant" else message.texts
-    text = within_tokens("\n".join([*texts, *calls]), None, limit, counter)
+    text = within_tokens("\n".join([*texts, *calls]), limit, counter)
     return f"{message.role}: " + _OWN_TAG.sub("&lt;", text).replace("\n", "\n  ")
 
 

@@ -8,6 +8,7 @@ from trimline.formats.validity import check_breakpoints
 from trimline.prompt_cache.forecast import Forecast, forecast_for, provisional_forecast
 from trimline.prompt_cache.prompt import Prompt
 from trimline.prompt_cache.tracker import PrefixTracker
+from trimline.transforms.cut.positions import unchanged_by_clearing
 from trimline.transforms.view import View
 
 ADDED = "cache_marks_added"
@@ -47,7 +48,7 @@ NO_PLAN = BreakpointPlan()
 
 
 def plan_breakpoints(prompt: Prompt, tracker: PrefixTracker | None, will_be_read: bool | None = None) -> BreakpointPlan:
-    """Return the breakpoints to add. Without a tracker, only the summary gets any. Raises InvalidRewrite."""
+    """Return the breakpoints to add. Without a tracker, only what a move keeps gets any. Raises InvalidRewrite."""
     field, longer = prompt.inputs.breakpoint_field, prompt.inputs.longer_breakpoint
     own = [(position + TOOLS, each) for position, each in prompt.client_breakpoints]
     has_shorter = longer and any(each.field == longer.field and each.lifetime < longer.lifetime for _, each in own)
@@ -59,15 +60,16 @@ def plan_breakpoints(prompt: Prompt, tracker: PrefixTracker | None, will_be_read
     if tracker and prompt.inputs.adds_breakpoints:
         forecast = provisional_forecast(prompt, tracker) or forecast_for(prompt, tracker, will_be_read)
     sections = _sections(prompt.view) if prompt.view else []
+    boundaries = _boundaries(prompt.view) if prompt.view else []
     ends, forks = [stop.place for stop in forecast.ends], [stop.place for stop in forecast.forks]
     if field == CACHE_BREAKPOINT:  # OpenAI takes any number, and finds a section only by a breakpoint there.
-        places = [*forks, *sections, *ends]
+        places = [*forks, *sections, *boundaries, *ends]
         return BreakpointPlan(dict.fromkeys(places, longer or Breakpoint(field)), plan.longer, forecast, prompt)
 
     own = [(holder, longer or each) for holder, each in own if each.field == CACHE_CONTROL]
     splits = [place for place in forks if place.offset]
-    summary = sections[-1:] if own or ends else []
-    places = list(dict.fromkeys([*splits, *ends[:2], *summary, *forks, *ends]))
+    for_the_next_move = [*boundaries, *sections[-1:]] if own or ends else []
+    places = list(dict.fromkeys([*splits, *ends[:2], *for_the_next_move, *forks, *ends]))
     room = max(MAX_BREAKPOINTS - len(own), 0)
     breakpoints = {place: longer or _like_the_next(place, own) for place in places[:room]}
     _check(own, breakpoints)
@@ -85,6 +87,28 @@ def _sections(view: View) -> list[Place]:
         behind = [block for block in blocks if block.follows]
         numbered = [*enumerate(ahead), *enumerate(behind, -len(behind))]
         places += [Place(holder, part) for part, block in numbered if block.may_be_marked]
+    return places
+
+
+def _boundaries(view: View) -> list[Place]:
+    """Return the place up to which the next move of the clearing boundary leaves the prompt as it is.
+
+    A request that moves the boundary first needs the previous such place, in order to read the cache up to there.
+    """
+    cut, history = view.cut, view.history
+    is_weighing = view.state.estimate.clearing.blocked_by in ("rent", "tenth")
+    # OpenAI keeps the end of every request for long enough, so it needs no breakpoint before the first move.
+    if not (cut.clearing.at > cut.at or (is_weighing and view.inputs.breakpoint_field == CACHE_CONTROL)):
+        return []
+    if view.state.estimate.clearing.blocked_by == "cut":  # The next move will be the cut's.
+        return []
+    boundaries = [cut.clearing.previous] * (cut.clearing.point == len(history)) + [cut.clearing.at]
+    holders = list(view.kept) or range(len(history))
+    places = []
+    for boundary in boundaries:
+        end = unchanged_by_clearing(history, max(boundary, cut.at)) or boundary
+        if end > cut.at and not history[end - 1].original.breakpoints:
+            places.append(Place(holders.index(end - 1)))
     return places
 
 

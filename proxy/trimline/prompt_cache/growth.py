@@ -4,6 +4,7 @@ from trimline.conversation.decisions import recall_stays
 from trimline.conversation.entry import growth
 from trimline.formats.message import SYSTEM_ROLES
 from trimline.prompt_cache.prompt import Prompt
+from trimline.transforms.cut.positions import length_in_view
 from trimline.transforms.documents.select import SELECT_RULE
 from trimline.transforms.recall.insert import RECALL_RULE
 from trimline.transforms.view import View
@@ -36,7 +37,7 @@ def _will_pass_its_limit(view: View) -> bool:
     history, policy, cut = view.history, view.inputs.policy, view.cut
     if not policy.has_fixed_limit:
         return False
-    rooms = [limit.size - growth(history, cut.at, len(history), limit.unit) for limit in policy.cut_thresholds]
+    rooms = [limit.size - length_in_view(cut, history, limit.unit) for limit in policy.cut_thresholds]
     if max(rooms) < 0 and not view.point.has_moved(cut):  # `keep_last` holds the cut, as it does in a long turn.
         return False
     previous = _previous_length(view)

@@ -98,9 +98,8 @@ class Prompt:
 
     @property
     def has_moved(self) -> bool:
-        """True if the cut moved with this request."""
-        view = self.view
-        return bool(view and view.point.has_moved(view.cut) and (view.cut.removed or view.cut.max_result_tokens))
+        """True if the cut or the clearing boundary moved with this request."""
+        return bool(self.view and self.view.cut.changed_at == len(self.view.history) > 0)
 
     @functools.cached_property
     def client_breakpoints(self) -> list[tuple[int, Breakpoint]]:

@@ -16,6 +16,7 @@ from trimline.engine.executors import call_on_body
 from trimline.engine.report import Report, outcome_of
 from trimline.formats import CHAT, ApiFormat
 from trimline.formats.addresses import ACCOUNT_HEADERS, always_reports_usage, deployment_in
+from trimline.formats.agents import agent_of, announces_compaction
 from trimline.formats.body import BadRequest, UnknownShape
 from trimline.formats.message import digest_of, fingerprint_of
 from trimline.formats.messages import asks_for_long_window, betas_in
@@ -174,6 +175,9 @@ class Handler:
         has_long_window = asks_for_long_window(headers)
         scope = exchange.scope = _scope_of(exchange, has_long_window)
         destination = self._capabilities.destination(scope, has_long_window=has_long_window)
+        is_compaction = announces_compaction(client.header) or bool(client.route and client.route.is_compaction)
+        if (agent := agent_of(client.header)) or is_compaction:
+            destination = destination._replace(agent=agent, is_compaction=is_compaction)
         if exchange.record.is_token_count:  # That route does not take the option which turns a cache write off.
             destination = destination._replace(end_will_be_read=True)
         deadline = exchange.config.limits.rewrite_deadline

@@ -3,6 +3,7 @@
     tokens, vocabularies          count tokens, and load tiktoken's files without the network
     exact_json, structured        read and write JSON without changing it, and find the data in a tool's result
     spans, shapes                 divide text into lines and sentences, and recognise code, logs and tables
+    terminal, failures            read a command's output as it is displayed, and recognise that it failed
     cues, values, reasoning       find a user's conditions, numbers and dates, and a model's inline reasoning
     asking, paragraphs, documents tell the documents in a prompt from the question around them
     search, language, notable     rank passages by BM25, detect their language, and pick the lines that matter

@@ -1,10 +1,15 @@
-"""Picks the lines or rows of a long output that matter most: failures, matches of a query, and odd lines."""
+"""Picks the lines or rows of a long output that say what it is about.
+
+Those are the matches of a query, failures, a diff's changed lines, landmarks and odd lines. A landmark is what a reader
+would look something up by: the address of a search hit, or the name that a line of code defines.
+"""
 
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import chain, zip_longest
 
+from trimline.text.failures import FAILURE_WORDS, states_a_failure
 from trimline.text.search import best_first, bm25, query_terms, term_counts
 
 _MAX_OUTPUT_CHARS = 2**20  # In a longer output, only failures are looked for.
@@ -16,39 +21,90 @@ _LEADING_LINES = 3  # This many failures, and odd lines, come before all others 
 _CAUSE_LINES = 2  # The lines just after a failure often give its cause.
 _MIN_SCORE_SHARE = 0.4  # A line needs this share of the best score to count as a match.
 
-_FAILURE = re.compile(
-    r"fail|error|fatal|panic|exception|traceback|assert|denied|refused|rejected|timed out|not ok|critical|[✗✘❌]"
-    r"|실패|오류|에러|예외|거부|失败|失敗|错误|錯誤|エラー|fehler|erreur|échec|fall[oó]|falh|ошибк"
+URL = re.compile(r"https?://[^\s\"'<>)\]\\]{4,300}")
+_HIT_IN_A_FILE = re.compile(r"([\w@./\\-]{1,200}\.\w{1,8})[:-]\d+(?=[:-])")
+_DEFINITION = re.compile(
+    r"[\s\d→|]{0,40}(?:(?:export|default|async|pub|public|static) ){0,3}"
+    r"((?:def|class|function|func|fn|struct|interface|type) (?:\([^()\n]{1,60}\) )?[A-Za-z_]\w{2,80})"
+    r"(?= ?[(:{<]| \w+ ?{)"
 )
+_COMPILER_MESSAGE = re.compile(r"\S{1,200}:\d+:\d+: ")
+_HUNK = re.compile(r"@@ -\d")
 _WORD = re.compile(r"[^\W\d_]+|[^\w\s]")
 _DIGITS = re.compile(r"\d+")
 
 
-def notable(lines: Sequence[str], query: str) -> list[int]:
-    """Return the indexes of the notable lines, the most telling first."""
-    lowered = [line[:_MAX_LINE_CHARS].lower() for line in lines]
-    odd: list[int] = []
-    matches: list[int] = []
-    if sum(map(len, lines)) <= _MAX_OUTPUT_CHARS:
-        odd = _odd(lowered)
-        matches = _matching(lines, query)
-    # Matches and faults take turns, so that neither crowds the other out. A cause may lie past the last line.
-    in_turn = chain.from_iterable(zip_longest(matches, _faults(lowered, odd), fillvalue=len(lines)))
+def notable(lines: Sequence[str], query: str, *, in_data: bool = False) -> list[int]:
+    """Return the indexes of the notable lines, the most telling first. Rows of data have no landmarks."""
+    starts = [line[:_MAX_LINE_CHARS] for line in lines]
+    is_huge = sum(map(len, lines)) > _MAX_OUTPUT_CHARS
+    matches = [] if is_huge else _matching(lines, query)
+    others = _changes(starts) or _by_their_content(
+        starts, [] if is_huge or in_data else _landmarks(starts), is_huge=is_huge
+    )
+    # The two kinds take turns, so that neither crowds the other out. A cause may lie past the last line.
+    in_turn = chain.from_iterable(zip_longest(matches, others, fillvalue=len(lines)))
     return [index for index in dict.fromkeys(in_turn) if index < len(lines)]
 
 
-def _faults(lines: Sequence[str], odd: list[int]) -> list[int]:
-    """Return the failures, their causes and the odd lines, the most telling first. An index may come several times."""
-    failing = _failing(lines)
-    distinct = _one_of_each(lines, failing, set(odd))
-    leading = distinct[:_LEADING_LINES]
+def landmark_in(line: str) -> str:
+    """Return the address of the search hit in a line, or what the line defines, or else an empty string."""
+    if match := _HIT_IN_A_FILE.match(line) or URL.search(line):
+        return match[0]
+    return defined_in(line)
+
+
+def is_a_fault(line: str) -> bool:
+    return states_a_failure(line) or _COMPILER_MESSAGE.match(line) is not None
+
+
+def defined_in(line: str) -> str:
+    """Return the keyword and the name that a line of code defines, or else an empty string."""
+    match = _DEFINITION.match(line)
+    return match[1] if match else ""
+
+
+def _changes(lines: Sequence[str]) -> list[int]:
+    """Return the names of a diff's files, its changed lines and its places. There are none if it is no diff."""
+    hunks = [index for index, line in enumerate(lines) if _HUNK.match(line)]
+    if not hunks:
+        return []
+    signed = [(index, line) for index, line in enumerate(lines) if line.startswith(("+", "-"))]
+    files = [index for index, line in signed if line.startswith("+++ ")]
+    changed = [index for index, line in signed if not line.startswith(("+++ ", "--- "))]
+    stated = [index for index, line in enumerate(lines) if line[:1] not in " +-" and states_a_failure(line)]
+    return [*stated[-1:], *files, *changed, *hunks]
+
+
+def _by_their_content(lines: Sequence[str], landmarks: list[int], *, is_huge: bool) -> list[int]:
+    """Return the failures, their causes, the landmarks and the odd lines. An index may come several times."""
+    lowered = [line.lower() for line in lines]
+    odd = [] if is_huge else _odd(lowered)
+    failing = _failing(lowered)
+    distinct = _one_of_each(lowered, failing, set(odd))
+    stated = [index for index in distinct if states_a_failure(lines[index])]
+    stated += [index for index, line in enumerate(lines) if _COMPILER_MESSAGE.match(line)]
+    is_code = any(defined_in(lines[index]) for index in landmarks)  # Its errors are only those that it may raise.
+    leading = list(dict.fromkeys(stated if is_code else [*stated, *distinct]))[:_LEADING_LINES]
     causes = [index + step for index in leading for step in range(1, _CAUSE_LINES + 1)]
-    return [*leading, *causes, *odd[:_LEADING_LINES], *distinct, *failing, *odd]
+    if not stated:  # A search hit may well mention an error.
+        return [*leading[:1], *landmarks, *leading, *causes, *odd[:_LEADING_LINES], *distinct, *failing, *odd]
+    return [*leading, *causes, *stated, *landmarks, *odd[:_LEADING_LINES], *distinct, *failing, *odd]
+
+
+def _landmarks(lines: Sequence[str]) -> list[int]:
+    """Return one line for each landmark. Of the hits in one file, only the first counts."""
+    first_with: dict[str, int] = {}
+    for index, line in enumerate(lines):
+        hit = _HIT_IN_A_FILE.match(line)
+        if name := hit[1] if hit else landmark_in(line):
+            first_with.setdefault(name, index)
+    return list(first_with.values())
 
 
 def _failing(lines: Sequence[str]) -> list[int]:
     """Return the lines with a word of failure. A word that most lines hold, as in "errors: 0", tells nothing."""
-    signs = [set(_FAILURE.findall(line)) for line in lines]
+    signs = [set(FAILURE_WORDS.findall(line)) for line in lines]
     common = _in_more_than(_MAX_TELLING_SHARE * len(lines), signs)
     return [index for index, found in enumerate(signs) if found - common]
 

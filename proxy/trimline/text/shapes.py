@@ -19,6 +19,8 @@ _MAX_MEAN_SENTENCE_CHARS = 600
 _TIMESTAMP_CHARS = 12  # A log has its time within this much of the start of a line.
 _TIMESTAMP_DIGITS = 6  # A time such as 12:30:59 has this many.
 
+_MAX_CODED_SHARE = 0.35  # A writing has no more of its lines indented, or of its words looking like code.
+
 _MIN_ROWS = 4  # Fewer lines may have equally many commas by chance.
 _MIN_AGREEING_SHARE = 0.6  # This share of a table's rows has the same number of cells.
 _MAX_MEAN_CELL_CHARS = 40  # Clauses between commas are longer.
@@ -29,6 +31,9 @@ _CODE_LINE = re.compile(
     r'|^[\s\[{]{0,40}"[^"]{1,60}":'
 )
 _FENCED = re.compile(r"^```[^\n`]*\n(?:(?!```)[^\n]*\n)*+```[^\n]*\n?", re.MULTILINE)
+_LINE_NUMBER = re.compile(r"^ *\d+(?:[→\t:-]| \| )", re.MULTILINE)
+_CODED = re.compile(r"[_{}=<>/\\]|\w[(\[.]\w|\(\)|[a-z][A-Z]")
+_MARKDOWN_LINE = re.compile(r"^ {0,4}(?:[-*] |#{1,4} |\d{1,2}[.)] )\S+ \S+ \S", re.MULTILINE)
 _SEPARATORS = [re.compile(pattern) for pattern in (r"\|", r"\t", ",", ";", r"(?<=\S)  ++(?=\S)")]
 _QUOTED = re.compile(r'"[^"]*"')
 _STOP = re.compile(r"[^\s.][.!?।؟](?:\s|$|[\"”<])|[。！？]")
@@ -49,6 +54,19 @@ def is_prose(text: str) -> bool:
     sample = text[:_SAMPLE_CHARS]
     has_sentences = _MAX_MEAN_SENTENCE_CHARS * len(_STOP.findall(sample)) >= len(sample)
     return has_sentences and not is_log(sample) and not is_code(text)
+
+
+def is_writing(text: str) -> bool:
+    """Return whether the text is prose or a list in plain words. Source code with many comments is not."""
+    sample = _FENCED.sub("", _LINE_NUMBER.sub("", text[:_SAMPLE_CHARS]))
+    lines = [line for line in sample.splitlines() if line.strip()]
+    if sum([line.startswith(("    ", "\t", "//")) for line in lines]) > _MAX_CODED_SHARE * len(lines):
+        return False
+    words = sample.split()
+    coded = sum([len(word) for word in words if _CODED.search(word)])
+    if coded >= _MAX_CODED_SHARE * sum(map(len, words)):
+        return False
+    return is_prose(sample) or 3 * len(_MARKDOWN_LINE.findall(sample)) > len(lines) >= _MIN_ROWS
 
 
 def is_log(text: str) -> bool:

@@ -45,6 +45,12 @@ def parsed(text: str) -> Data | None:
     return value if isinstance(value, dict | list) else None
 
 
+def unwrapped(text: str) -> str:
+    """Return the text inside an MCP wrapper, or the text itself if it has none."""
+    parts = text_parts(parsed(text)) if '"text"' in text[:200] else []
+    return "\n".join(part["text"] for part in parts) if parts else text
+
+
 def text_parts(value: Any) -> list[dict[str, Any]]:
     """Return the parts of an MCP wrapper that hold a `text`. There are none if `value` is not such a wrapper."""
     parts = value.get("content") if isinstance(value, dict) else value

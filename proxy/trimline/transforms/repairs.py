@@ -43,13 +43,13 @@ def strip_stale_thinking(view: View, context: StepContext) -> None:
     if view.inputs.stale_thinking != "strip":
         return
     cut = view.cut
-    stale_before = cut.point if cut.removed or cut.max_result_tokens else 0
+    stale_before = cut.changed_at
     if view.restored:
         stale_before = max(stale_before, view.history[-1].last_wanting_whole_document)
     if not stale_before:
         return
     for index, message in view.kept.items():
-        if message.signed and cut.floor <= index < stale_before:
+        if message.signed and view.history[-1].floor <= index < stale_before:
             view.kept[index] = view.conversation.derive(_without_thinking, context, message)
             view.add(index, "stale thinking")
 

@@ -101,7 +101,7 @@ class Planner:
             for policy in policies:
                 report = logged.rewrite(body, policy).report
                 if report.changes_text:
-                    has_moved = bool(report.view and report.view.point.has_moved(report.view.cut))
+                    has_moved = bool(report.view and report.view.point.has_changed(report.view.cut))
                     changes[policy.name] = PolicyEffect(report.tokens_after, has_moved)
                     self.changed[policy.name] += 1
             if changes:

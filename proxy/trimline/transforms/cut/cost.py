@@ -12,10 +12,26 @@ from collections.abc import Hashable
 import msgspec
 from msgspec.structs import replace
 
-from trimline.conversation.decisions import CostEstimate, Cut, CutInputs, CutState, RequestPoint, Section, recall_stays
-from trimline.conversation.entry import History
+from trimline.conversation.decisions import (
+    CostEstimate,
+    Cut,
+    CutInputs,
+    CutState,
+    RequestPoint,
+    Section,
+    Weighing,
+    recall_stays,
+)
+from trimline.conversation.entry import History, growth
 from trimline.formats.answers import Usage
-from trimline.transforms.cut.positions import pinned_tokens, received_tokens, view_tokens
+from trimline.pricing.price import USUAL_OUTPUT
+from trimline.transforms.cut.positions import (
+    dangling_pointers,
+    pinned_tokens,
+    received_tokens,
+    unchanged_by_clearing,
+    view_tokens,
+)
 from trimline.transforms.notices import CUT_TOKENS
 
 _MAX_BILL_RATIO = 1.1  # This is the 10% bound.
@@ -47,6 +63,8 @@ def _found(previous: list[_Segment], current: list[_Segment], cache: str) -> lis
 
 def _outlines(before: Cut, after: Cut, point: RequestPoint) -> tuple[list[_Segment], list[_Segment]]:
     """Return the outlines of the views before and after a move."""
+    if after.is_whole:
+        return [], []
     current = _outline(after, point)
     if before.removed:
         return _outline(before, point), current
@@ -87,8 +105,10 @@ def _pinned_segment(cut: Cut, end: int, point: RequestPoint) -> _Segment:
 
 
 def price_of_moving(before: Cut, after: Cut, tokens: int, point: RequestPoint) -> float:
-    """Return the price of the request that moves the cut, whose view then has `tokens`."""
-    inputs, pricing = point.inputs, point.inputs.pricing
+    """Return the price of the request that moves the cut or the clearing boundary, whose view then has `tokens`."""
+    inputs, pricing = point.inputs, point.inputs.cut_pricing
+    if not point.has_moved(after):
+        return pricing.price(tokens, found_after_clearing(before, after, point))
     fixed = _Segment("fixed", inputs.fixed_tokens, inputs.fixed_has_breakpoint)
     old, new = _outlines(before, after, point)
     previous, current = [fixed, *old], [fixed, *new]
@@ -104,8 +124,21 @@ def price_of_moving(before: Cut, after: Cut, tokens: int, point: RequestPoint) -
     return price + price_of_summary_calls(before, after, inputs)
 
 
+def found_after_clearing(before: Cut, after: Cut, point: RequestPoint) -> int:
+    """Return the tokens that the cache still finds when more results are cleared."""
+    history, inputs = point.history, point.inputs
+    if not (inputs.cut_pricing.cache == "prefix" or inputs.breakpoint_field):
+        return inputs.fixed_has_breakpoint * (inputs.fixed_tokens + inputs.system_prefix_tokens)
+    start = before.clearing.at if after.clearing.start == before.clearing.start else after.clearing.start
+    start = unchanged_by_clearing(history, max(start, before.at if before.removed else 0))
+    rest = growth(history, start, len(history), "processed")
+    rest -= growth(history, min(max(start, before.clearing.start), before.clearing.at), before.clearing.at, "clearable")
+    rest += sum([pointer.tokens for pointer in dangling_pointers(before, history)])
+    return view_tokens(before, point) - rest
+
+
 def _worst_price_of_moving(before: Cut, after: Cut, tokens: int, point: RequestPoint) -> float:
-    """Return the price of a move without the summary's cache breakpoint, unless that breakpoint is sure to be sent.
+    """Return the price of a move without Trimline's cache breakpoint, unless that breakpoint is sure to be sent.
 
     The bill uses this price, so that the 10% bound holds whatever breakpoints the client sets.
     """
@@ -114,12 +147,44 @@ def _worst_price_of_moving(before: Cut, after: Cut, tokens: int, point: RequestP
     return price_of_moving(before, after, tokens, point)
 
 
-def move_breaks_the_bound(state: CutState, after: Cut, price: float, point: RequestPoint) -> bool:
-    """Return whether a move, whose `price_of_moving` is given, could put the bill over the 10% bound."""
+def move_breaks_the_bound(state: CutState, after: Cut, tokens: int, point: RequestPoint) -> bool:
+    """Return whether a move that leaves so many tokens could put the bill over the 10% bound."""
     cut, estimate = state
-    if cut.sections:  # The price may count on their breakpoint.
-        price = _worst_price_of_moving(cut, after, view_tokens(after, point), point)
-    return estimate.paid + price > _MAX_BILL_RATIO * _untrimmed_bill(estimate, point)
+    price = _worst_price_of_moving(cut, after, tokens, point)
+    return _slack(_with_request(estimate, price, tokens, point, is_a_move=True), point) < 0
+
+
+def _slack(estimate: CostEstimate, point: RequestPoint) -> float:
+    """Return what further cache writes may cost within the 10% bound, at the usual price of a write.
+
+    The client may be paying more for a longer lifetime. The bound must then hold for its whole bill, with the replies.
+    """
+    pricing, max_write, totals = point.inputs.cut_pricing, point.inputs.max_write, point.history[-1].totals
+    slack = _MAX_BILL_RATIO * estimate.untrimmed - estimate.paid
+    if max_write <= pricing.write or pricing.read >= pricing.write:
+        return slack
+    surcharge = (max_write - pricing.write) / (pricing.write - pricing.read)  # as a share of a rewrite's price
+    larger_bill = (max_write - pricing.write) * totals.received + USUAL_OUTPUT * totals.replies
+    long_slack = slack + (_MAX_BILL_RATIO - 1) * larger_bill - surcharge * estimate.rewrites
+    return min(slack, long_slack / (1 + surcharge))
+
+
+def _with_request(
+    estimate: CostEstimate, price: float, tokens: int, point: RequestPoint, *, is_a_move: bool
+) -> CostEstimate:
+    """Return the estimate with one more request, whose view has this price and so many tokens."""
+    received = received_tokens(point)
+    rewrite = (
+        price - price_of_staying(tokens, max(tokens - (received - estimate.received), 0), point) if is_a_move else 0
+    )
+    return replace(
+        estimate,
+        paid=estimate.paid + price,
+        untrimmed=estimate.untrimmed + price_of_staying(received, estimate.received, point),
+        rewrites=estimate.rewrites + max(rewrite, 0),
+        sent=tokens,
+        received=received,
+    )
 
 
 def price_of_summary_calls(before: Cut, after: Cut, inputs: CutInputs) -> float:
@@ -138,19 +203,20 @@ def update_estimate(state: CutState, point: RequestPoint) -> CutState:
     """Add this request to the estimated bill, and grant recall its budget if the user has just spoken."""
     cut, estimate = state
     policy = point.inputs.policy
-    if not (policy.cuts_by_price or policy.select.recall):
+    if not (policy.keeps_the_bound or policy.select.recall):
         return state
-    if point.has_moved(cut):
-        estimate = replace(estimate, recall=0, carrying_cost=0)
-        tokens = view_tokens(cut, point)
+    is_a_move = point.has_moved(cut) or point.has_changed(cut)
+    if is_a_move:
+        tokens = tokens_after_moving(state, cut, point)
+        recall = 0 if point.has_moved(cut) else estimate.recall
+        estimate = replace(estimate, recall=recall, cutting=Weighing(), clearing=Weighing())
         price = _worst_price_of_moving(point.before.cut, cut, tokens, point)
     elif point.is_within_a_reply:
         return state
     else:
         tokens = sent_tokens(state, point)
         price = price_of_staying(tokens, estimate.sent, point)
-    untrimmed, received = _untrimmed_bill(estimate, point), received_tokens(point)
-    estimate = replace(estimate, paid=estimate.paid + price, untrimmed=untrimmed, sent=tokens, received=received)
+    estimate = _with_request(estimate, price, tokens, point, is_a_move=is_a_move)
     if policy.select.recall and _user_just_spoke(point.history):
         estimate = _with_recall(estimate, cut, int(policy.select.recall.size), point)
     return CutState(cut, estimate)
@@ -162,18 +228,18 @@ def sent_tokens(state: CutState, point: RequestPoint) -> int:
     return view_tokens(state.cut, point) + recalled
 
 
+def tokens_after_moving(state: CutState, after: Cut, point: RequestPoint) -> int:
+    """Return the tokens of the view after a move. Recalled text outlasts clearing, but not a move of the cut."""
+    return view_tokens(after, point) if point.has_moved(after) else sent_tokens(state._replace(cut=after), point)
+
+
 def price_of_staying(tokens: int, previous: int, point: RequestPoint) -> float:
     """Return the price of a prompt that extends one of `previous` tokens.
 
     The system prompt and the tools count as cached from the start, since other conversations share them.
     """
     cached = previous or point.inputs.fixed_tokens + pinned_tokens(point, len(point.history))
-    return point.inputs.pricing.price(tokens, cached)
-
-
-def _untrimmed_bill(estimate: CostEstimate, point: RequestPoint) -> float:
-    """Return what sending everything would have cost, up to and including this request."""
-    return estimate.untrimmed + price_of_staying(received_tokens(point), estimate.received, point)
+    return point.inputs.cut_pricing.price(tokens, cached)
 
 
 def _user_just_spoke(history: History) -> bool:
@@ -183,23 +249,24 @@ def _user_just_spoke(history: History) -> bool:
 
 def _with_recall(estimate: CostEstimate, cut: Cut, max_tokens: int, point: RequestPoint) -> CostEstimate:
     """Return the estimate with new recall granted and paid for. It must already include the rest of this request."""
-    pricing, stays = point.inputs.pricing, recall_stays(point.history, point.inputs)
+    pricing, stays = point.inputs.cut_pricing, recall_stays(point.history, point.inputs)
     penalty = 0 if stays else _price_of_removing_recall(cut, point)
     grant = _recall_wanted(cut, estimate.sent, max_tokens, point)
-    if point.inputs.policy.cuts_by_price:
-        grant = min(grant, int((_MAX_BILL_RATIO * estimate.untrimmed - estimate.paid - penalty) / pricing.write))
+    if point.inputs.policy.keeps_the_bound:
+        grant = min(grant, int((_slack(estimate, point) - penalty) / pricing.write))
     if grant <= 0:
         return estimate if stays else replace(estimate, recall=0)
-    paid = estimate.paid + (pricing.write * grant + penalty)
+    price = pricing.write * grant + penalty
+    estimate = replace(estimate, paid=estimate.paid + price, rewrites=estimate.rewrites + price)
     if stays:
-        return replace(estimate, paid=paid, recall=estimate.recall + grant, sent=estimate.sent + grant)
-    return replace(estimate, paid=paid, recall=grant)
+        return replace(estimate, recall=estimate.recall + grant, sent=estimate.sent + grant)
+    return replace(estimate, recall=grant)
 
 
 def _recall_wanted(cut: Cut, sent: int, max_tokens: int, point: RequestPoint) -> int:
     """Return the tokens that new recall may take, before the 10% bound is applied."""
     history, inputs = point.history, point.inputs
-    if not (cut.removed or history[-1].totals.selected):
+    if cut.is_whole or not (cut.removed or history[-1].totals.selected):
         return 0
     priced, stays = inputs.policy.cuts_by_price, recall_stays(history, inputs)
     wanted = max_tokens // _RECALL_TURNS if priced and stays and not point.has_moved(cut) else max_tokens
@@ -214,6 +281,6 @@ def _recall_wanted(cut: Cut, sent: int, max_tokens: int, point: RequestPoint) ->
 
 def _price_of_removing_recall(cut: Cut, point: RequestPoint) -> float:
     """Return what the next request pays for its cache miss, once the recalled text is gone from it."""
-    pricing = point.inputs.pricing
+    pricing = point.inputs.cut_pricing
     lost = view_tokens(cut, point) if pricing.cache == "marks" else point.history[-1].processed.message.tokens
     return (pricing.write - pricing.read) * lost

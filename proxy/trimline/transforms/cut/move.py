@@ -7,13 +7,13 @@ message that stays needs it. Everything that a held message needs is held in tur
 from collections.abc import Iterator
 
 from trimline.conversation.context import StepContext
-from trimline.conversation.decisions import OPENER, Cut, Evicted, RequestPoint
+from trimline.conversation.decisions import OPENER, Clearing, Cut, Evicted, RequestPoint
 from trimline.conversation.entry import History, totals_before
 from trimline.conversation.links import between
 from trimline.formats.message import MESSAGE_OVERHEAD, Block, Message
 from trimline.transforms import notices
 from trimline.transforms.client_text import lasting_tokens
-from trimline.transforms.cut.positions import request_before, tokens_at
+from trimline.transforms.cut.positions import latest_start, request_before, tokens_at, with_clearing
 from trimline.transforms.notices import CUT_TOKENS, DOCUMENTS_GONE_TOKENS
 from trimline.transforms.summary.budget import sections_after
 from trimline.transforms.view import View
@@ -35,7 +35,7 @@ def moved(cut: Cut, at: int, cause: str, point: RequestPoint) -> Cut:
     removed_tokens = before.tokens - tokens_at(history, staying)
     saves_nothing = summarizes and removed == 1 and removed_tokens < CUT_TOKENS
     if at <= floor or removed <= 0 or saves_nothing:
-        return Cut(at, len(history), cause)
+        return with_clearing(Cut(at, len(history), cause), cut.clearing, history)
 
     sections = sections_after(cut, at, request, held, point) if summarizes else ()
     # The summary follows the held messages, or the user's words in it would read as a reply to the last of them.
@@ -52,7 +52,7 @@ def moved(cut: Cut, at: int, cause: str, point: RequestPoint) -> Cut:
         added += MESSAGE_OVERHEAD
     if held:  # There is a notice on each side of them.
         added += 2 * CUT_TOKENS
-    return Cut(
+    after = Cut(
         at,
         len(history),
         cause,
@@ -67,6 +67,18 @@ def moved(cut: Cut, at: int, cause: str, point: RequestPoint) -> Cut:
         evicted=evicted,
         first=first,
     )
+    return with_clearing(after, cut.clearing, history)
+
+
+def cleared(cut: Cut, cause: str, point: RequestPoint, start: int = 0) -> Cut:
+    """Return the cut with all from `start` to `keep_last` cleared, or the very same cut if that shortens no more."""
+    history = point.history
+    if not (point.inputs.policy.clear_beyond and history[-1].totals.clearable):
+        return cut
+    at = max(latest_start(history, point.inputs.policy), cut.clearing.at)
+    clearing = Clearing(at, len(history), cause, cut.clearing.at, max(start, history[-1].floor))
+    after = with_clearing(cut, clearing, history)
+    return after if after.cleared_tokens > cut.cleared_tokens else cut
 
 
 def held_behind(point: RequestPoint, at: int, request: tuple[int, ...], evicted: Evicted) -> tuple[int, ...]:

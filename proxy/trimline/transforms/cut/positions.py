@@ -12,8 +12,9 @@ from msgspec.structs import replace
 from trimline.config.kinds import Amount
 from trimline.config.schema import Policy
 from trimline.conversation.context import StepContext
-from trimline.conversation.decisions import Cut, RequestPoint
+from trimline.conversation.decisions import Clearing, Cut, RequestPoint
 from trimline.conversation.entry import History, Pointer, ProcessedMessage, growth, totals_before
+from trimline.conversation.links import between
 
 _MAX_REQUEST_MESSAGES = 4  # This many user messages in a row count as one request.
 
@@ -103,19 +104,54 @@ def received_tokens(point: RequestPoint) -> int:
 
 def view_tokens(cut: Cut, point: RequestPoint) -> int:
     """Return the most tokens that the request takes with this cut, before any recall."""
+    if cut.is_whole:
+        return received_tokens(point)
     last = point.history[-1]
     tokens = point.inputs.fixed_tokens + point.inputs.system_prefix_tokens + last.totals.processed
     if last.pointers:
         tokens += sum([pointer.tokens for pointer in dangling_pointers(cut, point.history)])
-    return tokens - cut.removed_tokens + cut.added_tokens - cut.shortened_tokens
+    return tokens - cut.removed_tokens + cut.added_tokens - cut.shortened_tokens - cut.cleared_tokens
+
+
+def length_in_view(cut: Cut, history: History, unit: str) -> int:
+    """Return the length of the history after the cut, as it stands after clearing."""
+    length = growth(history, cut.at, len(history), unit)
+    if unit == "tokens" and cut.clearing.at > cut.at:
+        length -= growth(history, max(cut.at, cut.clearing.start), cut.clearing.at, "clearable")
+    return length
+
+
+def unchanged_by_clearing(history: History, boundary: int) -> int:
+    """Return the length of the last request before the next result to be cleared, or 0 if there is no such result."""
+    index = bisect_right(history, totals_before(history, boundary).clearable, key=attrgetter("totals.clearable"))
+    if index == len(history):
+        return 0
+    while index and history[index].original.role != "assistant":
+        index -= 1
+    while index and not history[index - 1].processed.by_person:
+        index -= 1
+    return index
+
+
+def with_clearing(cut: Cut, clearing: Clearing, history: History) -> Cut:
+    """Return the cut with this clearing boundary, and with what that saves in the messages that the cut keeps."""
+    if not clearing.at:
+        return cut
+    start = max(cut.at if cut.removed else 0, clearing.start)
+    saved = growth(history, min(start, clearing.at), clearing.at, "clearable")
+    saved += sum(
+        [history[index].processed.clearable_tokens for index in between(cut.staying, clearing.start, clearing.at)]
+    )
+    return replace(cut, clearing=clearing, cleared_tokens=saved, cause="" if cut.is_whole else cut.cause)
 
 
 def dangling_pointers(cut: Cut, history: History) -> list[Pointer]:
-    """Return, for each result that the cut removes, the first result in view that points to it."""
-    if not cut.removed:
-        return []
+    """Return, for each result that is removed or cleared, the first recent result that points to it."""
     found: dict[tuple[int, int], Pointer] = {}
+    removed = range(cut.floor, cut.at if cut.removed else 0)
     for pointer in history[-1].pointers:
-        if cut.floor <= pointer.earlier < cut.at <= pointer.message:
+        earlier = history[pointer.earlier]
+        is_cleared = cut.clears(pointer.earlier, earlier) and pointer.earlier_result in earlier.processed.clearable
+        if (is_cleared or pointer.earlier in removed) and pointer.message >= max(removed.stop, cut.clearing.at):
             found.setdefault((pointer.earlier, pointer.earlier_result), pointer)
     return list(found.values())

@@ -1,5 +1,7 @@
 """Moves the cut when the view would not fit the context window, whatever `keep_last` and the bill say.
 
+Clearing comes first, if the policy clears and that is enough.
+
 Messages that are held behind the cut may have to be evicted: first the sources that tools gave, and then the oldest of
 the user's documents and the pinned results. If the last step alone is too large, its results are shortened, in the
 same way until the cut next moves.
@@ -12,7 +14,7 @@ from msgspec.structs import replace
 from trimline.conversation.decisions import Cut, CutState, Evicted, RequestPoint
 from trimline.conversation.entry import History, growth
 from trimline.formats.message import MESSAGE_OVERHEAD
-from trimline.transforms.cut.move import held_behind, moved
+from trimline.transforms.cut.move import cleared, held_behind, moved
 from trimline.transforms.cut.positions import (
     dangling_pointers,
     latest_start,
@@ -42,7 +44,11 @@ def move_to_fit(state: CutState, point: RequestPoint) -> CutState:
     if needed > limit or point.history[-1].last_start < 0:
         return state
 
-    evicted = _evicted_to_fit(limit, needed + _FILL_AFTER_SHORTENING * (limit - needed), point)
+    goal = needed + _FILL_AFTER_SHORTENING * (limit - needed)
+    if view_tokens(after := cleared(cut, "window", point), point) + recalled <= goal:
+        return CutState(after, estimate)
+
+    evicted = _evicted_to_fit(limit, goal, point)
     before = replace(point.before.cut, evicted=evicted)
     needed += tokens_at(point.history, _held_by_last_cut(evicted, point))
     at = _first_start_within(needed + _FILL_AFTER_MOVING * (limit - needed), before, cut.at, point)

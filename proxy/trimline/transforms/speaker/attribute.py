@@ -29,7 +29,7 @@ _LOOSE_LABEL = re.compile(
 )
 _NAMES_A_TOOL = re.compile(r"tool|function|도구", re.IGNORECASE)  # A person may well paste a command's output.
 _ASKS_THE_USER = ("ask", "respond", "completion")  # These are words in a tool's name.
-_PICTURE_CALL = Call(None, "attachment", "")
+PICTURE_CALL = Call(None, "attachment", "")
 _UNNAMED_CALL = Call(None, "tool", "")
 
 
@@ -58,7 +58,7 @@ def attribute_speakers(processed: ProcessedMessage, history: History, context: S
 
     call = None if message.results else _answered_call(texts, message.attachments, history)
     if call:
-        texts.output += ["a picture, no longer shown"] if call is _PICTURE_CALL else texts.typed
+        texts.output += ["a picture, no longer shown"] if call is PICTURE_CALL else texts.typed
         typed = _take_user_words(texts.output, call)
     else:
         # Any output is that of a command which the person ran.
@@ -101,7 +101,7 @@ def _answered_call(texts: TextsBySource, attachments: int, history: History) -> 
         return None
     previous, text = history[-1].processed, "\n".join(texts.typed).strip()
     if previous.calls and attachments and len(text) <= _MAX_CAPTION_CHARS and not _sounds_typed(text):
-        return _PICTURE_CALL  # Chat Completions allows no pictures in results, so they follow in a user message.
+        return PICTURE_CALL  # Chat Completions allows no pictures in results, so they follow in a user message.
 
     is_plain_reply = previous.message.role == "assistant" and not previous.message.calls
     reply = previous.message.text if is_plain_reply else ""

@@ -20,16 +20,20 @@ from trimline.text.spans import Span
 from trimline.transforms.cut.positions import pinned_tokens, tokens_at
 from trimline.transforms.sentences import MAX_WHOLE_TOKENS, spoken, spoken_tokens
 from trimline.transforms.summary.speech import answer_limit
+from trimline.transforms.tool_results.calls import results_in
+from trimline.transforms.tool_results.clear import excerpt_tokens
 
 # These are the tokens that the parts of a summary are expected to take.
 _LINE_TOKENS = 8  # A quotation comes with its speaker, and a gap or a date.
 _FENCE_TOKENS = 12  # A fence closes before a person's words, and opens again after them.
 _OFFER_TOKENS = 300  # The questions that end a long answer are quoted if the user takes them up.
 _CALL_TOKENS = 50
-_TEXT_RESULT_TOKENS = 50
-_DATA_RESULT_TOKENS = 300
+TEXT_RESULT_TOKENS = 50
+DATA_RESULT_TOKENS = 300
 _FRAME_TOKENS = 70  # A section has a heading, a fence and a closing.
 _NOTICE_TOKENS = 14  # A section in which nothing fits is only a notice.
+
+_RECENT_MESSAGES = 20
 
 _MAX_SHARE = 0.38  # Under `auto`, a summary above this share of what it replaces would seldom let a chat's move pay.
 _MIN_FIRST_SECTION_TOKENS = 900  # A section may take these minimums although they are more than its share.
@@ -68,29 +72,35 @@ def _weigh_answer(processed: ProcessedMessage, history: History, context: StepCo
         answer += _LINE_TOKENS
         if MAX_WHOLE_TOKENS < limit < tokens:
             answer += _OFFER_TOKENS
-    calls = (_CALL_TOKENS + _TEXT_RESULT_TOKENS) * message.served
+    calls = (_CALL_TOKENS + TEXT_RESULT_TOKENS) * message.served
     if processed.calling:
         calls += _CALL_TOKENS * max(len(message.calls), 1)
     return SummaryBudget(answers=answer, bulk=min(message.tokens + _FENCE_TOKENS * message.served, calls))
 
 
 def _weigh_user_message(processed: ProcessedMessage, history: History, context: StepContext) -> SummaryBudget:
-    typed = preserved = bulk = 0
+    typed = preserved = notes = bulk = 0
     if text := spoken(processed):
         typed = spoken_tokens(processed, text, context) + _LINE_TOKENS
         if history and history[-1].totals.results:
             typed += _FENCE_TOKENS
     for each in processed.preserved:
         if each.from_user:
-            typed += each.tokens + _LINE_TOKENS
+            typed += each.tokens + _LINE_TOKENS + _FENCE_TOKENS
+        elif each.kind:  # Only the latest of a kind is quoted, so a note that keeps coming needs room only once.
+            notes += 0 if _has_come_lately(each.kind, history) else each.tokens + _LINE_TOKENS + _FENCE_TOKENS
         else:
             preserved += each.tokens + _LINE_TOKENS + _FENCE_TOKENS
     if processed.calls:
-        message = processed.message
-        is_data = message.texts and message.texts[0].startswith(("{", "["))
-        per_result = _DATA_RESULT_TOKENS if is_data else _TEXT_RESULT_TOKENS
-        bulk = min(message.tokens, per_result * len(processed.calls))
-    return SummaryBudget(typed, preserved, 0, bulk)
+        for call, text, _ in results_in(processed):
+            usual = DATA_RESULT_TOKENS if text.startswith(("{", "[")) else TEXT_RESULT_TOKENS
+            bulk += excerpt_tokens(call, text, usual, context)
+        bulk = min(processed.message.tokens, bulk)
+    return SummaryBudget(typed, preserved, notes, bulk)
+
+
+def _has_come_lately(kind: str, history: History) -> bool:
+    return any(each.kind == kind for entry in history[-_RECENT_MESSAGES:] for each in entry.processed.preserved)
 
 
 def sections_after(
@@ -107,7 +117,7 @@ def sections_after(
         if not policy.has_fixed_limit:
             replaced = growth(history, floor, at, "tokens") - tokens_at(history, staying)
             max_tokens = max(min(max_tokens, replaced - _min_saving(history, floor, at, len(request))), 0)
-        return (Section(floor, at, max_tokens),)
+        return (Section(floor, at, max_tokens, _open_answer(history, floor, at)),)
 
     asked = [index for index in request if history[index].original.role == "user"]
     spans = [(floor, asked[0]), (asked[-1] + 1, at)] if asked else [(floor, at)]
@@ -128,7 +138,7 @@ def words_will_fit_later(cut: Cut, point: RequestPoint) -> bool:
     """
     history, max_tokens = point.history, point.inputs.policy.summary.max_tokens
     words, room = _FRAME_TOKENS, 0
-    for start, end, budget in cut.sections:
+    for start, end, budget, _ in cut.sections:
         words += _needs(history, start, end).words
         room += budget
     if words <= room:
@@ -161,7 +171,7 @@ class _SectionPlanner:
         """Return whether a section holds only excerpts of what was typed, although all of that would now fit."""
         if self._total().typed + _FRAME_TOKENS * len(self._spans) > min(self._max_tokens, self._share):
             return False
-        return any(_needs(self._history, start, end).typed > budget for start, end, budget in sections)
+        return any(_needs(self._history, start, end).typed > budget for start, end, budget, _ in sections)
 
     def extended(self, cut: Cut) -> tuple[Section, ...]:
         """Return the cut's sections with new ones for what they do not cover, or none at all if those would not fit."""
@@ -194,13 +204,13 @@ class _SectionPlanner:
     def written_anew(self, max_tokens: int) -> tuple[Section, ...]:
         """Return one section for each span. Their words come first, and they share the rest in proportion."""
         if len(self._spans) == 1:
-            start, end, budget = self._section(*self._spans[0], [])
-            return (Section(start, end, min(budget, max_tokens)),)
+            section = self._section(*self._spans[0], [])
+            return (section._replace(budget=min(section.budget, max_tokens)),)
         sections: list[Section] = []
         for span in sorted(self._spans, key=self._tokens, reverse=True):
             sections.append(self._section(*span, sections))
         max_tokens = min(max_tokens, sum([section.budget for section in sections]))
-        needs = [_needs(self._history, start, end) for start, end, _ in sections]
+        needs = [_needs(self._history, each.start, each.end) for each in sections]
         minimums = [each.words + _FRAME_TOKENS for each in needs]
         if sum(minimums) > max_tokens:
             minimums = [each.typed + _FRAME_TOKENS for each in needs]
@@ -218,7 +228,10 @@ class _SectionPlanner:
     def _section(self, start: int, end: int, others: list[Section]) -> Section:
         """Return a section with the budget that it needs, within its share and what the `others` left of theirs."""
         tokens, needs = self._tokens((start, end)), _needs(self._history, start, end)
+        answer = _open_answer(self._history, start, end)
         wanted = needs.all + _FRAME_TOKENS
+        if answer is not None:
+            wanted += self._history[answer].processed.message.tokens
         unused = self._share - sum([section.budget for section in others])
         if self._policy.has_fixed_limit:
             room = self._max_tokens
@@ -231,7 +244,7 @@ class _SectionPlanner:
             wanted = max(wanted, needs.whole + _FRAME_TOKENS)
         if self._policy.summary.carry:  # The size of those matches is unknown.
             wanted = max(wanted, int(_MAX_SHARE * tokens))
-        return Section(start, end, max(min(wanted, room, self._max_tokens), 0))
+        return Section(start, end, max(min(wanted, room, self._max_tokens), 0), answer)
 
     def _tokens(self, span: Span) -> int:
         """Return the tokens that the cut removes from a span."""
@@ -242,6 +255,15 @@ class _SectionPlanner:
 
     def _total(self) -> SummaryBudget:
         return sum([_needs(self._history, *span) for span in self._spans], SummaryBudget())
+
+
+def _open_answer(history: History, start: int, end: int) -> int | None:
+    """Return the model's answer to which the user's latest request replies, if it is among these messages."""
+    index = history[-1].last_user - 1
+    while index >= start and history[index].original.role != "assistant" and not history[index].processed.calls:
+        index -= 1
+    is_an_answer = start <= index < end and history[index].original.role == "assistant"
+    return index if is_an_answer and not history[index].processed.calling else None
 
 
 def _needs(history: History, start: int, end: int) -> SummaryBudget:

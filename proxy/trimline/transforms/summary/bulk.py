@@ -13,53 +13,49 @@ import msgspec
 from msgspec.structs import replace
 
 from trimline.conversation.context import StepContext
-from trimline.conversation.entry import History, PreservedText, ProcessedMessage
+from trimline.conversation.entry import History, PreservedText, ProcessedMessage, Source
 from trimline.formats.message import Call
-from trimline.text import values
+from trimline.text import exact_json, values
+from trimline.text.notable import defined_in
 from trimline.text.spans import clip
-from trimline.text.structured import data_in
+from trimline.text.structured import data_in, unwrapped
 from trimline.transforms import notices
-from trimline.transforms.summary.calls import CallDescription, Effect, describe_call, split_notes, unwrapped
+from trimline.transforms.client_text import kind_of
+from trimline.transforms.preserved import shortened_quotation
+from trimline.transforms.sentences import quoted_tokens
+from trimline.transforms.summary.budget import DATA_RESULT_TOKENS, TEXT_RESULT_TOKENS
 from trimline.transforms.summary.facts import Fact, Position, Tier, Voice
-from trimline.transforms.summary.outcomes import (
-    DONE,
-    CallOutcome,
-    data_outcome,
-    records,
-    shortened_to_ends,
-    text_outcome,
-)
+from trimline.transforms.summary.outcomes import DONE, UNFINISHED, CallOutcome, data_verdict, text_outcome
 from trimline.transforms.tool_results.calls import arguments_of, results_in
+from trimline.transforms.tool_results.clear import excerpt_tokens
+from trimline.transforms.tool_results.effects import CallDescription, Effect, describe_call, split_notes
 from trimline.transforms.tool_results.rules import is_pinned
+from trimline.transforms.tool_results.shorten import equal_share, excerpt, size_of
+from trimline.transforms.tool_results.tables import tabulate
 
 # These are places within a message. What tools gave comes first, then what the client added, then what a person typed.
 _RESULTS, _ADDED = -(10**9), -(10**6)
 _PLACES = 1000  # The facts of one result have this many places.
-_NOTES = 500  # Among those, the client's notes after the result start here.
+_AFTER_THE_LINE = 500  # Among those, the preserved texts that follow its line start here.
 
 _MAX_DATA_CHARS = 500_000  # A longer result is not read as data.
-_MAX_RECORDS = 80
-_MAX_TEXTS = 3
-_MAX_VALUE_CHARS = 60  # A longer field of a record gets a line of its own.
-_MAX_TEXT_CHARS = 500
+_DATA_DIVISOR = 3  # One result takes at most a third of the summary.
+_MAX_ARGUMENTS_CHARS = 8000  # Longer arguments are never quoted whole.
 _MIN_BOILERPLATE_CHARS = 60  # An outcome of this length is not spelled out a second time.
 _MIN_PRESERVED_TOKENS = 60
 _AS_ABOVE = "(the same text as above)"
 
 _MAX_READ_CHARS = 30_000  # Only this much of a text is searched for names.
 _MAX_NAMES = 8
-_DEFINITION = re.compile(
-    r"\b(?:def|class|function|func|fn|struct|interface) (?:\([^()\n]{1,60}\) )?([A-Za-z_]\w{2,60})(?= ?[(:{<]| extends)"
-)
 _OPENS_A_LINE = re.compile(r"^[ \t]*(?:File \")?(?:\./)?([\w@./-]{3,160})(?=[:\"]|[ \t\r]*$)", re.MULTILINE)
 
 
 class Detail(msgspec.Struct, frozen=True, gc=False):
-    """A line under a call, such as a row of its data."""
+    """A line under a call, such as its data."""
 
     text: str
     tokens: int
-    is_chief: bool  # It is the first row of data, or an unusual one.
+    tier: Tier
 
 
 class ToolStep(msgspec.Struct, frozen=True, gc=False):
@@ -84,7 +80,7 @@ def bulk_facts(history: History, indexes: Sequence[int], context: StepContext) -
         processed = history[index].processed
         if not processed.result_count:
             continue
-        preserved_results = [preserved.result for preserved in processed.preserved if not preserved.is_note]
+        preserved_results = [preserved.result for preserved in processed.preserved if preserved.source is Source.RESULT]
         for number, step in enumerate(steps_of(processed, context)):
             if number not in preserved_results:
                 key = _line_key(step, history[index].last_user, commands, changes)
@@ -95,7 +91,7 @@ def bulk_facts(history: History, indexes: Sequence[int], context: StepContext) -
     facts: list[Fact] = []
     outcomes: set[CallOutcome] = set()
     for group in groups.values():
-        facts += _line(group, outcomes, len(history), context)
+        facts += _line(group, outcomes, context)
     return facts
 
 
@@ -112,7 +108,7 @@ def bulk_in_full(history: History, indexes: Sequence[int], context: StepContext)
             line = f"{call.name}({call.arguments}) {outcome}"
             facts.append(Fact(Voice.CALL, line, context.count(line), (index, _RESULTS + _PLACES * number), Tier.STEP))
         for number, preserved in enumerate(processed.preserved):
-            if preserved.result < 0:
+            if preserved.result < 0 and not preserved.kind:
                 facts.append(_preserved_fact(history, index, number, preserved, context))
     return facts
 
@@ -122,22 +118,28 @@ def preserved_facts(
 ) -> list[Fact]:
     """Return a fact for each preserved text. If together they exceed `room`, the longest are shortened.
 
-    A text that the `earlier` sections hold is not quoted again.
+    A text that the `earlier` sections hold is not quoted again. Of the client's notes, only the latest of a kind is.
     """
     latest: dict[str, tuple[int, int, PreservedText]] = {}
     for index in indexes:
         for number, preserved in enumerate(history[index].processed.preserved):
-            key = f"{index} {number}" if preserved.from_user else preserved.text
+            key = f"{index} {number}" if preserved.from_user else preserved.kind or preserved.text
             latest[key] = (index, number, preserved)
+    if len(history) > indexes[-1] + 1:
+        for added in history[-1].processed.added:  # That message stays in view.
+            latest.pop(kind_of(added), None)
+
+    sizes = [preserved.tokens for _, _, preserved in latest.values() if not (preserved.from_user or preserved.kind)]
+    max_tokens = equal_share(sizes, room)
+    if sum(sizes) > room:
+        max_tokens = max(min(max_tokens, budget // 2), _MIN_PRESERVED_TOKENS)
     facts = []
-    sizes = [preserved.tokens for _, _, preserved in latest.values() if not preserved.from_user]
-    max_tokens = _equal_share(sizes, room, budget)
     for index, number, preserved in latest.values():
         text, tokens = preserved.text, preserved.tokens
         if not preserved.from_user and notices.quoted(text) in earlier:
             text, tokens = _AS_ABOVE, context.count(_AS_ABOVE)
-        elif not preserved.from_user and tokens > max_tokens:
-            text, tokens = shortened_to_ends(text, max_tokens, context)
+        elif not (preserved.from_user or preserved.kind) and tokens > max_tokens:
+            text, tokens = shortened_quotation(text, max_tokens, context)
         quoted = replace(preserved, text=text, tokens=tokens)
         facts.append(_preserved_fact(history, index, number, quoted, context))
     return facts
@@ -145,28 +147,23 @@ def preserved_facts(
 
 def _preserved_fact(history: History, index: int, number: int, preserved: PreservedText, context: StepContext) -> Fact:
     text, tokens = preserved.text, preserved.tokens
-    tier = Tier.TYPED if preserved.from_user else Tier.PRESERVED
+    tier = Tier.TYPED if preserved.from_user else Tier.NOTE if preserved.kind else Tier.PRESERVED
     if preserved.result < 0:
         return Fact(Voice.CLIENT, text, tokens, (index, _ADDED + number), tier, index)
-    place, step = _RESULTS + _PLACES * preserved.result, steps_of(history[index].processed, context)[preserved.result]
-    if preserved.is_note:
-        return Fact(Voice.CALL, f"after that result: {text}", tokens + 4, (index, place + _NOTES + number), tier, index)
-    line = f"{step.action.shown} {step.outcome._replace(text=text)}"
-    return Fact(Voice.CALL, line, step.call_tokens + tokens + 2, (index, place), tier, index)
 
-
-def _equal_share(sizes: list[int], room: int, budget: int) -> int:
-    """Return the most tokens that each text may take, so that all fit and the shorter ones stay whole.
-
-    If any must be shortened, none takes over half of the section's `budget`.
-    """
-    if sum(sizes) <= room:
-        return room
-    for place, size in enumerate(sorted(sizes)):
-        if size > (level := room // (len(sizes) - place)):
-            return max(min(level, budget // 2), _MIN_PRESERVED_TOKENS)
-        room -= size
-    return room
+    processed = history[index].processed
+    place = processed.message.served + preserved.result
+    step, line = steps_of(processed, context)[place], (index, _RESULTS + _PLACES * place)
+    after = (index, line[1] + _AFTER_THE_LINE + number)
+    if preserved.source is Source.PERSON:
+        speaker = f"user (through {processed.calls[preserved.result].name})"
+        return Fact(Voice.RELAYED, text, tokens + context.count(speaker), after, tier, index, speaker, needs=(line,))
+    if preserved.source is Source.ARGUMENT:
+        return Fact(Voice.UNDER_A_CALL, f"in full: {text}", tokens + 3, after, tier, index, needs=(line,))
+    if preserved.source is Source.CLIENT:
+        return Fact(Voice.CALL, f"after that result: {text}", tokens + 4, after, tier, index)
+    quoted = f"{step.action.shown} {step.outcome._replace(text=text)}"
+    return Fact(Voice.CALL, quoted, step.call_tokens + tokens + 2, line, tier, index)
 
 
 def _line_key(step: ToolStep, request: int, commands: int, changes: int) -> Hashable:
@@ -179,7 +176,7 @@ def _line_key(step: ToolStep, request: int, commands: int, changes: int) -> Hash
     return request, changes, action.shown, outcome, step.details
 
 
-def _line(group: list[tuple[Position, ToolStep]], seen: set[CallOutcome], end: int, context: StepContext) -> list[Fact]:
+def _line(group: list[tuple[Position, ToolStep]], seen: set[CallOutcome], context: StepContext) -> list[Fact]:
     """Return the facts of a group of steps, at the last one's position. `seen` holds the outcomes so far."""
     *repeats, (position, step) = group
     action, outcome, tokens = step.action, step.outcome, step.call_tokens + step.outcome_tokens
@@ -194,10 +191,8 @@ def _line(group: list[tuple[Position, ToolStep]], seen: set[CallOutcome], end: i
     line = f"{action.shown}{times} {outcome}"
     facts = [Fact(Voice.CALL, line, tokens + len(times), position, _tier_of(step), index, covers=covers)]
     for place, detail in enumerate(step.details, 1):
-        tier = Tier.CHANGE if detail.is_chief else Tier.DETAIL
-        score = index - end * (place - 1) / _MAX_RECORDS
         at = (index, position[1] + place)
-        facts.append(Fact(Voice.UNDER_A_CALL, detail.text, detail.tokens, at, tier, score, needs=(position,)))
+        facts.append(Fact(Voice.UNDER_A_CALL, detail.text, detail.tokens, at, detail.tier, index, needs=(position,)))
     return facts
 
 
@@ -225,19 +220,23 @@ def _step(call: Call, text: str, failed: bool, context: StepContext, *, is_runni
     data = data_in(text) if len(text) < _MAX_DATA_CHARS else None
     if data is None:
         text = unwrapped(text)
-        outcome = text_outcome(text, action.effect, failed=failed)
-        details = [(line, False) for line in _names(call, text, action.effect, f"{action.shown} {outcome}")]
+        max_tokens = excerpt_tokens(call, text, TEXT_RESULT_TOKENS, context)
+        outcome = text_outcome(text, action.effect, max_tokens, context.counter, failed=failed)
+        details = [(line, Tier.DETAIL) for line in _names(call, text, action.effect, f"{action.shown} {outcome}")]
     else:
-        outcome = data_outcome(data, failed=failed)
-        rows = islice(records(data), _MAX_RECORDS)
-        details = [(line, is_unusual or not place) for place, (line, is_unusual) in enumerate(rows)]
-        texts = [item for item in data.values() if isinstance(item, str)] if isinstance(data, dict) else []
-        details += [(clip(item, _MAX_TEXT_CHARS), True) for item in texts if len(item) > _MAX_VALUE_CHARS][:_MAX_TEXTS]
+        max_tokens = min(DATA_RESULT_TOKENS, context.policy.summary.max_tokens // _DATA_DIVISOR)
+        quoted = excerpt(exact_json.dumps(tabulate(data)), max_tokens, context.counter)
+        outcome, details = CallOutcome(quoted, data_verdict(data, failed=failed)), []
+        if context.count(quoted) > TEXT_RESULT_TOKENS and not outcome.verdict:  # The call's line must fit without it.
+            outcome, details = CallOutcome(size_of(data)), [(quoted, Tier.CHANGE)]
     if is_running:
-        outcome = CallOutcome("still running" if outcome.text == DONE else outcome.text, "UNFINISHED")
+        outcome = CallOutcome("still running" if outcome.text == DONE else outcome.text, UNFINISHED)
     if is_pinned(call, context.policy):  # The result itself stays in view.
         details = []
-    counted = tuple([Detail(line, context.counter.count(line) + 1, is_chief) for line, is_chief in details])
+    if "…" in action.shown and action.effect is not Effect.PLANS and len(call.arguments) <= _MAX_ARGUMENTS_CHARS:
+        arguments = "\n".join([f"{name}={value}".lstrip("=") for name, value in arguments_of(call).items()])
+        details.append((f"in full: {arguments}", Tier.ARGUMENTS))
+    counted = tuple([Detail(line, quoted_tokens(line, context) + 1, tier) for line, tier in details])
     return ToolStep(action, outcome, context.counter.count(action.shown), context.counter.count(str(outcome)), counted)
 
 
@@ -248,10 +247,12 @@ def _names(call: Call, result: str, effect: Effect, line: str) -> list[str]:
     """
     result = result[:_MAX_READ_CHARS]
     script = "\n".join(arguments_of(call).values())[:_MAX_READ_CHARS] if effect is Effect.RUNS else ""
+    script = script.replace("\\n", "\n")  # A patch may stand in a string.
     code = result if effect is Effect.FETCHES else script
     listing = result if effect in (Effect.SEARCHES, Effect.RUNS) else ""
+    defined = [each.split()[-1] for each in map(defined_in, code.splitlines()) if each]
     found = {
-        "defines": [name for name in _DEFINITION.findall(code) if not name.startswith("__")],
+        "defines": [name for name in defined if not name.startswith("__")],
         "names the files": _files_among(values.identifiers(script), line),
         "files": _files_among(_OPENS_A_LINE.findall(listing), line),
     }

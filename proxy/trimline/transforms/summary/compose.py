@@ -52,6 +52,7 @@ class SectionFrame(NamedTuple):
     budget: int
     heading: str
     earlier: str  # This is the text of the sections before it.
+    open_answer: int | None
 
 
 def compose(
@@ -67,12 +68,12 @@ def compose(
     The messages at `request` stay in view. `model_summary` is a model's checked summary, if there is one. `earlier`
     holds the texts of the sections before this one.
     """
-    start, end, budget = section
+    start, end, budget, open_answer = section
     history = history[: end + 1]
     span = [index for index in range(start, end) if index not in request]
     indexes = [index for index in span if history[index].original.role not in SYSTEM_ROLES]
     heading = _heading(len(indexes or span), section, request)
-    frame = SectionFrame(history, indexes or span, budget, heading, "\n".join(earlier))
+    frame = SectionFrame(history, indexes or span, budget, heading, "\n".join(earlier), open_answer)
     if not indexes:
         return _within_budget(frame, [], [], context)
 
@@ -108,7 +109,7 @@ def _gather_facts(frame: SectionFrame, model_summary: list[Fact], room: int, con
     """Return all the facts that compete for a section's room."""
     history, indexes = frame.history, frame.indexes
     for_speech = max(room - min(cost_of(model_summary), int(_MAX_MODEL_SUMMARY_SHARE * room)), 0)
-    said = spoken_facts(history, indexes, for_speech, context)
+    said = spoken_facts(history, indexes, for_speech, frame.open_answer, context)
 
     whole = {fact.index for fact in said if fact.tier is Tier.TYPED and fact.is_whole}
     matches = _pattern_facts(history, indexes, context)
@@ -121,7 +122,7 @@ def _gather_facts(frame: SectionFrame, model_summary: list[Fact], room: int, con
     spare = int(_SPARE_ROOM_SHARE * (room - cost_of([*said, *others])))
     cut_short = [fact for fact in said if fact.tier is not Tier.TYPED and not fact.closes]
     if context.policy.has_fixed_limit and spare > 0 and cut_short:
-        said = spoken_facts(history, indexes, for_speech, context, longer_by=spare // len(cut_short))
+        said = spoken_facts(history, indexes, for_speech, frame.open_answer, context, longer_by=spare // len(cut_short))
     return [*said, *others]
 
 

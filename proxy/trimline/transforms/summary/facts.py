@@ -29,18 +29,21 @@ class Tier(IntEnum):
     PRESERVED = auto()  # Preserved text, the opening task and the latest to-do list.
     REPLY = auto()  # A person's short reply, which needs its question.
     EXCERPT = auto()  # The model's answers, and whatever else was said.
-    CHANGE = auto()  # A call that changed something, and the chief rows of data.
+    NOTE = auto()  # The client's latest note of each kind.
+    CHANGE = auto()  # A call that changed something, and a result's data.
     FAILURE = auto()
     STEP = auto()
-    DETAIL = auto()  # Other rows, names, and what the model said between calls.
+    DETAIL = auto()  # Names, and what the model said between calls.
     PASTED = auto()
+    ARGUMENTS = auto()  # A call's arguments in full.
 
 
 class Voice(IntEnum):
-    """The source of a fact's text, which decides how it is written. All but the first two are fenced."""
+    """The source of a fact's text, which decides how it is written. All but the first three are fenced."""
 
     MODEL_SUMMARY = auto()
     SPEECH = auto()
+    RELAYED = auto()  # A person typed it through a tool.
     ASIDE = auto()  # The model said it beside a call, so it may repeat a tool's text.
     CALL = auto()
     UNDER_A_CALL = auto()

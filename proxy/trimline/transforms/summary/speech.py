@@ -32,6 +32,7 @@ from trimline.transforms.summary.facts import Fact, Position, Tier, Voice, cost_
 
 _MAX_FINDINGS_TOKENS = 1000  # An answer that follows tool calls holds findings and proposals, so more of it is quoted.
 _FINDINGS_DIVISOR = 8  # Such an answer takes at most an eighth of the summary.
+_OPEN_ANSWER_SHARE = 0.7
 _ANSWERING_STEPS = 2  # For this many steps after a person spoke, words beside a call may be the answer.
 _MAX_ASIDE_CHARS = 200
 _MAX_READ_CHARS = 4000
@@ -66,15 +67,24 @@ def speech_in_full(history: History, indexes: Sequence[int], context: StepContex
 
 
 def spoken_facts(
-    history: History, indexes: Sequence[int], room: int, context: StepContext, longer_by: int = 0
+    history: History,
+    indexes: Sequence[int],
+    room: int,
+    open_answer: int | None,
+    context: StepContext,
+    longer_by: int = 0,
 ) -> list[Fact]:
     """Return the facts of the messages at `indexes`, ranked for about `room` tokens.
 
-    The last message of `history` stays in view. Each answer may be `longer_by` so many tokens than usual.
+    The last message of `history` stays in view. Each answer may be `longer_by` so many tokens than usual. The
+    `open_answer`, to which the user is replying, may take most of the room that the typed words leave.
     """
     typed = speech_in_full(history, [index for index in indexes if history[index].processed.by_person], context)
     by_model = [index for index in indexes if history[index].original.role == "assistant"]
-    answers = [fact for index in by_model for fact in _answer_facts(history, index, longer_by, context)]
+    answers: list[Fact] = []
+    for index in by_model:
+        spare = int(_OPEN_ANSWER_SHARE * (room - cost_of(typed))) if index == open_answer else 0
+        answers += _answer_facts(history, index, longer_by, spare, context)
     if cost_of([*typed, *answers]) > room:
         answers = [part for fact in answers for part in _with_its_question_apart(fact, history, context)]
 
@@ -114,7 +124,7 @@ def answer_limit(processed: ProcessedMessage, history: History, index: int, cont
     return MAX_WHOLE_TOKENS
 
 
-def _answer_facts(history: History, index: int, longer_by: int, context: StepContext) -> Iterator[Fact]:
+def _answer_facts(history: History, index: int, longer_by: int, min_limit: int, context: StepContext) -> Iterator[Fact]:
     """Yield the start of the model's answer at `index`, and its closing offer if the user took that up."""
     processed = history[index].processed
     limit = answer_limit(processed, history, index, context)
@@ -125,7 +135,7 @@ def _answer_facts(history: History, index: int, longer_by: int, context: StepCon
         return
 
     voice, speaker = voice_of(processed), processed.speaker
-    limit += longer_by
+    limit = max(limit + longer_by, min_limit)
     quoted = text = spoken(processed)
     tokens = spoken_tokens(processed, text, context)
     is_all = tokens <= limit

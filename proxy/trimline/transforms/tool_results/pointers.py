@@ -1,4 +1,4 @@
-"""Brings back a removed result that a later one only points to.
+"""Brings back a removed or cleared result that a later one only points to.
 
 Some clients answer a repeated call with "see the earlier result". If that result is out of view, it is quoted in the
 pointer's place. Otherwise the model could not get the text back, however often it called again.
@@ -11,13 +11,13 @@ from msgspec.structs import replace
 from trimline.conversation.context import StepContext
 from trimline.conversation.entry import History, Pointer, ProcessedMessage
 from trimline.formats.message import Call, Message
+from trimline.text.failures import opens_with_error
 from trimline.transforms import notices
 from trimline.transforms.cut.positions import dangling_pointers
 from trimline.transforms.tool_results.calls import arguments_of, results_in
 from trimline.transforms.view import View
 
 _MAX_POINTER_CHARS = 400
-_FAILS = re.compile(r"\W{0,12}(?:\w{0,12}_){0,2}(?:error|오류)\b[^\n]*$", re.IGNORECASE)
 _POINTS = re.compile(
     r"\b(?:unchanged|not (?:been )?(?:changed|modified)|no changes? since|identical to|same as|already (?:been )?"
     r"(?:read|shown|loaded|fetched|provided|returned)|(?:earlier|previous|prior) (?:\w+ ){0,2}(?:result|output|read)"
@@ -54,6 +54,10 @@ def _only_points(text: str) -> bool:
     return len(text) <= _MAX_POINTER_CHARS and _POINTS.search(text) is not None
 
 
+def _is_an_error(text: str) -> bool:
+    return opens_with_error(text) and "\n" not in text.strip()
+
+
 def _earlier_result(call: Call, length: int, history: History) -> tuple[int, int, str] | None:
     """Return the message, place and text of the same call's latest result that is over `length` and no failure."""
     arguments = arguments_of(call)
@@ -62,7 +66,7 @@ def _earlier_result(call: Call, length: int, history: History) -> tuple[int, int
         for place, earlier in enumerate(processed.calls):
             if earlier.name == call.name and arguments_of(earlier) == arguments:
                 _, text, failed = results_in(processed)[place]
-                if len(text) > length and not (failed or _only_points(text) or _FAILS.match(text)):
+                if len(text) > length and not (failed or _only_points(text) or _is_an_error(text)):
                     return index, place, text
     return None
 

@@ -13,6 +13,7 @@ from trimline.conversation.entry import History, ProcessedMessage
 from trimline.formats.message import Call, Result
 from trimline.text import exact_json
 from trimline.text.structured import parsed, text_parts
+from trimline.transforms import notices
 from trimline.transforms.questions import latest_questions
 from trimline.transforms.tool_results.calls import matches_tool, query_of
 from trimline.transforms.tool_results.fields import strip_fields
@@ -116,10 +117,9 @@ def _cap(own: tuple[str, ...], max_tokens: int, query: str, context: StepContext
     """Return a result's texts within `max_tokens`. If they are shortened, they become one text."""
     context.spend(3 * sum(map(len, own)))
     text = "".join(own)
-    value = parsed(text)
-    if value is None:
+    if len(own) > 1 and parsed(text) is None:
         text = "\n".join(own)
-    capped = within_tokens(text, value, max_tokens, context.counter, query)
+    capped = within_tokens(text, max_tokens, context.counter, query)
     return own if capped == text else [*[None] * (len(own) - 1), capped]
 
 
@@ -177,7 +177,4 @@ def _trim_value(value: Any, rule: ToolRule, failed: bool) -> Any:
         value, note = stripped
     if rule.compact:
         value = tabulate(value)
-    if not note:
-        return value
-    # The note goes inside the value, because some gateways parse a result's JSON.
-    return [*value, f"[{note}]"] if isinstance(value, list) else {**value, "…": note}
+    return notices.inside(value, note) if note else value

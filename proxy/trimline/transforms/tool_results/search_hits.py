@@ -24,8 +24,8 @@ from trimline.transforms.documents.chunks import MIN_DOCUMENT_TOKENS, Selected, 
 from trimline.transforms.documents.select import CACHED_BY_CLIENT, SELECT_RULE
 from trimline.transforms.questions import latest_questions
 from trimline.transforms.repeats import call_hash_of
-from trimline.transforms.summary.calls import describe_call
 from trimline.transforms.tool_results.calls import EXACT_TOOLS, matches_tool, query_of
+from trimline.transforms.tool_results.effects import describe_call
 from trimline.transforms.tool_results.rules import Edit, edit_results, rule_for
 
 _MIN_PASSAGE_BYTES = 200

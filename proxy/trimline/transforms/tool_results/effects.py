@@ -10,7 +10,6 @@ from trimline.formats.message import Call
 from trimline.text import exact_json
 from trimline.text.search import name_words
 from trimline.text.spans import clip
-from trimline.text.structured import parsed, text_parts
 from trimline.transforms import notices
 from trimline.transforms.tool_results.calls import arguments_of
 
@@ -29,7 +28,7 @@ _LOCATOR = re.compile(r"\w+://\S+|(?:[~.]{0,2}/|[A-Za-z]:\\).*|[\w@.-]+[/\\]\S*|
 _CHECKBOX = re.compile(r"^[ \t]*(?:[-*] )?\[[ xX~-]\] .+", re.MULTILINE)
 _WRITES = re.compile(
     r"sed -i|(?<![\d&=-])>>? ?(?!/dev)[\w./]|\bgit (?:add|commit|apply|checkout|push|stash|merge|rebase|reset)"
-    r"|\b(?:rm|mv|cp|patch|install) |\.write"
+    r"|\b(?:rm|mv|cp|patch|install) |\.write|apply_patch"
 )
 _SHOWS_A_FILE = re.compile(r"\W*(?:cd \S+ && )?(?:(?:cat|sed -n|head|tail|nl)\b[^|;&\n]*+(?:\| ?)?)+")
 _HEREDOC = re.compile(
@@ -51,6 +50,7 @@ class CallDescription(NamedTuple):
     shown: str  # This is the call as the summary writes it, with its short arguments.
     effect: Effect
     changes: bool  # The call may change something, so it is not safe to repeat.
+    subject: str = ""  # This names the file or the page that it fetches.
 
 
 def describe_call(call: Call) -> CallDescription:
@@ -58,6 +58,8 @@ def describe_call(call: Call) -> CallDescription:
     if tasks := next(filter(None, map(_tasks, arguments.values())), ""):
         return CallDescription(f"{tool}({tasks})", Effect.PLANS, False)
     command = arguments.get("command") or arguments.get("cmd") or ""
+    if not command and "\n" in arguments.get("", ""):  # Free text of several lines is a script.
+        command = arguments[""]
     subject = next((value for key, value in arguments.items() if _locates(key, value)), "")
     if command and not subject:
         return _describe_command(tool, command)
@@ -70,7 +72,7 @@ def describe_call(call: Call) -> CallDescription:
         return CallDescription(shown, Effect.OTHER, True)
     if not words.union(arguments).isdisjoint(_SEARCHES) or not any(arguments.values()):
         return CallDescription(shown, Effect.SEARCHES, words.isdisjoint(_READS) and not arguments)
-    return CallDescription(shown, Effect.FETCHES if subject else Effect.OTHER, words.isdisjoint(_READS))
+    return CallDescription(shown, Effect.FETCHES if subject else Effect.OTHER, words.isdisjoint(_READS), subject)
 
 
 def split_notes(result: str) -> tuple[str, list[ClientText]]:
@@ -84,17 +86,15 @@ def split_notes(result: str) -> tuple[str, list[ClientText]]:
     return result, notes
 
 
-def unwrapped(result: str) -> str:
-    """Return the text inside an MCP wrapper, or the result itself if it has none."""
-    parts = text_parts(parsed(result)) if '"text"' in result[:200] else []
-    return "\n".join(part["text"] for part in parts) if parts else result
-
-
 def _describe_command(tool: str, command: str) -> CallDescription:
     shown = f"{tool}({clip(_HEREDOC.sub(_without_its_text, command), _MAX_COMMAND_CHARS)})"
     changes = _WRITES.search(command) is not None
     only_shows = not changes and _SHOWS_A_FILE.fullmatch(command.strip()) is not None
-    return CallDescription(shown, Effect.FETCHES if only_shows else Effect.RUNS, changes)
+    return (
+        CallDescription(shown, Effect.FETCHES, False, command)
+        if only_shows
+        else CallDescription(shown, Effect.RUNS, changes)
+    )
 
 
 def _without_its_text(heredoc: re.Match[str]) -> str:
