@@ -1,4 +1,7 @@
-"""Claude Code, Codex and the Agents SDK, each through two turns of a tool loop in which the cut moves."""
+"""Claude Code, Codex and the Agents SDK, each through two turns of a tool loop in which results are cleared.
+
+The first two also outgrow a small context window, compact, and then go on without Trimline.
+"""
 
 import asyncio
 import json
@@ -13,6 +16,8 @@ from checks.agents_provider import DONE, Provider, marks, unmarked
 from tests.support.servers import eventually, need
 
 STEPS = 40  # a turn
+LONG_STEPS = 110  # a turn of the session that outgrows its window
+PARTS = 4 * LONG_STEPS
 TASKS = ("Read the ledger parts in order. Never edit them.", "Now read the remaining parts, and report in euros.")
 PROJECT_RULE = "Amounts in this project are whole cents."
 CODEX_CONFIG = """check_for_update_on_startup = false
@@ -41,7 +46,7 @@ def project(tmp_path):
     (tmp_path / "home" / ".codex").mkdir(parents=True)
     for name in ("CLAUDE.md", "AGENTS.md"):
         (folder / name).write_text(PROJECT_RULE)
-    for number in range(1, 2 * STEPS + 2):
+    for number in range(1, PARTS + 1):
         lines = [f"entry {line} of part {number} moved {chance.randrange(900)} cents to savings" for line in range(120)]
         (folder / f"part{number}.txt").write_text("\n".join(lines))
     return folder
@@ -78,7 +83,7 @@ async def judge(provider, proxy, project, *lasting):
             assert after.reasoning[-1], f"request {number} lost the latest reasoning"
         else:
             moves.append(number)
-            assert len(after.history) < len(before.history), f"request {number} changed the prefix and cut nothing"
+            assert len(json.dumps(after.body)) < len(json.dumps(before.body)), f"request {number} moved for nothing"
     assert 2 <= len(moves) <= len(sent) // 5
     await eventually(lambda: sum("usage" in line for line in proxy.log()) == len(sent))
     log = [line for line in proxy.log() if "usage" in line]
@@ -88,23 +93,62 @@ async def judge(provider, proxy, project, *lasting):
     print(f"\nmoves at {moves}, {share:.0%} of tokens, rewrite_ms median {times[len(times) // 2]}, most {times[-1]}")
 
 
-async def test_claude_code(upstream, proxy, project):
-    provider = upstream.handler = Provider(lambda n: ("Read", {"file_path": str(project / f"part{n}.txt")}), STEPS)
+def reading_call(agent, project):
+    """The call with which that agent reads a part."""
+
+    def call(number):
+        path = str(project / f"part{number}.txt")
+        return ("Read", {"file_path": path}) if agent == "claude" else ("exec_command", {"cmd": f"cat {path}"})
+
+    return call
+
+
+async def claude(project, url, turn, window=None):
     quiet = "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC DISABLE_TELEMETRY DISABLE_ERROR_REPORTING DISABLE_AUTOUPDATER"
-    env = dict.fromkeys(quiet.split(), "1") | {"ANTHROPIC_BASE_URL": proxy.url, "ANTHROPIC_API_KEY": "sk-ant-dummy"}
-    await run(project, "claude", "-p", TASKS[0], **env)
-    await run(project, "claude", "--continue", "-p", TASKS[1], **env)
+    env = dict.fromkeys(quiet.split(), "1") | {"ANTHROPIC_BASE_URL": url, "ANTHROPIC_API_KEY": "sk-ant-dummy"}
+    model = ["--model", "claude-opus-4-5"] if window else []
+    await run(project, "claude", *model, *["--continue"] * bool(turn), "-p", TASKS[bool(turn)], **env)
+
+
+async def codex(project, url, turn, window=None):
+    settings = f"model_context_window = {window}\n" if window else ""
+    (project.parent / "home/.codex/config.toml").write_text(settings + CODEX_CONFIG.format(url=url))
+    command = ["codex", "exec", "--skip-git-repo-check", *["resume", "--last"] * bool(turn)]
+    await run(project, *command, TASKS[bool(turn)], CODEX_API_KEY="sk-dummy")
+
+
+@pytest.mark.parametrize(("agent", "window", "ratio"), [(claude, 200_000, 1.15), (codex, 200_000, 1)])
+async def test_a_long_session_compacts_and_goes_on_without_trimline(upstream, serve, project, agent, window, ratio):
+    provider = upstream.handler = Provider(
+        reading_call(agent.__name__, project), LONG_STEPS, window=window, ratio=ratio
+    )
+    proxy = await serve(f'models: {{"*": {{window: {window}}}}}' if agent is codex else "", "--preset", "agent")
+    for turn in range(2):
+        await agent(project, proxy.url, turn, window)
+    trimmed = ["Excerpt of an old result" in json.dumps(each.body) for each in provider.accepted]
+    assert provider.compactions and sum(trimmed) > len(trimmed) / 4
+    assert not any("Excerpt of an old result" in json.dumps(body) for body in provider.compactions)
+
+    compactions = len(provider.compactions)
+    await agent(project, upstream.url, 2, window)
+    assert provider.refused == []
+    print(f"\n{len(trimmed)} requests and {compactions} compactions through Trimline, {sum(trimmed)} trimmed")
+    print("".join("t" if each else "." for each in trimmed))
+
+
+async def test_claude_code(upstream, proxy, project):
+    provider = upstream.handler = Provider(reading_call("claude", project), STEPS)
+    for turn in range(2):
+        await claude(project, proxy.url, turn)
     await judge(provider, proxy, project, PROJECT_RULE)
     assert all(marks(each.history[-2:]) for each in provider.accepted)
     assert all(unmarked(each.history[1]) == unmarked(provider.accepted[0].history[1]) for each in provider.accepted)
 
 
 async def test_codex(upstream, proxy, project):
-    provider = upstream.handler = Provider(lambda n: ("exec_command", {"cmd": f"cat part{n}.txt"}), STEPS)
-    (project.parent / "home/.codex/config.toml").write_text(CODEX_CONFIG.format(url=proxy.url))
-    command = ["codex", "exec", "--skip-git-repo-check"]
-    await run(project, *command, TASKS[0], CODEX_API_KEY="sk-dummy")
-    await run(project, *command, "resume", "--last", TASKS[1], CODEX_API_KEY="sk-dummy")
+    provider = upstream.handler = Provider(reading_call("codex", project), STEPS)
+    for turn in range(2):
+        await codex(project, proxy.url, turn)
     await judge(provider, proxy, project, PROJECT_RULE, "<environment_context>", '"additional_tools"')
 
 

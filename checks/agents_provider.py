@@ -2,12 +2,16 @@
 
 import hashlib
 import json
+import math
 from typing import NamedTuple
 
 from aiohttp import web
 
 from tests.support.linked import dangling
+from tests.support.meter import MARKS
 from tests.support.servers import open_stream
+from trimline.formats.parts import tokens_in
+from trimline.text.tokens import ESTIMATE
 
 BINDING_BETA = "thinking-binding-controls-2026-08-01"
 DONE = "All parts are read."
@@ -33,8 +37,11 @@ def unmarked(value):
         return list(map(unmarked, value))
     if not isinstance(value, dict):
         return value
-    value = value | {"content": blocks(value)} if isinstance(value.get("content"), str) else value
-    return {key: unmarked(each) for key, each in value.items() if key != "cache_control"}
+    for field in ("content", "output"):
+        if isinstance(value.get(field), str):
+            value = value | {field: [{"type": "text", "text": value[field]}]}
+    value = value | {"type": "text"} if value.get("type") == "input_text" else value
+    return {key: unmarked(each) for key, each in value.items() if key not in MARKS}
 
 
 def marks(value):
@@ -56,9 +63,10 @@ class Accepted(NamedTuple):
 class Provider:
     """`call(number)` gives the name and arguments of the call that reads that file. A turn ends after `steps` calls."""
 
-    def __init__(self, call, steps, root=""):
-        self.call, self.steps, self.root = call, steps, root
-        self.accepted, self.refused = [], []
+    def __init__(self, call, steps, root="", window=math.inf, ratio=1):
+        """The model counts `ratio` tokens for each of Trimline's."""
+        self.call, self.steps, self.root, self.window, self.ratio = call, steps, root, window, ratio
+        self.accepted, self.refused, self.compactions = [], [], []
         self._turns = []  # the items of each Responses answer
 
     async def __call__(self, request, body):
@@ -67,10 +75,13 @@ class Provider:
         )
         if request.method != "POST" or not api:
             return web.json_response({"error": {"type": "not_found_error", "message": "Not found"}}, status=404)
-        if b'"tools":[]' in body.replace(b" ", b"") or b'tools"' not in body:  # a client's side call, as for a title
+        compacts = b"CRITICAL: Respond with TEXT ONLY" in body or b"CONTEXT CHECKPOINT COMPACTION" in body
+        self.compactions += [json.loads(body)] * compacts
+        is_a_side_call = b'"tools":[]' in body.replace(b" ", b"") or b'tools"' not in body  # as for a title
+        if is_a_side_call and not compacts:
             return web.json_response({"error": {"type": "not_found_error", "message": "Not scripted"}}, status=404)
         number = len(self.accepted) + 1
-        call = self.call(number) if number % (self.steps + 1) else None
+        call = self.call(number) if number % (self.steps + 1) and not compacts else None
         try:
             events = list(api(json.loads(body), request.headers, number, call))
         except ProxyError as refusal:
@@ -86,12 +97,17 @@ class Provider:
         """Raises Refusal, for a request outside the script."""
         next((self._messages if path.endswith("/messages") else self._responses)(body, headers, 0, None))
 
+    def _tokens(self, body):
+        tokens = round(self.ratio * tokens_in(body, ESTIMATE.count))
+        require(tokens <= self.window, f"prompt is too long: {tokens} tokens > {self.window} maximum")
+        return tokens
+
     def _messages(self, body, headers, number, call):
         check_order(body["messages"])
         check_references(body["messages"])
         check_breakpoints(body)
         self.accepted.append(Accepted(body, body["messages"], check_thinking(body, headers)))
-        usage = {"input_tokens": len(json.dumps(body)) // 4, "output_tokens": 1}
+        usage = {"input_tokens": self._tokens(body), "output_tokens": 1}
         message = {"id": f"msg_{number}", "type": "message", "role": "assistant", "model": body["model"], "content": []}
         yield {"type": "message_start", "message": message | {"stop_reason": None, "usage": usage}}
         yield {"type": "ping"}
@@ -115,7 +131,7 @@ class Provider:
         check_pairs(items, self._turns)
         check_references(items)
         tools = [item for item in items if item.get("type") == "additional_tools"]
-        require(body.get("tools") or tools, "No tool is defined.")
+        require(body.get("tools") or tools or not call, "No tool is defined.")
 
         def sealed(end):
             return seal(body.get("instructions"), body.get("tools"), items[:end])
@@ -132,7 +148,7 @@ class Provider:
             opened = {"type": "message", "id": f"msg_{number}", "role": "assistant", "content": []}
             item = opened | {"content": [{"type": "output_text", "text": DONE, "annotations": []}]}
         self._turns.append((reasoning["id"], item["id"]))
-        tokens = len(json.dumps(body)) // 4
+        tokens = self._tokens(body)
         usage = {"input_tokens": tokens, "output_tokens": 30, "total_tokens": tokens + 30}
         usage["input_tokens_details"] = {"cached_tokens": 0, "cache_write_tokens": 0}
         usage["output_tokens_details"] = {"reasoning_tokens": 10}

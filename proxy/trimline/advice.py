@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 
-from trimline.config.kinds import OFF, Amount
+from trimline.config.kinds import AUTO, OFF, Amount
 from trimline.config.load import load_config
 from trimline.config.schema import Config, Policy, SummarySettings, ToolRule, model_matches
 from trimline.pricing.models import model_from, model_named
@@ -33,12 +33,13 @@ def _cut_warnings(policy: Policy) -> Iterator[str]:
             "keep_last alone moves the cut on every request, which defeats prompt caching and can raise the bill. "
             'Add "summarize_beyond: auto" or "drop_beyond: auto".'
         )
-    elif keep and policy.beyond and not policy.cuts_by_price and _tokens(policy.beyond) < _MIN_GROWTH * _tokens(keep):
-        suggested = Amount(keep.size * _SUGGESTED_GROWTH, keep.unit)
-        yield (
-            f"the cut moves on almost every request ({policy.beyond} back to {keep}), which defeats prompt caching. "
-            f'Raise the limit to "{suggested}", or write "auto".'
-        )
+    for subject, limit in (("the cut moves", policy.beyond), ("results are cleared", policy.clear_beyond)):
+        if keep and limit and limit.unit != AUTO.unit and _tokens(limit) < _MIN_GROWTH * _tokens(keep):
+            suggested = Amount(keep.size * _SUGGESTED_GROWTH, keep.unit)
+            yield (
+                f"{subject} on almost every request ({limit} back to {keep}), which defeats prompt caching. "
+                f'Raise the limit to "{suggested}", or write "auto".'
+            )
     for each in policy.keep_last:
         if each.unit == policy.window.unit and each.size >= policy.window.size:
             yield f"keep_last ({each}) cannot fit the window ({policy.window}), which wins. Lower keep_last."
@@ -51,7 +52,7 @@ def _recall_warnings(policy: Policy) -> Iterator[str]:
             yield "select.recall_stays has no effect. Add select.recall."
         if select.keep_documents:
             yield "later questions cannot reach the chunks that keep_documents left out. Add select.recall."
-    elif not (policy.keep_lengths or policy.window != OFF or select.keep_documents):
+    elif not (policy.beyond or policy.is_sliding_window or policy.window != OFF or select.keep_documents):
         yield "select.recall has nothing to bring back. Add a cut or select.keep_documents."
     elif not policy.recall_stays:
         yield from _one_turn_recall_warnings(policy, select.recall)

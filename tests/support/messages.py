@@ -50,11 +50,11 @@ def text_of(*messages):
     return "\n".join(c if isinstance(c, str) else "\n".join(part.get("text", "") for part in c) for c in contents)
 
 
-def policy(settings):
+def policy(settings, models="{}"):
     """A preset's name, or a policy's keys in YAML."""
     if ":" not in settings:
         settings = f"extends: {settings}"
-    return parse_config(f"policies: {{p: {{{settings}}}}}".encode(), "test").policies["p"]
+    return parse_config(f"models: {models}\npolicies: {{p: {{{settings}}}}}".encode(), "test").policies["p"]
 
 
 def new_engine(cache=2**26):

@@ -19,7 +19,7 @@ from trimline.cli.terminal import Failure, aligned, complain, one_line, say, say
 from trimline.config.kinds import AUTO, OFF
 from trimline.config.load import load_config, policy_named
 from trimline.config.schema import Policy
-from trimline.conversation.decisions import RequestPoint, Weighing
+from trimline.conversation.decisions import WHOLE, RequestPoint, Weighing
 from trimline.conversation.entry import growth
 from trimline.engine import Destination, Engine
 from trimline.engine.report import Report, shown
@@ -311,6 +311,7 @@ def _why_it_does_not_pay(weighing: Weighing, view: View) -> str:
         "rent": f"moving is not yet worth its price. Resending the old text has cost {weighing.carrying_cost:,.0f} so "
         f"far. A move is made once that reaches the {weighing.extra:,.0f} at which it is priced",
         "tenth": "a move could put the bill over 10% above sending everything",
+        WHOLE: "the client will soon need its whole history to compact, and a move would not pay by then",
         "cut": "the cut itself moves by price, which saves more",
         "words": "the summary would not yet have room for all that the user typed. A larger move later will",
         "minimum": f"under {view.inputs.pricing.minimum:,} tokens would remain, which is too few for the prompt cache",

@@ -19,13 +19,16 @@ from trimline.replay.comparison import Comparison, PolicyResult
 from trimline.replay.examples import ABOUT_EXAMPLES
 from trimline.replay.losses import values_needed
 from trimline.replay.recommendation import (
+    AGENT,
     CANDIDATES,
     LOSSLESS,
     Recommendation,
     Traffic,
     as_yaml,
+    how_to_follow,
     is_proven,
     merged_yaml,
+    with_summaries,
 )
 from trimline.replay.repairs import Repair, RepairTrial, with_repairs
 from trimline.text.display import counted
@@ -83,6 +86,7 @@ def _replay(
     else:
         policies = policies_in(config, _PRESETS_FOR_EXAMPLES)
     candidates = policies_in(config, [LOSSLESS] if options.preset else CANDIDATES)
+    candidates += [with_summaries(each) for each in candidates if each.name == AGENT]
     prices = CachePrices(options.cache_read, options.cache_write, options.cache_minimum, options.cache_lifetime)
     engine = Engine(load_tokenizers())
 
@@ -183,8 +187,8 @@ def _print_text(recommendations: list[Recommendation], skipped: int, notes: Sequ
         for title, facts in report.steps(advice).items():
             say_wrapped(title, "  ")
             say_labelled(facts, "    ")
-    say("\nTo follow this advice, merge these lines into the configuration:\n")
-    say(merged_yaml(recommendations).rstrip())
+    sentence, lines = how_to_follow(recommendations)
+    say(f"\n{sentence}\n\n{lines.rstrip()}")
     for advice in recommendations:
         _print_details(advice)
     say()
@@ -256,6 +260,7 @@ def _advice_as_json(advice: Recommendation) -> dict[str, Any]:
         **_step_as_json(advice, advice.chosen or advice.everything),
         "policy": advice.chosen and advice.chosen.policy,
         "yaml": merged_yaml([advice]),
+        "how": "\n".join(how_to_follow([advice])),
         "why": report.verdict(advice),
         "requests": comparison.requests,
         "distinct_values": comparison.evidence.values,

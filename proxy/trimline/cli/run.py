@@ -243,11 +243,11 @@ class _RunTotals:
             return _FIXES.get(reason, f"The reason code was {reason}. {_HOW_TO_LOOK}")
         if self._policy == "lossless":
             return "The policy lossless never removes text. To trim, pass --preset agent or --preset chat."
-        advice = "To cut sooner, pass --preset agent or --preset chat."
+        advice = "To trim sooner, pass --preset agent or --preset chat."
         if self._policy in ("agent", "chat"):
-            advice = "It cuts in longer runs, but it never cuts attached documents."
+            advice = "It trims longer runs, but never attached documents."
         longest = f"The longest history had {counted(self._longest, 'token')}."
-        return f"The policy {self._policy} found no cut that would save money. {longest} {advice}"
+        return f"The policy {self._policy} found nothing to trim that would save money. {longest} {advice}"
 
 
 def _describe_failure(status: int, causes: list[str]) -> str:

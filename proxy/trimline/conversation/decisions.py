@@ -29,6 +29,7 @@ class CutInputs(msgspec.Struct, frozen=True):
     system_prefix_tokens: int  # of the system messages that open the history, which `Totals` leaves out
     max_prompt_tokens: int | None  # what still leaves room for the reply in the context window
     whole_lengths: range  # A request with so many tokens is forwarded whole, so that its client compacts.
+    max_history: float  # That client compacts at so many tokens even in a larger window. It is 0 for other clients.
     adds_breakpoints: bool  # Trimline marks what is likely to be read again, and not only the summary.
     breakpoint_field: str  # in which Trimline may add breakpoints, or "" if it may add none
     longer_breakpoint: Breakpoint | None  # Every breakpoint is to have this one's lifetime.

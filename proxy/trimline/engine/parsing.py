@@ -134,9 +134,8 @@ class ParsedRequest:
             elif breakpoints or params.has_cache_options:
                 max_write = _rounded_pricing(model.pricing, LONGEST[field]).write
 
-        whole_lengths = range(0)
-        if self.request.destination.agent and policy.may_remove_text and (real := self._real_window(window)):
-            whole_lengths = real.whole_lengths
+        agent = self.request.destination.agent
+        real_window = self._real_window(window) if agent and policy.may_remove_text else None
 
         fixed_tokens = params.fixed_tokens
         if fixed_tokens >= _MIN_ROUNDED_TOKENS:
@@ -153,7 +152,8 @@ class ParsedRequest:
             fixed_has_breakpoint=_has_field(system_prompt.breakpoints, field),
             system_prefix_tokens=params.system_prefix_tokens,
             max_prompt_tokens=window.prompt if window else None,
-            whole_lengths=whole_lengths,
+            whole_lengths=real_window.whole_lengths if real_window else range(0),
+            max_history=agent.max_history / model.limits.token_ratio if agent else 0,
             adds_breakpoints=adds_breakpoints,
             breakpoint_field=field if may_add and policy.add_cache_marks else "",
             longer_breakpoint=longer,

@@ -8,7 +8,7 @@ from trimline.engine.request import LearntWindow
 from trimline.pricing.models import LONG_WINDOW, Model, ModelLimits
 
 _MARGIN_SHARE = 0.04  # of the window, because our token counts are not quite the provider's
-_NEARLY_FULL_SHARE = 0.8  # Coding agents compact at a little more than this.
+NEARLY_FULL_SHARE = 0.8  # Coding agents compact at a little more than this.
 _DEFAULT_REPLY_TOKENS = 4096  # for a request that sets no limit
 _MAX_REPLY_FRACTION = 8  # An eighth of the window is enough for a reply, unless the provider demands its whole limit.
 _REPLY_ROUNDING_FRACTION = 64  # Some clients vary their reply limit on every turn, which must not move the cut.
@@ -64,7 +64,7 @@ def window_for(
     reply = round_up(reply, max(tokens // _REPLY_ROUNDING_FRACTION, 1))
     max_prompt = min(limits.max_prompt or tokens, tokens)
     required_reply = max(reply if reply_limit and not limits.reply_gives_way else 0, tokens - max_prompt)
-    nearly_full = min(_NEARLY_FULL_SHARE * max_prompt, (1 - _MARGIN_SHARE) * (tokens - required_reply))
+    nearly_full = min(NEARLY_FULL_SHARE * max_prompt, (1 - _MARGIN_SHARE) * (tokens - required_reply))
     may_drop_documents = bool(learnt and learnt.may_drop_documents)
     reply = max(reply, required_reply)
     return Window(tokens, reply, is_learnt, may_drop_documents, limits.token_ratio, required_reply, int(nearly_full))

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from trimline.config.kinds import AUTO
 from trimline.config.schema import Config, Policy
 from trimline.ledger.rows import NO_TEAM, SAVED, WOULD_SAVE, Figures, Rows, add_to, family, time_of, total_of
 from trimline.ledger.versions import Versions
@@ -34,14 +35,19 @@ _CAUSES = {
         "A fixed limit moves the cut whether or not that pays, and each move breaks the prompt cache.",
         "Set {beyond}: auto.",
     ),
+    "fixed_clearing": _Cause(
+        lambda policy: policy.clear_beyond and policy.clear_beyond != AUTO,
+        "A fixed limit clears results whether or not that pays, and each time that breaks the prompt cache.",
+        "Set clear_beyond: auto.",
+    ),
     "passing_recall": _Cause(
         lambda policy: policy.select.recall and not policy.recall_stays and policy.keep_lengths,
         "Recalled text changes on every turn, which breaks the prompt cache.",
         "Set select.recall_stays: true.",
     ),
     "move": _Cause(
-        lambda policy: policy.cuts_by_price,
-        "Moving the cut costs more at first, and these conversations have not gone on long enough to repay it.",
+        lambda policy: policy.keeps_the_bound,
+        "Trimming costs more at first, and these conversations have not gone on long enough to repay it.",
         "If your conversations are usually this short, use lossless or raise keep_last.",
     ),
     "marks": _Cause(
@@ -60,7 +66,7 @@ _CAUSES = {
         "Remove cache_lifetime.",
     ),
 }
-_CAUSES_IN_THE_CUT = ("fixed_limit", "passing_recall", "move")
+_CAUSES_IN_THE_CUT = ("fixed_limit", "fixed_clearing", "passing_recall", "move")
 _CAUSES_IN_CACHING = ("moved_lines", "lifetime", "marks")
 _UNKNOWN = "unknown"
 _MIN_LOSS_USD = 1e-8  # A smaller sum is a rounding error.

@@ -4,6 +4,7 @@ Each version has a cache of its own, as if every request had been sent that way.
 provider's cache also expires while a laptop sleeps.
 """
 
+import math
 from collections.abc import Callable, Sequence
 
 import msgspec
@@ -12,6 +13,7 @@ from cachetools import TTLCache
 from trimline.config.kinds import AUTO
 from trimline.config.schema import Policy
 from trimline.engine.report import Report
+from trimline.engine.window import NEARLY_FULL_SHARE
 from trimline.formats.answers import Usage
 from trimline.formats.breakpoints import HOUR
 from trimline.pricing.models import Model
@@ -26,6 +28,7 @@ from trimline.transforms.cut.cost import price_of_summary_calls
 
 _MAX_PREFIXES = 60_000
 _MAX_SCOPES = 2000
+_COMPACTED_TOKENS = 4000  # An agent's own summary takes about this many.
 _DIRECT, _CACHED, _TRIMMED = 1, 2, 3  # These tell the three caches apart.
 
 
@@ -113,7 +116,9 @@ class CacheHistory:
         policy, is_shadow = report.inputs.policy, report.outcome == "shadow"
         changes_text = report.outcome in ("shadow", "rewritten") and report.changes_text
         # Even a document that stays whole meets another cache than it would have without the policy.
-        may_differ_in_text = changes_text or (bool(policy.select.keep_documents) and report.outcome != "fallback")
+        # So does a history that is forwarded whole again after it was trimmed.
+        has_own_cache = policy.select.keep_documents or (report.view and report.view.cut.changed_at)
+        may_differ_in_text = changes_text or (bool(has_own_cache) and report.outcome != "fallback")
         is_repaired = changes_text and bool(report.original) and not is_shadow
         has_caching = report.inputs.adds_breakpoints or report.inputs.longer_breakpoint or policy.repairs_prefix
 
@@ -185,17 +190,36 @@ def _add_trimming(versions: Versions, report: Report, untrimmed: Prompt, rewritt
     if versions.is_shadow and report.view and versions.has_moved:
         view = report.view
         versions.model_summary = price_of_summary_calls(view.point.before.cut, view.cut, view.inputs)
-    if not versions.is_shadow and (excess := _tokens_beyond_window(report, versions.model)):
+    if versions.is_shadow:
+        return
+    max_tokens = _max_prompt_tokens(report, versions.model)
+    if report.inputs and report.inputs.max_history and report.view:
+        opening = untrimmed.sizes[untrimmed.head_length - 1]
+        # A client that is sent its whole history sees its real usage, so the window has not yet made it compact.
+        by_window = math.inf if report.view.cut.is_whole else NEARLY_FULL_SHARE * max_tokens
+        excess = _tokens_compacted(report.tokens_before, opening, min(report.inputs.max_history, by_window))
+    else:  # Nobody could have paid for more than the model takes.
+        opening = versions.shared_tokens
+        excess = int(max(report.tokens_before - max(max_tokens, report.tokens_after), 0))
+    if excess:
         for lookup in {id(each): each for each in (versions.direct, versions.cached)}.values():
-            lookup.shorten(excess, versions.shared_tokens)
+            lookup.shorten(excess, opening)
 
 
-def _tokens_beyond_window(report: Report, model: Model) -> int:
-    """Return the tokens of the untrimmed prompt that nobody could have paid for, since the model takes no more."""
+def _tokens_compacted(tokens: int, opening: int, threshold: float) -> int:
+    """Return how many of these tokens an agent would have compacted away, had it done so at each `threshold`.
+
+    A compaction takes it back to its `opening` and a summary. What the compaction itself costs is not counted.
+    """
+    if tokens <= threshold:
+        return 0
+    restart = min(opening + _COMPACTED_TOKENS, threshold / 2)
+    return int((tokens - restart) // (threshold - restart) * (threshold - restart))
+
+
+def _max_prompt_tokens(report: Report, model: Model) -> float:
+    """Return the longest prompt that the model takes, by our count."""
     max_tokens, ratio = model.window, model.limits.token_ratio
     if report.window and report.inputs and (report.window.is_learnt or report.inputs.policy.window == AUTO):
         max_tokens, ratio = report.window.tokens, report.window.token_ratio
-    if not max_tokens:
-        return 0
-    max_tokens = int(min(max_tokens, model.limits.max_prompt or max_tokens) / ratio)
-    return max(report.tokens_before - max(max_tokens, report.tokens_after), 0)
+    return min(max_tokens, model.limits.max_prompt or max_tokens) / ratio if max_tokens else math.inf

@@ -202,6 +202,7 @@ class Comparison:
         self.spending = Spending(self.everything.bill)
         self.cache_misses = CacheMisses(self.everything.bill)
         self.tokenizers: set[str] = set()
+        self.agents: set[str] = set()  # See `Transcript.agent`.
         self.longest: list[LoggedRequests] = []  # for the charts
         self._engine, self._explains = engine, bool(window)
         self._first_sequels: dict[int, int] = {}  # how each opening went on when it was first seen, as hashes
@@ -217,6 +218,7 @@ class Comparison:
         self._replay(logged, counter)
         self._note_length(logged)
         self.tokenizers.add(whole.tokenizer)
+        self.agents.add(transcript.agent)
         self.conversations += 1
         self.single_requests += transcript.single
         if transcript.replies and not any(reply.usage for reply in transcript.replies.values()):

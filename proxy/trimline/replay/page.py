@@ -18,7 +18,7 @@ from trimline.prompt_cache.tracker import PrefixTracker
 from trimline.replay import report
 from trimline.replay.bill import tokens_sent
 from trimline.replay.comparison import Comparison
-from trimline.replay.recommendation import Recommendation, merged_yaml
+from trimline.replay.recommendation import Recommendation, how_to_follow
 from trimline.replay.requests import LoggedRequests, request_ends
 from trimline.text.display import counted, escape_controls
 
@@ -50,7 +50,7 @@ def render(recommendations: list[Recommendation], notes: Sequence[str]) -> str:
         "replay/page.html",
         recommendations=recommendations,
         notes=notes,
-        yaml=merged_yaml(recommendations),
+        how_to_follow=how_to_follow(recommendations),
         report=report,
         sample_reports=_sample_reports,
         line_chart=_line_chart,

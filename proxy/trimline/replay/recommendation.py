@@ -5,22 +5,32 @@ The second step is recommended only if it loses few enough values, and if enough
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import yaml
 
 from trimline.config.describe import plain
-from trimline.config.policies import as_name, overlaid
+from trimline.config.kinds import AUTO
+from trimline.config.policies import as_name, overlaid, presets
+from trimline.config.schema import Policy
 from trimline.replay.comparison import Comparison, PolicyResult
 from trimline.replay.losses import values_needed
 from trimline.replay.repairs import MIN_SAVING, WITH_REPAIRS, Repair, advised
 
 LOSSLESS = "lossless"
 CANDIDATES = (LOSSLESS, "default", "chat", "agent", "rag", "tight")
+AGENT = "agent"
+WITH_SUMMARIES = " with summaries"
 # Evidence is strong if it has enough values to show that 95% are kept, from more than a few conversations.
 STRONG_VALUES = values_needed(0.95)
 STRONG_CONVERSATIONS = 5
 _NEARLY_AS_CHEAP = 0.02  # Among policies within this share of the bill of the cheapest, the one that loses least wins.
+
+
+def with_summaries(policy: Policy) -> Policy:
+    """Return a preset that clears as one that summarizes whenever that pays, which saves more and loses more."""
+    return replace(policy, name=policy.name + WITH_SUMMARIES, summarize_beyond=AUTO)
 
 
 class Traffic(NamedTuple):
@@ -62,14 +72,19 @@ class Recommendation:
         self.candidates = {result.policy: result for result in self.results if not result.baseline}
         self.current = self.candidates.get(current or "")
         self.lossless = self.candidates.get(LOSSLESS + WITH_REPAIRS) or self.candidates[LOSSLESS]
+        self.agents = [] if "" in comparison.agents else sorted(comparison.agents)  # whose own histories these are
         self.trimming = self._best_trimming()
         self.chosen = self._choose()
-        self.starts_in_shadow = bool(self.chosen and self.chosen is not self.current and not is_proven(self.chosen))
+        is_untried = self.chosen and self.chosen is not self.current and not is_proven(self.chosen)
+        self.starts_in_shadow = bool(is_untried and not self.agents)
 
     def _best_trimming(self) -> PolicyResult | None:
         """Return the best policy that saves more than `lossless`. If all lose too much, return the least harmful."""
         saving = list(filter(self._saves_by_trimming, self.candidates.values()))
-        if tolerable := list(filter(self.tolerates, saving)):
+        tolerable = list(filter(self.tolerates, saving))
+        if self.agents and (own := [each for each in tolerable if each.policy.removesuffix(WITH_REPAIRS) == AGENT]):
+            return min(own, key=lambda each: each.warm_bill)  # It is made for them, and keeps every message.
+        if tolerable:
             cheapest = min(result.warm_bill for result in tolerable)
             saving = [result for result in tolerable if result.warm_bill <= cheapest + _NEARLY_AS_CHEAP]
         saving.sort(key=lambda each: (each.lost, each.sentences_gone, each is not self.current, each.warm_bill))
@@ -78,7 +93,7 @@ class Recommendation:
     def _choose(self) -> PolicyResult | None:
         """Return the policy to recommend, or None if even `lossless` is worse than sending everything."""
         if self.trimming and self.tolerates(self.trimming):
-            if is_proven(self.trimming):
+            if self.agents or is_proven(self.trimming):
                 return self.trimming
             if self.current and self._saves_by_trimming(self.current) and self.tolerates(self.current):
                 return self.current  # Shadow mode would give up what it saves, and would prove nothing more.
@@ -116,10 +131,14 @@ class Recommendation:
         policy = self.comparison.tried[self.results.index(result)].policy
         if policy.is_inline:  # It has no name to refer to.
             return self.traffic.settings(plain(policy) | {"mode": "shadow" if in_shadow else "enforce"})
-        if policy.name.endswith(WITH_REPAIRS):
-            own = {repair.key: plain(getattr(policy, repair.key)) for repair in advised(self.repairs)}
+        name, own = policy.name.removesuffix(WITH_REPAIRS), {}
+        if name.endswith(WITH_SUMMARIES):
+            own["summarize_beyond"] = str(AUTO)
+        if name != policy.name:
+            own |= {repair.key: plain(getattr(policy, repair.key)) for repair in advised(self.repairs)}
+        if own:
             mode = {"mode": "shadow" if in_shadow else "enforce"} if in_shadow or policy.mode != "enforce" else {}
-            return self.traffic.settings({"extends": policy.name.removesuffix(WITH_REPAIRS)} | own | mode)
+            return self.traffic.settings({"extends": name.removesuffix(WITH_SUMMARIES)} | own | mode)
         if in_shadow:
             name = f"{policy.name}-shadow"
             return {"policies": {name: {"extends": policy.name, "mode": "shadow"}}} | self.traffic.settings(name)
@@ -140,6 +159,23 @@ def on_one_line(settings: dict[str, Any]) -> str:
     """Return a few keys as YAML that can be pasted into a policy."""
     flow = yaml.safe_dump(settings, default_flow_style=True, allow_unicode=True, width=math.inf)
     return flow.strip().removeprefix("{").removesuffix("}")
+
+
+def how_to_follow(recommendations: list[Recommendation]) -> tuple[str, str]:
+    """Return a sentence, and the lines that it introduces: YAML, or for an agent's own history the command to run."""
+    advice, *others = recommendations
+    if others or not advice.agents:
+        return "To follow this advice, merge these lines into the configuration:", merged_yaml(recommendations)
+    if advice.chosen is None:
+        return "To follow this advice, run your agent without Trimline:", "\n".join(advice.agents)
+    if advice.chosen.policy in presets():
+        commands = [f"trimline run --preset {advice.chosen.policy} -- {agent}" for agent in advice.agents]
+        return "To follow this advice, run:", "\n".join(commands)
+    commands = [f"trimline run --config trimline.yaml -- {agent}" for agent in advice.agents]
+    return (
+        f"To follow this advice, put these lines into trimline.yaml, and run `{'` or `'.join(commands)}`:",
+        merged_yaml([advice]),
+    )
 
 
 def merged_yaml(recommendations: list[Recommendation]) -> str:

@@ -9,8 +9,16 @@ from trimline.config.schema import CachePrices
 from trimline.pricing.models import cache_in_words
 from trimline.replay import cache_misses, spending
 from trimline.replay.comparison import Comparison, PolicyResult
-from trimline.replay.recommendation import STRONG_CONVERSATIONS, STRONG_VALUES, Recommendation, is_proven, on_one_line
-from trimline.replay.repairs import CUMULATIVE, DROP_TOOLS, MIN_SAVING, Repair
+from trimline.replay.recommendation import (
+    AGENT,
+    STRONG_CONVERSATIONS,
+    STRONG_VALUES,
+    WITH_SUMMARIES,
+    Recommendation,
+    is_proven,
+    on_one_line,
+)
+from trimline.replay.repairs import CUMULATIVE, DROP_TOOLS, MIN_SAVING, WITH_REPAIRS, Repair
 from trimline.text.display import counted, dollars, percent
 
 TABLE_LEGEND = (
@@ -79,7 +87,7 @@ def _choice(advice: Recommendation) -> str:
     verb = "Keep" if chosen is advice.current else "Use"
     if chosen.warm_bill > 1 - MIN_SAVING:
         return f"{verb} {chosen.policy}, which does no harm. None of the policies tried can safely save money here."
-    doubt = "" if is_proven(chosen) else ", but it is not yet proven"
+    doubt = "" if is_proven(chosen) or advice.agents else ", but it is not yet proven"
     return f"{verb} {chosen.policy}. It {_effect(advice, chosen)}{doubt}."
 
 
@@ -115,6 +123,14 @@ def steps(advice: Recommendation) -> dict[str, dict[str, str]]:
             f"{cheapest.policy} saves {percent(1 - cheapest.warm_bill)}, but it loses {percent(1 - cheapest.kept)} of "
             f"the values, and --tolerance allows only {percent(advice.tolerance)}."
         )
+    for name in (AGENT + WITH_SUMMARIES + WITH_REPAIRS, AGENT + WITH_SUMMARIES) if advice.agents else ():
+        more = advice.candidates.get(name)
+        if more and more.warm_bill <= trimming.warm_bill - MIN_SAVING:
+            facts["Cheaper"] = (
+                f"{name} {_effect(advice, more)}, but it retells old steps, and loses {counted(more.lost, 'value')}. "
+                f"Its configuration is: {on_one_line(advice.settings(more))}"
+            )
+            break
     return first | {f"Step 2, {trimming.policy}: {_about_trimming(advice, trimming)}": facts}
 
 
@@ -158,7 +174,7 @@ def _about_lossless(advice: Recommendation) -> str:
 def _about_trimming(advice: Recommendation, trimming: PolicyResult) -> str:
     if not advice.tolerates(trimming):
         return f"Do not use it. It loses more than the {percent(advice.tolerance)} of values that --tolerance allows."
-    if is_proven(trimming):
+    if is_proven(trimming) or advice.agents:
         return f"{'Keep' if trimming is advice.current else 'Use'} it if you accept its losses."
     if trimming.values_tested:
         return "It is not yet proven. Replay more traffic, or test it with trimline trial."

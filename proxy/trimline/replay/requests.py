@@ -11,6 +11,7 @@ from trimline.config.schema import Policy
 from trimline.engine import Destination, Engine, Rewritten
 from trimline.engine.report import Report
 from trimline.formats import MESSAGES
+from trimline.formats.agents import AGENTS
 from trimline.formats.body import BadRequest
 from trimline.formats.breakpoints import breakpoint_fields
 from trimline.formats.message import Message, answered_requests
@@ -56,7 +57,9 @@ class LoggedRequests:
         return _body(self.transcript, raws)
 
     def rewrite(self, body: bytes, policy: Policy, prefixes: PrefixTracker | None = None) -> Rewritten:
-        destination = Destination(prefixes, has_long_window=self._has_long_window)
+        destination = Destination(
+            prefixes, has_long_window=self._has_long_window, agent=AGENTS.get(self.transcript.agent)
+        )
         return self._engine.rewrite(body, policy, api_format=self.transcript.api_format, destination=destination)
 
     def continues(self, earlier: "LoggedRequests") -> bool:

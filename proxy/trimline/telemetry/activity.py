@@ -14,7 +14,7 @@ class Activity(NamedTuple):
     steps: int = 0  # 1 for any request that could be read
     user_turns: int = 0  # 1 if a person has spoken since the model did
     calls: int = 0
-    repeats_out_of_view: int = 0  # calls that repeat an earlier one whose result had been cut
+    repeats_out_of_view: int = 0  # calls that repeat an earlier one whose result had been cut or cleared
     repeats_in_view: int = 0
 
 
@@ -34,7 +34,7 @@ def activity_of(report: Report) -> Activity:
     is_enforced = report.outcome in ("rewritten", "unchanged")
     cut = report.view.state_at(previous).cut if is_enforced else Cut()
     call_hashes = [call_hash for entry in history[previous:] for call_hash in entry.processed.call_hashes]
-    repeats = [repeat_of(call_hash, history, previous, cut.keeps) for call_hash in call_hashes[:_MAX_CHECKED_CALLS]]
+    repeats = [repeat_of(call_hash, history, previous, cut) for call_hash in call_hashes[:_MAX_CHECKED_CALLS]]
     return Activity(
         1, has_user_spoken, len(call_hashes), repeats.count(Repeat.OUT_OF_VIEW), repeats.count(Repeat.IN_VIEW)
     )

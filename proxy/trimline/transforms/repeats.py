@@ -1,12 +1,12 @@
 """Tells whether a call repeats an earlier one. A policy that makes an agent go round in circles shows here first."""
 
-from collections.abc import Callable
 from enum import StrEnum, auto
 from typing import Any
 
 from msgspec.structs import replace
 
 from trimline.conversation.context import StepContext
+from trimline.conversation.decisions import Cut
 from trimline.conversation.entry import History, ProcessedMessage
 from trimline.formats.message import Call
 from trimline.transforms.tool_results.calls import arguments_of
@@ -42,12 +42,22 @@ def without_commentary(arguments: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in arguments.items() if name not in _COMMENTARY_ARGUMENTS} or arguments
 
 
-def repeat_of(call_hash: int, history: History, end: int, is_in_view: Callable[[int], bool]) -> Repeat | None:
-    """Return how a call made after the first `end` messages repeats an earlier one, or None if it does not.
-
-    Only the earlier call is looked for in the view, since a call and its result stay or go together.
-    """
+def repeat_of(call_hash: int, history: History, end: int, cut: Cut) -> Repeat | None:
+    """Return how a call made after the first `end` messages repeats an earlier one, or None if it does not."""
     earlier = [index for index in range(end) if call_hash in history[index].processed.call_hashes]
     if not earlier:
         return None
-    return Repeat.IN_VIEW if any(map(is_in_view, earlier)) else Repeat.OUT_OF_VIEW
+    is_in_view = any(cut.keeps(index) and not _was_cleared(call_hash, index, history, cut) for index in earlier)
+    return Repeat.IN_VIEW if is_in_view else Repeat.OUT_OF_VIEW
+
+
+def _was_cleared(call_hash: int, call: int, history: History, cut: Cut) -> bool:
+    """Return whether the result is cleared of the call with this hash, which the message at `call` made."""
+    for index in range(call + 1, cut.clearing.at):
+        processed = history[index].processed
+        if not processed.message.results:
+            break
+        cleared = processed.clearable if cut.clears(index, history[index]) else ()
+        if call_hash in [call_hash_of(processed.calls[place]) for place in cleared]:
+            return True
+    return False

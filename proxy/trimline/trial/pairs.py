@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from trimline.config.kinds import OFF, Amount
-from trimline.config.schema import Policy
+from trimline.config.schema import Policy, ToolRule
 from trimline.engine.report import Report, shown
 from trimline.formats.message import Message
 from trimline.replay.mentions import has_word, text_of
@@ -163,9 +163,9 @@ def _asks_again(on_view: ModelAction, missing: Sequence[MissingValue], report: R
     if not on_view.calls:
         return bool(missing and _ASKS.search(on_view.text))
     assert report.view
-    history, keeps = report.view.history, report.view.cut.keeps
+    history, cut = report.view.history, report.view.cut
     return any(
-        repeat_of(call_hash_of(call), history, len(history), keeps) == Repeat.OUT_OF_VIEW for call in on_view.calls
+        repeat_of(call_hash_of(call), history, len(history), cut) == Repeat.OUT_OF_VIEW for call in on_view.calls
     )
 
 
@@ -182,13 +182,18 @@ def _variants(missing: MissingValue, policy: Policy, report: Report) -> Iterator
     summary, select = policy.summary, policy.select
     if policy.tool_results:
         yield "a rule in tool_results that leaves this tool alone", replace(policy, tool_results=())
+    calls = report.view.history[missing.message].processed.calls if report.view else ()
+    if policy.clear_beyond and calls:
+        names = tuple(dict.fromkeys([call.name for call in calls]))
+        pinning = replace(policy, tool_results=(ToolRule(names, pin=True), *policy.tool_results))
+        yield f"pin: true in a first rule of tool_results for {', '.join(names)}", pinning
     if select.keep_documents:
         yield "select.keep_documents: null", replace(policy, select=replace(select, keep_documents=None))
     if policy.keep_lengths:
         kept = Amount(len(report.before) - missing.message, "messages")
         limit = " and a limit above that" if policy.beyond and not policy.cuts_by_price else ""
         yield f"keep_last: {kept}{limit}", replace(policy, keep_last=(kept,))
-    if policy.keep_lengths and not policy.summarizes:
+    if (policy.beyond or policy.is_sliding_window) and not policy.summarizes:
         beyond = policy.beyond or policy.cut_thresholds[0]
         instead = " in place of drop_beyond" if policy.drop_beyond else ""
         yield f"summarize_beyond: {beyond}{instead}", replace(policy, summarize_beyond=beyond, drop_beyond=None)

@@ -149,9 +149,31 @@ def _worst_price_of_moving(before: Cut, after: Cut, tokens: int, point: RequestP
 
 def move_breaks_the_bound(state: CutState, after: Cut, tokens: int, point: RequestPoint) -> bool:
     """Return whether a move that leaves so many tokens could put the bill over the 10% bound."""
-    cut, estimate = state
-    price = _worst_price_of_moving(cut, after, tokens, point)
-    return _slack(_with_request(estimate, price, tokens, point, is_a_move=True), point) < 0
+    return _slack_after_moving(state, after, tokens, point) < 0
+
+
+def return_breaks_the_bound(state: CutState, after: Cut, tokens: int, point: RequestPoint) -> bool:
+    """Return whether a first move comes too late for a client that will soon get its history back whole.
+
+    That return writes the whole history to the cache again. Until then, the conversation is taken to grow as it has in
+    its second half, and to save the same share of its tokens.
+    """
+    history, inputs, pricing = point.history, point.inputs, point.inputs.cut_pricing
+    if not inputs.whole_lengths or received_tokens(point) >= inputs.whole_lengths.stop:
+        return False
+    now, end = received_tokens(point), inputs.whole_lengths.start
+    steps, grown = (growth(history, len(history) // 2, len(history), total) for total in ("steps", "received"))
+    still_to_come = max(end - now, 0)
+    reads = pricing.read * (now + end) / 2 * still_to_come * steps / max(grown, 1)
+    saving = reads * (now - tokens) / now
+    allowance = (_MAX_BILL_RATIO - 1) * (reads + pricing.write * still_to_come)
+    price = (pricing.write - pricing.read) * (end - inputs.fixed_tokens - inputs.system_prefix_tokens)
+    return _slack_after_moving(state, after, tokens, point) + saving + allowance < price
+
+
+def _slack_after_moving(state: CutState, after: Cut, tokens: int, point: RequestPoint) -> float:
+    price = _worst_price_of_moving(state.cut, after, tokens, point)
+    return _slack(_with_request(state.estimate, price, tokens, point, is_a_move=True), point)
 
 
 def _slack(estimate: CostEstimate, point: RequestPoint) -> float:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from trimline.config.kinds import AUTO
-from trimline.conversation.decisions import CostEstimate, Cut, CutState, RequestPoint, Weighing
+from trimline.conversation.decisions import WHOLE, CostEstimate, Cut, CutState, RequestPoint, Weighing
 from trimline.conversation.entry import History, growth, totals_before
 from trimline.conversation.links import between
 from trimline.transforms.cut import cost
@@ -159,6 +159,8 @@ def _weighed(so_far: Weighing, state: CutState, after: Cut, point: RequestPoint,
         blocked_by = "minimum"
     elif cost.move_breaks_the_bound(state, after, tokens_after, point):
         blocked_by = "tenth"
+    elif not cut.changed_at and cost.return_breaks_the_bound(state, after, tokens_after, point):
+        blocked_by = WHOLE
     return Weighing(carrying_cost, extra, blocked_by)
 
 
