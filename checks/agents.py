@@ -130,10 +130,11 @@ async def test_a_long_session_compacts_and_goes_on_without_trimline(upstream, se
     assert not any("Excerpt of an old result" in json.dumps(body) for body in provider.compactions)
 
     compactions = len(provider.compactions)
-    await agent(project, upstream.url, 2, window)
+    await agent(project, upstream.url.removesuffix("/v1"), 2, window)
+    if agent is claude:  # In a window of this size, it is the provider's refusal that makes it compact.
+        provider.refused = [each for each in provider.refused if not each.startswith("prompt is too long")]
     assert provider.refused == []
     print(f"\n{len(trimmed)} requests and {compactions} compactions through Trimline, {sum(trimmed)} trimmed")
-    print("".join("t" if each else "." for each in trimmed))
 
 
 async def test_claude_code(upstream, proxy, project):

@@ -10,6 +10,7 @@ from aiohttp import web
 from tests.support.linked import dangling
 from tests.support.meter import MARKS
 from tests.support.servers import open_stream
+from trimline.formats.params import is_newer_claude
 from trimline.formats.parts import tokens_in
 from trimline.text.tokens import ESTIMATE
 
@@ -209,7 +210,8 @@ def check_thinking(body, headers):
         if block["type"] == "thinking"
     ]
     drops = binding.get("prefix_mismatch_behavior") == "drop_block"
-    require(drops or all(held), "The block is bound to a different conversation")
+    checks_binding = is_newer_claude(body["model"])
+    require(drops or all(held) or not checks_binding, "The block is bound to a different conversation")
     return held
 
 

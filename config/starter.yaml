@@ -21,6 +21,7 @@ policies:
     pin_system: true
 
     # Summarize old messages only when that saves money at the model's cache prices.
+    # For an agent, write clear_beyond instead. It only shortens old tool results.
     # Keep at least the last 6 steps and the last 4,000 tokens. A step is one model reply with its tool results.
     summarize_beyond: auto
     keep_last: [6 steps, 4000 tokens]
@@ -43,6 +44,6 @@ policies:
     #   - tools: [search_*]
     #     keep: [name, status]    # remove all other fields, except numbers
     #   - tools: [get_terms]
-    #     pin: true               # never summarize or drop these results
+    #     pin: true               # never clear, summarize or drop these
     #   - tools: [run_tests]
     #     max_tokens: 2000

@@ -45,7 +45,7 @@ for path in sys.argv[1:]:
 @pytest.mark.parametrize(
     ("base", "paths", "reached", "words"),
     [
-        ("", ["/messages"], ["/v1/messages"], "The policy default found no cut that would save money"),
+        ("", ["/messages"], ["/v1/messages"], "The policy default found nothing to trim that would save money"),
         ("/own", ["/messages"], ["/own/messages"], "1 request went through"),
         ("", ["/model/m/converse"], ["/model/m/converse"], "went to /model/m/converse, which is relayed unread"),
         ("", [], [], "no request came through. If the command called a model"),

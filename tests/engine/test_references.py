@@ -159,7 +159,7 @@ def ran(stdout="", stderr="", **outcome):
 @pytest.mark.parametrize(
     ("kind", "fields", "line"),
     [
-        ("shell", ran(stderr="make: no rule", type="exit", exit_code=1), "FAILED: exit code 2 / make: no rule"),
+        ("shell", ran(stderr="make: no rule", type="exit", exit_code=1), "FAILED: exit code 1 / make: no rule"),
         ("shell", ran(type="exit", exit_code=2), "FAILED: exit code 2"),
         ("shell", ran("built in 3s", type="exit", exit_code=0), "-> built in 3s"),
         ("shell", ran("compiling", type="timeout"), "UNFINISHED: timed out / compiling"),

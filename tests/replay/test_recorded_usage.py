@@ -128,3 +128,12 @@ async def test_a_recording_holds_the_usage_and_a_refused_request_is_not_billed(s
     assert (answered["usage"], refused["refused_with"]) == ({"prompt": 70, "cached": 64, "completion": 5}, 429)
     result = replay([answered, refused])
     assert (result["requests"], result["skipped"]) == (1, 1)
+
+
+def test_the_advice_for_an_agents_own_history_is_the_command_of_the_guide(tmp_path, capsys):
+    (tmp_path / "in.jsonl").write_text("\n".join(map(json.dumps, claude_code("5m")[0])))
+    assert main(["replay", str(tmp_path / "in.jsonl"), "--json"]) == 0
+    (advice,) = json.loads(capsys.readouterr().out)["recommendations"]
+    assert "agent with summaries" in " ".join(each["policy"] for each in advice["policies"])
+    assert advice["policy"].startswith("agent") and "summaries" not in advice["policy"]
+    assert "trimline run --" in advice["how"] and " -- claude" in advice["how"] and "shadow" not in advice["how"]

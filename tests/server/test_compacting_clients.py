@@ -7,7 +7,7 @@ from aiohttp import web
 
 from tests.support.agents import reads, source
 from tests.support.apis import Messages, Responses
-from tests.support.messages import body_of, new_engine, policy, report_of, step, user
+from tests.support.messages import assistant, body_of, new_engine, policy, report_of, step, user
 from tests.support.meter import Meter
 from tests.support.servers import completion
 from trimline.engine import Destination
@@ -117,6 +117,24 @@ async def test_a_whole_history_that_the_provider_refuses_is_trimmed_and_sent_aga
     proxy = await serve(CONFIG)
     reply = await proxy.chat({"model": "gpt-4o", "messages": loop(35)}, headers=OPENCODE)
     assert reply.status == 200 and len(upstream.seen) == 2
+
+
+async def test_claude_code_gets_the_error_on_which_it_compacts_and_its_compaction_is_repaired(serve, upstream):
+    async def answer(request, body):
+        error = {"type": "invalid_request_error", "message": "prompt is too long: 21000 tokens > 20000 maximum"}
+        return (
+            web.json_response({"content": []})
+            if b"Excerpt" in body
+            else web.json_response({"error": error}, status=400)
+        )
+
+    upstream.handler = answer
+    proxy = await serve("models: {claude-opus-4-5: {window: 20000}}\ndefault_policy: agent")
+    statuses = []
+    for last in ("Go on.", "CRITICAL: Respond with TEXT ONLY"):
+        sent = Messages.request([*loop(36), assistant("Done."), user(last)], {}, model="claude-opus-4-5", max_tokens=99)
+        statuses.append((await proxy.chat(sent, "/v1/messages", headers={"User-Agent": "claude-cli/2.1"})).status)
+    assert statuses == [400, 200] and len(upstream.seen) == 3
 
 
 def saving_of(steps, destination):

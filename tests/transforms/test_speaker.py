@@ -81,7 +81,8 @@ def test_the_clients_notes_are_no_conditions_and_no_query(note):
         *chatter(30),
     ]
     history += [user("강아지를 뭐라고 불렀죠?"), user(note)]
-    assert note not in report_of(history, CUT).summary.text
+    summary = report_of(history, CUT).summary.text
+    assert note not in summary or is_fenced(note, summary, "client_text")
     forwarded = rewrite(history, "keep_last: 2, drop_beyond: 4, select: {recall: 300 tokens}")
     assert "초코" in forwarded[-2]["content"] and forwarded[-1] == user(note)
 

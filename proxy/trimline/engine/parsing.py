@@ -92,7 +92,7 @@ class ParsedRequest:
             return False
         window = self._real_window(self.window(history))
         tokens = inputs.fixed_tokens + inputs.system_prefix_tokens + totals_before(history, len(history)).received
-        return self.policy.may_remove_text and (window is None or tokens <= window.capacity)
+        return self.policy.may_remove_text and (window is None or tokens < window.nearly_full.stop)
 
     def _real_window(self, window: Window | None) -> Window | None:
         """Return the policy's window, or the model's if the policy fits requests to none."""
@@ -152,7 +152,7 @@ class ParsedRequest:
             fixed_has_breakpoint=_has_field(system_prompt.breakpoints, field),
             system_prefix_tokens=params.system_prefix_tokens,
             max_prompt_tokens=window.prompt if window else None,
-            whole_lengths=real_window.whole_lengths if real_window else range(0),
+            whole_lengths=real_window.nearly_full if real_window else range(0),
             max_history=agent.max_history / model.limits.token_ratio if agent else 0,
             adds_breakpoints=adds_breakpoints,
             breakpoint_field=field if may_add and policy.add_cache_marks else "",

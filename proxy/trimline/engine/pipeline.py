@@ -13,7 +13,7 @@ from trimline.conversation.conversation import Conversation
 from trimline.conversation.decisions import OPENER, CutInputs, CutState, DecideStep
 from trimline.conversation.entry import History, ProcessedMessage, breakpoints_of
 from trimline.conversation.preprocess import PreprocessStep
-from trimline.engine.report import FOR_COMPACTION, OVER_WINDOW
+from trimline.engine.report import FOR_COMPACTION, IS_COMPACTION, OVER_WINDOW
 from trimline.formats.message import Block, Message
 from trimline.formats.params import RequestParams
 from trimline.formats.validity import check_breakpoints, check_later_results, check_links, check_request, check_view
@@ -86,10 +86,10 @@ RENDER: tuple[Callable[[View, StepContext], None], ...] = (
 )
 
 
-def decide(conversation: Conversation, params: RequestParams, inputs: CutInputs, *, is_whole: bool) -> View:
+def decide(conversation: Conversation, params: RequestParams, inputs: CutInputs, *, is_compaction: bool) -> View:
     """Decide where the cut stands for the current request, and return an empty view with that decision.
 
-    `is_whole` says that this one request is to be forwarded whole, as it is the client's own compaction.
+    `is_compaction` says that the request is the client's own compaction, and fits the window whole.
     """
     conversation.decide_past(inputs, DECIDE)
     history = _with_system_prefix(conversation.history, params)
@@ -103,7 +103,7 @@ def decide(conversation: Conversation, params: RequestParams, inputs: CutInputs,
     elif inputs.max_prompt_tokens is not None and uncuttable_tokens(view.point) > inputs.max_prompt_tokens:
         view.skipped = "request_over_window"
     else:
-        _place_cut(view, params, is_whole=is_whole)
+        _place_cut(view, params, is_compaction=is_compaction)
     return view
 
 
@@ -137,7 +137,6 @@ def render(view: View, params: RequestParams, context: StepContext) -> list[Plac
 
 def _render_whole(view: View, context: StepContext) -> list[PlacedMessage]:
     """Return the history as it came. Only signed thinking that is bound to an earlier view must go."""
-    view.explain(FOR_COMPACTION)
     view.kept = {index: entry.original for index, entry in enumerate(view.history)}
     strip_stale_thinking(view, context)
     provider_drops_it = view.cut.changed_at and view.inputs.stale_thinking == "drop"
@@ -153,10 +152,10 @@ def _with_system_prefix(history: History, params: RequestParams) -> History:
     return [*prefix, *history[len(prefix) :]]
 
 
-def _place_cut(view: View, params: RequestParams, *, is_whole: bool) -> None:
+def _place_cut(view: View, params: RequestParams, *, is_compaction: bool) -> None:
     last = view.history[-1]
     resumes_a_reply = params.resumes and last.original.role == "assistant"
-    if is_whole:
+    if is_compaction:
         state = CutState(whole_cut(view.point))
     elif resumes_a_reply or len(view.history) == 1:
         state = view.conversation.state
@@ -167,6 +166,8 @@ def _place_cut(view: View, params: RequestParams, *, is_whole: bool) -> None:
         view.explain("signed_thinking")
     else:
         view.state = state
+        if state.cut.is_whole:
+            view.explain(IS_COMPACTION if is_compaction else FOR_COMPACTION)
 
 
 def _add_reasons(view: View) -> None:

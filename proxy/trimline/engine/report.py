@@ -24,6 +24,7 @@ from trimline.transforms.view import PlacedMessage, View
 DEADLINE = "deadline"
 DROP_STALE_THINKING = "drop_stale_thinking"
 FOR_COMPACTION = "whole_for_compaction"
+IS_COMPACTION = "client_compaction"
 LEARNT_WINDOW = "learnt_window"
 LEFT_WHOLE = "left_whole"
 OVER_WINDOW = "over_window"

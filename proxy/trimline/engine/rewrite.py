@@ -127,8 +127,8 @@ class Rewrite:
             conversation = self._conversation = self._conversation or self._find_conversation(parsed)
             conversation.extend(parsed.params.system_prefix, parsed.items, pipeline.PREPROCESS, parsed.context)
             inputs = parsed.cut_inputs(parsed.window(conversation.history), breakpoints_of(conversation.history))
-            is_whole = parsed.is_compaction(conversation.history, inputs)
-            self._view = pipeline.decide(conversation, parsed.params, inputs, is_whole=is_whole)
+            is_compaction = parsed.is_compaction(conversation.history, inputs)
+            self._view = pipeline.decide(conversation, parsed.params, inputs, is_compaction=is_compaction)
         return self._view
 
     def _find_conversation(self, parsed: ParsedRequest) -> Conversation:

@@ -9,6 +9,7 @@ from trimline.pricing.models import LONG_WINDOW, Model, ModelLimits
 
 _MARGIN_SHARE = 0.04  # of the window, because our token counts are not quite the provider's
 NEARLY_FULL_SHARE = 0.8  # Coding agents compact at a little more than this.
+_MIN_SHARE_OF_RATIO = 0.85  # `token_ratio` is cautious. On some text a model counts this much less.
 _DEFAULT_REPLY_TOKENS = 4096  # for a request that sets no limit
 _MAX_REPLY_FRACTION = 8  # An eighth of the window is enough for a reply, unless the provider demands its whole limit.
 _REPLY_ROUNDING_FRACTION = 64  # Some clients vary their reply limit on every turn, which must not move the cut.
@@ -20,18 +21,8 @@ class Window(NamedTuple):
     is_learnt: bool = False  # An upstream's error has shown it.
     may_drop_documents: bool = False
     token_ratio: float = 1  # The sizes above are in the model's tokens, of which it counts so many for each of ours.
-    required_reply: int = 0  # The provider refuses a prompt that leaves fewer tokens than this.
-    nearly_full: int = 0  # From this many tokens, a client that compacts by itself must see its real usage.
-
-    @property
-    def capacity(self) -> int:
-        """The most tokens, by our count and with no margin, that the provider accepts in a prompt."""
-        return int((self.tokens - self.required_reply) / self.token_ratio)
-
-    @property
-    def whole_lengths(self) -> range:
-        """The lengths, by our count, at which the history of such a client is forwarded whole."""
-        return range(int(self.nearly_full / self.token_ratio) + 1, self.capacity + 1)
+    # The lengths of a prompt, by our count, that nearly fill it. The provider may still accept the longest.
+    nearly_full: range = range(0)
 
     @property
     def prompt(self) -> int:
@@ -64,10 +55,13 @@ def window_for(
     reply = round_up(reply, max(tokens // _REPLY_ROUNDING_FRACTION, 1))
     max_prompt = min(limits.max_prompt or tokens, tokens)
     required_reply = max(reply if reply_limit and not limits.reply_gives_way else 0, tokens - max_prompt)
-    nearly_full = min(NEARLY_FULL_SHARE * max_prompt, (1 - _MARGIN_SHARE) * (tokens - required_reply))
+    capacity = (tokens - required_reply) / max(_MIN_SHARE_OF_RATIO * limits.token_ratio, 1)
+    if learnt:
+        capacity = min(capacity, learnt.tokens - reply_limit)
+    start = min(NEARLY_FULL_SHARE * max_prompt / limits.token_ratio, (1 - _MARGIN_SHARE) * capacity)
+    nearly_full = range(int(start) + 1, int(capacity) + 1)
     may_drop_documents = bool(learnt and learnt.may_drop_documents)
-    reply = max(reply, required_reply)
-    return Window(tokens, reply, is_learnt, may_drop_documents, limits.token_ratio, required_reply, int(nearly_full))
+    return Window(tokens, max(reply, required_reply), is_learnt, may_drop_documents, limits.token_ratio, nearly_full)
 
 
 def round_up(tokens: int, step: int) -> int:

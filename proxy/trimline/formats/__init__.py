@@ -11,6 +11,7 @@ An *API format* is a pair of classes: an `ApiFormat` for its requests (`base.py`
 - `breakpoints.py` finds cache breakpoints, and `breakpoint_edits.py` adds ours.
 - `events.py`, `usage.py` and `upstream_errors.py` read what comes back.
 - `addresses.py` knows the providers' URLs and headers, and `provider_state.py` the ids of what they store.
+- `agents.py` recognises the coding agents that compact their own history.
 """
 
 from collections.abc import Mapping

@@ -1,6 +1,7 @@
 """Recognises the coding agents that compact their own history, and the requests with which they do that.
 
-Such an agent compacts when the usage that the provider reports nears the context window.
+Such an agent compacts when the usage that the provider reports nears the context window, or when the provider
+refuses a prompt as too long.
 """
 
 import math
@@ -16,10 +17,11 @@ class Agent(NamedTuple):
     user_agent: bytes  # how its User-Agent header begins
     own_header: bytes
     max_history: float  # It compacts at about this many of the provider's tokens, however large the window is.
+    overflow_words: bytes = b""  # In a smaller window it compacts only on the provider's error with these words.
 
 
 _ALL = (
-    Agent("claude", b"claude-cli/", b"x-claude-code-session-id", 367_000),
+    Agent("claude", b"claude-cli/", b"x-claude-code-session-id", 367_000, b"prompt is too long"),
     Agent("codex", b"codex", b"x-codex-turn-metadata", 245_000),
     Agent("opencode", b"opencode/", b"x-opencode-session-id", math.inf),
 )

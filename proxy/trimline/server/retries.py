@@ -16,7 +16,15 @@ from trimline.config.kinds import OFF
 from trimline.engine import Engine, RewriteRequest, Rewritten
 from trimline.engine.executors import call_on_body
 from trimline.engine.output import with_headers
-from trimline.engine.report import DEADLINE, DROP_STALE_THINKING, LEARNT_WINDOW, LEFT_WHOLE, OVER_WINDOW, continues_any
+from trimline.engine.report import (
+    DEADLINE,
+    DROP_STALE_THINKING,
+    FOR_COMPACTION,
+    LEARNT_WINDOW,
+    LEFT_WHOLE,
+    OVER_WINDOW,
+    continues_any,
+)
 from trimline.engine.request import LearntWindow
 from trimline.formats.body import BadRequest
 from trimline.formats.upstream_errors import INVALID, Overflow, UpstreamError, without_thinking
@@ -163,7 +171,7 @@ class Attempts:
         if _WITH_ORIGINAL in self._retries:
             return None
         if error.overflow:
-            return _ErrorKind.TOO_LONG
+            return None if self._client_will_compact() else _ErrorKind.TOO_LONG
 
         if status not in INVALID or error.is_about_billing_or_content:
             return None
@@ -172,6 +180,13 @@ class Attempts:
         if report.view and continues_any(report.view.history, self._known.rejected_anyway.of(self._credential)):
             return None
         return _ErrorKind.UNEXPLAINED
+
+    def _client_will_compact(self) -> bool:
+        """Return whether the client's whole history was refused in the words that make this client compact."""
+        agent, report = self._request.destination.agent, self.result.report
+        if not (agent and agent.overflow_words and agent.overflow_words in self._error.body.lower()):
+            return False
+        return FOR_COMPACTION in report.reasons
 
     def _kind_of_error(self) -> str:
         return self._unexplained or f"{self.result.report.model} {self._error.kind}"

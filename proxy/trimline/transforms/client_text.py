@@ -1,8 +1,9 @@
 """Handles the text that a client added to user messages, once the cut has passed it.
 
 A project's instructions and its environment come once, at the start of a conversation. They stay in view, fenced,
-although the environment stays only until the client sends it again. A block of state that the client has since sent
-again is stale, and is removed even from the request that is otherwise kept word for word.
+although the environment stays only until the client adds anything later, and is then left to the summary. A block of
+state that the client has since sent again is stale, and is removed even from the request that is otherwise kept word
+for word.
 """
 
 import re
@@ -35,14 +36,9 @@ def keep_client_text(view: View, context: StepContext) -> None:
             view.kept[index] = view.conversation.derive(_without_blocks, context, view.kept[index], stale)
             view.add(index, "stale client text")
 
-    # Any later block may have changed the environment, and without a summary nothing would say so.
-    may_be_outdated = not cut.sections and history[max(latest.values(), default=0)].totals.steps
-    current = [
-        added
-        for index, added in _lasting(history, cut.floor, cut.at, cut.staying)
-        if _is_instructions(added) or (latest[kind_of(added)] == index and not may_be_outdated)
-    ]
-    if texts := tuple([added.text for added in current]):
+    environment_is_current = not history[max(latest.values(), default=0)].totals.steps
+    lasting = _lasting(history, cut.floor, cut.at, cut.staying)
+    if texts := tuple(added.text for _, added in lasting if environment_is_current or _is_instructions(added)):
         view.add(cut.first, "client text", view.conversation.derive(_fenced, context, texts))
 
 
@@ -60,7 +56,7 @@ def kind_of(added: ClientText) -> str:
 def stays_in_view(added: ClientText, history: History) -> bool:
     """Return whether a block of the message that follows `history` stays in view, so the summary need not quote it."""
     is_opening = len(history) < _MAX_OPENING_MESSAGES and not (history and history[-1].totals.steps)
-    return is_opening and _lasts(added)
+    return is_opening and _is_instructions(added)
 
 
 def lasting_tokens(history: History, floor: int, at: int, staying: Container[int]) -> int:
@@ -79,12 +75,8 @@ def _lasting(history: History, floor: int, at: int, staying: Container[int]) -> 
             break
         if index not in staying:
             blocks = history[index].processed.added
-            found += [(index, added) for added in blocks if _lasts(added)]
+            found += [(index, added) for added in blocks if _is_instructions(added) or "env" in added.tag.lower()]
     return found
-
-
-def _lasts(added: ClientText) -> bool:
-    return _is_instructions(added) or "env" in added.tag.lower()
 
 
 def _is_instructions(added: ClientText) -> bool:

@@ -102,7 +102,7 @@ def inside(data: dict[str, Any] | list[Any], notice: str) -> dict[str, Any] | li
     if isinstance(data, list):
         return [*data, f"[{notice}]"]
     earlier = data.get("…")
-    return {**data, "…": f"{earlier} {notice}" if isinstance(earlier, str) else notice}
+    return {**data, "…": f"{earlier} {notice}" if isinstance(earlier, str) and earlier != "…" else notice}
 
 
 def original_count(items: Collection[object], unit: str) -> int:

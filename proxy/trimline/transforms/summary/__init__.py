@@ -4,11 +4,10 @@ The summary is a log, with a section for each move of the cut, so that the promp
 fact is one thing that a section may carry. Preserved text is text that no tool can give again, such as an approved
 plan. Bulk is all other tool use.
 
-    preserved              finds preserved text, as each message arrives
-    budget                 works out the tokens that each message needs, and each section's token budget
-    speech                 makes facts from what the user and the model said
-    bulk, calls, outcomes  make facts from tool use and from preserved text
-    facts                  picks the facts that fit a budget
-    compose                gathers the facts of one section, and writes it
-    insert                 puts the sections into the view
+    budget          works out the tokens that each message needs, and each section's token budget
+    speech          makes facts from what the user and the model said
+    bulk, outcomes  make facts from tool use and from preserved text
+    facts           picks the facts that fit a budget
+    compose         gathers the facts of one section, and writes it
+    insert          puts the sections into the view
 """

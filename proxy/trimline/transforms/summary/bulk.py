@@ -107,10 +107,8 @@ def bulk_in_full(history: History, indexes: Sequence[int], context: StepContext)
                 outcome = outcome._replace(text=text.strip())
             line = f"{call.name}({call.arguments}) {outcome}"
             facts.append(Fact(Voice.CALL, line, context.count(line), (index, _RESULTS + _PLACES * number), Tier.STEP))
-        for number, preserved in enumerate(processed.preserved):
-            if preserved.result < 0 and not preserved.kind:
-                facts.append(_preserved_fact(history, index, number, preserved, context))
-    return facts
+    of_messages = [each for each in _latest_preserved(history, indexes) if each[2].result < 0]
+    return facts + [_preserved_fact(history, *each, context) for each in of_messages]
 
 
 def preserved_facts(
@@ -118,23 +116,15 @@ def preserved_facts(
 ) -> list[Fact]:
     """Return a fact for each preserved text. If together they exceed `room`, the longest are shortened.
 
-    A text that the `earlier` sections hold is not quoted again. Of the client's notes, only the latest of a kind is.
+    A text that the `earlier` sections hold is not quoted again.
     """
-    latest: dict[str, tuple[int, int, PreservedText]] = {}
-    for index in indexes:
-        for number, preserved in enumerate(history[index].processed.preserved):
-            key = f"{index} {number}" if preserved.from_user else preserved.kind or preserved.text
-            latest[key] = (index, number, preserved)
-    if len(history) > indexes[-1] + 1:
-        for added in history[-1].processed.added:  # That message stays in view.
-            latest.pop(kind_of(added), None)
-
-    sizes = [preserved.tokens for _, _, preserved in latest.values() if not (preserved.from_user or preserved.kind)]
+    latest = _latest_preserved(history, indexes)
+    sizes = [preserved.tokens for _, _, preserved in latest if not (preserved.from_user or preserved.kind)]
     max_tokens = equal_share(sizes, room)
     if sum(sizes) > room:
         max_tokens = max(min(max_tokens, budget // 2), _MIN_PRESERVED_TOKENS)
     facts = []
-    for index, number, preserved in latest.values():
+    for index, number, preserved in latest:
         text, tokens = preserved.text, preserved.tokens
         if not preserved.from_user and notices.quoted(text) in earlier:
             text, tokens = _AS_ABOVE, context.count(_AS_ABOVE)
@@ -143,6 +133,18 @@ def preserved_facts(
         quoted = replace(preserved, text=text, tokens=tokens)
         facts.append(_preserved_fact(history, index, number, quoted, context))
     return facts
+
+
+def _latest_preserved(history: History, indexes: Sequence[int]) -> list[tuple[int, int, PreservedText]]:
+    """Return each preserved text once, with its message and its number there. A note replaces those of its kind."""
+    latest: dict[str, tuple[int, int, PreservedText]] = {}
+    for index in indexes:
+        for number, preserved in enumerate(history[index].processed.preserved):
+            key = f"{index} {number}" if preserved.from_user else preserved.kind or preserved.text
+            latest[key] = (index, number, preserved)
+    for added in history[-1].processed.added:  # That message stays in view.
+        latest.pop(kind_of(added), None)
+    return list(latest.values())
 
 
 def _preserved_fact(history: History, index: int, number: int, preserved: PreservedText, context: StepContext) -> Fact:

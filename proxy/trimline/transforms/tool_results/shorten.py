@@ -29,7 +29,6 @@ MIN_RESULT_TOKENS = 24  # The notice alone needs this many.
 _GAP = "…"
 _NOTICE_CHARS = 40  # This is allowed for the notice at one gap.
 _MARK_CHARS = 6  # In an excerpt, a gap takes about as many tokens as this much text.
-_MIN_GAP_CHARS = _NOTICE_CHARS // 2  # Less text than this is shorter than its notice, and so it stays.
 _MAX_LABEL_CHARS = 40  # In a row of data, a longer text with spaces in it is a description.
 _MAX_NOTABLE_SHARE = 0.85  # Notable pieces leave some of the room to the head and the tail.
 _MAX_NOTABLE_PIECES = 200  # Only this many are tried, which bounds the work.
@@ -181,23 +180,26 @@ class _Shortener:
 
     def gap(self, left_out: str, before: list[str]) -> str:
         """Return what stands for text that is left out. `before` holds the pieces written so far."""
-        if before and len(left_out) < _MIN_GAP_CHARS:
+        if before and len(left_out) < self.gap_chars // 2:  # It is shorter than its notice.
             return left_out
         opens_line = not before or before[-1].endswith("\n")
         if opens_line and left_out.endswith("\n"):
-            return notices.omitted(left_out.count("\n"), "lines") + "\n"
-        return f" {notices.omitted(len(left_out), 'characters')} "
+            return self.notice(left_out.count("\n"), "lines") + "\n"
+        return f" {self.notice(len(left_out), 'characters')} "
+
+    def notice(self, count: int, unit: str) -> str:
+        return notices.omitted(count, unit)
 
     def _list(self, rows: list[Any], room: int) -> list[Any]:
         """Keep as many rows as fit without their descriptions, and then as many of those as fit whole."""
         notable_rows = self._notable(rows, rows) if len(rows) > 1 else []
         best = notable_rows[0] if notable_rows else 0
         shown, kept = self._choose_rows(rows, notable_rows, room)
-        if best not in kept and room > _NOTICE_CHARS:  # It is too large, so it is shown alone and in part.
-            shown[best], kept = self.value(rows[best], room - _NOTICE_CHARS), {best}
+        if best not in kept and room > self.gap_chars:  # It is too large, so it is shown alone and in part.
+            shown[best], kept = self.value(rows[best], room - self.gap_chars), {best}
         written: list[Any] = []
         for stays, run in _runs(shown, kept):
-            written += run if stays else [notices.omitted(notices.original_count(run, "rows"), "rows")]
+            written += run if stays else [self.notice(notices.original_count(run, "rows"), "rows")]
         return written
 
     def _fewer_entries(self, fields: dict[str, Any], room: int) -> dict[str, Any] | None:
@@ -209,7 +211,7 @@ class _Shortener:
         if len(kept) == len(fields):
             return None
         left = {key: shown[index][1] for index, key in enumerate(fields) if index in kept}
-        return {**left, _GAP: notices.omitted(len(fields) - len(kept), "fields")}
+        return {**left, _GAP: self.notice(len(fields) - len(kept), "fields")}
 
     def _share_room(self, fields: dict[str, Any], room: int) -> dict[str, Any]:
         """Shorten the large fields to equal shares of the room. Small fields and a table's columns stay whole."""
@@ -307,8 +309,8 @@ class _Excerpter(_Shortener):
                 pieces[index] = f"{landmark}\n"
         return pieces, notable_pieces
 
-    def gap(self, left_out: str, before: list[str]) -> str:
-        return f"{_GAP}\n" if left_out.endswith("\n") else f" {_GAP} "
+    def notice(self, count: int, unit: str) -> str:
+        return _GAP
 
 
 def tidied(text: str) -> str:
