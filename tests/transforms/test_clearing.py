@@ -83,6 +83,11 @@ TASK = {"key": "LAMP-7", "title": "Lamps", "description": "Do not touch the cran
         ("sh", {"command": "tracker show 7"}, WRITING),
         ("sh", {"command": "cat ~/skills/lamps/SKILL.md"}, WRITING),
         ("sh", {"command": "tracker comments 7 --json"}, json.dumps(COMMENTS)),
+        (
+            "sh",
+            {"command": "tracker comments 7"},
+            WRITING.replace("\n\n", f'\n<a href="https://r.example/{"x_y=" * 40}">Fix</a>\n'),
+        ),
         ("obtain", {"path": "plans/lamps.md"}, WRITING),
         ("obtain", {"path": "notes/lamps.md"}, WRITING),
         ("tracker_get", {"key": "LAMP-7"}, json.dumps(TASK)),
@@ -91,7 +96,7 @@ TASK = {"key": "LAMP-7", "title": "Lamps", "description": "Do not touch the cran
         ("put_forward", {}, f"The user approved the plan.\n{LOG}"),
         ("get_terms", {}, LOG),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 @pytest.mark.parametrize("rules", ["", ", {compact: true}"])
 def test_what_no_tool_can_give_again_is_not_cleared(tool, arguments, content, rules):

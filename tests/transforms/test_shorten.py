@@ -10,6 +10,7 @@ from tests.support.messages import SUMMARIZING, assistant, new_engine, policy, r
 from trimline.formats import MESSAGES
 from trimline.text.terminal import as_displayed
 from trimline.text.tokens import ESTIMATE
+from trimline.transforms.tool_results.shorten import excerpt
 
 ROUTINE = "\n".join(f"shelf {n}: counted, all present" for n in range(150))
 WAYS = {
@@ -119,3 +120,24 @@ def test_words_are_the_users_only_if_the_client_reports_them(tool, reply, is_err
     chosen = policy("keep_last: 2, summarize_beyond: 4, summary: {max_tokens: 900}")
     text = new_engine().rewrite(json.dumps(sent).encode(), chosen, "enforce", MESSAGES).report.summary.text
     assert (f"user (through {tool}): {words}" in text) == is_the_users != is_fenced(words, text)
+
+
+def excerpt_of(text):
+    return excerpt(text, 56, ESTIMATE)
+
+
+def test_an_excerpt_never_shows_half_of_a_change():
+    added = "".join(f'+  "lamp_{n}": true,\n' for n in range(40))
+    text = excerpt_of(f'--- a/a.json\n+++ b/a.json\n@@ -1,2 +1,42 @@\n-  "gate": true\n+  "gate": true,\n{added} }}')
+    assert "a.json" in text and "gate" not in text
+
+
+def test_an_error_that_source_code_may_raise_does_not_displace_the_outcome_of_an_edit():
+    code = "\n".join(f'  {n}→\tfail("Failed to open gate {n}")' if n == 9 else f"  {n}→\tx{n} = {n}" for n in range(90))
+    text = excerpt_of(f"The file yard/gate.go has been updated. Here is a snippet of it:\n{code}")
+    assert "has been updated" in text and "Failed" not in text
+
+
+def test_a_failure_in_a_log_that_was_read_with_line_numbers_stays():
+    lines = [*ROUTINE.split("\n"), "write failed: disk is full", *ROUTINE.split("\n")]
+    assert "disk is full" in excerpt_of("\n".join(f"{n:4}→{line}" for n, line in enumerate(lines)))

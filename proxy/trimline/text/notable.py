@@ -19,29 +19,32 @@ _RARE_SHARE = 0.02  # A pattern that no greater share of the lines follows is od
 _MAX_TELLING_SHARE = 0.25  # What a greater share of the lines has in common singles none of them out.
 _LEADING_LINES = 3  # This many failures, and odd lines, come before all others of either kind.
 _CAUSE_LINES = 2  # The lines just after a failure often give its cause.
+_MAX_LINES_PER_HIT = 8  # A search shows some lines around each hit.
 _MIN_SCORE_SHARE = 0.4  # A line needs this share of the best score to count as a match.
 
 URL = re.compile(r"https?://[^\s\"'<>)\]\\]{4,300}")
-_HIT_IN_A_FILE = re.compile(r"([\w@./\\-]{1,200}\.\w{1,8})[:-]\d+(?=[:-])")
+_HIT_IN_A_FILE = re.compile(r"([\w@./\\-]{1,200}\.\w{1,8}):\d+(?=:)")
 _DEFINITION = re.compile(
     r"[\s\d→|]{0,40}(?:(?:export|default|async|pub|public|static) ){0,3}"
     r"((?:def|class|function|func|fn|struct|interface|type) (?:\([^()\n]{1,60}\) )?[A-Za-z_]\w{2,80})"
     r"(?= ?[(:{<]| \w+ ?{)"
 )
-_COMPILER_MESSAGE = re.compile(r"\S{1,200}:\d+:\d+: ")
+_FAULT_IN_A_FILE = re.compile(r"\S{1,200}:\d+:\d+: |[\s\d→]{0,12}<{7} ")  # a compiler's message, or a conflict
+_QUOTED_CODE = re.compile(r"\s*(?:\S{1,200}[:-])?\d+[→\t :-].{0,200}?(?:\w\([\"'\w]|// | := |[{;]$)")
 _HUNK = re.compile(r"@@ -\d")
 _WORD = re.compile(r"[^\W\d_]+|[^\w\s]")
 _DIGITS = re.compile(r"\d+")
 
 
 def notable(lines: Sequence[str], query: str, *, in_data: bool = False) -> list[int]:
-    """Return the indexes of the notable lines, the most telling first. Rows of data have no landmarks."""
+    """Return the indexes of the notable lines, the most telling first. Rows of data have no landmarks and no ends."""
     starts = [line[:_MAX_LINE_CHARS] for line in lines]
     is_huge = sum(map(len, lines)) > _MAX_OUTPUT_CHARS
     matches = [] if is_huge else _matching(lines, query)
-    others = _changes(starts) or _by_their_content(
-        starts, [] if is_huge or in_data else _landmarks(starts), is_huge=is_huge
-    )
+    others = _changes(starts)
+    if not others:
+        frame = [] if is_huge or in_data else _frame(starts)
+        others = _by_their_content(starts, frame, is_huge=is_huge)
     # The two kinds take turns, so that neither crowds the other out. A cause may lie past the last line.
     in_turn = chain.from_iterable(zip_longest(matches, others, fillvalue=len(lines)))
     return [index for index in dict.fromkeys(in_turn) if index < len(lines)]
@@ -55,7 +58,7 @@ def landmark_in(line: str) -> str:
 
 
 def is_a_fault(line: str) -> bool:
-    return states_a_failure(line) or _COMPILER_MESSAGE.match(line) is not None
+    return states_a_failure(line) or _FAULT_IN_A_FILE.match(line) is not None
 
 
 def defined_in(line: str) -> str:
@@ -76,30 +79,37 @@ def _changes(lines: Sequence[str]) -> list[int]:
     return [*stated[-1:], *files, *changed, *hunks]
 
 
-def _by_their_content(lines: Sequence[str], landmarks: list[int], *, is_huge: bool) -> list[int]:
-    """Return the failures, their causes, the landmarks and the odd lines. An index may come several times."""
+def _by_their_content(lines: Sequence[str], frame: list[int], *, is_huge: bool) -> list[int]:
+    """Return the failures, their causes, the `frame` and the odd lines. An index may come several times."""
     lowered = [line.lower() for line in lines]
     odd = [] if is_huge else _odd(lowered)
-    failing = _failing(lowered)
+    # The errors in source code are only those that it may raise.
+    failing = [index for index in _failing(lowered) if not _QUOTED_CODE.match(lines[index])]
     distinct = _one_of_each(lowered, failing, set(odd))
     stated = [index for index in distinct if states_a_failure(lines[index])]
-    stated += [index for index, line in enumerate(lines) if _COMPILER_MESSAGE.match(line)]
-    is_code = any(defined_in(lines[index]) for index in landmarks)  # Its errors are only those that it may raise.
+    stated += [index for index, line in enumerate(lines) if _FAULT_IN_A_FILE.match(line)]
+    is_code = any(defined_in(lines[index]) for index in frame)
     leading = list(dict.fromkeys(stated if is_code else [*stated, *distinct]))[:_LEADING_LINES]
     causes = [index + step for index in leading for step in range(1, _CAUSE_LINES + 1)]
+    rest = [*odd[:_LEADING_LINES], *distinct, *failing, *odd]
     if not stated:  # A search hit may well mention an error.
-        return [*leading[:1], *landmarks, *leading, *causes, *odd[:_LEADING_LINES], *distinct, *failing, *odd]
-    return [*leading, *causes, *stated, *landmarks, *odd[:_LEADING_LINES], *distinct, *failing, *odd]
+        return [*leading[:1], *frame, *leading, *causes, *rest]
+    return [*leading, *causes, *stated, *frame, *rest]
 
 
-def _landmarks(lines: Sequence[str]) -> list[int]:
-    """Return one line for each landmark. Of the hits in one file, only the first counts."""
+def _frame(lines: Sequence[str]) -> list[int]:
+    """Return the addresses of web pages, the first and last lines, and then one line for each other landmark.
+
+    Of the hits in one file, only the first counts. A place in a file is no hit if few lines have one.
+    """
+    places = [_HIT_IN_A_FILE.match(line) for line in lines]
+    are_hits = len(lines) <= _MAX_LINES_PER_HIT * sum(map(bool, places))
     first_with: dict[str, int] = {}
-    for index, line in enumerate(lines):
-        hit = _HIT_IN_A_FILE.match(line)
-        if name := hit[1] if hit else landmark_in(line):
+    for index, (line, place) in enumerate(zip(lines, places, strict=True)):
+        if name := place[1] * are_hits if place else landmark_in(line):
             first_with.setdefault(name, index)
-    return list(first_with.values())
+    pages = [index for name, index in first_with.items() if URL.match(name)]
+    return [*pages, 0, len(lines) - 1, *first_with.values()]
 
 
 def _failing(lines: Sequence[str]) -> list[int]:

@@ -32,6 +32,7 @@ _CODE_LINE = re.compile(
 )
 _FENCED = re.compile(r"^```[^\n`]*\n(?:(?!```)[^\n]*\n)*+```[^\n]*\n?", re.MULTILINE)
 _LINE_NUMBER = re.compile(r"^ *\d+(?:[→\t:-]| \| )", re.MULTILINE)
+_MARKUP = re.compile(r"`[^`\n]{1,200}`|<!--[^>]{0,2000}>|</?[a-z]{1,12}(?: [^<>]{0,2000})?>|https?://\S+")
 _CODED = re.compile(r"[_{}=<>/\\]|\w[(\[.]\w|\(\)|[a-z][A-Z]")
 _MARKDOWN_LINE = re.compile(r"^ {0,4}(?:[-*] |#{1,4} |\d{1,2}[.)] )\S+ \S+ \S", re.MULTILINE)
 _SEPARATORS = [re.compile(pattern) for pattern in (r"\|", r"\t", ",", ";", r"(?<=\S)  ++(?=\S)")]
@@ -58,7 +59,7 @@ def is_prose(text: str) -> bool:
 
 def is_writing(text: str) -> bool:
     """Return whether the text is prose or a list in plain words. Source code with many comments is not."""
-    sample = _FENCED.sub("", _LINE_NUMBER.sub("", text[:_SAMPLE_CHARS]))
+    sample = _MARKUP.sub("", _FENCED.sub("", _LINE_NUMBER.sub("", text[:_SAMPLE_CHARS])))
     lines = [line for line in sample.splitlines() if line.strip()]
     if sum([line.startswith(("    ", "\t", "//")) for line in lines]) > _MAX_CODED_SHARE * len(lines):
         return False

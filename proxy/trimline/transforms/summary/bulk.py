@@ -39,7 +39,7 @@ _PLACES = 1000  # The facts of one result have this many places.
 _AFTER_THE_LINE = 500  # Among those, the preserved texts that follow its line start here.
 
 _MAX_DATA_CHARS = 500_000  # A longer result is not read as data.
-_DATA_DIVISOR = 3  # One result takes at most a third of the summary.
+_DATA_DIVISOR = 4  # One result takes at most a quarter of the summary.
 _MAX_ARGUMENTS_CHARS = 8000  # Longer arguments are never quoted whole.
 _MIN_BOILERPLATE_CHARS = 60  # An outcome of this length is not spelled out a second time.
 _MIN_PRESERVED_TOKENS = 60

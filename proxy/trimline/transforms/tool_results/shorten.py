@@ -10,6 +10,7 @@ its caller says once that it is an excerpt.
 
 import functools
 import json
+import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import filterfalse, groupby
@@ -32,7 +33,7 @@ _MARK_CHARS = 6  # In an excerpt, a gap takes about as many tokens as this much 
 _MAX_LABEL_CHARS = 40  # In a row of data, a longer text with spaces in it is a description.
 _MAX_NOTABLE_SHARE = 0.85  # Notable pieces leave some of the room to the head and the tail.
 _MAX_NOTABLE_PIECES = 200  # Only this many are tried, which bounds the work.
-_MAX_WHOLE_LINE_CHARS = 200  # A line up to this long is never divided.
+_MAX_REMARK_CHARS = 400
 _MAX_FIELDS = 40  # An object with more is a map, whose entries are rows.
 _MIN_FIELD_CHARS = 12  # A field needs this much beside its key in order to show anything.
 _FIELD_PUNCTUATION_CHARS = 4  # A field has two quotes, a colon and a comma.
@@ -47,6 +48,7 @@ _MIN_BASE64_CHARS = 300  # A shorter run may be a key or a hash that the model n
 _BASE64 = re.compile(r"(?<![\w+/-])(?:[\w+/-]{60,}+(?:\r?\n(?=[\w+/-]{60}))?)++(?:\r?\n[\w+/-]*+(?==))?=*", re.ASCII)
 _IDENTIFIER = re.compile(r"[!-~]{1,300}")  # such as a URL, a path or a hash
 _BLANK_LINE = re.compile(r"|\d+[→:-]\W{0,6}|[Ee]xit code:? 0")  # Code may have only a number and a bracket.
+_CHANGE = re.compile(r"^((?:-(?!-- ).*\n)++(?:\+(?!\+\+ ).*\n)++)", re.MULTILINE)
 _PADDING = re.compile(r"([=\-_*#─━. \t])\1{3,}")
 # A tool's word that something is in view is false once its result is old.
 _CLAIMS_A_VIEW = re.compile(r"[^.()\n]*(?:in your context|no need to (?:re-?)?read|read it back)[^.)\n]*\.?", re.I)
@@ -61,7 +63,7 @@ def within_tokens(text: str, max_tokens: int, counter: TokenCounter, query: str 
 
 def excerpt(text: str, max_tokens: int, counter: TokenCounter) -> str:
     """Return what an old result is about within `max_tokens`, without indents or blank lines. JSON stays JSON."""
-    return _shortened(unwrapped(text), max_tokens, counter, _Excerpter(""))
+    return _shortened(unwrapped(text), max_tokens, counter, _Excerpter("")).rstrip()
 
 
 def size_of(result: str | Data) -> str:
@@ -134,6 +136,8 @@ class _Shortener:
     """A shortener of one result. It remembers what is notable, since it runs several times to find the right room."""
 
     gap_chars = _NOTICE_CHARS
+    max_line_chars = 200  # A line up to this long is never divided.
+    max_change_chars: float = 1000  # Nor is a diff's change up to this long, since half of one would mislead.
 
     def __init__(self, query: str) -> None:
         self._query = query
@@ -171,11 +175,14 @@ class _Shortener:
     def divide(self, text: str, max_chars: int) -> tuple[list[str], list[int]]:
         """Return the pieces of a text, and the indexes of the notable ones."""
         pieces = []
-        for line in text.splitlines(keepends=True):
-            if len(line) <= max(max_chars, _MAX_WHOLE_LINE_CHARS):
-                pieces.append(line)
-            else:
-                pieces += [line[start:end] for start, end in sentence_spans(line, longest=max_chars)]
+        longest, max_chars = max_chars, max(max_chars, self.max_line_chars)
+        for place, part in enumerate(_CHANGE.split(text) if "@@ -" in text else [text]):
+            if place % 2 and len(part) <= self.max_change_chars:
+                pieces.append(part)
+                continue
+            for line in part.splitlines(keepends=True):
+                spans = sentence_spans(line, longest=longest) if len(line) > max_chars else [(0, len(line))]
+                pieces += [line[start:end] for start, end in spans]
         return pieces, notable(pieces, self._query)
 
     def gap(self, left_out: str, before: list[str]) -> str:
@@ -284,7 +291,6 @@ class _Shortener:
         room -= take(notable_pieces[:1], room, is_run=False)
         room -= take(notable_pieces[1:_MAX_NOTABLE_PIECES], room * _MAX_NOTABLE_SHARE, is_run=False)
         if tail:
-            room -= take([0], room / 2, is_run=True)
             room -= take([count - 1], room, is_run=True)
             room -= take(reversed(range(count)), room / 3, is_run=True)  # The head gets twice as much.
         room -= take(range(count), room, is_run=True)
@@ -296,13 +302,15 @@ class _Excerpter(_Shortener):
     """A shortener for a few dozen tokens. Its result is only read, so it need not match a file's text exactly."""
 
     gap_chars = _MARK_CHARS
+    max_line_chars = 130
+    max_change_chars = math.inf
 
     def tidy(self, text: str) -> str:
-        return tidied(text)
+        return f"{tidied(text)}\n"
 
     def divide(self, text: str, max_chars: int) -> tuple[list[str], list[int]]:
         """Also reduce each line with a landmark to that, unless it reports a failure."""
-        pieces, notable_pieces = super().divide(text, max_chars)
+        pieces, notable_pieces = super().divide(text, self.max_line_chars)
         for index in notable_pieces[:_MAX_NOTABLE_PIECES]:
             piece = pieces[index]
             if (landmark := landmark_in(piece)) and not _must_be_whole(piece, is_best=index == notable_pieces[0]):
@@ -325,7 +333,7 @@ def _must_be_whole(line: str, *, is_best: bool) -> bool:
 
 
 def _without_claims(line: str) -> str:
-    is_a_remark = len(line) <= 2 * _MAX_WHOLE_LINE_CHARS and ("context" in line or "ead" in line)
+    is_a_remark = len(line) <= _MAX_REMARK_CHARS and ("context" in line or "ead" in line)
     return (
         _CLAIMS_A_VIEW.sub("", line).replace("()", "").strip() if is_a_remark and _CLAIMS_A_VIEW.search(line) else line
     )
