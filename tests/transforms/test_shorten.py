@@ -141,3 +141,9 @@ def test_an_error_that_source_code_may_raise_does_not_displace_the_outcome_of_an
 def test_a_failure_in_a_log_that_was_read_with_line_numbers_stays():
     lines = [*ROUTINE.split("\n"), "write failed: disk is full", *ROUTINE.split("\n")]
     assert "disk is full" in excerpt_of("\n".join(f"{n:4}→{line}" for n, line in enumerate(lines)))
+
+
+def test_an_excerpt_shows_no_stray_end_of_a_long_line():
+    cause = "count_test.go:87: could not open " + "the/ledger/of/the/north/yard/" * 4 + " as it is a directory"
+    short = excerpt(f"{ROUTINE}\n--- FAIL: TestCount\n{cause}\n{ROUTINE}", 76, ESTIMATE)
+    assert "TestCount" in short and "count_test.go:87" in short and "directory" not in short

@@ -11,7 +11,8 @@ from trimline.conversation.context import StepContext
 from trimline.conversation.entry import History, ProcessedMessage, Source
 from trimline.formats.message import Call, Message
 from trimline.text import exact_json
-from trimline.text.notable import URL
+from trimline.text.failures import exit_code_in
+from trimline.text.notable import URL, is_a_fault
 from trimline.text.structured import data_in, parsed, unwrapped
 from trimline.text.terminal import without_wrapper
 from trimline.transforms import notices
@@ -24,7 +25,9 @@ from trimline.transforms.view import View
 CLEAR_RULE = "clear_beyond"
 
 _MIN_CLEARED_TOKENS = 250  # A shorter result stays whole.
-_EXCERPT_TOKENS = 56
+_EXCERPT_TOKENS = 48
+_LARGER_EXCERPT_TOKENS = 76  # A failure needs room for its cause, and data for its ids and numbers.
+_VERDICT_CHARS = 300  # A command's verdict stands this near to an end of its output.
 _NOTICE_TOKENS = 24
 # The addresses of a search's hits may take more than an excerpt has, since an answer must cite them.
 _MAX_ADDRESS_TOKENS = 400
@@ -41,13 +44,19 @@ def note_clearing(processed: ProcessedMessage, history: History, context: StepCo
     for place, call, text in _unprotected(processed, context):
         text = split_notes(text)[0]
         tokens = context.count(text)
-        size = excerpt_tokens(call, text, _EXCERPT_TOKENS, context) + _NOTICE_TOKENS
+        size = excerpt_tokens(call, text, _usual_tokens(text), context) + _NOTICE_TOKENS
         if tokens > max(_MIN_CLEARED_TOKENS, size):
             places.append(place)
             saved += tokens - size
     if message.attachments:
         saved += message.tokens - _without_pictures(processed, message, context).tokens
     return replace(processed, clearable=tuple(places), clearable_tokens=saved) if saved else processed
+
+
+def _usual_tokens(text: str) -> int:
+    ends = f"{text[:_VERDICT_CHARS]}\n{text[-_VERDICT_CHARS:]}"
+    has_failed = exit_code_in(ends) or any(map(is_a_fault, ends.splitlines()))
+    return _LARGER_EXCERPT_TOKENS if has_failed or exact_json.looks_like_container(text) else _EXCERPT_TOKENS
 
 
 def excerpt_tokens(call: Call, text: str, usual: int, context: StepContext) -> int:
@@ -111,7 +120,7 @@ def _cleared(processed: ProcessedMessage, context: StepContext) -> Message:
 
 def _cleared_text(call: Call, result: str, context: StepContext) -> str:
     text = split_notes(result)[0]
-    short = excerpt(text, excerpt_tokens(call, text, _EXCERPT_TOKENS, context), context.counter)
+    short = excerpt(text, excerpt_tokens(call, text, _usual_tokens(text), context), context.counter)
     size = size_of(data_in(text) or without_wrapper(unwrapped(text)))
     notice = notices.cleared(size, may_be_a_file=describe_call(call).effect is not Effect.OTHER)
     data = parsed(short)

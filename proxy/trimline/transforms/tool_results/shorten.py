@@ -47,7 +47,8 @@ _MARGIN = 0.97  # Each try aims a little under the limit.
 _MIN_BASE64_CHARS = 300  # A shorter run may be a key or a hash that the model needs.
 _BASE64 = re.compile(r"(?<![\w+/-])(?:[\w+/-]{60,}+(?:\r?\n(?=[\w+/-]{60}))?)++(?:\r?\n[\w+/-]*+(?==))?=*", re.ASCII)
 _IDENTIFIER = re.compile(r"[!-~]{1,300}")  # such as a URL, a path or a hash
-_BLANK_LINE = re.compile(r"|\d+[→:-]\W{0,6}|[Ee]xit code:? 0")  # Code may have only a number and a bracket.
+# A line of code may hold only a bracket, after its number or a diff's sign.
+_BLANK_LINE = re.compile(r"|(?:\d+[→:-]|[+-])\W{0,6}|[Ee]xit code:? 0")
 _CHANGE = re.compile(r"^((?:-(?!-- ).*\n)++(?:\+(?!\+\+ ).*\n)++)", re.MULTILINE)
 _PADDING = re.compile(r"([=\-_*#─━. \t])\1{3,}")
 # A tool's word that something is in view is false once its result is old.
@@ -311,6 +312,7 @@ class _Excerpter(_Shortener):
     def divide(self, text: str, max_chars: int) -> tuple[list[str], list[int]]:
         """Also reduce each line with a landmark to that, unless it reports a failure."""
         pieces, notable_pieces = super().divide(text, self.max_line_chars)
+        notable_pieces = [index for index in notable_pieces if _stands_alone(pieces, index)]
         for index in notable_pieces[:_MAX_NOTABLE_PIECES]:
             piece = pieces[index]
             if (landmark := landmark_in(piece)) and not _must_be_whole(piece, is_best=index == notable_pieces[0]):
@@ -325,6 +327,13 @@ def tidied(text: str) -> str:
     """Return an old result's text without padding, lines that say nothing, or claims about what is in view."""
     lines = [line.strip() for line in _PADDING.sub(r"\1", as_displayed(text)).splitlines()]
     return "\n".join([_without_claims(line) for line in lines if not _BLANK_LINE.fullmatch(line)]).strip()
+
+
+def _stands_alone(pieces: list[str], index: int) -> bool:
+    """Return whether a piece can be understood without the one before, unlike the last words of a long line."""
+    piece = pieces[index]
+    opens = index == 0 or pieces[index - 1].rstrip(" ").endswith(("\n", ".", "!", "?", "。"))
+    return opens or bool(landmark_in(piece) or FAILURE_WORDS.search(piece.lower()))
 
 
 def _must_be_whole(line: str, *, is_best: bool) -> bool:
