@@ -115,8 +115,19 @@ async def test_a_whole_history_that_the_provider_refuses_is_trimmed_and_sent_aga
 
     upstream.handler = answer
     proxy = await serve(CONFIG)
-    reply = await proxy.chat({"model": "gpt-4o", "messages": loop(35)}, headers=OPENCODE)
+    reply = await proxy.chat({"model": "gpt-4o", "messages": loop(35)}, headers={"User-Agent": "codex_exec/0.177"})
     assert reply.status == 200 and len(upstream.seen) == 2
+
+
+async def test_opencode_gets_its_history_whole_until_its_reply_has_no_room_and_then_the_error(serve, upstream):
+    async def answer(request, body):
+        error = {"message": "This model's maximum context length is 20000 tokens.", "code": "context_length_exceeded"}
+        return web.json_response({"error": error}, status=400)
+
+    upstream.handler = answer
+    proxy = await serve(CONFIG)
+    reply = await proxy.chat({"model": "gpt-4o", "messages": loop(35), "max_tokens": 5000}, headers=OPENCODE)
+    assert reply.status == 400 and [b"Excerpt" in each.body for each in upstream.seen] == [False]
 
 
 async def test_claude_code_gets_the_error_on_which_it_compacts_and_its_compaction_is_repaired(serve, upstream):

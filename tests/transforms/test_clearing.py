@@ -274,3 +274,47 @@ def test_signed_thinking_from_before_a_clearing_is_stripped():
     body, report = new_engine().rewrite(body_of(history, model="claude-opus-5-5"), policy(CLEAR), "enforce", CHAT)
     still_signed = [index for index, message in enumerate(json.loads(body)["messages"]) if "thinking_blocks" in message]
     assert still_signed == [report.view.cut.clearing.point]
+
+
+COMMANDS = "\n".join(f"crane lift --box=b{n} --to=quay/{n}" for n in range(60))
+RICH_TEXT = {"type": "doc", "content": [{"type": "paragraph", "content": [{"type": "text", "text": WRITING}]}] * 3}
+
+
+@pytest.mark.parametrize(
+    ("tool", "arguments", "content"),
+    [
+        ("load_skill", {"name": "cranes"}, COMMANDS),
+        ("hand_off", {"job": "Find them.", "agent_type": "scout"}, COMMANDS),
+        ("sh", {"command": ["bash", "-lc", "cat ~/cranes/SKILL.md"]}, COMMANDS),
+        ("tracker", {"key": "LAMP-7"}, json.dumps({"fields": {"summary": "Lamps", "description": RICH_TEXT}})),
+    ],
+    ids=["skill", "report", "file", "rich text"],
+)
+def test_directions_stay_even_if_they_are_not_prose(tool, arguments, content):
+    assert cleared(tool, arguments, content) == content != cleared("lift", {"box": "all"}, COMMANDS)
+
+
+def test_every_ticket_stays_however_many_are_fetched():
+    tickets = [each for n in range(14) for each in step("get_ticket", {"number": n}, f"{n}. {WRITING}")]
+    assert after(*tickets) == tickets
+
+
+def test_a_wide_record_keeps_its_own_id_and_status_before_its_empty_fields():
+    record = {"last_error": None} | {f"unused_option_{n}": None for n in range(90)} | {"tags": ["a", "b"]}
+    data = json.loads(cleared("pay", {"cents": 9}, json.dumps(record | {"id": "pay_" + "x7" * 12, "status": "held"})))
+    assert data["status"] == "held" and data["id"].startswith("pay_") and "(a record)" in data["…"]
+
+
+def test_records_that_come_one_to_a_part_are_cleared_as_one_list():
+    rows = [{"id": f"B-{n}", "status": "failed" if n == 17 else "moored", "fee": n} for n in range(40)]
+    parts = cleared("berths", {"quay": 1}, [{"type": "text", "text": json.dumps(row, indent=1)} for row in rows])
+    data = json.loads(parts[0]["text"])
+    assert rows[17] in data and "(40 rows)" in data[-1]
+
+
+def test_a_cleared_diff_of_several_files_keeps_their_changes():
+    same = "\n".join(f" shelves[{n}].count()" for n in range(30))
+    diff = "".join(
+        f"--- a/{n}.py\n+++ b/{n}.py\n@@ -1 +1 @@\n{same}\n-limit = {n}\n+limit = 9\n{same}\n" for n in "123"
+    )
+    assert "-limit = 1\n+limit = 9" in cleared("sh", {"command": "git diff"}, diff)

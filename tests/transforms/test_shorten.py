@@ -147,3 +147,15 @@ def test_an_excerpt_shows_no_stray_end_of_a_long_line():
     cause = "count_test.go:87: could not open " + "the/ledger/of/the/north/yard/" * 4 + " as it is a directory"
     short = excerpt(f"{ROUTINE}\n--- FAIL: TestCount\n{cause}\n{ROUTINE}", 76, ESTIMATE)
     assert "TestCount" in short and "count_test.go:87" in short and "directory" not in short
+
+
+def test_an_unchanged_item_of_a_list_does_not_look_deleted():
+    same = "\n".join(f"   shelf{n}: full" for n in range(80))
+    short = excerpt(f"+++ b/ci.yml\n@@ -1 +1 @@\n{same}\n-  limit: 5\n+  limit: 9\n     - run: count", 76, ESTIMATE)
+    assert [line for line in short.split("\n") if line.startswith("-")] == ["-  limit: 5"] and "run: count" in short
+
+
+def test_an_odd_line_stays_before_routine_ones_and_whole_beside_a_failure():
+    assert "CrashLoop" in excerpt(f"{ROUTINE}\npay-7 CrashLoop 41\n{ROUTINE}", 24, ESTIMATE)
+    output = f"{ROUTINE}\n    count_test.go:41: got 19, want 20\n--- FAIL: TestCount\n{ROUTINE}"
+    assert "got 19, want 20" in excerpt(output, 48, ESTIMATE)

@@ -257,7 +257,7 @@ def _about_clearing(view: View) -> Iterator[str]:
         cause = _why_it_does_not_pay(view.state.estimate.clearing, view)
     else:
         length = growth(view.history, max(clearing.at, view.cut.at), len(view.history), limit.unit)
-        cause = f"{length:,} {limit.unit} are not yet cleared. That must be over {limit}, and {_kept(view)} stay whole"
+        cause = f"{length:,} {limit.unit} are uncleared. Clearing waits for more than {limit}, and keeps {_kept(view)}"
     yield f"No more results are cleared on this request, because {cause}."
 
 
@@ -316,7 +316,7 @@ def _why_it_does_not_pay(weighing: Weighing, view: View) -> str:
         "words": "the summary would not yet have room for all that the user typed. A larger move later will",
         "minimum": f"under {view.inputs.pricing.minimum:,} tokens would remain, which is too few for the prompt cache",
     }
-    too_short = f"at least {_kept(view)} must stay, and a move must free enough beside what stays"
+    too_short = f"at least {_kept(view)} must stay, and a move must free enough to repay its cache miss"
     return causes.get(weighing.blocked_by, too_short)
 
 

@@ -25,6 +25,7 @@ from trimline.cli import clients
 from trimline.cli.terminal import Failure, complain, failing_with
 from trimline.config.files import read_files
 from trimline.config.load import upstream_option
+from trimline.engine.report import FOR_COMPACTION, IS_COMPACTION
 from trimline.server import run as server
 from trimline.server.app import App
 from trimline.server.reload import Source
@@ -188,7 +189,7 @@ class _RunTotals:
             self._tokens_removed += cost.tokens_removed
         else:
             self._tokens_sent += record.tokens_before
-            self._reasons.update(record.reasons)
+            self._reasons.update(set(record.reasons) - {FOR_COMPACTION, IS_COMPACTION})
         self._is_mock |= record.is_mock
         self._longest = max(self._longest, record.tokens_before)
         self._cost = Cost._make(map(operator.add, self._cost, cost))

@@ -99,6 +99,15 @@ class ParsedRequest:
         has_long_window = self.request.destination.has_long_window
         return window or window_for(AUTO, self.model, self.params.reply_limit, None, has_long_window)
 
+    def _whole_lengths(self, window: Window | None) -> range:
+        """Return the lengths at which an agent's history is forwarded whole. They reach to where it compacts."""
+        agent = self.request.destination.agent
+        if not (agent and self.policy.may_remove_text and (window := self._real_window(window))):
+            return range(0)
+        lengths = window.nearly_full
+        max_prompt = min(window.tokens, self.model.limits.max_prompt or window.tokens) / window.token_ratio
+        return range(lengths.start, max(lengths.stop, int(max_prompt) + 1)) if agent.reserves_reply else lengths
+
     def cut_inputs(self, window: Window | None, in_history: Sequence[Breakpoint]) -> CutInputs:
         """Return the inputs of the cut's decisions. `in_history` holds the breakpoints after the system prefix.
 
@@ -135,8 +144,6 @@ class ParsedRequest:
                 max_write = _rounded_pricing(model.pricing, LONGEST[field]).write
 
         agent = self.request.destination.agent
-        real_window = self._real_window(window) if agent and policy.may_remove_text else None
-
         fixed_tokens = params.fixed_tokens
         if fixed_tokens >= _MIN_ROUNDED_TOKENS:
             fixed_tokens = round_up(fixed_tokens, _ROUNDING_TOKENS)
@@ -152,7 +159,7 @@ class ParsedRequest:
             fixed_has_breakpoint=_has_field(system_prompt.breakpoints, field),
             system_prefix_tokens=params.system_prefix_tokens,
             max_prompt_tokens=window.prompt if window else None,
-            whole_lengths=real_window.nearly_full if real_window else range(0),
+            whole_lengths=self._whole_lengths(window),
             max_history=agent.max_history / model.limits.token_ratio if agent else 0,
             adds_breakpoints=adds_breakpoints,
             breakpoint_field=field if may_add and policy.add_cache_marks else "",

@@ -17,13 +17,14 @@ class Agent(NamedTuple):
     user_agent: bytes  # how its User-Agent header begins
     own_header: bytes
     max_history: float  # It compacts at about this many of the provider's tokens, however large the window is.
-    overflow_words: bytes = b""  # In a smaller window it compacts only on the provider's error with these words.
+    overflow_words: bytes = b""  # It may compact only on the provider's error with these words.
+    reserves_reply: bool = False  # It compacts only once the prompt leaves no room for its reply limit.
 
 
 _ALL = (
     Agent("claude", b"claude-cli/", b"x-claude-code-session-id", 367_000, b"prompt is too long"),
     Agent("codex", b"codex", b"x-codex-turn-metadata", 245_000),
-    Agent("opencode", b"opencode/", b"x-opencode-session-id", math.inf),
+    Agent("opencode", b"opencode/", b"x-opencode-session-id", math.inf, b"maximum context length", True),
 )
 AGENTS = {agent.command: agent for agent in _ALL}
 

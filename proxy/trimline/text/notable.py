@@ -6,9 +6,10 @@ would look something up by: the address of a search hit, or the name that a line
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain, zip_longest
 
+from trimline.text.exact_json import Number
 from trimline.text.failures import FAILURE_WORDS, states_a_failure
 from trimline.text.search import best_first, bm25, query_terms, term_counts
 
@@ -31,6 +32,8 @@ _DEFINITION = re.compile(
 )
 _FAULT_IN_A_FILE = re.compile(r"\S{1,200}:\d+:\d+: |[\s\d→]{0,12}<{7} ")  # a compiler's message, or a conflict
 _QUOTED_CODE = re.compile(r"\s*(?:\S{1,200}[:-])?\d+[→\t :-].{0,200}?(?:\w\([\"'\w]|// | := |[{;]$)")
+_OWN_KEYS = ("id", "key", "status", "state")
+_NAMES_AN_ID = re.compile(r"(?:_id|_status|[a-z](?:Id|ID|Status))$")
 _HUNK = re.compile(r"@@ -\d")
 _WORD = re.compile(r"[^\W\d_]+|[^\w\s]")
 _DIGITS = re.compile(r"\d+")
@@ -48,6 +51,19 @@ def notable(lines: Sequence[str], query: str, *, in_data: bool = False) -> list[
     # The two kinds take turns, so that neither crowds the other out. A cause may lie past the last line.
     in_turn = chain.from_iterable(zip_longest(matches, others, fillvalue=len(lines)))
     return [index for index in dict.fromkeys(in_turn) if index < len(lines)]
+
+
+def telling_fields(fields: Mapping[str, object], notable_fields: Sequence[int]) -> list[int]:
+    """Return the indexes of a record's own id and status, its notable fields, and then its other ids and numbers.
+
+    An empty field tells nothing, even if its name speaks of an error.
+    """
+    keys, values = [str(key) for key in fields], list(fields.values())
+    own = [index for index, key in enumerate(keys) if key.lower() in _OWN_KEYS]
+    ids = [index for index, key in enumerate(keys) if _NAMES_AN_ID.search(key)]
+    numbers = [index for index, value in enumerate(values) if isinstance(value, Number)]
+    in_order = dict.fromkeys([*own, *notable_fields, *ids, *numbers])
+    return [index for index in in_order if values[index] not in (None, "", [], {})]
 
 
 def landmark_in(line: str) -> str:
@@ -91,10 +107,12 @@ def _by_their_content(lines: Sequence[str], frame: list[int], *, is_huge: bool) 
     is_code = any(defined_in(lines[index]) for index in frame)
     leading = list(dict.fromkeys(stated if is_code else [*stated, *distinct]))[:_LEADING_LINES]
     causes = [index + step for index in leading for step in range(1, _CAUSE_LINES + 1)]
+    odd_neighbours = [index for index in odd if index + 1 in leading or index in causes]
     rest = [*odd[:_LEADING_LINES], *distinct, *failing, *odd]
     if not stated:  # A search hit may well mention an error.
-        return [*leading[:1], *frame, *leading, *causes, *rest]
-    return [*leading, *causes, *stated, *frame, *rest]
+        has_landmarks = len(frame) > 2
+        return [*leading[:1], *([] if has_landmarks else odd[:_LEADING_LINES]), *frame, *leading, *causes, *rest]
+    return [*leading, *odd_neighbours, *causes, *stated, *frame, *rest]
 
 
 def _frame(lines: Sequence[str]) -> list[int]:

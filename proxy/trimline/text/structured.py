@@ -5,6 +5,7 @@ The wrapper is a list of `{"type": "text", "text": ...}` parts, alone or under t
 
 import ast
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from trimline.text import exact_json
@@ -48,7 +49,14 @@ def parsed(text: str) -> Data | None:
 def unwrapped(text: str) -> str:
     """Return the text inside an MCP wrapper, or the text itself if it has none."""
     parts = text_parts(parsed(text)) if '"text"' in text[:200] else []
-    return "\n".join(part["text"] for part in parts) if parts else text
+    return joined([part["text"] for part in parts]) if parts else text
+
+
+def joined(parts: Sequence[str]) -> str:
+    """Return a result's parts as one text. If each is a record, as many MCP tools send them, they become one list."""
+    if len(parts) > 1 and all(part.startswith("{") and part.rstrip().endswith("}") for part in parts):
+        return f"[{','.join(parts)}]"
+    return "\n".join(parts)
 
 
 def text_parts(value: Any) -> list[dict[str, Any]]:

@@ -54,10 +54,12 @@ _REFUSES = re.compile(r"declin|reject|refus|denie|n't want|거[부절]", re.IGNO
 _RULES = re.compile(r"(?i:contents|instructions|rules)\b.{0,200}(?:\b[A-Z]{4,}(?:\.local)?\.md|\.\w*rules)|\.md instr")
 _LASTING_TAGS = frozenset((*UNTAGGED_KINDS, *"instructions rules task teammate subagent".split()))
 
-# These words in a path or an address show that the document there directs the work.
+# These words in a path, an address or a tool's name show that the document there directs the work.
 _DIRECTIONS = frozenset(
     "plan plans skill skills task tasks todo spec specs issue issues ticket agents rules instructions".split()
 )
+_MARKDOWN_NAME = re.compile(r"(?<![\w-])[\w-]+(?=\.md\b)")
+_DELEGATES = frozenset("agent subagent delegate".split())
 _TEXT_KEYS = frozenset("body text description content message comment note".split())
 _AUTHOR_KEYS = frozenset("author user from sender reviewer commenter creator".split())
 _TITLE_KEYS = frozenset("title summary subject".split())
@@ -79,7 +81,7 @@ def find_preserved_text(processed: ProcessedMessage, history: History, context: 
             action = describe_call(call)
             is_writing = _is_writing(text, call, action, history)
             writers += [call.name] * is_writing
-            is_rare = is_writing and not _is_routine(call, history)
+            is_rare = is_writing and (_asks_for_directions(call, action) or not _is_routine(call, history))
             found += _from_a_tool(call, action, text, is_rare, place, context)
         found += _from_the_client(notes, context, place)
     found += _from_the_client([added for added in processed.added if not stays_in_view(added, history)], context)
@@ -185,9 +187,17 @@ def _is_writing(text: str, call: Call, action: CallDescription, history: History
     data = parsed(text)
     if data is not None:
         return _holds_writing(data, len(text), call)
-    if action.effect is Effect.OTHER and is_prose(text):
+    if _asks_for_directions(call, action) or (action.effect is Effect.OTHER and is_prose(text)):
         return True
     return len(text) >= _MIN_BRIEF_CHARS and is_writing(text)
+
+
+def _asks_for_directions(call: Call, action: CallDescription) -> bool:
+    """Return whether a call says that it gets a skill, a task, a report or the like, whatever that looks like."""
+    if action.effect is Effect.FETCHES:
+        return any(name_words(name) & _DIRECTIONS for name in _MARKDOWN_NAME.findall(action.subject[:_LABEL_CHARS]))
+    words = name_words(" ".join([call.name, *arguments_of(call)]))
+    return action.effect is Effect.OTHER and not words.isdisjoint(_DIRECTIONS | _DELEGATES)
 
 
 def _directs_the_work(place: str, history: History) -> bool:
@@ -207,14 +217,20 @@ def _holds_writing(data: Any, chars: int, call: Call) -> bool:
     """
     for depth, row in islice(_objects_in(data), _MAX_OBJECTS):
         keys = {word for key in row for word in name_words(str(key)[:_LABEL_CHARS])}
-        for key, value in row.items():
+        for key, item in row.items():
+            is_text = str(key).lower() in _TEXT_KEYS
+            value = _plain_text(item) if is_text and isinstance(item, dict) else item
             if not isinstance(value, str) or " " not in value or value[:_MIN_REPORT_CHARS] in call.arguments:
                 continue
-            is_text = str(key).lower() in _TEXT_KEYS
             is_described = is_text and not depth and not keys.isdisjoint(_TITLE_KEYS)
             if is_described or (is_text and keys & _AUTHOR_KEYS) or (2 * len(value) > chars and is_writing(value)):
                 return True
     return False
+
+
+def _plain_text(rich_text: dict[str, Any]) -> str:
+    """Return the words of a text that is written as a tree, as Jira does."""
+    return "".join([str(node.get("text", "")) for _, node in islice(_objects_in(rich_text), _MAX_OBJECTS)])
 
 
 def _objects_in(value: Any, lists: int = 0) -> Iterator[tuple[int, dict[str, Any]]]:

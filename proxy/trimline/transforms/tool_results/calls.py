@@ -8,7 +8,7 @@ from typing import Any
 from trimline.conversation.entry import ProcessedMessage
 from trimline.formats.message import Call
 from trimline.text import exact_json
-from trimline.text.structured import parsed
+from trimline.text.structured import joined, parsed
 
 # These are the file, shell and code tools, as in the `agent` preset. A later edit must match their text exactly.
 EXACT_TOOLS = tuple(
@@ -61,4 +61,4 @@ def results_in(processed: ProcessedMessage) -> list[tuple[Call, str, bool]]:
     if not message.results:
         return [(processed.calls[0], "\n".join(processed.output), False)]
     texts, pairs = message.texts, zip(processed.calls, message.results, strict=False)
-    return [(call, "\n".join(texts[result.start : result.end]), result.failed) for call, result in pairs]
+    return [(call, joined(texts[result.start : result.end]), result.failed) for call, result in pairs]

@@ -13,7 +13,7 @@ from trimline.formats.message import Call, Message
 from trimline.text import exact_json
 from trimline.text.failures import exit_code_in
 from trimline.text.notable import URL, is_a_fault
-from trimline.text.structured import data_in, parsed, unwrapped
+from trimline.text.structured import data_in, joined, parsed, unwrapped
 from trimline.text.terminal import without_wrapper
 from trimline.transforms import notices
 from trimline.transforms.speaker.attribute import PICTURE_CALL
@@ -26,7 +26,7 @@ CLEAR_RULE = "clear_beyond"
 
 _MIN_CLEARED_TOKENS = 250  # A shorter result stays whole.
 _EXCERPT_TOKENS = 48
-_LARGER_EXCERPT_TOKENS = 76  # A failure needs room for its cause, and data for its ids and numbers.
+_LARGER_EXCERPT_TOKENS = 76  # for a failure's cause, a diff's changes, and the ids and numbers in data
 _VERDICT_CHARS = 300  # A command's verdict stands this near to an end of its output.
 _NOTICE_TOKENS = 24
 # The addresses of a search's hits may take more than an excerpt has, since an answer must cite them.
@@ -56,7 +56,8 @@ def note_clearing(processed: ProcessedMessage, history: History, context: StepCo
 def _usual_tokens(text: str) -> int:
     ends = f"{text[:_VERDICT_CHARS]}\n{text[-_VERDICT_CHARS:]}"
     has_failed = exit_code_in(ends) or any(map(is_a_fault, ends.splitlines()))
-    return _LARGER_EXCERPT_TOKENS if has_failed or exact_json.looks_like_container(text) else _EXCERPT_TOKENS
+    needs_more = has_failed or "\n@@ -" in text or exact_json.looks_like_container(text)
+    return _LARGER_EXCERPT_TOKENS if needs_more else _EXCERPT_TOKENS
 
 
 def excerpt_tokens(call: Call, text: str, usual: int, context: StepContext) -> int:
@@ -94,7 +95,7 @@ def _unprotected(processed: ProcessedMessage, context: StepContext) -> list[tupl
             [] if is_protected else [(place, processed.calls[0], text) for place, text in enumerate(processed.output)]
         )
     return [
-        (place, call, "\n".join(texts[result.start : result.end]))
+        (place, call, joined(texts[result.start : result.end]))
         for place, (call, result) in enumerate(zip(processed.calls, message.results, strict=False))
         if place not in preserved and not is_pinned(call, context.policy)
     ]
@@ -122,7 +123,9 @@ def _cleared_text(call: Call, result: str, context: StepContext) -> str:
     text = split_notes(result)[0]
     short = excerpt(text, excerpt_tokens(call, text, _usual_tokens(text), context), context.counter)
     size = size_of(data_in(text) or without_wrapper(unwrapped(text)))
-    notice = notices.cleared(size, may_be_a_file=describe_call(call).effect is not Effect.OTHER)
+    action = describe_call(call)
+    is_no_file = action.effect is Effect.OTHER or (action.effect is Effect.SEARCHES and action.changes)
+    notice = notices.cleared(size, may_be_a_file=not is_no_file)
     data = parsed(short)
     short = f"[{notice}]\n{short}" if data is None else exact_json.dumps(notices.inside(data, notice))
     return short + result[len(text) :]

@@ -30,7 +30,9 @@ _WRITES = re.compile(
     r"sed -i|(?<![\d&=-])>>? ?(?!/dev)[\w./]|\bgit (?:add|commit|apply|checkout|push|stash|merge|rebase|reset)"
     r"|\b(?:rm|mv|cp|patch|install) |\.write|apply_patch"
 )
-_SHOWS_A_FILE = re.compile(r"\W*(?:cd \S+ && )?(?:(?:cat|sed -n|head|tail|nl)\b[^|;&\n]*+(?:\| ?)?)+")
+_SHOWS_A_FILE = re.compile(
+    r"\W*(?:\w*sh\W+l?c\W+)?(?:cd \S+ && )?(?:(?:cat|sed -n|head|tail|nl)\b[^|;&\n]*+(?:\| ?)?)+"
+)
 _HEREDOC = re.compile(
     r"(?<!<)<<-? ?['\"]?(\w{1,40})['\"]?([^\n]{0,200})\n.*?(?:^[ \t]*\1$\s*|\Z)", re.DOTALL | re.MULTILINE
 )

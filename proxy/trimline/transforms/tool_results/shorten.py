@@ -17,8 +17,8 @@ from itertools import filterfalse, groupby
 from typing import Any
 
 from trimline.text import exact_json
-from trimline.text.failures import FAILURE_WORDS
-from trimline.text.notable import is_a_fault, landmark_in, notable
+from trimline.text.failures import FAILURE_WORDS, states_a_failure
+from trimline.text.notable import is_a_fault, landmark_in, notable, telling_fields
 from trimline.text.spans import sentence_spans
 from trimline.text.structured import Data, parsed, unwrapped
 from trimline.text.terminal import as_displayed, without_wrapper
@@ -34,6 +34,7 @@ _MAX_LABEL_CHARS = 40  # In a row of data, a longer text with spaces in it is a 
 _MAX_NOTABLE_SHARE = 0.85  # Notable pieces leave some of the room to the head and the tail.
 _MAX_NOTABLE_PIECES = 200  # Only this many are tried, which bounds the work.
 _MAX_REMARK_CHARS = 400
+_MAX_MEASURED_CHARS = 10_000
 _MAX_FIELDS = 40  # An object with more is a map, whose entries are rows.
 _MIN_FIELD_CHARS = 12  # A field needs this much beside its key in order to show anything.
 _FIELD_PUNCTUATION_CHARS = 4  # A field has two quotes, a colon and a comma.
@@ -68,7 +69,7 @@ def excerpt(text: str, max_tokens: int, counter: TokenCounter) -> str:
 
 
 def size_of(result: str | Data) -> str:
-    """Return the size of a text, or of the longest list in data, so that an excerpt of it is not taken for all."""
+    """Return the size of a text, or of the longest large list in data, so that an excerpt is not taken for all."""
     if isinstance(result, str):
         lines = notices.original_count(result.strip().split("\n"), "lines")
         return notices.counted(lines, "lines") if lines > 1 else f"{len(result)} characters"
@@ -78,7 +79,8 @@ def size_of(result: str | Data) -> str:
 
 def _most_rows(value: Any) -> int:
     if isinstance(value, dict):
-        return max([_most_rows(item) for key, item in value.items() if key != "columns"], default=0)
+        sizes = {key: _size(item, _MAX_MEASURED_CHARS) for key, item in value.items() if key != "columns"}
+        return max([_most_rows(value[key]) for key in sizes if 4 * sizes[key] > sum(sizes.values())], default=0)
     return notices.original_count(value, "rows") if isinstance(value, list) else 0
 
 
@@ -215,7 +217,8 @@ class _Shortener:
         if len(fields) <= _MAX_FIELDS and sum(len(key) + _MIN_FIELD_CHARS for key in fields) <= room:
             return None
         entries = [[str(key), item] for key, item in fields.items()]
-        shown, kept = self._choose_rows(entries, self._notable(fields, entries), room, skips=True)
+        telling = telling_fields(fields, self._notable(fields, entries))
+        shown, kept = self._choose_rows(entries, telling, room, skips=True)
         if len(kept) == len(fields):
             return None
         left = {key: shown[index][1] for index, key in enumerate(fields) if index in kept}
@@ -310,12 +313,14 @@ class _Excerpter(_Shortener):
         return f"{tidied(text)}\n"
 
     def divide(self, text: str, max_chars: int) -> tuple[list[str], list[int]]:
-        """Also reduce each line with a landmark to that, unless it reports a failure."""
+        """Also reduce each line with a landmark to that, unless it reports a failure or stands beside one."""
         pieces, notable_pieces = super().divide(text, self.max_line_chars)
         notable_pieces = [index for index in notable_pieces if _stands_alone(pieces, index)]
         for index in notable_pieces[:_MAX_NOTABLE_PIECES]:
             piece = pieces[index]
-            if (landmark := landmark_in(piece)) and not _must_be_whole(piece, is_best=index == notable_pieces[0]):
+            is_a_cause = any(map(states_a_failure, pieces[max(index - 1, 0) : index + 2]))
+            is_whole = is_a_cause or _must_be_whole(piece, is_best=index == notable_pieces[0])
+            if not is_whole and (landmark := landmark_in(piece)):
                 pieces[index] = f"{landmark}\n"
         return pieces, notable_pieces
 
@@ -325,8 +330,15 @@ class _Excerpter(_Shortener):
 
 def tidied(text: str) -> str:
     """Return an old result's text without padding, lines that say nothing, or claims about what is in view."""
-    lines = [line.strip() for line in _PADDING.sub(r"\1", as_displayed(text)).splitlines()]
+    is_a_diff = "@@ -" in text
+    lines = [_unindented(line, is_a_diff) for line in _PADDING.sub(r"\1", as_displayed(text)).splitlines()]
     return "\n".join([_without_claims(line) for line in lines if not _BLANK_LINE.fullmatch(line)]).strip()
+
+
+def _unindented(line: str, is_in_a_diff: bool) -> str:
+    """Strip a line. In a diff, an unchanged item of a list keeps one space, or it would look deleted."""
+    stripped = line.strip()
+    return f" {stripped}" if is_in_a_diff and stripped.startswith(("+", "-")) and line[0].isspace() else stripped
 
 
 def _stands_alone(pieces: list[str], index: int) -> bool:
