@@ -31,7 +31,7 @@ def test_the_figures_bear_out_the_reason_at_each_request_of_a_run():
         ("window: 1000", "that the context window leaves for it"),
         ("rag", "sets no limit"),
         ("extends: default, summarize_beyond: auto", "at least 10 steps and 16000 tokens must stay"),
-        ("default", "not yet long enough for auto above 100000 tokens"),
+        ("default", "not yet long enough for auto above 80000 tokens"),
     ],
 )
 def test_each_kind_of_limit_gives_its_reason(settings, words):

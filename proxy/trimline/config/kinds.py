@@ -158,7 +158,7 @@ def with_floor(plain: Scalar) -> Scalar:
             return parsed
         min_tokens, unit = _quantity(match[1])
         if unit not in ("", "token", "tokens") or min_tokens < 1:
-            raise ValueError('a length in tokens after auto, such as "auto above 100000 tokens"')
+            raise ValueError('a length in tokens after auto, such as "auto above 80000 tokens"')
         return AUTO._replace(size=int(min_tokens))
 
     return Scalar(parse, plain.schema | {"pattern": rf"{plain.schema['pattern']}|^{_any_case('auto')}\s"})

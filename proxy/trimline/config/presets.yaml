@@ -15,7 +15,7 @@ policies:
   default:
     keep_last: [10 steps, 16000 tokens]
     clear_beyond: auto
-    summarize_beyond: auto above 100000 tokens
+    summarize_beyond: auto above 80000 tokens
     window: auto
     summary:
       max_tokens: 32000
@@ -37,7 +37,7 @@ policies:
   agent:
     keep_last: [6 steps, 3000 tokens, 1 turn up to 30000 tokens]
     clear_beyond: auto
-    summarize_beyond: auto above 100000 tokens
+    summarize_beyond: auto above 80000 tokens
     window: auto
     summary:
       max_tokens: 32000
