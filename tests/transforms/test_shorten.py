@@ -144,9 +144,9 @@ def test_a_failure_in_a_log_that_was_read_with_line_numbers_stays():
 
 
 def test_an_excerpt_shows_no_stray_end_of_a_long_line():
-    cause = "count_test.go:87: could not open " + "the/ledger/of/the/north/yard/" * 4 + " as it is a directory"
-    short = excerpt(f"{ROUTINE}\n--- FAIL: TestCount\n{cause}\n{ROUTINE}", 76, ESTIMATE)
-    assert "TestCount" in short and "count_test.go:87" in short and "directory" not in short
+    cause = "could not open " + "the/ledger/of/the/north/yard/" * 3 + "a/b/c/d/e/f/g/h/i/j/k/l as it is a directory"
+    short = excerpt(f"{ROUTINE}\n--- FAIL: TestCount\n{cause}\n{ROUTINE}", 30, ESTIMATE)
+    assert "TestCount" in short and "directory" not in short
 
 
 def test_an_unchanged_item_of_a_list_does_not_look_deleted():
@@ -159,3 +159,9 @@ def test_an_odd_line_stays_before_routine_ones_and_whole_beside_a_failure():
     assert "CrashLoop" in excerpt(f"{ROUTINE}\npay-7 CrashLoop 41\n{ROUTINE}", 24, ESTIMATE)
     output = f"{ROUTINE}\n    count_test.go:41: got 19, want 20\n--- FAIL: TestCount\n{ROUTINE}"
     assert "got 19, want 20" in excerpt(output, 48, ESTIMATE)
+
+
+def test_an_excerpt_of_long_search_hits_has_only_their_addresses():
+    hits = [f"yard/quay{n}.go:{n}:    count(" + "shelf, " * 20 + "ledger.Total)" for n in range(1, 30)]
+    assert "shelf" not in excerpt("\n".join(hits), 48, ESTIMATE)
+    assert excerpt("dist/app.js:1:" + "onError(shelf);" * 400, 48, ESTIMATE) == "dist/app.js:1"

@@ -24,7 +24,7 @@ _MAX_LINES_PER_HIT = 8  # A search shows some lines around each hit.
 _MIN_SCORE_SHARE = 0.4  # A line needs this share of the best score to count as a match.
 
 URL = re.compile(r"https?://[^\s\"'<>)\]\\]{4,300}")
-_HIT_IN_A_FILE = re.compile(r"([\w@./\\-]{1,200}\.\w{1,8}):\d+(?=:)")
+HIT_IN_A_FILE = re.compile(r"([\w@./\\-]{1,200}\.\w{1,8}):\d+(?=:)")
 _DEFINITION = re.compile(
     r"[\s\d→|]{0,40}(?:(?:export|default|async|pub|public|static) ){0,3}"
     r"((?:def|class|function|func|fn|struct|interface|type) (?:\([^()\n]{1,60}\) )?[A-Za-z_]\w{2,80})"
@@ -68,7 +68,7 @@ def telling_fields(fields: Mapping[str, object], notable_fields: Sequence[int]) 
 
 def landmark_in(line: str) -> str:
     """Return the address of the search hit in a line, or what the line defines, or else an empty string."""
-    if match := _HIT_IN_A_FILE.match(line) or URL.search(line):
+    if match := HIT_IN_A_FILE.match(line) or URL.search(line):
         return match[0]
     return defined_in(line)
 
@@ -120,7 +120,7 @@ def _frame(lines: Sequence[str]) -> list[int]:
 
     Of the hits in one file, only the first counts. A place in a file is no hit if few lines have one.
     """
-    places = [_HIT_IN_A_FILE.match(line) for line in lines]
+    places = [HIT_IN_A_FILE.match(line) for line in lines]
     are_hits = len(lines) <= _MAX_LINES_PER_HIT * sum(map(bool, places))
     first_with: dict[str, int] = {}
     for index, (line, place) in enumerate(zip(lines, places, strict=True)):

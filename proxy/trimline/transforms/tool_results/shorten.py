@@ -18,7 +18,7 @@ from typing import Any
 
 from trimline.text import exact_json
 from trimline.text.failures import FAILURE_WORDS, states_a_failure
-from trimline.text.notable import is_a_fault, landmark_in, notable, telling_fields
+from trimline.text.notable import HIT_IN_A_FILE, is_a_fault, landmark_in, notable, telling_fields
 from trimline.text.spans import sentence_spans
 from trimline.text.structured import Data, parsed, unwrapped
 from trimline.text.terminal import as_displayed, without_wrapper
@@ -184,9 +184,12 @@ class _Shortener:
                 pieces.append(part)
                 continue
             for line in part.splitlines(keepends=True):
-                spans = sentence_spans(line, longest=longest) if len(line) > max_chars else [(0, len(line))]
+                spans = sentence_spans(line, longest=longest) if self.divides(line, max_chars) else [(0, len(line))]
                 pieces += [line[start:end] for start, end in spans]
         return pieces, notable(pieces, self._query)
+
+    def divides(self, line: str, max_chars: int) -> bool:
+        return len(line) > max_chars
 
     def gap(self, left_out: str, before: list[str]) -> str:
         """Return what stands for text that is left out. `before` holds the pieces written so far."""
@@ -324,6 +327,10 @@ class _Excerpter(_Shortener):
                 pieces[index] = f"{landmark}\n"
         return pieces, notable_pieces
 
+    def divides(self, line: str, max_chars: int) -> bool:
+        """Leave a search hit in one piece, since its end would be taken for a part of the hit shown before it."""
+        return len(line) > max_chars and (is_a_fault(line) or not HIT_IN_A_FILE.match(line))
+
     def notice(self, count: int, unit: str) -> str:
         return _GAP
 
@@ -349,7 +356,7 @@ def _stands_alone(pieces: list[str], index: int) -> bool:
 
 
 def _must_be_whole(line: str, *, is_best: bool) -> bool:
-    may_fail = is_best and FAILURE_WORDS.search(line.lower()) is not None
+    may_fail = is_best and len(line) <= _Shortener.max_line_chars and FAILURE_WORDS.search(line.lower()) is not None
     return may_fail or is_a_fault(line) or line.startswith(("+", "-"))
 
 
