@@ -10,7 +10,7 @@ from tests.support.messages import SUMMARIZING, assistant, new_engine, policy, r
 from trimline.formats import MESSAGES
 from trimline.text.terminal import as_displayed
 from trimline.text.tokens import ESTIMATE
-from trimline.transforms.tool_results.shorten import excerpt
+from trimline.transforms.tool_results.excerpt import excerpt
 
 ROUTINE = "\n".join(f"shelf {n}: counted, all present" for n in range(150))
 WAYS = {

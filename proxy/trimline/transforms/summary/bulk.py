@@ -29,8 +29,9 @@ from trimline.transforms.summary.outcomes import DONE, UNFINISHED, CallOutcome, 
 from trimline.transforms.tool_results.calls import arguments_of, results_in
 from trimline.transforms.tool_results.clear import excerpt_tokens
 from trimline.transforms.tool_results.effects import CallDescription, Effect, describe_call, split_notes
+from trimline.transforms.tool_results.excerpt import excerpt, size_of
 from trimline.transforms.tool_results.rules import is_pinned
-from trimline.transforms.tool_results.shorten import equal_share, excerpt, size_of
+from trimline.transforms.tool_results.shorten import equal_share
 from trimline.transforms.tool_results.tables import tabulate
 
 # These are places within a message. What tools gave comes first, then what the client added, then what a person typed.

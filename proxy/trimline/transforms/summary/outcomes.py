@@ -12,7 +12,7 @@ from trimline.text.structured import Data
 from trimline.text.terminal import without_wrapper
 from trimline.text.tokens import TokenCounter
 from trimline.transforms.tool_results.effects import Effect
-from trimline.transforms.tool_results.shorten import excerpt, size_of, tidied
+from trimline.transforms.tool_results.excerpt import excerpt, size_of, tidied
 
 DONE = "done"  # This stands for whatever a tool says to confirm an edit.
 FAILED, UNFINISHED = "FAILED", "UNFINISHED"

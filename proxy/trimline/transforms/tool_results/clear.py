@@ -18,8 +18,9 @@ from trimline.text.terminal import without_wrapper
 from trimline.transforms import notices
 from trimline.transforms.speaker.attribute import PICTURE_CALL
 from trimline.transforms.tool_results.effects import Effect, describe_call, split_notes
+from trimline.transforms.tool_results.excerpt import excerpt, size_of
 from trimline.transforms.tool_results.rules import is_pinned
-from trimline.transforms.tool_results.shorten import MIN_RESULT_TOKENS, equal_share, excerpt, size_of, within_tokens
+from trimline.transforms.tool_results.shorten import MIN_RESULT_TOKENS, equal_share, within_tokens
 from trimline.transforms.view import View
 
 CLEAR_RULE = "clear_beyond"

@@ -4,37 +4,31 @@ A piece is what stays or goes whole: a line, a sentence of a long line, a list's
 pieces stay first, and then those at the ends. In data, long texts give way before numbers and ids do. Sizes are worked
 out in characters, and the number that a text or value may take is called its room.
 
-A notice at each gap counts what was left out. An excerpt has too little room for that, so its gaps are only marked, and
-its caller says once that it is an excerpt.
+A notice at each gap counts what was left out.
 """
 
 import functools
 import json
-import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import filterfalse, groupby
 from typing import Any
 
 from trimline.text import exact_json
-from trimline.text.failures import FAILURE_WORDS, states_a_failure
-from trimline.text.notable import HIT_IN_A_FILE, is_a_fault, landmark_in, notable, telling_fields
+from trimline.text.notable import notable, telling_fields
 from trimline.text.spans import sentence_spans
-from trimline.text.structured import Data, parsed, unwrapped
+from trimline.text.structured import parsed
 from trimline.text.terminal import as_displayed, without_wrapper
 from trimline.text.tokens import TokenCounter
 from trimline.transforms import notices
 
 MIN_RESULT_TOKENS = 24  # The notice alone needs this many.
 
-_GAP = "…"
+GAP = "…"
 _NOTICE_CHARS = 40  # This is allowed for the notice at one gap.
-_MARK_CHARS = 6  # In an excerpt, a gap takes about as many tokens as this much text.
 _MAX_LABEL_CHARS = 40  # In a row of data, a longer text with spaces in it is a description.
 _MAX_NOTABLE_SHARE = 0.85  # Notable pieces leave some of the room to the head and the tail.
-_MAX_NOTABLE_PIECES = 200  # Only this many are tried, which bounds the work.
-_MAX_REMARK_CHARS = 400
-_MAX_MEASURED_CHARS = 10_000
+MAX_NOTABLE_PIECES = 200  # Only this many are tried, which bounds the work.
 _MAX_FIELDS = 40  # An object with more is a map, whose entries are rows.
 _MIN_FIELD_CHARS = 12  # A field needs this much beside its key in order to show anything.
 _FIELD_PUNCTUATION_CHARS = 4  # A field has two quotes, a colon and a comma.
@@ -48,40 +42,14 @@ _MARGIN = 0.97  # Each try aims a little under the limit.
 _MIN_BASE64_CHARS = 300  # A shorter run may be a key or a hash that the model needs.
 _BASE64 = re.compile(r"(?<![\w+/-])(?:[\w+/-]{60,}+(?:\r?\n(?=[\w+/-]{60}))?)++(?:\r?\n[\w+/-]*+(?==))?=*", re.ASCII)
 _IDENTIFIER = re.compile(r"[!-~]{1,300}")  # such as a URL, a path or a hash
-# A line of code may hold only a bracket, after its number or a diff's sign.
-_BLANK_LINE = re.compile(r"|(?:\d+[→:-]|[+-])\W{0,6}|[Ee]xit code:? 0")
 _CHANGE = re.compile(r"^((?:-(?!-- ).*\n)++(?:\+(?!\+\+ ).*\n)++)", re.MULTILINE)
-_PADDING = re.compile(r"([=\-_*#─━. \t])\1{3,}")
-# A tool's word that something is in view is false once its result is old.
-_CLAIMS_A_VIEW = re.compile(r"[^.()\n]*(?:in your context|no need to (?:re-?)?read|read it back)[^.)\n]*\.?", re.I)
 
 
 def within_tokens(text: str, max_tokens: int, counter: TokenCounter, query: str = "") -> str:
     """Return the text within `max_tokens`, with a notice at each gap. JSON stays JSON."""
     if _fits(text, max_tokens, counter):
         return text
-    return _shortened(text, max_tokens, counter, _Shortener(query))
-
-
-def excerpt(text: str, max_tokens: int, counter: TokenCounter) -> str:
-    """Return what an old result is about within `max_tokens`, without indents or blank lines. JSON stays JSON."""
-    return _shortened(unwrapped(text), max_tokens, counter, _Excerpter("")).rstrip()
-
-
-def size_of(result: str | Data) -> str:
-    """Return the size of a text, or of the longest large list in data, so that an excerpt is not taken for all."""
-    if isinstance(result, str):
-        lines = notices.original_count(result.strip().split("\n"), "lines")
-        return notices.counted(lines, "lines") if lines > 1 else f"{len(result)} characters"
-    rows = _most_rows(result)
-    return notices.counted(rows, "rows") if rows > 1 else "a record"
-
-
-def _most_rows(value: Any) -> int:
-    if isinstance(value, dict):
-        sizes = {key: _size(item, _MAX_MEASURED_CHARS) for key, item in value.items() if key != "columns"}
-        return max([_most_rows(value[key]) for key in sizes if 4 * sizes[key] > sum(sizes.values())], default=0)
-    return notices.original_count(value, "rows") if isinstance(value, list) else 0
+    return shortened_by(text, max_tokens, counter, Shortener(query))
 
 
 def equal_share(sizes: Sequence[int], room: int) -> int:
@@ -99,7 +67,7 @@ def _fits(text: str, max_tokens: int, counter: TokenCounter) -> bool:
     return len(text) <= _MAX_CHARS_PER_TOKEN * max_tokens and counter.count(text) <= max_tokens
 
 
-def _shortened(text: str, max_tokens: int, counter: TokenCounter, shortener: "_Shortener") -> str:
+def shortened_by(text: str, max_tokens: int, counter: TokenCounter, shortener: "Shortener") -> str:
     output = without_wrapper(text)
     value = parsed(output)
     content = _without_base64(output if value is None else value)
@@ -108,7 +76,7 @@ def _shortened(text: str, max_tokens: int, counter: TokenCounter, shortener: "_S
         shortened = shortener.text(content, room) if value is None else exact_json.dumps(shortener.value(content, room))
         tokens = counter.count(shortened)
         if tokens <= max_tokens:
-            return shortened if shortened.strip() else _GAP
+            return shortened if shortened.strip() else GAP
         retained = min(max_tokens / tokens, _MAX_RETAINED_SHARE)
         room = int(min(room, len(shortened)) * retained * _MARGIN)
     all_omitted = notices.omitted(len(text), "characters")
@@ -135,7 +103,7 @@ def _notice_if_encoded(run: re.Match[str]) -> str:
     return run[0]
 
 
-class _Shortener:
+class Shortener:
     """A shortener of one result. It remembers what is notable, since it runs several times to find the right room."""
 
     gap_chars = _NOTICE_CHARS
@@ -161,7 +129,7 @@ class _Shortener:
         return "".join(written)
 
     def value(self, value: Any, room: int) -> Any:
-        if _size(value, room + self.gap_chars) <= room + self.gap_chars:
+        if written_size(value, room + self.gap_chars) <= room + self.gap_chars:
             return value
         if isinstance(value, str):  # If it holds JSON, it still does afterwards.
             inner = self._parsed(value)
@@ -225,11 +193,11 @@ class _Shortener:
         if len(kept) == len(fields):
             return None
         left = {key: shown[index][1] for index, key in enumerate(fields) if index in kept}
-        return {**left, _GAP: self.notice(len(fields) - len(kept), "fields")}
+        return {**left, GAP: self.notice(len(fields) - len(kept), "fields")}
 
     def _share_room(self, fields: dict[str, Any], room: int) -> dict[str, Any]:
         """Shorten the large fields to equal shares of the room. Small fields and a table's columns stay whole."""
-        sizes = {key: _size(item, room) for key, item in fields.items()}
+        sizes = {key: written_size(item, room) for key, item in fields.items()}
         room -= sum([len(key) + _FIELD_PUNCTUATION_CHARS for key in fields]) + sizes.pop("columns", 0)
         share = max(equal_share(list(sizes.values()), room), _MAX_LABEL_CHARS - self.gap_chars)
         return {key: self.value(item, share) if key in sizes else item for key, item in fields.items()}
@@ -247,22 +215,22 @@ class _Shortener:
 
         def size(index: int) -> int:
             shown[index] = _without_descriptions(rows[index])
-            return _size(shown[index], room) + 1
+            return written_size(shown[index], room) + 1
 
         best = notable_rows[0] if notable_rows else 0
-        for_the_best = min(_size(rows[best], room) - size(best) + 1, room // 3) if rows else 0
+        for_the_best = min(written_size(rows[best], room) - size(best) + 1, room // 3) if rows else 0
         kept = self._choose(size, len(rows), notable_rows, room, skips=skips)
         if len(kept) < len(rows) and for_the_best:  # One row at least shows what the others would say.
             kept = self._choose(size, len(rows), notable_rows, room - for_the_best, skips=skips)
 
-        left = room - sum([_size(shown[index], room) + 1 for index in kept])
+        left = room - sum([written_size(shown[index], room) + 1 for index in kept])
         for index in dict.fromkeys([*filter(kept.__contains__, notable_rows), *sorted(kept)]):
-            share = _size(shown[index], room) + left
-            if _size(rows[index], share) <= share:
+            share = written_size(shown[index], room) + left
+            if written_size(rows[index], share) <= share:
                 shown[index] = rows[index]
             elif index == best and left > _MAX_LABEL_CHARS:
                 shown[index] = self.value(rows[index], share)
-            left = share - _size(shown[index], room)
+            left = share - written_size(shown[index], room)
         return shown, kept
 
     def _choose(
@@ -296,75 +264,13 @@ class _Shortener:
             return spent
 
         room -= take(notable_pieces[:1], room, is_run=False)
-        room -= take(notable_pieces[1:_MAX_NOTABLE_PIECES], room * _MAX_NOTABLE_SHARE, is_run=False)
+        room -= take(notable_pieces[1:MAX_NOTABLE_PIECES], room * _MAX_NOTABLE_SHARE, is_run=False)
         if tail:
             room -= take([count - 1], room, is_run=True)
             room -= take(reversed(range(count)), room / 3, is_run=True)  # The head gets twice as much.
         room -= take(range(count), room, is_run=True)
-        take(range(min(count, _MAX_NOTABLE_PIECES) * skips), room, is_run=False)
+        take(range(min(count, MAX_NOTABLE_PIECES) * skips), room, is_run=False)
         return kept
-
-
-class _Excerpter(_Shortener):
-    """A shortener for a few dozen tokens. Its result is only read, so it need not match a file's text exactly."""
-
-    gap_chars = _MARK_CHARS
-    max_line_chars = 130
-    max_change_chars = math.inf
-
-    def tidy(self, text: str) -> str:
-        return f"{tidied(text)}\n"
-
-    def divide(self, text: str, max_chars: int) -> tuple[list[str], list[int]]:
-        """Also reduce each line with a landmark to that, unless it reports a failure or stands beside one."""
-        pieces, notable_pieces = super().divide(text, self.max_line_chars)
-        notable_pieces = [index for index in notable_pieces if _stands_alone(pieces, index)]
-        for index in notable_pieces[:_MAX_NOTABLE_PIECES]:
-            piece = pieces[index]
-            is_a_cause = any(map(states_a_failure, pieces[max(index - 1, 0) : index + 2]))
-            is_whole = is_a_cause or _must_be_whole(piece, is_best=index == notable_pieces[0])
-            if not is_whole and (landmark := landmark_in(piece)):
-                pieces[index] = f"{landmark}\n"
-        return pieces, notable_pieces
-
-    def divides(self, line: str, max_chars: int) -> bool:
-        """Leave a search hit in one piece, since its end would be taken for a part of the hit shown before it."""
-        return len(line) > max_chars and (is_a_fault(line) or not HIT_IN_A_FILE.match(line))
-
-    def notice(self, count: int, unit: str) -> str:
-        return _GAP
-
-
-def tidied(text: str) -> str:
-    """Return an old result's text without padding, lines that say nothing, or claims about what is in view."""
-    is_a_diff = "@@ -" in text
-    lines = [_unindented(line, is_a_diff) for line in _PADDING.sub(r"\1", as_displayed(text)).splitlines()]
-    return "\n".join([_without_claims(line) for line in lines if not _BLANK_LINE.fullmatch(line)]).strip()
-
-
-def _unindented(line: str, is_in_a_diff: bool) -> str:
-    """Strip a line. In a diff, an unchanged item of a list keeps one space, or it would look deleted."""
-    stripped = line.strip()
-    return f" {stripped}" if is_in_a_diff and stripped.startswith(("+", "-")) and line[0].isspace() else stripped
-
-
-def _stands_alone(pieces: list[str], index: int) -> bool:
-    """Return whether a piece can be understood without the one before, unlike the last words of a long line."""
-    piece = pieces[index]
-    opens = index == 0 or pieces[index - 1].rstrip(" ").endswith(("\n", ".", "!", "?", "。"))
-    return opens or bool(landmark_in(piece) or FAILURE_WORDS.search(piece.lower()))
-
-
-def _must_be_whole(line: str, *, is_best: bool) -> bool:
-    may_fail = is_best and len(line) <= _Shortener.max_line_chars and FAILURE_WORDS.search(line.lower()) is not None
-    return may_fail or is_a_fault(line) or line.startswith(("+", "-"))
-
-
-def _without_claims(line: str) -> str:
-    is_a_remark = len(line) <= _MAX_REMARK_CHARS and ("context" in line or "ead" in line)
-    return (
-        _CLAIMS_A_VIEW.sub("", line).replace("()", "").strip() if is_a_remark and _CLAIMS_A_VIEW.search(line) else line
-    )
 
 
 def _without_descriptions(value: Any, *, is_row: bool = True) -> Any:
@@ -374,7 +280,7 @@ def _without_descriptions(value: Any, *, is_row: bool = True) -> Any:
     if isinstance(value, list):
         return [_without_descriptions(item, is_row=False) for item in value]
     is_description = isinstance(value, str) and len(value) > _MAX_LABEL_CHARS and not _IDENTIFIER.fullmatch(value)
-    return _GAP if is_description and not is_row else value
+    return GAP if is_description and not is_row else value
 
 
 def _max_piece_chars(room: int) -> int:
@@ -386,7 +292,7 @@ def _max_piece_chars(room: int) -> int:
     return 80
 
 
-def _size(value: Any, limit: int) -> int:
+def written_size(value: Any, limit: int) -> int:
     """Return the characters of a value when it is written, counting no further than just past `limit`."""
     if isinstance(value, dict):
         value = (part for member in value.items() for part in member)
@@ -396,7 +302,7 @@ def _size(value: Any, limit: int) -> int:
         return len(str(value))
     total = 1  # This is the opening bracket. Each item brings a comma, a colon or the closing bracket.
     for item in value:
-        total += _size(item, limit - total) + 1
+        total += written_size(item, limit - total) + 1
         if total > limit:
             break
     return total
