@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 
-from trimline.config.kinds import AUTO, OFF, Amount
+from trimline.config.kinds import OFF, Amount
 from trimline.config.load import load_config
 from trimline.config.schema import Config, Policy, SummarySettings, ToolRule, model_matches
 from trimline.pricing.models import model_from, model_named
@@ -34,7 +34,7 @@ def _cut_warnings(policy: Policy) -> Iterator[str]:
             'Add "summarize_beyond: auto" or "drop_beyond: auto".'
         )
     for subject, limit in (("the cut moves", policy.beyond), ("results are cleared", policy.clear_beyond)):
-        if keep and limit and limit.unit != AUTO.unit and _tokens(limit) < _MIN_GROWTH * _tokens(keep):
+        if keep and limit and not limit.is_auto and _tokens(limit) < _MIN_GROWTH * _tokens(keep):
             suggested = Amount(keep.size * _SUGGESTED_GROWTH, keep.unit)
             yield (
                 f"{subject} on almost every request ({limit} back to {keep}), which defeats prompt caching. "

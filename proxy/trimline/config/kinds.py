@@ -71,17 +71,20 @@ def setting(kind: Kind, doc: str, default: Any = None) -> Any:
 
 class Amount(NamedTuple):
     size: float
-    unit: (
-        str  # messages, turns, steps, tokens or %, or else a word such as auto, whose size is that of "above N tokens"
-    )
+    unit: str  # messages, turns, steps, tokens or %, or else a word such as auto
     max_tokens: int = 0  # the N of "up to N tokens", or 0 if there is no such cap
+
+    @property
+    def is_auto(self) -> bool:
+        """True for `auto`, and for `auto above N tokens`, whose `size` is N."""
+        return self.unit == "auto"
 
     def __str__(self) -> str:
         if self.max_tokens:
             return f"{self._replace(max_tokens=0)} up to {self.max_tokens} tokens"
         if not self.size:
             return self.unit
-        if self.unit == "auto":
+        if self.is_auto:
             return f"auto above {self.size} tokens"
         count = f"{self.size:.10g}"
         unit = self.unit.removesuffix("s") if self.size == 1 else self.unit

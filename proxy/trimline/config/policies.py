@@ -15,7 +15,7 @@ from importlib import resources
 from typing import Any, NamedTuple
 
 from trimline.config.files import PolicyFile
-from trimline.config.kinds import AUTO, Amount, Group
+from trimline.config.kinds import Group
 from trimline.config.reader import Fields, Problem, Reader, shown, suggestion
 from trimline.config.schema import POLICY, Config, SummarySettings
 
@@ -88,17 +88,13 @@ def _parents_of(name: str, declared: Mapping[str, Fields]) -> tuple[list[str], l
 def _inherited_from(preset: str, settings: Settings) -> Settings:
     """Return an `auto` preset without the large sizes that would not suit a policy with these settings."""
     inherited: Settings = presets()[preset]
-    cut_is_auto = any(_is_auto(settings.get(key)) for key in _OTHER_CUT)
+    cut_is_auto = any(limit.is_auto for limit in map(settings.get, _OTHER_CUT) if limit)
     limits = list(filter(None, map(settings.get, _LIMITS)))
-    if not (limits and all(map(_is_auto, limits))):
+    if not (limits and all(limit.is_auto for limit in limits)):
         inherited = inherited | {"keep_last": None}
     if not cut_is_auto or (settings.get("summary") or {}).get("model"):
         inherited = overlaid(inherited, {"summary": {"max_tokens": _SMALL_SUMMARY_TOKENS[preset]}})
     return inherited
-
-
-def _is_auto(limit: Amount | None) -> bool:
-    return limit is not None and limit.unit == AUTO.unit
 
 
 def _stacked(base: Settings, layers: list[Fields]) -> Settings:

@@ -176,7 +176,7 @@ class Policy:
     @cached_property
     def cuts_by_price(self) -> bool:
         """True if the cut moves only when that pays, which a policy asks for with `auto`."""
-        return self.beyond is not None and self.beyond.unit == AUTO.unit
+        return self.beyond is not None and self.beyond.is_auto
 
     @cached_property
     def keeps_the_bound(self) -> bool:
@@ -233,7 +233,7 @@ class Policy:
         limits = list(filter(None, (self.clear_beyond, self.beyond)))
         if self.keep_last or not limits:
             return self.keep_last
-        halves = [each._replace(size=max(each.size // 2, 1)) for each in limits if each.unit != AUTO.unit]
+        halves = [each._replace(size=max(each.size // 2, 1)) for each in limits if not each.is_auto]
         return tuple(halves[:1]) or _KEPT_UNDER_AUTO
 
 

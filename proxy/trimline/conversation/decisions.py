@@ -73,7 +73,7 @@ class Clearing(msgspec.Struct, frozen=True, gc=False):
     point: int = 0  # the length of the history when it moved there
     cause: str = ""  # length, price or window
     previous: int = 0  # where it stood before
-    start: int = 0  # Results before this stay whole: see `Cut.floor`, and `clear_by_price`.
+    start: int = 0  # Results before this index stay whole. `clear_by_price` says why.
 
 
 class Cut(msgspec.Struct, frozen=True, gc=False):

@@ -87,11 +87,8 @@ class Engine:
         Unless the event loop is busy, the messages in view are read for a later move, so that it is quick.
         """
         self._worker.conversations.file_waiting()
-        if (
-            report.warm
-            and report.view
-            and (report.view.inputs.policy.summarize_beyond or report.view.inputs.policy.clear_beyond)
-        ):
+        policy = report.view.inputs.policy if report.view else None
+        if report.warm and policy and (policy.summarize_beyond or policy.clear_beyond):
             with contextlib.suppress(Exception):  # It is too much work, or a fault that a later rewrite will report.
                 self._executors.run_inline(functools.partial(self._read_new_messages, report, api_format))
 

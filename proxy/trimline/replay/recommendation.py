@@ -29,7 +29,7 @@ _NEARLY_AS_CHEAP = 0.02  # Among policies within this share of the bill of the c
 
 
 def with_summaries(policy: Policy) -> Policy:
-    """Return a preset that clears as one that summarizes whenever that pays, which saves more and loses more."""
+    """Return a copy of the policy with `summarize_beyond: auto`, which saves more and loses more."""
     return replace(policy, name=policy.name + WITH_SUMMARIES, summarize_beyond=AUTO)
 
 
@@ -75,8 +75,11 @@ class Recommendation:
         self.agents = [] if "" in comparison.agents else sorted(comparison.agents)  # whose own histories these are
         self.trimming = self._best_trimming()
         self.chosen = self._choose()
-        is_untried = self.chosen and self.chosen is not self.current and not is_proven(self.chosen)
-        self.starts_in_shadow = bool(is_untried and not self.agents)
+        self.starts_in_shadow = bool(self.chosen and self.chosen is not self.current and not self.trusts(self.chosen))
+
+    def trusts(self, result: PolicyResult) -> bool:
+        """Return whether a policy can be advised without shadow mode. For an agent's own history, any can."""
+        return bool(self.agents) or is_proven(result)
 
     def _best_trimming(self) -> PolicyResult | None:
         """Return the best policy that saves more than `lossless`. If all lose too much, return the least harmful."""
@@ -95,7 +98,7 @@ class Recommendation:
     def _choose(self) -> PolicyResult | None:
         """Return the policy to recommend, or None if even `lossless` is worse than sending everything."""
         if self.trimming and self.tolerates(self.trimming):
-            if self.agents or is_proven(self.trimming):
+            if self.trusts(self.trimming):
                 return self.trimming
             if self.current and self._saves_by_trimming(self.current) and self.tolerates(self.current):
                 return self.current  # Shadow mode would give up what it saves, and would prove nothing more.

@@ -87,7 +87,7 @@ def _choice(advice: Recommendation) -> str:
     verb = "Keep" if chosen is advice.current else "Use"
     if chosen.warm_bill > 1 - MIN_SAVING:
         return f"{verb} {chosen.policy}, which does no harm. None of the policies tried can safely save money here."
-    doubt = "" if is_proven(chosen) or advice.agents else ", but it is not yet proven"
+    doubt = "" if advice.trusts(chosen) else ", but it is not yet proven"
     return f"{verb} {chosen.policy}. It {_effect(advice, chosen)}{doubt}."
 
 
@@ -174,7 +174,7 @@ def _about_lossless(advice: Recommendation) -> str:
 def _about_trimming(advice: Recommendation, trimming: PolicyResult) -> str:
     if not advice.tolerates(trimming):
         return f"Do not use it. It loses more than the {percent(advice.tolerance)} of values that --tolerance allows."
-    if is_proven(trimming) or advice.agents:
+    if advice.trusts(trimming):
         return f"{'Keep' if trimming is advice.current else 'Use'} it if you accept its losses."
     if trimming.values_tested:
         return "It is not yet proven. Replay more traffic, or test it with trimline trial."

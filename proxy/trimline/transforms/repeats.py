@@ -52,7 +52,7 @@ def repeat_of(call_hash: int, history: History, end: int, cut: Cut) -> Repeat | 
 
 
 def _was_cleared(call_hash: int, call: int, history: History, cut: Cut) -> bool:
-    """Return whether the result is cleared of the call with this hash, which the message at `call` made."""
+    """Return whether the call with this hash has had its result cleared. `call` is the index of its message."""
     for index in range(call + 1, cut.clearing.at):
         processed = history[index].processed
         if not processed.message.results:

@@ -71,7 +71,7 @@ def moved(cut: Cut, at: int, cause: str, point: RequestPoint) -> Cut:
 
 
 def cleared(cut: Cut, cause: str, point: RequestPoint, start: int = 0) -> Cut:
-    """Return the cut with all from `start` to `keep_last` cleared, or the very same cut if that shortens no more."""
+    """Return the cut with the results between `start` and `keep_last` cleared. If that saves nothing, return `cut`."""
     history = point.history
     if not (point.inputs.policy.clear_beyond and history[-1].totals.clearable):
         return cut

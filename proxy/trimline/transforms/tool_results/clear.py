@@ -13,10 +13,11 @@ from trimline.formats.message import Call, Message
 from trimline.text import exact_json
 from trimline.text.failures import exit_code_in
 from trimline.text.notable import URL, is_a_fault
-from trimline.text.structured import data_in, joined, parsed, unwrapped
+from trimline.text.structured import data_in, parsed, unwrapped
 from trimline.text.terminal import without_wrapper
 from trimline.transforms import notices
 from trimline.transforms.speaker.attribute import PICTURE_CALL
+from trimline.transforms.tool_results.calls import results_in
 from trimline.transforms.tool_results.effects import Effect, describe_call, split_notes
 from trimline.transforms.tool_results.excerpt import excerpt, size_of
 from trimline.transforms.tool_results.rules import is_pinned
@@ -45,8 +46,10 @@ def note_clearing(processed: ProcessedMessage, history: History, context: StepCo
     for place, call, text in _unprotected(processed, context):
         text = split_notes(text)[0]
         tokens = context.count(text)
+        if tokens <= _MIN_CLEARED_TOKENS:
+            continue
         size = excerpt_tokens(call, text, _usual_tokens(text), context) + _NOTICE_TOKENS
-        if tokens > max(_MIN_CLEARED_TOKENS, size):
+        if tokens > size:
             places.append(place)
             saved += tokens - size
     if message.attachments:
@@ -88,16 +91,14 @@ def _unprotected(processed: ProcessedMessage, context: StepContext) -> list[tupl
 
     A result that came as a user message may have several texts, and each counts as a result here.
     """
-    message, texts = processed.message, processed.message.texts
     preserved = {each.result for each in processed.preserved if each.source is Source.RESULT}
-    if not message.results:
-        is_protected = preserved or processed.has_pinned_result
-        return (
-            [] if is_protected else [(place, processed.calls[0], text) for place, text in enumerate(processed.output)]
-        )
+    if not processed.message.results:
+        if preserved or processed.has_pinned_result:
+            return []
+        return [(place, processed.calls[0], text) for place, text in enumerate(processed.output)]
     return [
-        (place, call, joined(texts[result.start : result.end]))
-        for place, (call, result) in enumerate(zip(processed.calls, message.results, strict=False))
+        (place, call, text)
+        for place, (call, text, _) in enumerate(results_in(processed))
         if place not in preserved and not is_pinned(call, context.policy)
     ]
 
