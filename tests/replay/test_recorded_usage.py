@@ -1,6 +1,7 @@
 """Where a log holds the provider's usage, that is the bill of sending everything."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
 from aiohttp import web
@@ -11,6 +12,7 @@ from tests.support.servers import eventually
 from trimline.cli.main import main
 from trimline.formats import MESSAGES
 from trimline.pricing.models import model_named
+from trimline.replay.recommendation import Recommendation, Traffic
 
 START = 1_790_000_000
 UNSEEN = claude.prose("the tools and the rules", 15_000)
@@ -137,3 +139,14 @@ def test_the_advice_for_an_agents_own_history_is_the_command_of_the_guide(tmp_pa
     assert "agent with summaries" in " ".join(each["policy"] for each in advice["policies"])
     assert advice["policy"].startswith("agent") and "summaries" not in advice["policy"]
     assert "trimline run --" in advice["how"] and " -- claude" in advice["how"] and "shadow" not in advice["how"]
+
+
+@pytest.mark.parametrize("other", ["chat", "chat with repairs"])
+def test_a_preset_for_other_traffic_is_never_advised_for_an_agents_own_history(other):
+    def result(name, bill):
+        cuts = int(bill < 1)
+        return SimpleNamespace(policy=name, baseline=False, warm_bill=bill, requests_cut=cuts, lost=0, sentences_gone=0)
+
+    results = [result("lossless", 1), result("agent", 1), result(other, 0.5)]
+    comparison = SimpleNamespace(results=lambda with_candidates: results, agents={"codex"})
+    assert Recommendation(Traffic(), comparison, 0, None).chosen.policy == "lossless"

@@ -318,3 +318,21 @@ def test_a_cleared_diff_of_several_files_keeps_their_changes():
         f"--- a/{n}.py\n+++ b/{n}.py\n@@ -1 +1 @@\n{same}\n-limit = {n}\n+limit = 9\n{same}\n" for n in "123"
     )
     assert "-limit = 1\n+limit = 9" in cleared("sh", {"command": "git diff"}, diff)
+
+
+@pytest.mark.parametrize(
+    ("data", "layout"),
+    [([COMMENTS, COMMENTS], "row_groups"), ({f"c{n}": each for n, each in enumerate(COMMENTS)}, "rows_by_key")],
+)
+def test_comments_stay_in_every_layout_that_compact_writes(data, layout):
+    rule = "tool_results: [{compact: true}]"
+    uncleared = cleared("sh", {"command": "tracker"}, json.dumps(data), settings=rule)
+    assert layout in uncleared and ESTIMATE.count(uncleared) > 250
+    assert cleared("sh", {"command": "tracker"}, json.dumps(data), settings=f"{CLEAR}, {rule}") == uncleared
+
+
+def test_max_tokens_also_reads_records_that_come_one_to_a_part_as_one_list():
+    rows = [{"id": f"B-{n}", "status": "failed" if n == 17 else "moored", "fee": n} for n in range(40)]
+    parts = [{"type": "text", "text": json.dumps(row, indent=1)} for row in rows]
+    (part,) = cleared("berths", {"quay": 1}, parts, settings="tool_results: [{max_tokens: 100}]")
+    assert rows[17] in json.loads(part["text"])

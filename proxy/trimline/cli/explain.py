@@ -316,7 +316,7 @@ def _why_it_does_not_pay(weighing: Weighing, view: View) -> str:
         "words": "the summary would not yet have room for all that the user typed. A larger move later will",
         "minimum": f"under {view.inputs.pricing.minimum:,} tokens would remain, which is too few for the prompt cache",
     }
-    too_short = f"at least {_kept(view)} must stay, and a move must free enough to repay its cache miss"
+    too_short = f"at least {_kept(view)} must stay, and a move must free a large enough share of the prompt"
     return causes.get(weighing.blocked_by, too_short)
 
 

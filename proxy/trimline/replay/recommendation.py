@@ -84,8 +84,9 @@ class Recommendation:
     def _best_trimming(self) -> PolicyResult | None:
         """Return the best policy that saves more than `lossless`. If all lose too much, return the least harmful."""
         saving = list(filter(self._saves_by_trimming, self.candidates.values()))
-        if self.agents:  # The other presets are not made for them.
-            saving = [each for each in saving if each.policy.startswith(AGENT) or each.policy not in presets()]
+        if self.agents:
+            others = presets().keys() - {AGENT}  # These are not made for an agent.
+            saving = [each for each in saving if each.policy.removesuffix(WITH_REPAIRS) not in others]
         tolerable = list(filter(self.tolerates, saving))
         if self.agents and (own := [each for each in tolerable if each.policy.removesuffix(WITH_REPAIRS) == AGENT]):
             return min(own, key=lambda each: each.warm_bill)  # It keeps every message.

@@ -28,6 +28,7 @@ from trimline.transforms.tool_results.calls import arguments_of, results_in
 from trimline.transforms.tool_results.effects import CallDescription, Effect, describe_call, split_notes
 from trimline.transforms.tool_results.rules import is_pinned
 from trimline.transforms.tool_results.shorten import within_tokens
+from trimline.transforms.tool_results.tables import untabulate
 
 _LABEL_CHARS = 300  # A text says what it is within this much of its start.
 _MIN_REPORT_CHARS = 60
@@ -236,10 +237,9 @@ def _plain_text(rich_text: dict[str, Any]) -> str:
 def _objects_in(value: Any, lists: int = 0) -> Iterator[tuple[int, dict[str, Any]]]:
     """Yield each object in a value, with the number of lists around it."""
     if isinstance(value, dict):
-        if isinstance(columns := value.get("columns"), list):  # `compact` has written the objects as a table.
-            rows = value.get("rows")
-            for row in rows if isinstance(rows, list) else ():
-                yield lists + 1, dict(zip(map(str, columns), row if isinstance(row, list) else (), strict=False))
+        rows = untabulate(value) or ()  # `compact` may have written objects as a table.
+        for row in rows.values() if isinstance(rows, dict) else rows:
+            yield lists + 1, row
         yield lists, value
     for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
         yield from _objects_in(item, lists + isinstance(value, list))

@@ -12,7 +12,7 @@ from trimline.conversation.context import StepContext
 from trimline.conversation.entry import History, ProcessedMessage
 from trimline.formats.message import Call, Result
 from trimline.text import exact_json
-from trimline.text.structured import parsed, text_parts
+from trimline.text.structured import joined, parsed, text_parts
 from trimline.transforms import notices
 from trimline.transforms.questions import latest_questions
 from trimline.transforms.tool_results.calls import matches_tool, query_of
@@ -118,7 +118,7 @@ def _cap(own: tuple[str, ...], max_tokens: int, query: str, context: StepContext
     context.spend(3 * sum(map(len, own)))
     text = "".join(own)
     if len(own) > 1 and parsed(text) is None:
-        text = "\n".join(own)
+        text = joined(own)
     capped = within_tokens(text, max_tokens, context.counter, query)
     return own if capped == text else [*[None] * (len(own) - 1), capped]
 

@@ -66,3 +66,22 @@ def _flat(nested: dict[str, Any], prefix: str = "") -> dict[str, Any]:
         else:
             flat[prefix + key] = value
     return flat
+
+
+def untabulate(table: dict[str, Any]) -> list[dict[str, Any]] | dict[str, dict[str, Any]] | None:
+    """Return the rows of a table as objects with flat keys, or None if this is not a table."""
+    columns = table.get("columns")
+    if not isinstance(columns, list) or not all(isinstance(column, str) for column in columns):
+        return None
+    if isinstance(rows_by_key := table.get("rows_by_key"), dict):
+        return {key: each for key, row in rows_by_key.items() for each in _objects(columns, [row])}
+    if isinstance(groups := table.get("row_groups"), list):
+        return [each for group in groups for each in _objects(columns, group)]
+    return _objects(columns, table.get("rows")) or None
+
+
+def _objects(columns: list[str], rows: Any) -> list[dict[str, Any]]:
+    """Return the rows as objects. Anything that is not a row, such as a notice of omitted rows, is skipped."""
+    if not isinstance(rows, list):
+        return []
+    return [dict(zip(columns, row, strict=False)) for row in rows if isinstance(row, list)]
