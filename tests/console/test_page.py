@@ -1,13 +1,17 @@
 import asyncio
 import os
+import re
+import signal
 import subprocess
 import time
 
 import pytest
+import yaml
 from aiohttp import web
 
 from tests.support.browser import browse
-from tests.support.servers import completion, need
+from tests.support.messages import assistant, user
+from tests.support.servers import completion, eventually, need
 from trimline.ledger.ledger import open_backend
 from trimline.ledger.rows import HOUR, Batch, Key
 
@@ -72,10 +76,6 @@ async def test_the_page_asks_for_the_key_warns_of_a_loss_and_keeps_names_as_text
             "requests": 4,
             "prompt_usd": 5,
             "would_save_usd": -4,
-            "steps": 4,
-            "user_turns": 2,
-            "calls": 8,
-            "repeats_in_view": 1,
         },
     }
     proxy = await serve("admin_key: s3cret\n" + await store_in(tmp_path, rows))
@@ -91,13 +91,11 @@ async def test_the_page_asks_for_the_key_warns_of_a_loss_and_keeps_names_as_text
         ]
         await tab.run(ENTER.format("s3cret"))
         text = await tab.shows(f"added $3.00 to the bill of {MARKUP}")
-        assert "user turn\t–\t2.00" in text and "was in view\t–\t12.5%\n1 of 8" in text
         assert text.index("would add $4.00") < text.index("added $3.00")
         assert "The team no longer runs this policy" in text
         for words in (
             "Saved\t−$3.00\t$0.00",
             "would also save\t–\t−$4.00",
-            "Cost per request\t$4.50\t$1.25",
             "model summary (timeout)",
         ):
             assert words in text
@@ -132,7 +130,7 @@ async def test_no_amount_is_cut_and_a_refresh_keeps_scroll_focus_and_selection(s
             assert await tab.run(CUT_AMOUNTS) == []
 
         await tab.run("document.querySelector('summary').focus()")
-        await tab.send("Input.dispatchKeyEvent", type="keyDown", key="Enter", text="\r", windowsVirtualKeyCode=13)
+        await tab.press("Enter")
         await tab.run("getSelection().selectAllChildren(document.querySelector('.wide .amount')); scrollTo(0, 300)")
         values = "document.querySelector('details').innerText"
         state = f"[scrollY, document.activeElement.tagName, String(getSelection()), {values}]"
@@ -154,3 +152,24 @@ async def test_the_page_shows_caching_and_trimming_apart_and_says_what_is_unsure
         assert "By caching: $20.00" in text and "By trimming: −$3.00" in text and not await tab.run(CUT_AMOUNTS)
         for words in ("Less sure: 3 of 10 requests", "Guessed prices: 2 of 10", "ignored cache_lifetime on 1 request"):
             assert words in text
+
+
+async def test_a_rollouts_card_has_its_verdict_and_a_period_never_shows_the_figures_of_another(serve, tmp_path):
+    proxy = await serve("default_policy: {keep_last: 1, rollout: 50%}")
+    for number in range(160):
+        await proxy.chat([user("Hi"), assistant("Yes?"), user(f"Order {number}?")])
+    async with browse(f"{proxy.url}/trimline/", tmp_path / "profile") as tab:
+        text = await tab.shows("Verdict: no sign of harm")
+        counts = [re.search(rf"{name}\t(\d+)\t(\d+)", text).groups() for name in ("Conversations", "would change")]
+        assert counts[0] == counts[1] and sum(map(int, counts[0])) == 160 and "to 50% of the conversations" in text
+        pasted = await tab.run("document.querySelector('.pair .yaml pre').textContent")
+        assert yaml.safe_load(pasted) == {"default_policy": {"keep_last": "1 message", "rollout": "100%"}}
+
+        await tab.send("Browser.setDownloadBehavior", behavior="allow", downloadPath=str(tmp_path))
+        await tab.run("document.querySelector('#download').click()")
+        await eventually((tmp_path / "trimline-savings.csv").exists)
+        assert ",gpt-4o,160," in (tmp_path / "trimline-savings.csv").read_text()
+
+        proxy.process.send_signal(signal.SIGKILL)
+        await tab.run("document.querySelector('#last-month').click()")
+        assert "$" not in await tab.shows("Trimline is not answering")

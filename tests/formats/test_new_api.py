@@ -23,6 +23,9 @@ class TalkAnswers(AnswerFormat):
     def usage(self, stated):
         return Usage(reported_count(stated[-1], "heard"), 0, reported_count(stated[-1], "said"))
 
+    def fragments(self, event):
+        return iter(())
+
     def error_event(self, body):
         return b"data: %b\n\n" % body
 

@@ -14,8 +14,9 @@ from tests.support.servers import HELLO, completion, eventually, open_stream, wi
 from trimline.config.load import load_config
 from trimline.ledger import ledger as module
 from trimline.ledger.ledger import MAX_MODELS, Ledger, open_backend
+from trimline.ledger.period import hours_since
 from trimline.ledger.rows import HOUR, KEPT_HOURS, Batch, Key
-from trimline.ledger.savings import hours_since, savings
+from trimline.ledger.savings import Savings
 from trimline.replay.examples import coding_agent
 from trimline.storage.prefixes import Use, Write, open_prefixes
 from trimline.telemetry.log import Log
@@ -52,7 +53,7 @@ async def test_workers_add_up_and_a_loss_stays_negative(store):
         worker.add(answered(rollout="out", prompt_usd=1, would_save_usd=0.5))
     await asyncio.gather(*(worker.close() for worker in workers))
     reader, hours = ledger_at(store), hours_since("24h", time.time())
-    shown = savings(await reader.read(hours), hours, load_config(None))
+    shown = Savings(await reader.read(hours), hours, load_config(None)).as_json({})
     await reader.close()
     expected = {"requests": 6, "prompt_usd": 9, "saved_usd": -0.75, "would_save_usd": 1.5, "estimated": 3}
     assert expected.items() <= shown["teams"]["한국"].items()
@@ -221,7 +222,7 @@ async def test_without_the_shared_prefixes_the_figures_are_less_sure_and_say_so(
 
 def test_the_rows_of_release_0_2_keep_their_bounds_and_count_as_trimming():
     row = {"requests": 2, "saved_usd": 5, "saved_less": 1, "saved_less_among_workers": 2, "worker:a": 1, "worker:b": 1}
-    total = savings({Key(0, "", "p", "m", ""): row}, range(1), load_config(None))["total"]
+    total = Savings({Key(0, "", "p", "m", ""): row}, range(1), load_config(None)).as_json({})["total"]
     assert (total["saved_range_usd"], total["saved_by_caching_usd"], total["saved_by_trimming_usd"]) == ([2, 5], 0, 5)
 
 
@@ -254,7 +255,7 @@ async def test_the_routes_are_guarded_and_never_forwarded(serve, upstream):
     def get(path, key="admin"):
         return proxy.request("GET", path, headers={"Authorization": f"Bearer {key}"}, allow_redirects=False)
 
-    assert (await get("/trimline/savings", "pay-key")).code == (401, "invalid_api_key")
+    assert (await get("/trimline/savings", "another-key")).code == (401, "invalid_api_key")
     for since in ("", "0h", "91d", "-1d", "week"):
         assert (await get(f"/trimline/savings?since={since}")).code == (400, "invalid_since")
     assert (await get("/trimline/savings?since=1h")).status == 200

@@ -33,17 +33,42 @@ def test_trimming_that_costs_more_than_caching_alone_is_warned_of_although_the_b
     assert (warning["against"], warning["lost_usd"]) == ("caching", 3) and warning["cause"].startswith("A fixed limit")
 
 
+def pasted(warning, policy):
+    """The policy that team a has once the warning's YAML is in the configuration."""
+    return parse_config(f"policies: {{p: {{{policy}}}}}\n{warning['yaml']}".encode(), "test").policies["teams/a"]
+
+
 @pytest.mark.parametrize(
-    ("policy", "remedy"),
+    ("policy", "key", "value"),
     [
-        ("keep_last: 4", "or set add_cache_marks: false."),
-        ("move_to_end: [a], add_cache_marks: false", "or remove move_to_end."),
-        ("cache_lifetime: 1h", "Remove cache_lifetime."),
+        ("keep_last: 4", "add_cache_marks", False),
+        ("move_to_end: [a], add_cache_marks: false", "add_cache_marks", True),
+        ("cache_lifetime: 1h", "cache_lifetime", None),
     ],
 )
-def test_a_loss_from_cache_writes_is_not_blamed_on_trimming(policy, remedy):
+def test_a_loss_from_cache_writes_is_not_blamed_on_trimming(policy, key, value):
     (warning,) = warned({(1, "a"): {"saved_usd": -3, "saved_by_caching_usd": -3}}, policy)
-    assert warning["against"] == "direct" and warning["remedy"].endswith(remedy)
+    assert warning["against"] == "direct" and getattr(pasted(warning, policy), key) is value
+
+
+@pytest.mark.parametrize(
+    ("cause", "policy"),
+    [
+        ("summary_calls", "extends: chat, summary: {model: gpt-4o-mini}"),
+        ("documents", "extends: rag"),
+        ("fixed_limit", "keep_last: 4"),
+        ("fixed_limit", "extends: tight, mode: shadow"),
+        ("fixed_clearing", "clear_beyond: 40"),
+        ("passing_recall", "extends: tight"),
+        ("move", "extends: agent"),
+    ],
+)
+def test_each_remedy_passes_the_check_and_removes_its_cause(cause, policy):
+    figures = {"saved_usd": -3, f"saved_lost_by:{cause}": 3}
+    (warning,) = warned({(1, "a"): figures}, policy)
+    config = parse_config(f"policies: {{p: {{{policy}}}}}\n{warning['yaml']}".encode(), "test")
+    (again,) = warnings({Key(1, "a", "teams/a", "m", ""): figures}, config)
+    assert again["remedy"].startswith("The policy has been fixed") and again["yaml"] is None
 
 
 def test_the_few_writes_by_which_a_worker_learns_are_not_warned_of():
@@ -53,12 +78,6 @@ def test_the_few_writes_by_which_a_worker_learns_are_not_warned_of():
 @pytest.mark.parametrize(
     ("team", "policy", "remedy"),
     [
-        ("a", "keep_last: 4", "Set drop_beyond: auto. To stop the loss meanwhile, set mode: shadow."),
-        (
-            "a",
-            "extends: tight, mode: shadow",
-            "The policy now runs in shadow mode. Before you enforce it: Set summarize_beyond: auto.",
-        ),
         ("a", "extends: agent", "The policy has been fixed since then, so there is nothing to do."),
         ("c", "keep_last: 4", "The team no longer runs this policy, so there is nothing to do."),
     ],

@@ -1,5 +1,6 @@
 """What the report tells a team to do, and what it says of the bill."""
 
+import json
 import re
 
 import pytest
@@ -44,7 +45,7 @@ def test_an_app_that_sets_no_mark_is_told_to_take_lossless_whatever_policy_was_a
         (60, 3, [], "cut"),
         (60, 4, [], "lossless"),
         (60, 4, ["--tolerance", "10%"], "cut"),
-        (4, 1, [], "cut-shadow"),
+        (4, 1, [], {"extends": "cut", "mode": "shadow"}),
         (4, 1, ["--tolerance", "0"], "lossless"),
     ],
 )
@@ -54,6 +55,35 @@ def test_a_policy_that_cuts_is_advised_within_the_tolerance_and_shown_beyond_it(
     found = advice([order(1000 + n, n < lost) for n in range(conversations)], "--policy", "cut", *flags, config=CUT)
     assert yaml.safe_load(found["yaml"])["default_policy"] == policy
     assert [(each["policy"], each["lost"]) for each in found["steps"]] == [("lossless", 0), ("cut", lost)]
+
+
+ORDERS = [order(1000 + n) for n in range(60)]
+
+
+@pytest.mark.parametrize(("held_back", "is_inline"), [("mode: shadow", False), ("rollout: 10%", True)])
+def test_advice_leads_from_shadow_mode_or_a_rollout_to_the_promised_saving(advice, held_back, is_inline):
+    policy = f"{{keep_last: 2 messages, {held_back}}}"
+    config = {"default_policy": yaml.safe_load(policy)} if is_inline else {"policies": {"p": yaml.safe_load(policy)}}
+    config.setdefault("default_policy", "p")
+    too_few = advice(ORDERS[:4], config=yaml.safe_dump(config))
+    assert yaml.safe_load(too_few["yaml"])["default_policy"] == config["default_policy"]
+    assert too_few["why"].startswith("Keep") and "So far it has tested 4 in 4" in too_few["why"]
+
+    proven = advice(ORDERS, config=yaml.safe_dump(config))
+    assert too_few["saved"] == pytest.approx(0 if "shadow" in held_back else proven["saved"] / 10, abs=0.001)
+    followed = yaml.safe_dump(config | yaml.safe_load(proven["yaml"]))
+    enforced = parse_config(followed.encode(), "c").policy_of(None)
+    assert (enforced.mode, enforced.rollout, str(*enforced.keep_last)) == ("enforce", 100, "2 messages")
+    again = advice(ORDERS, config=followed)
+    assert again["why"].startswith("Keep") and again["saved"] == pytest.approx(proven["saved"]) and again["saved"] > 0.2
+
+
+def test_a_team_whose_name_is_not_valid_is_told_its_new_one_and_shares_it_with_no_other(run):
+    records = [order(1) | {"team": team} for team in ("Sales EU", "Sales/EU", "Sales-EU")]
+    found = json.loads(run(records, "--json"))["recommendations"]
+    names = {each["team"]: next(iter(yaml.safe_load(each["yaml"])["teams"])) for each in found}
+    assert names == {"Sales-EU": "Sales-EU", "Sales EU": "Sales-EU-2", "Sales/EU": "Sales-EU-3"}
+    assert ["so the YAML calls it" in each["why"] for each in found] == [False, True, True]
 
 
 def test_nothing_is_said_to_be_kept_where_nothing_was_tested(run):

@@ -10,9 +10,11 @@ from tests.support import claude
 from tests.support.messages import assistant, chatter, user
 from tests.support.servers import eventually
 from trimline.cli.main import main
+from trimline.config.edits import Traffic
+from trimline.config.load import load_config
 from trimline.formats import MESSAGES
 from trimline.pricing.models import model_named
-from trimline.replay.recommendation import Recommendation, Traffic
+from trimline.replay.recommendation import Recommendation
 
 START = 1_790_000_000
 UNSEEN = claude.prose("the tools and the rules", 15_000)
@@ -149,4 +151,4 @@ def test_a_preset_for_other_traffic_is_never_advised_for_an_agents_own_history(o
 
     results = [result("lossless", 1), result("agent", 1), result(other, 0.5)]
     comparison = SimpleNamespace(results=lambda with_candidates: results, agents={"codex"})
-    assert Recommendation(Traffic(), comparison, 0, None).chosen.policy == "lossless"
+    assert Recommendation(Traffic(), comparison, 0, load_config(None)).chosen.policy == "lossless"

@@ -9,8 +9,8 @@ import pytest
 from tests.support import claude
 from tests.support.billing import turns_of
 from tests.support.messages import system, user
+from trimline.prompt_cache.changes import PrefixChanges
 from trimline.replay.examples import coding_agent
-from trimline.replay.prefix_changes import PrefixChanges
 
 RULES = "\n".join(claude.prose(f"rule {n}", 200) for n in range(10))
 TOOLS = [{"type": "function", "function": {"name": name, "description": claude.prose(name, 400)}} for name in "abcd"]

@@ -48,7 +48,7 @@ def test_a_folder_is_searched_at_any_depth_and_past_a_damaged_file(tmp_path, cap
 
 
 def test_a_rotating_recording_keeps_the_latest_lines_within_its_size(tmp_path):
-    settings = Recording(str(tmp_path / "r"), max_size=100, rotate=True)
+    settings = Recording(path=str(tmp_path / "r"), max_size=100, rotate=True)
     assert all(recording._append(settings, b"line %04d\n" % n) for n in range(33))
     assert (tmp_path / "r.1").read_text() + (tmp_path / "r").read_text() == "".join(
         f"line {n:04}\n" for n in range(25, 33)
@@ -56,7 +56,7 @@ def test_a_rotating_recording_keeps_the_latest_lines_within_its_size(tmp_path):
 
 
 def test_a_line_that_is_written_only_in_part_is_taken_back(tmp_path):
-    resource, settings = pytest.importorskip("resource"), Recording(str(tmp_path / "r"))
+    resource, settings = pytest.importorskip("resource"), Recording(path=str(tmp_path / "r"))
     recording._append(settings, b"first\n")
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (10, limits[1]))

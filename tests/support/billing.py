@@ -12,7 +12,7 @@ from trimline.formats.answers import Usage
 from trimline.ledger.cost import cost_of
 from trimline.ledger.losses import loss_causes
 from trimline.ledger.rows import Key, add_to, figures_of
-from trimline.ledger.savings import savings
+from trimline.ledger.savings import Savings
 from trimline.ledger.versions import CacheHistory
 from trimline.pricing.models import model_named
 from trimline.telemetry.record import RequestRecord
@@ -68,8 +68,8 @@ class Billing:
             usage = self.behind.answer(json.loads(body)["messages"], now)
             cost = cost_of(versions, usage if self.states_usage else None, worker, is_shared=len(self._workers) == 1)
             causes = loss_causes(versions, cost)
-            record = RequestRecord("POST", "/", outcome=report.outcome, is_answered=True, loss_causes=causes)
-            add_to(self._row, figures_of(record, cost))
+            record = RequestRecord("POST", "/", outcome=report.outcome, is_answered=True, cost=cost, loss_causes=causes)
+            add_to(self._row, figures_of(record, 0))
         return self
 
     @property
@@ -78,7 +78,7 @@ class Billing:
 
     @property
     def shown(self):
-        return savings({Key(0, "", "p", self.model, ""): dict(self._row)}, range(1), load_config(None))
+        return Savings({Key(0, "", "p", self.model, ""): dict(self._row)}, range(1), load_config(None)).as_json({})
 
     @property
     def claimed(self):

@@ -38,6 +38,10 @@ class Tab:
 
         return await eventually(text, 60)
 
+    async def press(self, key):
+        text, code = {"Enter": ("\r", 13), "Tab": ("", 9)}[key]
+        await self.send("Input.dispatchKeyEvent", type="keyDown", key=key, text=text, windowsVirtualKeyCode=code)
+
     async def resize(self, width, height=800):
         await self.send(
             "Emulation.setDeviceMetricsOverride", width=width, height=height, deviceScaleFactor=1, mobile=False

@@ -57,7 +57,7 @@ def counted(records):
         metrics.add_cost(record)
         if record.cost:
             row = rows.setdefault((record.team, record.policy, record.model, record.rollout), {})
-            add_to(row, figures_of(record, record.cost))
+            add_to(row, figures_of(record, 0))
     samples = [each for family in text_string_to_metric_families(metrics.render().decode()) for each in family.samples]
     return {(each.name, str(each.labels)): each.value for each in samples if each.name.endswith("_total")}, rows
 

@@ -32,6 +32,17 @@ async def test_a_policy_that_drops_a_needed_fact_does_harm(trial, upstream, api,
     )
 
 
+@pytest.mark.parametrize("policy", ["keep_last: 1", "keep_last: 1, drop_beyond: 2"])
+async def test_the_report_opens_with_the_one_change_that_makes_the_harm_go_away(trial, policy):
+    named = f"  p: {{{policy}}}\n"
+    conversations = [record(conversation(number, 2 + number % 3)) for number in range(30)]
+    fix = (await trial(conversations, "p", "--margin", "30", config=named))["fix"]
+    out = (await trial(conversations, "p", "--margin", "30", config=named, as_json=False))["out"]
+    assert out.startswith("Policy p: harm") and out.index(fix["yaml"]) < out.index("Tried:") and fix["repaired"] > 3
+    fixed = await trial(conversations, "default/inline", "--margin", "30", config=named + fix["yaml"])
+    assert (fixed["verdict"], fixed["fix"]) == ("no_harm", None)
+
+
 async def test_a_missing_name_is_quoted_as_it_was_written_in_any_alphabet(trial, upstream):
     upstream.handler.says = lambda prompt: "It is with Émile." if "mile" in prompt else "I don't know."
     result = await trial([record(conversation(0, 1, said="I left my key with Émile."))])

@@ -15,6 +15,7 @@ from itertools import islice
 from typing import Any
 
 from trimline.cli.inputs import files_in, open_input, team_named
+from trimline.cli.stored import StoredRecordings, as_record
 from trimline.cli.terminal import Failure, aligned, complain, one_line, say, say_json, width
 from trimline.config.kinds import AUTO, OFF
 from trimline.config.load import load_config, policy_named
@@ -24,7 +25,7 @@ from trimline.conversation.entry import growth
 from trimline.engine import Destination, Engine
 from trimline.engine.report import Report, shown
 from trimline.formats import CHAT, FORMATS
-from trimline.formats.body import POLICY_VERSION, REFUSED, BadRequest, Item, UnknownShape, items_of, joined
+from trimline.formats.body import POLICY_VERSION, REFUSED, BadRequest, Item, UnknownShape, items_of, joined, parse
 from trimline.formats.parts import as_text
 from trimline.pricing.models import cache_in_words, model_named
 from trimline.prompt_cache.tracker import PrefixTracker
@@ -40,13 +41,19 @@ from trimline.transforms.view import View
 
 _MAX_MESSAGE_CHARS = 12_000
 _MAX_PRINTED_FACTS, _MAX_JSON_FACTS = 20, 200  # of those that the summary left out
+_WHICH_ID = "Use the value of the response's X-Trimline-Request-Id header."
 _RECORD_FIELDS = ("id", "time", "team", "user", "model", "policy", POLICY_VERSION, "outcome", "reasons", REFUSED)
 
 
 def run(options: argparse.Namespace) -> int:
     if options.id:
-        _show_recorded(options.request, options.id, as_json=options.json)
+        is_stored = options.config and not options.request
+        found = (
+            _find_stored(options.config, options.id) if is_stored else _find_record(options.request or "-", options.id)
+        )
+        _show_recorded(*found, as_json=options.json)
         return 0
+    options.request = options.request or "-"
     if options.preset and options.team:
         raise Failure("Pass either --preset or --team, not both.")
     config = load_config(options.config, secrets=False)
@@ -324,20 +331,20 @@ def _kept(view: View) -> str:
     return " and ".join(map(str, view.inputs.policy.keep_lengths))
 
 
-def _show_recorded(name: str, request_id: str, *, as_json: bool) -> None:
-    path, record = _find_record(name, request_id)
+def _show_recorded(path: str, record: dict[str, Any], *, as_json: bool) -> None:
     api_format = FORMATS.get(as_text(record.get("api")), CHAT)
     received = record.get(api_format.history_field, [])
     forwarded = record.get("forwarded", received)
     about = {key: record[key] for key in _RECORD_FIELDS if record.get(key)}
     if as_json:
-        say_json(exact_json.dumps(about | {"api": api_format.name, "received": received, "forwarded": forwarded}))
+        about |= {"api": api_format.name, "received": received, "forwarded": forwarded}
+        say_json(exact_json.dumps(about | ({"answer": record["answer"]} if "answer" in record else {})))
         return
     try:
         groups = api_format.group([Item(exact_json.encode(item)) for item in forwarded])
         messages = [api_format.read(joined(items), len) for items in groups]
     except (BadRequest, UnknownShape, TypeError):
-        raise Failure(f"{path}: the history of {request_id} is damaged") from None
+        raise Failure(f"{path}: the history of {record['id']} is damaged") from None
     for key, value in about.items():
         say(f"{key}: {' '.join(as_text(value).split())}")
     what_happened = "The upstream rejected" if REFUSED in record else "The model saw"
@@ -346,6 +353,22 @@ def _show_recorded(name: str, request_id: str, *, as_json: bool) -> None:
         _print_quoted(api_format.system_field, as_text(record[api_format.system_field]))
     for message in messages:
         _print_quoted(message.role, shown(message))
+    if answer := record.get("answer"):
+        lines = [f"{each['tool']}({each['text']})" if each["tool"] else each["text"] for each in answer]
+        _print_quoted("The model answered", "\n".join(lines))
+
+
+def _find_stored(config_path: str, request_id: str) -> tuple[str, dict[str, Any]]:
+    """Return the store's name, and a record with the fields that were forwarded."""
+    with contextlib.closing(StoredRecordings(load_config(config_path, secrets=False))) as store:
+        request = store.request(request_id)
+    if not request:
+        raise Failure(f'No request in {store.name} has the id "{request_id}". It may have expired. {_WHICH_ID}')
+    record, sent = as_record(request), parse(request.body(request.forwarded), 0)
+    if field := request.api_format.system_field:
+        record[field] = sent.get(field)
+    answer = [each._asdict() for each in request.answer]
+    return store.name, record | {"forwarded": sent[request.api_format.history_field], "answer": answer}
 
 
 def _find_record(name: str, request_id: str) -> tuple[str, dict[str, Any]]:
@@ -359,10 +382,7 @@ def _find_record(name: str, request_id: str) -> tuple[str, dict[str, Any]]:
                     if isinstance(record, dict) and record.get("id") == request_id:
                         return path, record
     where = " in any file of this folder" if os.path.isdir(name) else ""
-    raise Failure(
-        f'{name}: no recorded request{where} has the id "{request_id}". '
-        "Use the value of the response's X-Trimline-Request-Id header."
-    )
+    raise Failure(f'{name}: no recorded request{where} has the id "{request_id}". {_WHICH_ID}')
 
 
 def _read_lines(path: str) -> Iterator[bytes]:

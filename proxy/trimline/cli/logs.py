@@ -7,15 +7,17 @@ import itertools
 import os
 import tempfile
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from tqdm import tqdm
 
 from trimline.cli.inputs import files_in, open_input
+from trimline.cli.stored import StoredRecordings, as_record
 from trimline.cli.terminal import Failure, complain, failing_with
+from trimline.config.schema import Config
 from trimline.replay.examples import examples
-from trimline.replay.logs.reader import read_conversations
+from trimline.replay.logs.reader import read_conversations, read_record
 from trimline.replay.transcript import BadLine, SortedLog, Transcript
 
 _MAX_LISTED_BEFORE_FIRST_REQUEST = 20  # skipped records of one file
@@ -56,15 +58,23 @@ class Logs(SortedLog):
         if count > len(held):
             _tell(f"skipped {count - len(held):,} more records of {name}")
         for item in itertools.chain([first], items):
-            if isinstance(item, BadLine):
-                self.skip(item)
-            else:
-                self.add(_with_flags_applied(item, options))
+            self.add_item(item, options)
+
+    def add_item(self, item: Transcript | BadLine, options: argparse.Namespace) -> None:
+        if isinstance(item, BadLine):
+            self.skip(item)
+        else:
+            self.add(_with_flags_applied(item, options))
 
 
 @contextlib.contextmanager
-def read_logs(options: argparse.Namespace, *, with_examples: bool = False) -> Iterator[Logs]:
-    """Read the files on the command line. All paths are checked first, because reading may take long."""
+def read_logs(
+    options: argparse.Namespace, config: Config, teams: Sequence[str], *, with_examples: bool = False
+) -> Iterator[Logs]:
+    """Read the files on the command line, or else the teams' recordings in the store.
+
+    All paths are checked first, because reading may take long.
+    """
     files = [file for name in options.files for file in files_in(name)]
     page = options.html
     for name in files:
@@ -79,11 +89,22 @@ def read_logs(options: argparse.Namespace, *, with_examples: bool = False) -> It
         logs = Logs(scratch)
         if with_examples:
             logs.add_file("examples", iter(examples()), options)
+        elif not files:
+            _add_stored(logs, config, teams, options)
         billed: set[int] = set()
         for name in files:
             logs.add_file(name, _read_with_progress(name, billed), options)
         _warn_of_similar_teams(logs.models)
         yield logs
+
+
+def _add_stored(logs: Logs, config: Config, teams: Sequence[str], options: argparse.Namespace) -> None:
+    if not options.config:
+        raise Failure("Name a file of conversations, or pass --config to read the recordings in its store.")
+    with contextlib.closing(StoredRecordings(config)) as store:
+        for request in tqdm(store.requests(teams), desc="reading", unit=" requests", leave=False, disable=None):
+            for item in read_record(f"request {request.entry['id']}", as_record(request), lambda value, cause: None):
+                logs.add_item(item, options)
 
 
 def _read_with_progress(name: str, billed: set[int]) -> Iterator[Transcript | BadLine]:

@@ -88,14 +88,19 @@ def build_parser() -> argparse.ArgumentParser:
     add("--schema", None, "Print the JSON Schema of the configuration instead.")
 
     add = command("explain", "Show what a policy does to one request, message by message.")
-    add("request", "REQUEST.json", "Read this file. The default is standard input.", nargs="?", default="-")
+    add("request", "REQUEST.json", "Read this file. The default is standard input.", nargs="?")
     add("--preset", "NAME", f"Apply this policy. Name one from the file, or a preset: {presets}.")
     add("--team", "NAME", "Apply this team's policy.")
-    add("--id", "ID", "Find this X-Trimline-Request-Id in a recording (a file or folder). Show what the model saw.")
+    add("--id", "ID", "Show what the model saw. Find this request id in a file, a folder or the store of --config.")
     add("--json", None, "Print JSON, which includes the forwarded history.")
 
     replay = add = command("replay", "Compare policies on logged conversations. This calls no model.")
-    add("files", "FILE", "Read these logs, agents' session files or folders. Use - for standard input.", nargs="*")
+    add(
+        "files",
+        "FILE",
+        "Read these logs or folders, or - for standard input. The default is the store of --config.",
+        nargs="*",
+    )
     add("--examples", None, "Replay the built-in example conversations.")
     add("--team", "NAME", "Try this team's policy. You can repeat the flag.", **repeatable)
     add("--window", "N", "Compare with a sliding window of this many messages.", type=_number(int, 1), default=20)
@@ -109,7 +114,7 @@ def build_parser() -> argparse.ArgumentParser:
     add("--min-kept", "X", "Exit with 1 if a policy keeps less than this share of values.", type=_number(float, 0, 1))
 
     trial = add = command("trial", "Test whether the model gives the same answers under a policy. This spends money.")
-    add("files", "FILE", "Read these logs, in any format that replay reads.", nargs="+")
+    add("files", "FILE", "Read these logs, as replay does. The default is the store of --config.", nargs="*")
     dollars = _number(float, 0, 10**6)
     add("--max-usd", "N", "Spend at most N dollars over all runs. With 0, only estimate.", type=dollars, required=True)
     add("--team", "NAME", "Use only this team's records, with its upstream and, by default, its policy.")

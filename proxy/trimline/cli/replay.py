@@ -2,8 +2,9 @@
 
 import argparse
 import dataclasses
+import itertools
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from tqdm import tqdm
@@ -11,8 +12,10 @@ from tqdm import tqdm
 from trimline.cli.inputs import policies_in
 from trimline.cli.logs import Logs, read_logs, write_page
 from trimline.cli.terminal import Failure, aligned, complain, one_line, say, say_json, say_labelled, say_wrapped
+from trimline.config.edits import Traffic, as_yaml
 from trimline.config.load import load_config
-from trimline.config.schema import CachePrices, Config, Policy
+from trimline.config.policies import as_name, fault_in_name
+from trimline.config.schema import FULL_ROLLOUT, CachePrices, Config, Policy
 from trimline.engine import Engine
 from trimline.replay import page, report
 from trimline.replay.comparison import Comparison, PolicyResult
@@ -23,8 +26,7 @@ from trimline.replay.recommendation import (
     CANDIDATES,
     LOSSLESS,
     Recommendation,
-    Traffic,
-    as_yaml,
+    for_everyone,
     how_to_follow,
     is_proven,
     merged_yaml,
@@ -38,26 +40,33 @@ _PRESETS_FOR_EXAMPLES = ("chat", "agent")
 _MAX_NAME_COLUMNS = 80  # for a team's or a tool's name, which comes from a log
 _MAX_QUOTE_COLUMNS = 150
 _MAX_EXAMPLES = 5
+_MAX_STEM_CHARS = 58  # of a team's name that gets a number
 
 
 def run(options: argparse.Namespace) -> int:
-    if not (options.files or options.examples):
+    if not (options.files or options.examples or options.config):
         raise Failure("Name a file of conversations, or try: trimline replay --examples")
     config = load_config(options.config, secrets=False)
     by_team = bool(config.teams) and not (options.preset or options.team)  # Each team is tried with its own policy.
-    with read_logs(options, with_examples=options.examples) as logs:
-        overall, comparisons, repairs = _replay(logs, config, options, by_team)
+    with read_logs(options, config, options.team, with_examples=options.examples) as logs:
+        names = _names_in_yaml(filter(None, logs.models))
+        overall, comparisons, repairs = _replay(logs, names, config, options, by_team)
     if not comparisons:
         raise Failure("No conversation could be read.")
 
     recommendations = []
     for traffic, comparison in comparisons.items():
         is_configured = traffic.team in config.teams if traffic.team else bool(options.config)
-        is_enforced = config.policies[traffic.policy].mode == "enforce"
-        current = traffic.policy if is_configured and is_enforced else None
-        recommendations.append(
-            Recommendation(traffic, comparison, options.tolerance, current, repairs.get(traffic, ()))
+        advice = Recommendation(
+            traffic,
+            comparison,
+            options.tolerance,
+            config,
+            is_configured=is_configured,
+            repairs=repairs.get(traffic, ()),
+            logged_name=next((logged for logged, name in names.items() if name == traffic.team), None),
         )
+        recommendations.append(advice)
     notes = [ABOUT_EXAMPLES] if options.examples else []
     if options.html:  # This comes first, because a pipe may close before everything is printed.
         write_page(options.html, page.render(recommendations, notes))
@@ -73,7 +82,7 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _replay(
-    logs: Logs, config: Config, options: argparse.Namespace, by_team: bool
+    logs: Logs, names: dict[str, str], config: Config, options: argparse.Namespace, by_team: bool
 ) -> tuple[Comparison | None, dict[Traffic, Comparison], dict[Traffic, list[Repair]]]:
     """Return the comparison of the whole log, the comparison of each kind of traffic, and each kind's repairs.
 
@@ -90,7 +99,7 @@ def _replay(
     prices = CachePrices(options.cache_read, options.cache_write, options.cache_minimum, options.cache_lifetime)
     engine = Engine(load_tokenizers())
 
-    traffic_of = _traffic_in(logs, config, options.team)
+    traffic_of = _traffic_in(logs, names, config, options.team)
     kinds = sorted(set(traffic_of.values()), key=str)
     own = {each: [config.policies[each.policy]] if by_team and len(kinds) > 1 else policies for each in kinds}
 
@@ -101,7 +110,11 @@ def _replay(
                 comparison.add(transcript)
         return comparisons
 
-    comparisons = {traffic: Comparison(engine, own[traffic], options.window, prices, candidates) for traffic in kinds}
+    def candidates_of(traffic: Traffic) -> list[Policy]:
+        in_part = [each for each in own[traffic] if each.mode == "enforce" and each.rollout < FULL_ROLLOUT]
+        return [*candidates, *map(for_everyone, in_part)]
+
+    comparisons = {each: Comparison(engine, own[each], options.window, prices, candidates_of(each)) for each in kinds}
     overall = None
     if len(kinds) == 1:
         overall = comparisons[kinds[0]]
@@ -119,13 +132,27 @@ def _replay(
     trials = {traffic: RepairTrial(each) for traffic, each in comparisons.items()}
     tried = replay_more({traffic: trial.policies for traffic, trial in trials.items()})
     repairs = {traffic: trials[traffic].repairs(each) for traffic, each in tried.items()}
-    repaired = {traffic: with_repairs([*candidates, *own[traffic]], found) for traffic, found in repairs.items()}
+    repaired = {
+        traffic: with_repairs([*candidates_of(traffic), *own[traffic]], found) for traffic, found in repairs.items()
+    }
     for traffic, comparison in replay_more(repaired).items():
         comparisons[traffic].take_candidates(comparison)
     return overall, comparisons, repairs
 
 
-def _traffic_in(logs: Logs, config: Config, named_teams: list[str]) -> dict[tuple[str | None, str], Traffic]:
+def _names_in_yaml(logged: Iterable[str]) -> dict[str, str]:
+    """Return the name that each logged team has in a configuration. No two teams get the same one."""
+    logged = sorted(logged)
+    names = {name: name for name in logged if not fault_in_name(name)}
+    for name in [each for each in logged if each not in names]:
+        numbered = (f"{as_name(name)[:_MAX_STEM_CHARS]}-{number}" for number in itertools.count(2))
+        names[name] = next(each for each in itertools.chain([as_name(name)], numbered) if each not in names.values())
+    return names
+
+
+def _traffic_in(
+    logs: Logs, names: dict[str, str], config: Config, named_teams: list[str]
+) -> dict[tuple[str | None, str], Traffic]:
     """Return the traffic that each logged team and model belongs to.
 
     A log that names no team belongs to the team on the command line, if there is exactly one.
@@ -133,7 +160,7 @@ def _traffic_in(logs: Logs, config: Config, named_teams: list[str]) -> dict[tupl
     only_team = named_teams[0] if len(named_teams) == len(logs.models) == 1 else None
     traffic = {}
     for logged_team, models in logs.models.items():
-        name = logged_team or only_team
+        name = names[logged_team] if logged_team else only_team
         team = config.teams.get(name or "")
         for model in models:
             pattern = team.pattern_for(model) if team else None
@@ -183,7 +210,9 @@ def _print_text(recommendations: list[Recommendation], skipped: int, notes: Sequ
         say_wrapped(note)
     for advice in recommendations:
         say()
-        say_wrapped(f"Recommended{_for_team(advice.traffic)}: {report.verdict(advice)}")
+        say_wrapped(
+            f"Recommended{_for_team(advice.traffic._replace(team=advice.logged_name))}: {report.verdict(advice)}"
+        )
         for title, facts in report.steps(advice).items():
             say_wrapped(title, "  ")
             say_labelled(facts, "    ")
@@ -255,10 +284,11 @@ def _print_json(overall: Comparison, recommendations: list[Recommendation], skip
 def _advice_as_json(advice: Recommendation) -> dict[str, Any]:
     comparison = advice.comparison
     return {
-        "team": advice.traffic.team,
+        "team": advice.logged_name,
         "by_model": advice.traffic.pattern,
         **_step_as_json(advice, advice.chosen or advice.everything),
         "policy": advice.chosen and advice.chosen.policy,
+        **(_in_shadow_as_json(advice) if advice.runs_in_shadow else {"mode": "enforce" if advice.chosen else "off"}),
         "yaml": merged_yaml([advice]),
         "how": "\n".join(how_to_follow([advice])),
         "why": report.verdict(advice),
@@ -274,11 +304,20 @@ def _advice_as_json(advice: Recommendation) -> dict[str, Any]:
     }
 
 
+def _in_shadow_as_json(advice: Recommendation) -> dict[str, Any]:
+    """Return what the advised YAML saves while it runs a policy in shadow mode, which is only by caching."""
+    assert advice.chosen
+    bill = advice.chosen.shadow_bill
+    usd = advice.saved_dollars(bill)
+    parts = {"saved_by_caching_usd": usd, "saved_by_trimming_usd": None if usd is None else 0.0}
+    return {"mode": "shadow", "saved": 1 - bill, "saved_dollars": usd, **parts}
+
+
 def _step_as_json(advice: Recommendation, result: PolicyResult) -> dict[str, Any]:
     return {
         "policy": result.policy,
         "saved": 1 - result.warm_bill,
-        "saved_dollars": advice.saved_dollars(result),
+        "saved_dollars": advice.saved_dollars(result.warm_bill),
         "saved_by_caching_usd": result.saved_by_caching_usd,
         "saved_by_trimming_usd": result.saved_by_trimming_usd,
         "lost": result.lost,

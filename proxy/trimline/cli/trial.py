@@ -17,8 +17,9 @@ from tqdm import tqdm
 from trimline.cli.inputs import policies_in, team_named
 from trimline.cli.logs import read_logs, write_page
 from trimline.cli.terminal import Failure, complain, one_line, say, say_json, say_labelled, say_wrapped
+from trimline.config.edits import Traffic, traffic_under
 from trimline.config.load import load_config, upstream_option
-from trimline.config.schema import Models
+from trimline.config.schema import Config, Models
 from trimline.engine import Engine
 from trimline.pricing.models import model_named
 from trimline.replay.transcript import Transcript
@@ -50,7 +51,7 @@ def run(options: argparse.Namespace) -> int:
         upstream = upstream_for(config, options.team or transcript.team, url, transcript.api_format)
         return QuestionWriter(upstream, transcript, models, options.max_reply)
 
-    with read_logs(options) as logs:
+    with read_logs(options, config, [options.team] if team else []) as logs:
         planner = Planner(engine, policies)
         for position, transcript in enumerate(tqdm(logs, desc="planning", leave=False, disable=None)):
             if team and transcript.team not in (None, options.team):
@@ -85,7 +86,9 @@ def run(options: argparse.Namespace) -> int:
             raise Failure(
                 f"{journal_path()}: cannot store the answers: {cause}. Set XDG_STATE_HOME to use another folder."
             ) from None
-        report = TrialReport(trial, plan, estimates, planner.skipped)
+        logged_teams = [name for name in logs.models if name in config.teams]
+        meant_for = options.team or (logged_teams[0] if len(logged_teams) == len(logs.models) == 1 else None)
+        report = TrialReport(trial, plan, estimates, planner.skipped, lambda name: _traffic_of(name, meant_for, config))
         if options.html:
             write_page(options.html, report.as_html())
         if options.json:
@@ -93,6 +96,12 @@ def run(options: argparse.Namespace) -> int:
         else:
             _print_text(report)
     return _exit_status(report)
+
+
+def _traffic_of(policy: str, team: str | None, config: Config) -> Traffic:
+    """Return the requests that have a policy now, or else those of the team for which it was tried."""
+    teams = [team] if team else [None, *config.teams]
+    return next(filter(None, [traffic_under(each, policy, config) for each in teams]), Traffic(team))
 
 
 def _check_prices(names: Iterable[str | None], models: Models) -> None:
@@ -127,6 +136,7 @@ def _trial_id(first: Transcript, options: argparse.Namespace) -> str:
     A pipe has no path, so it is known by its first record.
     """
     files = {os.path.realpath(name) if name != "-" else ascii(first.messages) for name in options.files}
+    files = files or {f"the store of {os.path.realpath(options.config)}"}
     return hashlib.sha256(ascii((sorted(files), options.team, options.model)).encode()).hexdigest()
 
 
@@ -173,6 +183,9 @@ def _exit_status(report: TrialReport) -> int:
 def _print_text(report: TrialReport) -> None:
     for findings in report.run.findings:
         say_wrapped(f"Policy {findings.policy.name}: {report.verdict(findings)}")
+        if fix := report.fixes[findings.policy.name]:
+            say_wrapped(fix.why)
+            say(f"\n{fix.yaml}" if fix.yaml else "")
         say_labelled(report.facts(findings), "  ")
         for pair, missing, _ in report.differences(findings, _MAX_PRINTED_PAIRS):
             say(f"\n  The answers differ in {pair.source}, after {counted(pair.sample.end, 'message')}:")
@@ -208,11 +221,12 @@ def _print_json(report: TrialReport) -> None:
 
 
 def _findings_as_json(report: TrialReport, findings: Findings) -> dict[str, Any]:
-    more = report.shortfall(findings)
+    more, fix = report.shortfall(findings), report.fixes[findings.policy.name]
     return {
         "policy": findings.policy.name,
         "verdict": findings.verdict,
         "why": report.verdict(findings),
+        "fix": fix and fix._asdict(),
         "loss": findings.loss,
         "interval": [round(bound, 4) for bound in findings.observations.bounds()] if findings.pairs else None,
         "margin": findings.margin,

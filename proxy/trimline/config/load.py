@@ -74,7 +74,9 @@ def parse_config(
     config: Config = _build(fields, Group(Config))
     config.refused.update(sorted(catalog.refused.items()))
     for name, policy in config.policies.items():
-        config.policies[name] = dataclasses.replace(policy, models=tuple(config.models.values()))
+        config.policies[name] = dataclasses.replace(
+            policy, models=tuple(config.models.values()), own_keys=catalog.keys_of(name)
+        )
     for name in config.refused.keys() & config.policies.keys():
         config.policies[name] = config.policies["lossless"]
     if preset is not None:
@@ -134,13 +136,21 @@ def _team_problems(teams: Fields) -> Iterator[Problem]:
         yield from _upstream_problems(team.get("upstream"))
         if "keys" in team and not team["keys"] and team.complete:
             yield Problem(team.line_of("keys"), "keys is empty. Remove it to open the team to any caller")
-        record = team.get("record")
-        if record is not None and record.complete and not record.get("path"):
-            yield Problem(record.line, "record needs a path")
+        yield from _record_problems(team.get("record"))
         for key in team.get("keys") or ():
             owner = owners.setdefault(key_digest(key), name)
             if owner != name:
                 yield Problem(team.line_of("keys"), f'teams "{owner}" and "{name}" share a key')
+
+
+def _record_problems(record: Fields | None) -> Iterator[Problem]:
+    if record is None or not record.complete:
+        return
+    if not (record.get("keep") or record.get("path")):
+        yield Problem(record.line, "record needs a path, or keep (as in keep: 7d) to record into the store")
+    for key in ("path", "rotate"):
+        if record.get("keep") and record.get(key):
+            yield Problem(record.line_of(key), f"{key} is for a file, and keep is for the store. Remove one of them")
 
 
 def _upstream_problems(upstream: Fields | None) -> Iterator[Problem]:

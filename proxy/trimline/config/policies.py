@@ -159,6 +159,11 @@ class Catalog:
             owner[key] = canonical_name(owner[key], self.settings)
             self._check_reference(owner[key], owner.line_of(key))
 
+    def keys_of(self, name: str) -> dict[str, list[str]]:
+        """Return the keys that a policy sets itself, apart from `extends`, each with those that stand under it."""
+        own = self._declared.get(name, Fields())
+        return {key: list(own[key]) if isinstance(own[key], Fields) else [] for key in own if key != "extends"}
+
     def _add_named(self, policies: Fields) -> None:
         for name, own in policies.items():
             line = policies.line_of(name)

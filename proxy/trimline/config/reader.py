@@ -15,7 +15,7 @@ import yaml
 from trimline.config.kinds import TEXT, AnyJson, Group, Kind, ListOf, MapOf, NameOr, Scalar
 from trimline.text.decoding import NotText, decode
 
-_VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
+VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
 _NULL, _MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
 _PLAIN_NAME = re.compile(r"(?!.*(?:[^\W_]{20}|\d\D+\d\D+\d|[a-z][A-Z].*[a-z][A-Z]))(?![a-z]{2}-)[\w .*?/-]{1,40}")
 _QUOTED = re.compile(r"""('[^']{1,2}'|'<[a-z ]+>')|'[^']{3,}'|"[^"]{3,}\"""")  # The group is YAML's own syntax.
@@ -181,7 +181,7 @@ class Reader:
                 unset.append(match[2])
             return value or ""
 
-        text = _VARIABLE.sub(substitute, node.value) if self._expands_variables else node.value
+        text = VARIABLE.sub(substitute, node.value) if self._expands_variables else node.value
         if unset and kind.secret and not self._secrets:
             return node.value
         if unset:

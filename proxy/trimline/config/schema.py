@@ -119,6 +119,8 @@ Models = tuple[ModelSettings, ...]
 class Policy:
     name: str = ""
     models: Models = ()  # the file's `models`, which shape a rewrite just as the policy's own keys do
+    # These are the keys that its author wrote, each with those that stand under it.
+    own_keys: dict[str, list[str]] = field(default_factory=dict, repr=False, compare=False)
     extends: str | None = setting(kinds.TEXT, "A preset or another policy to start from.")
     mode: str = setting(kinds.choice(*MODES), "In shadow mode, nothing is trimmed.", "enforce")
     rollout: float = setting(kinds.SHARE, "The share of conversations to trim. The others run in shadow mode.", 100.0)
@@ -283,8 +285,9 @@ UPSTREAM = Group(Upstream, shorthand="url")
 
 @dataclass(frozen=True)
 class Recording:
-    path: str = setting(kinds.TEXT, "The JSON Lines file that the team's requests are added to.", "")
-    max_size: int = setting(kinds.SIZE, "Recording stops when the file is this large.", 100 * 2**20)
+    keep: float = setting(kinds.RETENTION, "Record into the store, and keep each request for this long.", 0.0)
+    path: str = setting(kinds.TEXT, "Record into this JSON Lines file instead.", "")
+    max_size: int = setting(kinds.SIZE, "At this size, the store drops the oldest, and a file stops.", 100 * 2**20)
     rotate: bool = setting(kinds.FLAG, "Do not stop, but keep the latest requests in PATH and PATH.1.", False)
     names_team: bool = True  # It is False under `trimline run`, whose teams only tell its upstreams apart.
 
@@ -299,7 +302,7 @@ class Team:
     provider_ids: tuple[str, ...] = setting(
         ListOf(kinds.TEXT), "Ids, such as of files, that the team may use under a shared provider key.", ()
     )
-    record: Recording | None = setting(Group(Recording, shorthand="path"), "Record requests for trimline replay.")
+    record: Recording | None = setting(Group(Recording, shorthand="path"), "Record requests to inspect or replay.")
 
     def pattern_for(self, model: str) -> str | None:
         """Return the first pattern of `by_model` that matches the model, if any does."""
@@ -322,9 +325,9 @@ class Limits:
 class Config:
     upstream: Upstream = setting(UPSTREAM, "Where requests go.", Upstream())
     summary_upstream: Upstream | None = setting(UPSTREAM, "Where summary calls go, if not to the request's upstream.")
-    store: str | None = setting(kinds.STORE, "Where summaries, savings and ids are kept: a Redis URL or a SQLite file.")
+    store: str | None = setting(kinds.STORE, "Where all stored data is kept: a Redis URL or a SQLite file.")
     admin_key: str | None = setting(
-        kinds.SECRET, "The key for /metrics and the savings. It is needed if there are teams."
+        kinds.SECRET, "The key for /metrics and the console. It is needed if there are teams, and for prompt text."
     )
     allowed_hosts: tuple[str, ...] = setting(
         ListOf(kinds.HOST), "Further names to accept in Origin, and in Host on a loopback listener.", ()

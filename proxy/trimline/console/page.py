@@ -9,11 +9,11 @@ from urllib.parse import quote
 
 from starlette.responses import HTMLResponse, Response
 
-from trimline.config.schema import Config
+from trimline.config.schema import Config, Team
 from trimline.formats.addresses import provider_at
 
 # Each script uses those before it.
-_SCRIPTS = ("words", "elements", "amounts", "chart", "sections", "first_request", "page")
+_SCRIPTS = ("words", "elements", "amounts", "chart", "sections", "first_request", "inspector", "page")
 
 
 def page_response() -> Response:
@@ -21,9 +21,9 @@ def page_response() -> Response:
     return HTMLResponse(html, headers={"Content-Security-Policy": policy, "X-Content-Type-Options": "nosniff"})
 
 
-def setup_of(config: Config) -> dict[str, Any]:
+def setup_of(config: Config, only: Team | None = None) -> dict[str, Any]:
     """Return what the page needs in order to suggest a first request. It includes no address and no key."""
-    teams = [None, *config.teams.values()]
+    teams = [only] if only else [None, *config.teams.values()]
     usable = [team for team in teams if (team and team.keys) or not config.upstream_of(team).has_provider_key] or teams
     with_real_upstream = [team for team in usable if config.upstream_of(team).url != "echo"]
     team = (with_real_upstream or usable)[0]
@@ -33,7 +33,6 @@ def setup_of(config: Config) -> dict[str, Any]:
         "team": team.name if team else None,
         "needs_team_key": bool(team and team.keys),
         "path": f"t/{quote(team.name, safe='')}/v1" if team and not team.keys else "v1",
-        "asks_usage": all(config.upstream_of(each).ask_usage for each in with_real_upstream),
     }
 
 

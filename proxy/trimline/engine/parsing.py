@@ -189,6 +189,7 @@ class ParsedRequest:
             outcome_of(self.request.mode, changed=False),
             tokenizer=self.context.counter.name,
             model=self.params.model,
+            user=self.params.user,
             tokens_before=tokens_before,
             tokens_after=tokens,
             api_format=self.request.api_format,

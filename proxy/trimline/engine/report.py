@@ -53,6 +53,12 @@ class Original(NamedTuple):
     messages: Sequence[Message]
 
 
+class RolloutPlace(NamedTuple):
+    group: str = ""  # "in" or "out" if the policy is enforced for only a share of conversations
+    conversation: int = 0  # the hash that decided it
+    stage: int = 0  # the number of the user's messages in that hash
+
+
 class Report(msgspec.Struct, frozen=True):
     """What a rewrite did. In shadow mode, it describes what enforcing the policy would have sent."""
 
@@ -75,9 +81,14 @@ class Report(msgspec.Struct, frozen=True):
     plan: BreakpointPlan = NO_PLAN  # the cache breakpoints that were added. In shadow mode, the original got them.
     written: Sequence[bytes] = ()  # See `as_written`.
     headers: dict[bytes, bytes] = {}
-    rollout: str = ""  # "in" or "out" if the policy is enforced for only a share of conversations
+    user: str = ""  # who the app says is asking
+    rollout_place: RolloutPlace = RolloutPlace()
     warm: bool | None = None  # whether its earlier turns were cached, or None if it is too short for that to matter
     seconds: float = 0.0
+
+    @property
+    def rollout(self) -> str:
+        return self.rollout_place.group
 
     @property
     def has_our_breakpoints(self) -> bool:

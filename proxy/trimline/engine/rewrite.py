@@ -13,11 +13,20 @@ from trimline.conversation.entry import History, breakpoints_of, totals_before
 from trimline.engine import pipeline
 from trimline.engine.output import write_original, write_view
 from trimline.engine.parsing import ParsedRequest, WorkerState
-from trimline.engine.report import DEADLINE, LEARNT_WINDOW, LEFT_WHOLE, Report, Rewritten, continues_any, outcome_of
+from trimline.engine.report import (
+    DEADLINE,
+    LEARNT_WINDOW,
+    LEFT_WHOLE,
+    Report,
+    Rewritten,
+    RolloutPlace,
+    continues_any,
+    outcome_of,
+)
 from trimline.engine.request import RewriteRequest
 from trimline.engine.small_requests import report_if_too_small
 from trimline.formats.body import BadRequest, Body, UnknownShape, joined
-from trimline.formats.message import digest_of
+from trimline.formats.message import digest_of, fingerprint_of
 from trimline.formats.validity import InvalidRewrite
 from trimline.model_summary.job import Job, job_for, needs_model_summary
 from trimline.model_summary.writer import ModelSummary
@@ -28,6 +37,7 @@ _MIN_LONG_HISTORY_BYTES = 8192  # From this size, it matters whether the convers
 _EXPENSIVE_SHARE = 0.5  # of the deadline. A conversation that took so long might miss it if it were processed again.
 _MAX_ESTIMATE_ERROR = 1.15  # the factor by which an estimated token count may be too high
 _ROLLOUT_MESSAGES = 20  # The user's first words are looked for among this many.
+_ROLLOUT_STEPS = 4  # The user's second message is early if the model has replied at most so often since the first.
 
 _ESTIMATING = Tokenizers({})
 
@@ -71,7 +81,7 @@ class Rewrite:
         view = self._decide(parsed)
         is_left_whole = continues_any(view.history, self._request.destination.left_whole)
         job = None
-        if needs_model_summary(view) and not is_left_whole and _rollout_group(parsed, view.history) != "out":
+        if needs_model_summary(view) and not is_left_whole and _rollout_place(parsed, view.history).group != "out":
             job = job_for(view, self._request.api_format.caller(parsed.body.fields), parsed.context)
         self._cache_conversation(view)
         return job
@@ -151,15 +161,15 @@ class Rewrite:
         view = decided.unrendered(self.model_summary.text)
         history = view.history
         totals = totals_before(history, len(history))
-        group = _rollout_group(parsed, history)
-        mode = "shadow" if group == "out" else self._request.mode
+        place = _rollout_place(parsed, history)
+        mode = "shadow" if place.group == "out" else self._request.mode
         window = parsed.window(history)
 
         warm = None
         if parsed.body.end - parsed.body.start >= _MIN_LONG_HISTORY_BYTES and totals.steps > 1:
             warm = self._earlier is not None and continues(view.conversation, self._earlier)
         report = parsed.unchanged_report([entry.original for entry in history], totals.received, window, view.inputs)
-        report = replace(report, view=view, rollout=group, warm=warm)
+        report = replace(report, view=view, rollout_place=place, warm=warm)
         if mode == "enforce" and continues_any(history, self._request.destination.left_whole) and report.fits_whole:
             return replace(report, outcome="fallback", reasons=[LEFT_WHOLE])
 
@@ -192,22 +202,22 @@ class Rewrite:
         self._worker.conversations.add(Newcomer(view.conversation, self._earlier, is_indexed, must_stay))
 
 
-def _rollout_group(parsed: ParsedRequest, history: History) -> str:
-    """Return "in" or "out" if the policy is enforced for only a share of conversations, and otherwise "".
+def _rollout_place(parsed: ParsedRequest, history: History) -> RolloutPlace:
+    """Return the conversation's group, if the policy is enforced for only a share of conversations.
 
-    A conversation is known by the request's `user` and by what that person first typed. Those are the same on every
-    turn and every replica. Raising the share keeps the conversations that were already in.
+    A conversation is known by the request's user and by that person's first two messages, since the first may be
+    canned. Those are the same on every later turn and every replica. A second message counts only if it comes early,
+    while a change of group still costs little. Raising the share keeps the conversations that were already in.
     """
     share = parsed.policy.rollout
     if share >= FULL_ROLLOUT or not parsed.request.is_real_traffic or parsed.request.mode != "enforce":
-        return ""
-    first_words: tuple[str, ...] = ()
-    for entry in history[:_ROLLOUT_MESSAGES]:
-        if entry.processed.has_user_text:
-            first_words = entry.processed.own_words
-            break
-    position = int.from_bytes(digest_of(parsed.params.user, first_words)[:4])
-    return "in" if position < share / FULL_ROLLOUT * 2**32 else "out"
+        return RolloutPlace()
+    typed = [entry for entry in history[:_ROLLOUT_MESSAGES] if entry.processed.has_user_text][:2]
+    if typed and typed[-1].totals.steps - typed[0].totals.steps > _ROLLOUT_STEPS:
+        del typed[-1]
+    digest = digest_of("rollout", [parsed.params.user, *(text for each in typed for text in each.processed.own_words)])
+    group = "in" if int.from_bytes(digest[-4:]) < share / FULL_ROLLOUT * 2**32 else "out"
+    return RolloutPlace(group, fingerprint_of(digest), max(len(typed), 1))
 
 
 def _reason_code(error: Exception) -> str:

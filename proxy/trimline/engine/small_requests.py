@@ -47,7 +47,18 @@ def report_if_plain(request: RewriteRequest, tokenizers: Tokenizers) -> Report |
 
     outcome = outcome_of(request.mode, changed=False)
     seconds = time.perf_counter() - started
-    return Report(policy.name, outcome, [], counter.name, plain.model, tokens, tokens, before=messages, seconds=seconds)
+    return Report(
+        policy.name,
+        outcome,
+        [],
+        counter.name,
+        plain.model,
+        tokens,
+        tokens,
+        before=messages,
+        user=plain.user,
+        seconds=seconds,
+    )
 
 
 def report_if_too_small(parsed: ParsedRequest) -> Report | None:

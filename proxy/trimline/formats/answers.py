@@ -3,7 +3,7 @@
 import contextlib
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from trimline.formats.parts import Json, as_text, inner
@@ -48,12 +48,23 @@ class ModelTurn(NamedTuple):
     refuses: bool = False  # The API itself signals a refusal.
 
 
+class Said(NamedTuple):
+    """A text or a tool call in an answer, or a fragment of one."""
+
+    tool: str  # It is empty for a text.
+    text: str  # or the call's arguments
+
+
 class AnswerFormat(ABC):
     stream_ends: tuple[bytes, ...]  # One is in the last event of every whole stream, and none in a model's text.
 
     @abstractmethod
     def usage(self, reported: Sequence[Json]) -> Usage:
         """Return the token counts in an answer's first and last `usage` objects, as `usage_of` gives them."""
+
+    @abstractmethod
+    def fragments(self, event: Json) -> Iterator[tuple[object, Said]]:
+        """Yield what the model says in one event, or in a whole answer. Fragments with the same key belong together."""
 
     def error_body(self, status: int, code: str, message: str) -> bytes:
         kind = _ERROR_TYPES.get(status, "server_error" if status >= 500 else "invalid_request_error")

@@ -146,6 +146,10 @@ class ApiFormat(ABC):
         model = field_value(fields, "model")
         return model if isinstance(model, str) else ""
 
+    def user(self, fields: Fields) -> str:
+        """Return who the app says is asking."""
+        return as_text(field_value(fields, "user") or field_value(fields, "safety_identifier"))
+
     def params(self, body: Body, model: str, measurer: Measurer, *, pins_system: bool) -> RequestParams:
         """Read everything in a request but its history. Raises BadRequest or UnknownShape."""
         fields = body.fields
@@ -157,7 +161,7 @@ class ApiFormat(ABC):
         options = field_value(fields, CACHE_OPTIONS)
         return RequestParams(
             model=model,
-            user=as_text(field_value(fields, "user")),
+            user=self.user(fields),
             tools=tools,
             system=_measured(_NO_SYSTEM, _measure_text, fields, [self.system_field], measurer),
             system_prefix=self._system_prefix(body.items, measurer) if pins_system else (),

@@ -1,7 +1,7 @@
 """OpenAI's Chat Completions, as OpenAI and the servers that copy it speak them."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -10,6 +10,7 @@ from trimline.formats.answers import (
     AnswerFormat,
     ModelTurn,
     Reply,
+    Said,
     Usage,
     data_line,
     deltas_of,
@@ -36,8 +37,10 @@ from trimline.formats.parts import (
     divided,
     documents_among,
     in_words,
+    inner,
     is_signed,
     is_text,
+    objects_among,
     spaced,
     tokens_in,
 )
@@ -55,6 +58,17 @@ class ChatAnswers(AnswerFormat):
     def usage(self, reported: Sequence[Json]) -> Usage:
         """Read the last usage, since some servers send a running total with every chunk."""
         return openai_usage(reported[-1], "prompt_tokens", "completion_tokens")
+
+    def fragments(self, event: Json) -> Iterator[tuple[object, Said]]:
+        for choice in objects_among(event.get("choices")):
+            message, number = inner(choice, "delta") or inner(choice, "message"), as_text(choice.get("index"))
+            parts = objects_among(message.get("content"))
+            text = "".join([part["text"] for part in parts if is_text(part)]) if parts else message.get("content")
+            yield number, Said("", as_text(text or message.get("refusal")))
+            for place, call in enumerate(objects_among(message.get("tool_calls")) or [message]):
+                target = inner(call, "function") or inner(call, "custom") or inner(call, "function_call")
+                said = Said(as_text(target.get("name")), as_text(target.get("arguments", target.get("input"))))
+                yield (number, as_text(call.get("index", call.get("id", place)))), said
 
     def error_event(self, body: bytes) -> bytes:
         return b"data: %b\n\n" % body

@@ -10,6 +10,7 @@ from trimline.formats.answers import (
     AnswerFormat,
     ModelTurn,
     Reply,
+    Said,
     Usage,
     deltas_of,
     named_events,
@@ -112,6 +113,14 @@ class MessagesAnswers(AnswerFormat):
         longest = max([_token_counts(each)[0] for each in iterations], default=0)
         return with_price_facts(Usage(prompt, cached, output, written, longest_prompt=longest), usage)
 
+    def fragments(self, event: Json) -> Iterator[tuple[object, Said]]:
+        if "index" in event:  # In a stream, a call's input is empty at first, and follows in deltas.
+            block = inner(event, "content_block") or inner(event, "delta")
+            text = as_text(block.get("text") or block.get("partial_json"))
+            yield as_text(event["index"]), Said(as_text(block.get("name")), text)
+        for index, block in enumerate(objects_among(event.get("content"))):
+            yield index, Said(as_text(block.get("name")), as_text(block.get("text") or block.get("input")))
+
     def error_body(self, status: int, code: str, message: str) -> bytes:
         kind = _ERROR_TYPES.get(status, "api_error" if status >= 500 else "invalid_request_error")
         return json.dumps({"type": "error", "error": {"type": kind, "message": message, "code": code}}).encode()
@@ -176,6 +185,10 @@ class Messages(ApiFormat):
 
     def recognises(self, request: Mapping[str, Any]) -> bool:
         return "system" in request or any(kind in _OWN_TYPES for kind in types_in(request.get("messages")))
+
+    def user(self, fields: Fields) -> str:
+        metadata = field_value(fields, "metadata")
+        return as_text(metadata.get("user_id")) if isinstance(metadata, dict) else super().user(fields)
 
     def resumes(self, fields: Fields) -> bool:
         return is_set(fields, "resumption", "fallback_credit_token")

@@ -7,7 +7,7 @@ from typing import Any, Literal, Protocol, TypeVar
 import msgspec
 
 from trimline.formats.breakpoints import Breakpoint
-from trimline.formats.message import Count, Message
+from trimline.formats.message import Count, Message, checksum_of
 from trimline.formats.parts import Json
 
 # The paths of a body's routing fields. Their neighbours are left out, as they may hold credentials or personal data.
@@ -99,6 +99,11 @@ class RequestParams(msgspec.Struct, frozen=True):
     def fixed_tokens(self) -> int:
         """The prompt's tokens outside the list of messages, which no rewrite changes."""
         return REPLY_FRAMING_TOKENS + self.tools.tokens + self.system.tokens
+
+    @property
+    def model_hash(self) -> int:
+        """A hash of the model's name that is the same in every process."""
+        return checksum_of(self.model)
 
     @property
     def system_prefix_tokens(self) -> int:

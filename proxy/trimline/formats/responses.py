@@ -6,7 +6,7 @@ The items of one model turn are one message here, so that they stay or go togeth
 import contextlib
 import json
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -15,6 +15,7 @@ from trimline.formats.answers import (
     AnswerFormat,
     ModelTurn,
     Reply,
+    Said,
     Usage,
     deltas_of,
     named_events,
@@ -105,6 +106,19 @@ class ResponsesAnswers(AnswerFormat):
 
     def usage(self, reported: Sequence[Json]) -> Usage:
         return openai_usage(reported[-1], "input_tokens", "output_tokens")
+
+    def fragments(self, event: Json) -> Iterator[tuple[object, Said]]:
+        """Take a stream's text from its deltas, so that a broken stream keeps it, and each call once it is whole."""
+        kind = event.get("type")
+        if kind in ("response.output_text.delta", "response.refusal.delta"):
+            yield as_text(event.get("output_index")), Said("", as_text(event.get("delta")))
+        elif kind == "response.output_item.done" and (call := _call_in(inner(event, "item"))):
+            yield call.id, Said(call.name, call.arguments)
+        for index, item in enumerate(objects_among(event.get("output"))):
+            if call := _call_in(item):
+                yield call.id, Said(call.name, call.arguments)
+            for part in objects_among(item.get("content")) if item.get("type") == "message" else ():
+                yield index, Said("", as_text(part.get("text") or part.get("refusal")))
 
     def error_event(self, body: bytes) -> bytes:
         """Give the error's fields both at the top and under `error`, without which OpenAI's client does not raise."""

@@ -1,17 +1,18 @@
-"""Reads the token counts that an upstream reports, and asks a chat stream for them on the caller's behalf."""
+"""Reads an answer's token counts and text, and asks a chat stream for the counts on the caller's behalf."""
 
 import contextlib
 import re
 from typing import Any
 
 from trimline.formats import CHAT
-from trimline.formats.answers import AnswerFormat, Usage, usage_of
+from trimline.formats.answers import AnswerFormat, Said, Usage, usage_of
 from trimline.formats.base import field_value
 from trimline.formats.body import BadRequest, UnknownShape, parse
 from trimline.formats.events import DATA, MAX_LINE_BYTES, LineSplitter, object_in
 from trimline.formats.parts import Json, objects_among
 from trimline.text import exact_json
 
+_MAX_SAID_CHARS = 2**20
 _OPTIONS, _OPTION = "stream_options", "include_usage"
 # Inside a JSON string these quotes would be escaped, so a model's text cannot match.
 _USAGE_OBJECT = re.compile(rb'"usage"\s{0,20}:\s{0,20}\{')
@@ -131,3 +132,36 @@ class UsageReader:
             for usage in map(usage_of, objects_among(list(outer.values()))):
                 if usage is not None:
                     self._found[1:] = [usage]
+
+
+class TextReader:
+    """Collects the text and the tool calls in a copy of an answer."""
+
+    def __init__(self, answers: AnswerFormat, *, is_events: bool) -> None:
+        self._answers, self._is_events = answers, is_events
+        self._lines = LineSplitter()
+        self._body = bytearray()
+        self._fragments: dict[object, list[Said]] = {}
+        self._chars = 0
+
+    def feed(self, chunk: bytes) -> None:
+        if self._is_events:
+            for line in self._lines.feed(chunk):
+                self._read(line)
+        elif len(self._body) <= MAX_LINE_BYTES:
+            self._body += chunk
+
+    def said(self) -> list[Said]:
+        """Return the texts and calls in order, once the answer has ended."""
+        self._read(bytes(self._lines.unfinished + self._body))
+        return [
+            Said(max(each.tool for each in own), "".join([each.text for each in own]))
+            for own in self._fragments.values()
+        ]
+
+    def _read(self, data: bytes) -> None:
+        if self._chars < _MAX_SAID_CHARS and b"{" in data:
+            for key, fragment in self._answers.fragments(object_in(data)):
+                if any(fragment):
+                    self._fragments.setdefault(key, []).append(fragment)
+                    self._chars += len(fragment.tool + fragment.text)

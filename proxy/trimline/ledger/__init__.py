@@ -6,5 +6,7 @@
   saving's *error bounds*.
 - `ledger.py` sums the dollars in memory by team, policy, model and hour (`rows.py`), and adds the sums to a store
   (`sqlite.py` or `redis.py`).
-- `savings.py` reads the store for `/trimline/savings`, and `losses.py` warns of policies that lost money.
+- `misses.py` finds out why a request missed the prompt cache, and `hints.py` shares what is needed to repair that.
+- `savings.py` sums the rows of a `period.py` for `/trimline/savings`. `losses.py` warns of policies that lost money,
+  `rollout.py` judges rollouts, and `remedies.py` says what to do.
 """

@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Callable
 
 from trimline.ledger.rows import HOUR, Batch, Key, LedgerBackend, Rows, add_to, figures_of
 from trimline.ledger.sqlite import SqliteLedger
-from trimline.storage.store import file_beside, locate
+from trimline.storage.store import PerStore, file_beside, locate
 from trimline.telemetry.log import Log
 from trimline.telemetry.metrics import Metrics
 from trimline.telemetry.record import RequestRecord
@@ -36,7 +36,7 @@ class Ledger:
         self.store = store
         self._log = log
         self._metrics = metrics
-        self._backends: dict[str | None, LedgerBackend] = {}
+        self._backends = PerStore(store, open_backend)
         self._waiting: Rows = {}
         self._batch = Batch(uuid.uuid4().hex, 0, {})  # It keeps its rows until the store has confirmed them.
         self._writing = asyncio.Lock()
@@ -48,15 +48,17 @@ class Ledger:
 
     def add(self, record: RequestRecord) -> None:
         """Count the requests that a record stands for."""
-        if not record.cost:
+        now = time.time()
+        figures = figures_of(record, now)
+        if not figures:
             return
-        hour = int(time.time() // HOUR)
+        hour = int(now // HOUR)
         key = Key(hour, record.team, record.policy, self._model_name(hour, record), record.rollout)
         if key not in self._waiting and len(self._waiting) >= MAX_WAITING_ROWS:
             self._dropped += record.count
             self._metrics.dropped.labels("ledger").inc(record.count)
             return
-        add_to(self._waiting.setdefault(key, {}), figures_of(record, record.cost))
+        add_to(self._waiting.setdefault(key, {}), figures)
         if not self._flusher or self._flusher.done():
             self._flusher = asyncio.create_task(self._flush_while_needed())
 
@@ -65,7 +67,7 @@ class Ledger:
         await self.flush()
         rows: Rows = {}
         async with self._guarded("read"):
-            rows = await self._backend().read(hours)
+            rows = await self._backends.current.read(hours)
         if "write" in self._faults:
             for key, figures in [*self._batch.rows.items(), *self._waiting.items()]:
                 if key.hour in hours:
@@ -87,24 +89,17 @@ class Ledger:
         if self._flusher:
             self._flusher.cancel()
         await self.flush()
-        for backend in self._backends.values():
-            await backend.close()
+        await self._backends.close()
 
     async def _write_batch(self) -> None:
         if self._batch.rows:
-            await self._backend().add(self._batch)
+            await self._backends.current.add(self._batch)
             self._batch = self._batch._replace(rows={})
 
     async def _flush_while_needed(self) -> None:
         while self._waiting or self._batch.rows:
             await asyncio.sleep(_FLUSH_INTERVAL_SECONDS)
             await self.flush()
-
-    def _backend(self) -> LedgerBackend:
-        store = self.store()
-        if store not in self._backends:
-            self._backends[store] = open_backend(store)
-        return self._backends[store]
 
     def _model_name(self, hour: int, record: RequestRecord) -> str:
         if hour != self._hour:

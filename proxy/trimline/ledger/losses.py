@@ -2,10 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from trimline.config.kinds import AUTO
 from trimline.config.schema import Config, Policy
+from trimline.ledger.remedies import FIXED, NOT_IN_FORCE, InForce, Remedy, in_force, with_auto
 from trimline.ledger.rows import NO_TEAM, SAVED, WOULD_SAVE, Figures, Rows, add_to, family, time_of, total_of
 from trimline.ledger.versions import Versions
 from trimline.telemetry.record import Cost
@@ -14,7 +16,8 @@ from trimline.telemetry.record import Cost
 class _Cause(NamedTuple):
     is_in: Callable[[Policy], object]  # Once this is false, the remedy has been applied.
     words: str
-    remedy: str  # {beyond} stands for summarize_beyond or drop_beyond.
+    remedy: str
+    repaired: Callable[[Policy], Policy]
 
 
 # The names are stored in the ledger.
@@ -22,48 +25,57 @@ _CAUSES = {
     "summary_calls": _Cause(
         lambda policy: policy.summary.model,
         "The calls for model summaries cost more than trimming saved.",
-        "Remove summary.model, or name a cheaper model.",
+        "Use the built-in summary.",
+        lambda policy: replace(policy, summary=replace(policy.summary, model=None)),
     ),
     "documents": _Cause(
         lambda policy: policy.select.keep_documents,
         "The same documents came again. Whole documents would have been read from the prompt cache, "
         "but each question selected different parts of them.",
-        "Use lossless, or remove select.keep_documents.",
+        "Keep documents whole.",
+        lambda policy: replace(policy, select=replace(policy.select, keep_documents=None, documents_in=None)),
     ),
     "fixed_limit": _Cause(
         lambda policy: policy.has_fixed_limit,
         "A fixed limit moves the cut whether or not that pays, and each move breaks the prompt cache.",
-        "Set {beyond}: auto.",
+        "Move the cut only when that pays.",
+        with_auto,
     ),
     "fixed_clearing": _Cause(
         lambda policy: policy.clear_beyond and policy.clear_beyond != AUTO,
         "A fixed limit clears results whether or not that pays, and each time that breaks the prompt cache.",
-        "Set clear_beyond: auto.",
+        "Clear results only when that pays.",
+        lambda policy: replace(policy, clear_beyond=AUTO),
     ),
     "passing_recall": _Cause(
         lambda policy: policy.select.recall and not policy.recall_stays and policy.keep_lengths,
         "Recalled text changes on every turn, which breaks the prompt cache.",
-        "Set select.recall_stays: true.",
+        "Let recalled text stay until the cut moves.",
+        lambda policy: replace(policy, select=replace(policy.select, recall_stays=True)),
     ),
     "move": _Cause(
         lambda policy: policy.keeps_the_bound,
         "Trimming costs more at first, and these conversations have not gone on long enough to repay it.",
-        "If your conversations are usually this short, use lossless or raise keep_last.",
+        "If your conversations are usually this short, trim only to fit the context window.",
+        lambda policy: replace(policy, clear_beyond=None, summarize_beyond=None, drop_beyond=None, keep_last=()),
     ),
     "marks": _Cause(
         lambda policy: policy.add_cache_marks,
         "Trimline misjudged which prompts would be read from the cache again, and so which to write there.",
-        "Run trimline replay to see why the cache misses, or set add_cache_marks: false.",
+        "If no cache miss on this page can be repaired, stop adding cache breakpoints.",
+        lambda policy: replace(policy, add_cache_marks=False),
     ),
     "moved_lines": _Cause(
         lambda policy: policy.move_to_end and not policy.add_cache_marks,
         "The model caches up to the moved lines at the end of each request, and the next request lacks them.",
-        "Set add_cache_marks: true, or remove move_to_end.",
+        "Let Trimline put a cache breakpoint before those lines.",
+        lambda policy: replace(policy, add_cache_marks=True),
     ),
     "lifetime": _Cause(
         lambda policy: policy.cache_lifetime,
         "Cache writes with the longer lifetime cost more, and too few requests came after a pause to repay that.",
-        "Remove cache_lifetime.",
+        "Go back to the usual lifetime.",
+        lambda policy: replace(policy, cache_lifetime=None),
     ),
 }
 _CAUSES_IN_THE_CUT = ("fixed_limit", "fixed_clearing", "passing_recall", "move")
@@ -123,7 +135,7 @@ def warnings(rows: Rows, config: Config) -> list[dict[str, Any]]:
         total = total_of(hours.values())
         for losses in (_ENFORCED_LOSSES, _SHADOW_LOSSES):
             if loss := next((each for each in losses if _is_notable(each, total)), None):
-                found.append(_warning(team, policy, loss, hours, _policy_in_force(team, policy, config)))
+                found.append(_warning(team, policy, loss, hours, in_force(team, policy, config)))
     return sorted(found, key=lambda warning: -warning["lost_usd"])
 
 
@@ -136,7 +148,7 @@ def _is_notable(loss: _Loss, total: Figures) -> bool:
     )
 
 
-def _warning(team: str, name: str, loss: _Loss, hours: dict[int, Figures], policy: Policy | None) -> dict[str, Any]:
+def _warning(team: str, name: str, loss: _Loss, hours: dict[int, Figures], current: InForce | None) -> dict[str, Any]:
     total = total_of(hours.values())
     lost = loss.lost_in(total)
     at_least = loss.at_least(total)
@@ -145,7 +157,7 @@ def _warning(team: str, name: str, loss: _Loss, hours: dict[int, Figures], polic
     causes = family(total, f"{loss.saving}_lost_by:")
     cause = max(causes, key=causes.__getitem__, default=_UNKNOWN)
     if loss.against == "direct" and -total.get("saved_by_caching_usd", 0) > lost / 2:
-        cause = next((name for name in _CAUSES_IN_CACHING if policy and _CAUSES[name].is_in(policy)), "marks")
+        cause = next((name for name in _CAUSES_IN_CACHING if current and _CAUSES[name].is_in(current.policy)), "marks")
     elif loss.saving == SAVED and total.get("summary_usd", 0) > lost:
         cause = "summary_calls"
     return {
@@ -159,32 +171,18 @@ def _warning(team: str, name: str, loss: _Loss, hours: dict[int, Figures], polic
         "from": time_of(min(losing)),
         "until": time_of(max(losing) + 1),
         "cause": _CAUSES[cause].words if cause in _CAUSES else "",
-        "remedy": _remedy(cause, loss.saving, policy),
+        **_remedy(cause, current)._asdict(),
     }
 
 
-def _policy_in_force(team: str, name: str, config: Config) -> Policy | None:
-    """Return the named policy if the team still runs it."""
-    if team and team not in config.teams:
-        return None
-    for each in config.policy_names(config.teams.get(team)):
-        policy = config.policies[each]
-        if policy.name == name and policy.mode != "off":
-            return policy
-    return None
-
-
-def _remedy(cause: str, saving: str, policy: Policy | None) -> str:
-    if policy is None:
-        return "The team no longer runs this policy, so there is nothing to do."
-    if cause not in _CAUSES:
-        remedy = "Compare other policies with trimline replay."
-    elif _CAUSES[cause].is_in(policy):
-        remedy = _CAUSES[cause].remedy.format(beyond="summarize_beyond" if policy.summarizes else "drop_beyond")
-    else:
-        return "The policy has been fixed since then, so there is nothing to do."
-    if saving == WOULD_SAVE or cause in _CAUSES_IN_CACHING:  # Shadow mode adds cache breakpoints too.
-        return remedy
-    if policy.mode == "enforce":
-        return f"{remedy} To stop the loss meanwhile, set mode: shadow."
-    return f"The policy now runs in shadow mode. Before you enforce it: {remedy}"
+def _remedy(cause: str, current: InForce | None) -> Remedy:
+    if current is None or current.policy.mode == "off":
+        return NOT_IN_FORCE
+    policy = current.policy
+    if cause in _CAUSES:
+        known = _CAUSES[cause]
+        return current.remedy(known.remedy, known.repaired(policy)) if known.is_in(policy) else FIXED
+    if policy.mode == "shadow":
+        return Remedy("Before you enforce it, compare other policies with trimline replay.")
+    words = "Stop enforcing it, and compare other policies with trimline replay."
+    return current.remedy(words, replace(policy, mode="shadow"))

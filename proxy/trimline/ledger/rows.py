@@ -17,6 +17,8 @@ WOULD_SAVE = "would_save"
 
 # A figure whose name has a colon belongs to a family, such as "reason:deadline".
 MOCK = "made_up:"  # All figures of the echo upstream are in this family, so that no release adds them to real ones.
+FAILED = "failed:"  # by status and error code
+COHORT = "cohort:"  # See `rollout.py`.
 
 
 class Key(NamedTuple):
@@ -48,9 +50,19 @@ class LedgerBackend(Protocol):
     async def close(self) -> None: ...
 
 
-def figures_of(record: RequestRecord, cost: Cost) -> Figures:
+def figures_of(record: RequestRecord, now: float) -> Figures:
     """Return what the requests of a record add to their row."""
+    figures = _figures_of_cost(record, record.cost, now) if record.cost else {}
+    if record.is_mock:
+        figures = {MOCK + name: amount for name, amount in figures.items()}
+    if record.method == "POST" and record.status >= 400:
+        figures[f"{FAILED}{record.status} {record.error}".rstrip()] = record.count
+    return figures
+
+
+def _figures_of_cost(record: RequestRecord, cost: Cost, now: float) -> Figures:
     figures: Figures = cost._asdict()
+    conversations = figures.pop("conversations")
     saving = WOULD_SAVE if record.outcome == "shadow" else SAVED
     figures[f"{saving}_tokens"] = figures.pop("tokens_removed")
     if cost.unpriced:
@@ -66,8 +78,22 @@ def figures_of(record: RequestRecord, cost: Cost) -> Figures:
         reasons = [f"reason:{reason}" for reason in record.reasons]
         figures |= dict.fromkeys(["requests", f"outcome:{record.outcome}", *reasons], record.count)
         figures |= record.activity._asdict()
-    if record.is_mock:
-        return {MOCK + name: amount for name, amount in figures.items()}
+    if record.cache_miss:
+        figures |= {f"misses:{record.cache_miss}": record.count, f"missed_usd:{record.cache_miss}": cost.missed_usd}
+    if record.cohort and record.is_answered:
+        version, stage, bucket, is_changed = record.cohort
+        steps, user_turns, _, *repeats = record.activity
+        own = {
+            "time": record.count * (now % HOUR) / HOUR,  # It tells which of two versions in one hour is the later.
+            f"{stage}:requests": record.count,
+            f"{stage}:conversations": conversations,
+            f"{stage}:{bucket}:changed": record.count * is_changed,
+            f"{stage}:{bucket}:steps": steps,
+            f"{stage}:{bucket}:user_turns": user_turns,
+            f"{stage}:{bucket}:tool_steps": steps - user_turns,
+            f"{stage}:{bucket}:repeats": sum(repeats),
+        }
+        figures |= {f"{COHORT}{version}:{name}": amount for name, amount in own.items()}
     return figures
 
 

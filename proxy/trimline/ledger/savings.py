@@ -1,15 +1,21 @@
-"""Builds the JSON of /trimline/savings: the ledger's rows, summed in each of the ways that the page shows."""
+"""Builds the answer of /trimline/savings: the ledger's rows, summed in each of the ways that the console shows."""
 
+import calendar
+import csv
+import io
 import re
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 from trimline.config.schema import Config
+from trimline.ledger.hints import Hint, Subject
 from trimline.ledger.losses import warnings
+from trimline.ledger.remedies import cache_misses, for_a_rollout, in_force, notices
+from trimline.ledger.rollout import rollouts
 from trimline.ledger.rows import (
-    HOUR,
-    KEPT_HOURS,
+    COHORT,
+    FAILED,
     MOCK,
     NO_TEAM,
     SAVED,
@@ -24,78 +30,133 @@ from trimline.ledger.rows import (
 )
 from trimline.pricing.models import model_named
 from trimline.telemetry.activity import Activity
+from trimline.text.display import escape_controls
 
 T = TypeVar("T")
 
-_DOLLARS = ("prompt_usd", "saved_usd", "saved_by_caching_usd", "would_save_usd", "summary_usd", "estimated_usd")
+_DOLLARS = (
+    "prompt_usd",
+    "saved_usd",
+    "saved_by_caching_usd",
+    "would_save_usd",
+    "summary_usd",
+    "estimated_usd",
+    "missed_usd",
+)
 _COUNTS = (
     *("requests", "prompt_tokens", "cached_tokens", "estimated", "unpriced", "guessed", "unshared"),
     *("saved_tokens", "would_save_tokens", "saved_unpriced_tokens", "would_save_unpriced_tokens"),
     *Activity._fields,
 )
+_CSV_COUNTS = ("requests", "prompt_tokens", "cached_tokens", "saved_tokens", "estimated", "unpriced", "guessed")
+_CSV_DOLLARS = (
+    *("prompt_usd", "summary_usd", "saved_usd", "saved_by_caching_usd", "saved_by_trimming_usd"),
+    *("would_save_usd", "missed_usd"),
+)
+# A name is safe if it begins with a letter, unless it reads as a truth value or a date. Some spreadsheets also begin a
+# new cell or row at a semicolon, a tab or a line break, even within quotes.
+_MONTHS = "|".join([f"{month[:3]}(?:{month[3:]})?" for month in calendar.month_name[1:]])
+_NOT_TEXT = re.compile(rf"^(?=[\W\d]|(?:true|false|(?:{_MONTHS})[\W\d]+)$)|(?<=[;\t\n])(?=\W)", re.IGNORECASE)
 _MAX_CHART_POINTS = 50
 _CHART_STEP_HOURS = (1, 6, 24)
 
 
-def hours_since(since: str, now: float) -> range:
-    """Return the whole hours of a period such as "7d", from the hour in which it began. Raises ValueError."""
-    length = 0
-    if match := re.fullmatch(r"([0-9]{1,4})([hd])", since):
-        length = int(match[1]) * (24 if match[2] == "d" else 1)
-    if not 0 < length <= KEPT_HOURS:
-        raise ValueError(f"since must be hours or days, such as 1h, 24h or 7d, and at most {KEPT_HOURS // 24}d.")
-    hour = int(now // HOUR)
-    return range(hour - length, hour + 1)
+class Savings:
+    """The figures of a period. Those of the mock upstream are shown only if there are no real ones."""
 
+    def __init__(self, stored: Rows, hours: range, config: Config) -> None:
+        self._hours, self._config = hours, config
+        self._failed = total_of([family(figures, FAILED) for figures in stored.values()])
+        real, self._mock = _real_and_mock(stored)
+        self._is_mock = bool(self._mock and not real)
+        rows = _with_error_bounds(real or self._mock)
+        self._rollouts = rollouts(rows)
+        self._rows = {key: _without(figures, COHORT) if key.rollout else figures for key, figures in rows.items()}
+        self._by_policy = self._by(lambda key: (key.team, key.policy))
 
-def savings(stored: Rows, hours: range, config: Config) -> dict[str, Any]:
-    """Return the figures of a period. Those of the mock upstream are shown only if there are no real ones."""
-    real, mock = _real_and_mock(stored)
-    rows = _with_error_bounds(real or mock)
+    def with_misses(self) -> list[Subject]:
+        """Return each team and policy that missed the prompt cache."""
+        return [subject for subject, figures in self._by_policy.items() if family(figures, "misses:")]
 
-    def by(group: Callable[[Key], T]) -> dict[T, Figures]:
+    def as_json(self, hints: dict[Subject, Hint]) -> dict[str, Any]:
+        hours, config = self._hours, self._config
+        fitting_steps = [step for step in _CHART_STEP_HOURS if len(hours) <= step * _MAX_CHART_POINTS]
+        step = min(fitting_steps, default=_CHART_STEP_HOURS[-1])
+        points = self._by(lambda key: key.hour // step)
+        by_model, models = self._by(lambda key: key.model), tuple(config.models.values())
+        return {
+            "from": time_of(hours.start),
+            "until": time_of(hours.stop),
+            "made_up": self._is_mock,
+            "made_up_requests": int(total_of(self._mock.values()).get("requests", 0)),
+            "failed": {cause: int(count) for cause, count in self._failed.items()},
+            "total": _shown(*points.values()),
+            "warnings": warnings(self._rows, config),
+            "notices": notices(self._by_policy, by_model, config),
+            "cache_misses": cache_misses(self._by_policy, hints, config),
+            "teams": {team or NO_TEAM: _shown(each) for team, each in sorted(self._by(lambda key: key.team).items())},
+            "models": {
+                model: _shown(figures) | {"assumed_from": model_named(model, models).like or None}
+                for model, figures in sorted(by_model.items())
+            },
+            "policies": self._policies(),
+            "step_hours": step,
+            "series": [
+                {"time": time_of(max(point * step, hours.start))} | _shown(points[point])
+                for point in range(hours[0] // step, hours[-1] // step + 1)
+            ],
+        }
+
+    def as_csv(self) -> str:
+        """Return a row for each day, team, policy and model."""
+        output = io.StringIO()
+        writer = csv.writer(output)
+        writer.writerow(["date", "team", "policy", "model", *_CSV_COUNTS, *_CSV_DOLLARS, "made_up"])
+        days = self._by(lambda key: (time_of(key.hour).partition("T")[0], key.team, key.policy, key.model))
+        for (day, *names), figures in sorted(days.items()):
+            shown = _shown(figures)
+            counts = [shown[name] for name in _CSV_COUNTS]
+            dollars = [f"{shown[name]:z.8f}" for name in _CSV_DOLLARS]
+            writer.writerow([day, *map(_as_text_cell, names), *counts, *dollars, int(self._is_mock)])
+        return output.getvalue()
+
+    def _policies(self) -> list[dict[str, Any]]:
+        groups = self._by(lambda key: (key.team, key.policy, key.rollout))
+        policies = []
+        for (team, policy), figures in sorted(self._by_policy.items()):
+            own = {name: _shown(groups[team, policy, name]) for name in ("in", "out") if (team, policy, name) in groups}
+            verdict = self._rollouts.get((team, policy))
+            if verdict:
+                verdict |= for_a_rollout(verdict, in_force(team, policy, self._config))._asdict()
+            about = {"team": team or NO_TEAM, "policy": policy}
+            policies.append(about | _shown(figures) | {"rollout": own, "rollout_verdict": verdict})
+        return policies
+
+    def _by(self, group: Callable[[Key], T]) -> dict[T, Figures]:
         sums: dict[T, Figures] = defaultdict(dict)
-        for key, figures in rows.items():
+        for key, figures in self._rows.items():
             add_to(sums[group(key)], figures)
         return sums
 
-    policies: dict[tuple[str, str], dict[str, Figures]] = defaultdict(dict)
-    for (team, policy, rollout), figures in by(lambda key: (key.team, key.policy, key.rollout)).items():
-        policies[team or NO_TEAM, policy][rollout] = figures
-    fitting_steps = [step for step in _CHART_STEP_HOURS if len(hours) <= step * _MAX_CHART_POINTS]
-    step = min(fitting_steps, default=_CHART_STEP_HOURS[-1])
-    points = by(lambda key: key.hour // step)
-    models = tuple(config.models.values())
-    return {
-        "from": time_of(hours[0]),
-        "made_up": bool(mock and not real),
-        "made_up_requests": int(total_of(mock.values()).get("requests", 0)),
-        "total": _shown(*points.values()),
-        "warnings": warnings(rows, config),
-        "teams": {team or NO_TEAM: _shown(figures) for team, figures in sorted(by(lambda key: key.team).items())},
-        "models": {
-            model: _shown(figures) | {"assumed_from": model_named(model, models).like or None}
-            for model, figures in sorted(by(lambda key: key.model).items())
-        },
-        "policies": [
-            {"team": team, "policy": policy}
-            | _shown(*groups.values())
-            | {"rollout": {name: _shown(figures) for name, figures in groups.items() if name}}
-            for (team, policy), groups in sorted(policies.items())
-        ],
-        "step_hours": step,
-        "series": [
-            {"time": time_of(point * step)} | _shown(points[point])
-            for point in range(hours[0] // step, hours[-1] // step + 1)
-        ],
-    }
+
+def only_mock(figures: Figures) -> Figures:
+    return {name: amount for name, amount in figures.items() if name.startswith((MOCK, FAILED))}
+
+
+def _as_text_cell(name: str) -> str:
+    """Put an apostrophe wherever a spreadsheet would begin to read a formula, a number or a date."""
+    return _NOT_TEXT.sub("'", escape_controls(name))
+
+
+def _without(figures: Figures, *prefixes: str) -> Figures:
+    return {name: amount for name, amount in figures.items() if not name.startswith(prefixes)}
 
 
 def _real_and_mock(rows: Rows) -> tuple[Rows, Rows]:
     real: Rows = {}
     mock: Rows = {}
     for key, figures in rows.items():
-        if own := {name: amount for name, amount in figures.items() if not name.startswith(MOCK)}:
+        if own := _without(figures, MOCK, FAILED):
             real[key] = own
         if others := family(figures, MOCK):
             mock[key] = others

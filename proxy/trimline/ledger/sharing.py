@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from trimline.prompt_cache.cache import Candidate, age_of
-from trimline.storage.prefixes import SharedPrefixes, Use, Write, open_prefixes
-from trimline.storage.store import Guard, StoreUnavailable
+from trimline.storage.prefixes import Use, Write, open_prefixes
+from trimline.storage.store import Guard, PerStore, StoreUnavailable
 
 T = TypeVar("T")
 
@@ -31,8 +31,8 @@ class _Waiting(Generic[T]):
 class Sharing(Generic[T]):
     def __init__(self, store: Callable[[], str | None], on_known: Callable[[Sequence[T], bool], None]) -> None:
         """`on_known` gets the items whose lookups are complete, and whether the store could be asked about them."""
-        self._store, self._on_known = store, on_known
-        self._tables: dict[str | None, SharedPrefixes] = {}
+        self._on_known = on_known
+        self._tables = PerStore(store, open_prefixes)
         self._guard = Guard("Sharing prefixes through the store")
         self._unwritten: dict[int, Write] = {}
         self._waiting: list[_Waiting[T]] = []
@@ -69,8 +69,7 @@ class Sharing(Generic[T]):
         await self.flush()
         if self._task:
             self._task.cancel()
-        for table in self._tables.values():
-            await table.close()
+        await self._tables.close()
 
     async def _exchange(self, keys: set[int]) -> dict[int, Use] | None:
         """Return the uses that the store has, or None if it is failing. The writes are then given up."""
@@ -78,7 +77,7 @@ class Sharing(Generic[T]):
         if not (writes or keys):
             return {}
         try:
-            return await self._guard.run(lambda: self._table().exchange(writes, list(keys)))
+            return await self._guard.run(lambda: self._tables.current.exchange(writes, list(keys)))
         except StoreUnavailable:
             return None
 
@@ -90,9 +89,3 @@ class Sharing(Generic[T]):
         while self._unwritten or self._waiting:
             await asyncio.sleep(_INTERVAL_SECONDS)
             await self.flush(_WAIT_SECONDS)
-
-    def _table(self) -> SharedPrefixes:
-        store = self._store()
-        if store not in self._tables:
-            self._tables[store] = open_prefixes(store)
-        return self._tables[store]

@@ -20,6 +20,7 @@ from trimline.pricing.models import Model
 from trimline.prompt_cache.baseline import AS_DOCUMENTED, Baseline, likely_states
 from trimline.prompt_cache.breakpoints import NO_PLAN, BreakpointPlan, plan_breakpoints
 from trimline.prompt_cache.cache import Candidate, Lookup, PromptCache
+from trimline.prompt_cache.growth import extends_previous
 from trimline.prompt_cache.payoff import Bet
 from trimline.prompt_cache.prompt import Prompt
 from trimline.prompt_cache.tracker import PrefixTracker
@@ -47,6 +48,7 @@ class Versions(msgspec.Struct):
     is_repaired: bool = False
     has_no_breakpoint: bool = False  # It was sent without any, although its model needs one.
     has_moved: bool = False  # the cut
+    is_rearranged: bool = False  # Trimline has changed text that the conversation's previous request had.
     shared_tokens: int = 0  # with which `cached` and `trimmed` both begin
     model_summary: float = 0  # what the calls for its model summary would cost, in ordinary tokens
     # These are set for a model whose own cache writes Trimline may turn off.
@@ -192,6 +194,7 @@ def _add_trimming(versions: Versions, report: Report, untrimmed: Prompt, rewritt
         versions.model_summary = price_of_summary_calls(view.point.before.cut, view.cut, view.inputs)
     if versions.is_shadow:
         return
+    versions.is_rearranged = not extends_previous(rewritten)
     max_tokens = _max_prompt_tokens(report, versions.model)
     if report.inputs and report.inputs.max_history and report.view:
         opening = untrimmed.sizes[untrimmed.head_length - 1]

@@ -10,6 +10,7 @@ cached prefix can end. A *fork* is a stop up to which different conversations ar
 - `forecast.py` uses those to choose the stops that will be read again, and `breakpoints.py` fits those among the
   client's breakpoints and the summary's.
 - `cache.py` simulates what the provider's cache holds, and `baseline.py` corrects that by the reported usage.
+- `changes.py` finds what keeps changing in the tools and the system prompt, which makes the cache miss.
 
 Breakpoints change no text. So, unlike the rest of a rewrite, they may depend on what a worker has recently sent.
 """

@@ -177,19 +177,31 @@ class PromptCache:
 
         A request that was sent before the answer began cannot find it.
         """
+        lifetime = lookup.pricing.lifetime
+        return [
+            self.note_use(prefix ^ scope, sent_at, answered_at, lifetime, seconds)
+            for (prefix, seconds), scope in product(lookup.writes.items(), scopes)
+        ]
+
+    def note_use(
+        self, key: int, sent_at: float | None, answered_at: float | None, lifetime: float, seconds: float
+    ) -> Write:
+        """Note one use of a key, and return that for other workers, who are to know of it for so many `seconds`."""
         last = math.nan if sent_at is None else sent_at
-        first, lifetime, writes = answered_at or last, lookup.pricing.lifetime, []
-        for (prefix, seconds), scope in product(lookup.writes.items(), scopes):
-            old = self._uses.pop(prefix ^ scope, None)
-            if old is None or (abs(last - old.last) > lifetime and age_of(old, sent_at) > lifetime):
-                use = Use(first, last, old.last if old else 0)
-            else:
-                use = Use(min(old.first, first), max(last, old.last), old.before)
-            self._uses[prefix ^ scope] = use
-            writes.append(Write(prefix ^ scope, use.first, use.last, lifetime, seconds))
-        while len(self._uses) > self._max_prefixes:
+        first = answered_at or last
+        old = self._uses.pop(key, None)
+        if old is None or (abs(last - old.last) > lifetime and age_of(old, sent_at) > lifetime):
+            use = Use(first, last, old.last if old else 0)
+        else:
+            use = Use(min(old.first, first), max(last, old.last), old.before)
+        self._uses[key] = use
+        if len(self._uses) > self._max_prefixes:
             self._uses.popitem(last=False)
-        return writes
+        return Write(key, use.first, use.last, lifetime, seconds)
+
+    def candidate(self, key: int, time: float) -> Candidate:
+        """Return a key that was given to `note_use`, with its age."""
+        return Candidate(key, key, 0, age_of(self._uses.get(key), time))
 
 
 def _breakpoints(

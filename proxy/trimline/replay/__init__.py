@@ -9,6 +9,6 @@ and the *cold* bill without it. Every figure is compared with *sending everythin
 - `comparison` sends each request through every policy. It adds up each policy's `bill` and `losses`.
 - `mentions` finds the candidates for values in a text.
 - `spending` and `cache_misses` explain the bill for sending everything.
-- `prefix_changes` notes what keeps changing in the tools and the system prompt, and `repairs` prices the remedies.
+- `repairs` prices the remedies for tools and system prompts that keep changing.
 - `recommendation` chooses a policy. `report` puts the result into words, and `page` into HTML.
 """

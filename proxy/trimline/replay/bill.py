@@ -86,7 +86,7 @@ class Bill:
         self._policy, self._prices = policy, prices
         self._warm: dict[str, float] = defaultdict(float)  # Both are by model, in that model's uncached tokens.
         self._cold: dict[str, float] = defaultdict(float)
-        self._is_priced = True
+        self.is_priced = True
         self._cache = PromptCache()
         self._summarized: set[int] = set()  # the hashes of the removed messages that a model has summarized
 
@@ -115,7 +115,7 @@ class Bill:
         calls = self._add_summary_calls(report, model, counter)
         self._warm[report.model] += calls + billed.price_of(usage)
         self._cold[report.model] += calls + billed.uncached_price
-        self._is_priced &= model.rates is not None
+        self.is_priced &= model.rates is not None
         has_cache = prompt.client_breakpoints or report.plan.breakpoints or by_gateway or not model.needs_breakpoints
         self.models[report.model, lookup.pricing if has_cache else NO_CACHE] = model
         return billed
@@ -123,9 +123,6 @@ class Bill:
     def cost(self, *, warm: bool) -> float:
         """Return the total, which is in dollars only if every model has a price."""
         return self._cost_of(self._warm if warm else self._cold)
-
-    def dollars(self, *, warm: bool) -> float | None:
-        return self.cost(warm=warm) if self._is_priced else None
 
     def share_of(self, tokens_by_model: Mapping[str, float]) -> float:
         """Return the share of the warm bill that so many uncached tokens would cost."""
@@ -161,5 +158,5 @@ class Bill:
                 written += summary.tokens
                 self.summary_calls += 1
         writer = model_named(settings.model, self._policy.models).rates
-        self._is_priced &= writer is not None
+        self.is_priced &= writer is not None
         return summary_rates(writer, model.rates).of_call(Usage(read, 0, written))

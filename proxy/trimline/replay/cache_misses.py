@@ -13,30 +13,29 @@ request of its conversation, or else a recent request with nearly the same tools
 """
 
 import math
-from collections import Counter, defaultdict, deque
-from collections.abc import Sequence
+from collections import Counter, defaultdict
 from dataclasses import dataclass
-from itertools import takewhile, zip_longest
-from typing import NamedTuple
+from itertools import compress, count
+from operator import attrgetter, ne
 
 from trimline.byte_cache import ByteCache
+from trimline.conversation.entry import growth
 from trimline.engine.report import Report, shown
-from trimline.formats.message import SYSTEM_ROLES, Message, answered_requests
-from trimline.formats.provider_state import tools_in
+from trimline.formats.message import answered_requests
 from trimline.prompt_cache.cache import PromptCache
+from trimline.prompt_cache.changes import (
+    Difference,
+    PrefixChanges,
+    SystemPrefix,
+    is_a_miss,
+    quoted_around,
+    system_prefix_of,
+)
 from trimline.replay.bill import Bill, BilledRequest
-from trimline.replay.prefix_changes import PrefixChanges, common_length
-from trimline.replay.requests import instructions
-from trimline.replay.transcript import Transcript
-from trimline.text import exact_json
 
 CHANGED, PAUSE, NO_BREAKPOINTS, UNEXPLAINED = "changed_opening", "pause", "no_marks", "unexplained"
 
 _TOOL = "tool definition"  # Changes to any tool count as one cause.
-_COUNTING_ERROR = 0.05  # Our count of a prefix and the provider's may differ by this share of the prompt.
-_MAX_RECENT_PREFIXES = 8
-_MIN_SHARE_ALIKE = 0.7  # of a system prefix's characters, for it to count as a changed copy of another
-_CONTEXT_CHARS = 30  # quoted on each side of a difference
 _MAX_MEMORY_BYTES = 2**26
 _DIGEST_BYTES = 8
 
@@ -57,32 +56,6 @@ class CacheMiss:
     source: str | None = None
 
 
-class SystemPrefix(NamedTuple):
-    """What comes before the conversation: the model's name, the tools and the system prompt."""
-
-    model: str
-    places: tuple[str, ...]  # where each of the lines is, in words
-    lines: tuple[str, ...]
-    tools: int  # So many of the first lines are the tools' definitions.
-
-    @classmethod
-    def of(cls, transcript: Transcript, whole: Report) -> "SystemPrefix":
-        tools = list(tools_in(transcript.fields, (), transcript.api_format))
-        lines = {f"{_TOOL} {n}": exact_json.dumps(tool) for n, tool in enumerate(tools, 1)}
-        if not transcript.unseen_tokens:
-            in_history = [message.text for message in system_prefix_of(whole.before)]
-            system = "\n".join([*instructions(transcript), *in_history]).splitlines()
-            lines |= {f"line {n} of the system prompt": text for n, text in enumerate(system, 1)}
-        return cls(whole.model, tuple(lines), tuple(lines.values()), len(tools))
-
-
-class _PrefixChange(NamedTuple):
-    place: str
-    before: str | None  # None if only the later text is known
-    after: str
-    tokens: int  # what the cache would have found without the change
-
-
 class CacheMisses:
     """The misses of one series of requests, which must be added in the order that they were sent."""
 
@@ -95,7 +68,6 @@ class CacheMisses:
         self._examples: dict[_Cause, tuple[str | None, ...]] = {}
         # Each conversation's latest request, by its last two messages. A client may change or drop earlier ones.
         self._latest = ByteCache(_MAX_MEMORY_BYTES)
-        self._recent: deque[SystemPrefix] = deque(maxlen=_MAX_RECENT_PREFIXES)
 
     def add(self, report: Report, billed: BilledRequest, prefix: SystemPrefix, time: float | None, source: str) -> None:
         lookup, usage = billed.lookup, billed.usage
@@ -110,14 +82,15 @@ class CacheMisses:
             (NO_BREAKPOINTS, None): ideal.found() if pricing.cache == "marks" else 0,
             (PAUSE, None): ideal.found(math.inf),
         }
-        if change := self._find_change(report, prefix):
-            found_by_cause[CHANGED, _TOOL if change.place.startswith(_TOOL) else change.place] = change.tokens
+        change, found_without_change = self._find_change(report, prefix)
+        if change:
+            found_by_cause[CHANGED, _TOOL if change.is_in_tools else change.place] = found_without_change
         scale = usage.prompt / tokens
         extra_price = billed.uncached_price / usage.prompt
         extra_price *= (pricing.write if usage.written else 1) - pricing.read
         so_far = usage.cached / scale
         for cause, found in found_by_cause.items():
-            if found >= pricing.minimum and found - so_far > max(_COUNTING_ERROR * tokens, 2 * pricing.block):
+            if is_a_miss(found, so_far, lookup):
                 self._tokens[cause][report.model] += (found - so_far) * scale * extra_price
                 self._requests[cause] += 1
                 if change and cause[0] == CHANGED:
@@ -132,63 +105,32 @@ class CacheMisses:
         ]
         return sorted(misses, key=lambda miss: -miss.share)
 
-    def _find_change(self, report: Report, prefix: SystemPrefix) -> _PrefixChange | None:
-        """Remember a request, and return where it first differs from the one whose prompt it could have read."""
-        messages, fixed_tokens = report.before, report.prompt.params.fixed_tokens
+    def _find_change(self, report: Report, prefix: SystemPrefix) -> tuple[Difference | None, int]:
+        """Remember a request, and return where it first differs from the one whose prompt it could have read.
+
+        Also return the tokens that the cache would have found without that change.
+        """
+        assert report.params and report.view
+        messages, history = report.before, report.view.history
         start = len(system_prefix_of(messages))
+        head_tokens = report.params.fixed_tokens + sum([message.tokens for message in messages[:start]])
         previous_end = next(answered_requests(messages), start)
-        digests = tuple(message.digest for message in messages[start:])
-        previous_key = digests[: previous_end - start][-2:]
+        digests = list(map(attrgetter("digest"), messages[start:]))
+        previous_key = tuple(digests[: previous_end - start][-2:])
         previous = self._latest.get(previous_key)
         self._latest.discard(previous_key)
-        self._latest.put(digests[-2:], (prefix, digests), _DIGEST_BYTES * len(digests) + sum(map(len, prefix.lines)))
+        size = _DIGEST_BYTES * len(digests) + sum(map(len, prefix.tools + prefix.lines))
+        self._latest.put(tuple(digests[-2:]), (prefix, digests), size)
         if not previous or previous_end <= start:
-            return self._change_from_recent(prefix, fixed_tokens + sum(each.tokens for each in messages[:start]))
+            nearest = None if self.changes.is_recent(prefix) else self.changes.compare_with_recent(prefix, prefix)
+            return (nearest.difference, int(nearest.share * head_tokens)) if nearest else (None, 0)
 
         old_prefix, old_digests = previous
-        tokens = fixed_tokens + sum(message.tokens for message in messages[:previous_end])
-        if change := self._change_in_prefix(old_prefix, prefix, tokens):
-            return change
-        for index, (digest, message) in enumerate(zip(old_digests, messages[start:], strict=False)):
-            if digest != message.digest:
-                place = "an earlier message" if index else "the first message after the system prompt"
-                return _PrefixChange(place, None, _quote(shown(message), _CONTEXT_CHARS), tokens)
-        return None
-
-    def _change_from_recent(self, prefix: SystemPrefix, tokens: int) -> _PrefixChange | None:
-        if prefix in self._recent:
-            return None
-        others = [(_share_alike(each, prefix), each) for each in self._recent if each.model == prefix.model]
-        self._recent.appendleft(prefix)
-        share, nearest = max(others, key=lambda other: other[0], default=(0, prefix))
-        return self._change_in_prefix(nearest, prefix, int(share * tokens)) if share >= _MIN_SHARE_ALIKE else None
-
-    def _change_in_prefix(self, old: SystemPrefix, new: SystemPrefix, tokens: int) -> _PrefixChange | None:
-        if old.model != new.model:
-            return _PrefixChange("the model's name", old.model, new.model, tokens)
-        pairs = zip_longest(old.lines, new.lines, old.places, new.places, fillvalue="")
-        for before, after, old_place, new_place in pairs:
-            if before != after:
-                self.changes.add_tools(old.lines[: old.tools], new.lines[: new.tools])
-                self.changes.add_lines(old.lines[old.tools :], new.lines[new.tools :])
-                at = common_length(before, after)
-                return _PrefixChange(new_place or old_place, _quote(before, at), _quote(after, at), tokens)
-        return None
-
-
-def system_prefix_of(messages: Sequence[Message]) -> list[Message]:
-    return list(takewhile(lambda message: message.role in SYSTEM_ROLES, messages))
-
-
-def _share_alike(old: SystemPrefix, new: SystemPrefix) -> float:
-    """Return the share of the new text that the old one has, in whole lines or else at its two ends."""
-    known = set(old.lines)
-    in_lines = sum(len(line) for line in new.lines if line in known)
-    old_text, new_text = "".join(old.lines), "".join(new.lines)
-    at_ends = common_length(old_text, new_text) + common_length(old_text[::-1], new_text[::-1])
-    return min(max(in_lines, at_ends) / max(len(new_text), 1), 1)
-
-
-def _quote(text: str, at: int) -> str:
-    start, end = max(at - _CONTEXT_CHARS, 0), at + _CONTEXT_CHARS
-    return f"{'…' * bool(start)}{text[start:end]}{'…' * (end < len(text))}"
+        tokens = head_tokens + growth(history, start, previous_end, "received")
+        if old_prefix != prefix and (difference := self.changes.compare(old_prefix, prefix)):
+            return difference, tokens
+        index = next(compress(count(), map(ne, old_digests, digests)), None)
+        if index is None:
+            return None, 0
+        place = "an earlier message" if index else "the first message after the system prompt"
+        return Difference(place, None, quoted_around(shown(messages[start + index]))), tokens

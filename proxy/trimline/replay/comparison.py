@@ -4,20 +4,21 @@ Two baselines run beside the policies: sending everything, and a plain sliding w
 """
 
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 
 from trimline.config.kinds import Amount
-from trimline.config.schema import CachePrices, Policy
+from trimline.config.schema import FULL_ROLLOUT, CachePrices, Policy
 from trimline.engine import Engine
 from trimline.engine.prefix_repairs import LINES_MOVED, TOOLS_DROPPED, TOOLS_SORTED
 from trimline.engine.report import Report
 from trimline.formats.answers import Usage
 from trimline.pricing.models import assuming, model_named
 from trimline.prompt_cache.breakpoints import ADDED
+from trimline.prompt_cache.changes import SystemPrefix
 from trimline.prompt_cache.tracker import PrefixTracker
 from trimline.replay.bill import Bill, tokens_sent
-from trimline.replay.cache_misses import CacheMisses, SystemPrefix
+from trimline.replay.cache_misses import CacheMisses
 from trimline.replay.losses import (
     MAX_EXAMPLES,
     Evidence,
@@ -58,6 +59,7 @@ class PolicyResult:
     cold_bill: float
     warm_dollars: float | None
     cold_dollars: float | None
+    shadow_bill: float  # the warm bill if it ran in shadow mode
     # The saving has two parts. Trimming's is against the same policy with nothing removed.
     saved_by_caching: float
     saved_by_trimming: float
@@ -85,6 +87,7 @@ class PolicyTotals:
         self.policy, self.is_baseline = policy, is_baseline
         self.bill = Bill(policy, prices)
         self.caching_alone = self  # the totals of the same policy without what removes text
+        self.in_shadow = self
         self.prefixes = PrefixTracker()  # as if one worker served all the requests
         self.sentences = SentenceLosses()
         self.tested = Evidence()
@@ -116,18 +119,29 @@ class PolicyTotals:
         if evidence.uses:
             kept = 1 - self._lost / evidence.uses
             kept_at_least = lower_bound(kept, evidence.values)
-        whole, cached, own = (each.bill.cost(warm=True) for each in (everything, self.caching_alone, self))
-        is_priced = self.bill.dollars(warm=True) is not None
+        share = self.policy.rollout / FULL_ROLLOUT if self.policy.mode == "enforce" else 1
+
+        def at_its_share(totals: PolicyTotals, measure: Callable[[PolicyTotals], float]) -> float:
+            return share * measure(totals) + (1 - share) * measure(self.in_shadow)
+
+        whole = everything.bill.cost(warm=True)
+        cached, own = (
+            at_its_share(totals, lambda each: each.bill.cost(warm=True)) for totals in (self.caching_alone, self)
+        )
+        cold = at_its_share(self, lambda each: each.bill.cost(warm=False))
+        tokens = at_its_share(self, lambda each: each._tokens)
+        is_priced = self.bill.is_priced
         typed, gone = self.sentences.typed.total(), self.sentences.gone.total()
         return PolicyResult(
             policy=self.policy.name,
             baseline=self.is_baseline,
-            mean_tokens=round(self._tokens / requests),
-            tokens=self._tokens / everything._tokens,
+            mean_tokens=round(tokens / requests),
+            tokens=tokens / everything._tokens,
             warm_bill=own / (whole or 1),
-            cold_bill=self.bill.cost(warm=False) / everything.bill.cost(warm=False),
-            warm_dollars=self.bill.dollars(warm=True),
-            cold_dollars=self.bill.dollars(warm=False),
+            cold_bill=cold / everything.bill.cost(warm=False),
+            warm_dollars=own if is_priced else None,
+            cold_dollars=cold if is_priced else None,
+            shadow_bill=self.in_shadow.bill.cost(warm=True) / (whole or 1),
             saved_by_caching=(whole - cached) / (whole or 1),
             saved_by_trimming=(cached - own) / (whole or 1),
             saved_by_caching_usd=whole - cached if is_priced else None,
@@ -190,10 +204,8 @@ class Comparison:
         self._replayed = list(self.tried)
         for each in self.tried:
             alone = _caching_alone(each.policy)
-            same = [other for other in self._replayed if replace(other.policy, name=CACHING_ALONE) == alone]
-            each.caching_alone = same[0] if same else PolicyTotals(alone, prices, is_baseline=True)
-            if not same:
-                self._replayed.append(each.caching_alone)
+            each.caching_alone = self._totals_like(alone, prices)
+            each.in_shadow = self._totals_like(replace(alone, sort_tools=False, move_to_end=()), prices)
         self.prices = prices
         self.conversations = self.requests = 0
         self.single_requests = self.timed_requests = self.requests_with_usage = 0
@@ -233,6 +245,14 @@ class Comparison:
         chosen = self.tried if with_candidates else self.asked_for
         return [totals.result(self.everything, self.evidence, self.requests) for totals in chosen]
 
+    def _totals_like(self, baseline: Policy, prices: CachePrices) -> PolicyTotals:
+        """Return the totals of a policy with these settings, and add one to the replay if there is none."""
+        for totals in self._replayed:
+            if replace(totals.policy, name=baseline.name) == baseline:
+                return totals
+        self._replayed.append(PolicyTotals(baseline, prices, is_baseline=True))
+        return self._replayed[-1]
+
     def _replay(self, logged: LoggedRequests, counter: TokenCounter) -> None:
         transcript, whole, requests = logged.transcript, logged.whole, logged.replies
         messages = whole.before
@@ -241,7 +261,10 @@ class Comparison:
         conversation: Hashable = self.conversations
         if transcript.single or transcript.replies is not None:
             conversation = self._conversation_id(whole)
-        prefix = SystemPrefix.of(transcript, whole)
+        assert whole.params
+        prefix = SystemPrefix.of(whole.params, messages)
+        if transcript.unseen_tokens:
+            prefix = prefix._replace(lines=())
         values = UsedValues(transcript.source, messages, "\n".join(instructions(transcript)))
         self.spending.add_tools(transcript, whole, len(requests))
         self.requests += len(requests)

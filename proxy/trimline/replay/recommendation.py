@@ -6,14 +6,14 @@ The second step is recommended only if it loses few enough values, and if enough
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import yaml
 
-from trimline.config.describe import plain
+from trimline.config.edits import Traffic, as_written, as_yaml
 from trimline.config.kinds import AUTO
-from trimline.config.policies import as_name, overlaid, presets
-from trimline.config.schema import Policy
+from trimline.config.policies import overlaid, presets
+from trimline.config.schema import FULL_ROLLOUT, Config, Policy
 from trimline.replay.comparison import Comparison, PolicyResult
 from trimline.replay.losses import values_needed
 from trimline.replay.repairs import MIN_SAVING, WITH_REPAIRS, Repair, advised
@@ -22,6 +22,7 @@ LOSSLESS = "lossless"
 CANDIDATES = (LOSSLESS, "default", "chat", "agent", "rag", "tight")
 AGENT = "agent"
 WITH_SUMMARIES = " with summaries"
+FOR_EVERYONE = " at 100%"
 # Evidence is strong if it has enough values to show that 95% are kept, from more than a few conversations.
 STRONG_VALUES = values_needed(0.95)
 STRONG_CONVERSATIONS = 5
@@ -33,24 +34,8 @@ def with_summaries(policy: Policy) -> Policy:
     return replace(policy, name=policy.name + WITH_SUMMARIES, summarize_beyond=AUTO)
 
 
-class Traffic(NamedTuple):
-    """The requests that get one policy: a team's, or those that match one pattern of its `by_model`."""
-
-    team: str | None = None
-    pattern: str | None = None
-    policy: str = ""  # the name of the policy that the configuration gives these requests
-
-    def __str__(self) -> str:
-        if self.pattern:
-            return f"{self.team} ({self.pattern})"
-        return self.team or ""
-
-    def settings(self, policy: str | dict[str, Any]) -> dict[str, Any]:
-        """Return the configuration that chooses this policy for these requests."""
-        if not self.team:
-            return {"default_policy": policy}
-        choice = {"by_model": {self.pattern: policy}} if self.pattern else {"policy": policy}
-        return {"teams": {as_name(self.team): choice}}
+def for_everyone(policy: Policy) -> Policy:
+    return replace(policy, name=policy.name + FOR_EVERYONE, rollout=FULL_ROLLOUT)
 
 
 class Recommendation:
@@ -61,21 +46,32 @@ class Recommendation:
         traffic: Traffic,
         comparison: Comparison,
         tolerance: float,
-        current: str | None,
+        config: Config,
+        *,
+        is_configured: bool = False,
         repairs: Sequence[Repair] = (),
+        logged_name: str | None = None,
     ) -> None:
-        """`tolerance` is the share of values that may be lost, and `current` names the policy that is in force."""
+        """`tolerance` is the share of values that may be lost. `logged_name` is how the log spells the team's name.
+
+        `is_configured` says that the traffic's policy is in force, and is not merely the default.
+        """
         self.traffic, self.comparison, self.tolerance = traffic, comparison, tolerance
-        self.repairs = repairs
+        self.repairs, self.logged_name = repairs, logged_name or traffic.team
+        self._policies = config.policies
         self.results = comparison.results(with_candidates=True)
         self.everything = self.results[0]
         self.candidates = {result.policy: result for result in self.results if not result.baseline}
-        self.current = self.candidates.get(current or "")
+        self.in_force = config.policies.get(traffic.policy) if is_configured else None
+        self.current = self.candidates.get(traffic.policy) if self.in_force and self.in_force.mode != "off" else None
+        self.is_in_shadow = bool(self.current and self.in_force and self.in_force.mode == "shadow")
+        self.current_for_everyone = self.current and self.candidates.get(traffic.policy + FOR_EVERYONE, self.current)
         self.lossless = self.candidates.get(LOSSLESS + WITH_REPAIRS) or self.candidates[LOSSLESS]
         self.agents = [] if "" in comparison.agents else sorted(comparison.agents)  # whose own histories these are
         self.trimming = self._best_trimming()
         self.chosen = self._choose()
-        self.starts_in_shadow = bool(self.chosen and self.chosen is not self.current and not self.trusts(self.chosen))
+        is_enforced = self.chosen is self.current and not self.is_in_shadow
+        self.runs_in_shadow = bool(self.chosen and not is_enforced and not self.trusts(self.chosen))
 
     def trusts(self, result: PolicyResult) -> bool:
         """Return whether a policy can be advised without shadow mode. For an agent's own history, any can."""
@@ -84,6 +80,8 @@ class Recommendation:
     def _best_trimming(self) -> PolicyResult | None:
         """Return the best policy that saves more than `lossless`. If all lose too much, return the least harmful."""
         saving = list(filter(self._saves_by_trimming, self.candidates.values()))
+        in_part = {name.removesuffix(FOR_EVERYONE) for name in self.candidates if name.endswith(FOR_EVERYONE)}
+        saving = [each for each in saving if each.policy.removesuffix(WITH_REPAIRS) not in in_part]
         if self.agents:
             others = presets().keys() - {AGENT}  # These are not made for an agent.
             saving = [each for each in saving if each.policy.removesuffix(WITH_REPAIRS) not in others]
@@ -93,7 +91,9 @@ class Recommendation:
         if tolerable:
             cheapest = min(result.warm_bill for result in tolerable)
             saving = [result for result in tolerable if result.warm_bill <= cheapest + _NEARLY_AS_CHEAP]
-        saving.sort(key=lambda each: (each.lost, each.sentences_gone, each is not self.current, each.warm_bill))
+        saving.sort(
+            key=lambda each: (each.lost, each.sentences_gone, each is not self.current_for_everyone, each.warm_bill)
+        )
         return saving[0] if saving else None
 
     def _choose(self) -> PolicyResult | None:
@@ -101,8 +101,9 @@ class Recommendation:
         if self.trimming and self.tolerates(self.trimming):
             if self.trusts(self.trimming):
                 return self.trimming
-            if self.current and self._saves_by_trimming(self.current) and self.tolerates(self.current):
-                return self.current  # Shadow mode would give up what it saves, and would prove nothing more.
+            own = self.current_for_everyone
+            if own and self._saves_by_trimming(own) and self.tolerates(own):
+                return self.current  # A change would give up what it saves, or the evidence that it is gathering.
             if self.lossless.warm_bill > 1 - MIN_SAVING:
                 return self.trimming
         current = self.current
@@ -125,40 +126,27 @@ class Recommendation:
             return not result.lost
         return result.lost <= max(self.tolerance * self.comparison.evidence.uses, 1)
 
-    def saved_dollars(self, result: PolicyResult) -> float | None:
-        if result.warm_dollars is None or self.everything.warm_dollars is None:
-            return None
-        return self.everything.warm_dollars - result.warm_dollars
+    def saved_dollars(self, bill: float) -> float | None:
+        total = self.everything.warm_dollars
+        return None if total is None else (1 - bill) * total
 
     def settings(self, result: PolicyResult | None, *, in_shadow: bool = False) -> dict[str, Any]:
         """Return the configuration that gives the traffic this policy, or no policy."""
-        if result is None:
-            return {"policies": {"untrimmed": {"mode": "off"}}} | self.traffic.settings("untrimmed")
+        if result is None or result.baseline:
+            return self.traffic.settings({"mode": "off"})
         policy = self.comparison.tried[self.results.index(result)].policy
-        if policy.is_inline:  # It has no name to refer to.
-            return self.traffic.settings(plain(policy) | {"mode": "shadow" if in_shadow else "enforce"})
-        name, own = policy.name.removesuffix(WITH_REPAIRS), {}
-        if name.endswith(WITH_SUMMARIES):
-            own["summarize_beyond"] = str(AUTO)
-        if name != policy.name:
-            own |= {repair.key: plain(getattr(policy, repair.key)) for repair in advised(self.repairs)}
-        if own:
-            mode = {"mode": "shadow" if in_shadow else "enforce"} if in_shadow or policy.mode != "enforce" else {}
-            return self.traffic.settings({"extends": name.removesuffix(WITH_SUMMARIES)} | own | mode)
-        if in_shadow:
-            name = f"{policy.name}-shadow"
-            return {"policies": {name: {"extends": policy.name, "mode": "shadow"}}} | self.traffic.settings(name)
-        return self.traffic.settings(policy.name)
+        base = self._policies[
+            policy.name.removesuffix(WITH_REPAIRS).removesuffix(WITH_SUMMARIES).removesuffix(FOR_EVERYONE)
+        ]
+        rollout = policy.rollout if policy.mode == "enforce" or in_shadow else FULL_ROLLOUT  # That is what was priced.
+        wanted = replace(policy, mode="shadow" if in_shadow else "enforce", rollout=rollout)
+        return self.traffic.settings(as_written(base, wanted))
 
 
 def is_proven(result: PolicyResult) -> bool:
     """Return whether a policy removed no text, or enough values were tested after it had."""
     is_strong = result.values_tested >= STRONG_VALUES and result.conversations_tested >= STRONG_CONVERSATIONS
     return is_strong or not result.requests_cut
-
-
-def as_yaml(settings: dict[str, Any]) -> str:
-    return yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)
 
 
 def on_one_line(settings: dict[str, Any]) -> str:
@@ -188,5 +176,5 @@ def merged_yaml(recommendations: list[Recommendation]) -> str:
     """Return one document for all the teams, because a file may hold each key only once."""
     settings: dict[str, Any] = {}
     for each in recommendations:
-        settings = overlaid(settings, each.settings(each.chosen, in_shadow=each.starts_in_shadow))
+        settings = overlaid(settings, each.settings(each.chosen, in_shadow=each.runs_in_shadow))
     return as_yaml(settings)

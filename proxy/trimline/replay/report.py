@@ -65,12 +65,17 @@ def verdict(advice: Recommendation) -> str:
     """Return the paragraph that tells a team what to do."""
     chosen, current = advice.chosen, advice.current
     sentences = [_choice(advice)]
-    if chosen and chosen.requests_cut:
+    if chosen and chosen.requests_cut and not advice.runs_in_shadow:
         sentences.append(_split_of_saving(chosen))
     if chosen and chosen.sentences_gone:
         sentences.append(sentences_gone(chosen))
     if current and current is not chosen:
-        sentences.append(f"The current policy is {current.policy}, which {_effect(advice, current)} when enforced.")
+        sentences.append(_about_the_current_policy(advice, current))
+    if advice.logged_name != advice.traffic.team:
+        team = advice.traffic.team
+        sentences.append(
+            f'The log calls this team "{advice.logged_name}", which is no valid name, so the YAML calls it {team}.'
+        )
     if advice.everything.warm_dollars is None:
         sentences.append("A model in this log has no known price, and its cache may be a guess. Set both under models.")
     guessed = {name: model.like for (name, _), model in advice.comparison.everything.bill.models.items() if model.like}
@@ -82,13 +87,47 @@ def _choice(advice: Recommendation) -> str:
     chosen = advice.chosen
     if chosen is None:
         return "Send everything, with mode: off. None of the policies tried can safely save money here."
-    if advice.starts_in_shadow:
-        return f"Try {chosen.policy} in shadow mode. Enforced, it {_effect(advice, chosen)}, but it is not yet proven."
-    verb = "Keep" if chosen is advice.current else "Use"
+    if advice.runs_in_shadow:
+        return (
+            f"{'Keep' if chosen is advice.current else 'Try'} {chosen.policy} in shadow mode, where it "
+            f"{_effect_of(advice, chosen.shadow_bill)}. Enforced, it {_effect(advice, chosen)}, but it is not yet "
+            f"proven. Enforce it {_when_proven(chosen)}."
+        )
+    if chosen is advice.current is not advice.current_for_everyone and chosen.requests_cut:
+        assert advice.in_force and advice.current_for_everyone
+        return (
+            f"Keep {chosen.policy} at {advice.in_force.rollout:g}% of the conversations, where it "
+            f"{_effect(advice, chosen)}. For everyone, it {_effect(advice, advice.current_for_everyone)}, but it is "
+            f"not yet proven. Raise the share {_when_proven(chosen)}."
+        )
+    verb = _verb(advice, chosen)
     if chosen.warm_bill > 1 - MIN_SAVING:
         return f"{verb} {chosen.policy}, which does no harm. None of the policies tried can safely save money here."
     doubt = "" if advice.trusts(chosen) else ", but it is not yet proven"
     return f"{verb} {chosen.policy}. It {_effect(advice, chosen)}{doubt}."
+
+
+def _verb(advice: Recommendation, result: PolicyResult) -> str:
+    if result is not advice.current:
+        return "Use"
+    return "Enforce" if advice.is_in_shadow else "Keep"
+
+
+def _when_proven(result: PolicyResult) -> str:
+    return (
+        f"once trimline trial says no_harm, or replay has tested {STRONG_VALUES} values in {STRONG_CONVERSATIONS} "
+        f"conversations. So far it has tested {result.values_tested:,} in {result.conversations_tested:,}"
+    )
+
+
+def _about_the_current_policy(advice: Recommendation, current: PolicyResult) -> str:
+    opening = f"The current policy is {current.policy}, which"
+    if advice.is_in_shadow:
+        now = _effect_of(advice, current.shadow_bill)
+        return f"{opening} {now} in shadow mode. Enforced, it {_effect(advice, current)}."
+    if advice.in_force and current is not advice.current_for_everyone:
+        return f"{opening} {_effect(advice, current)} at its share of {advice.in_force.rollout:g}%."
+    return f"{opening} {_effect(advice, current)}."
 
 
 def _fixes_for_the_app(advice: Recommendation) -> list[str]:
@@ -168,14 +207,14 @@ def _about_lossless(advice: Recommendation) -> str:
         return "It is safe, but there is little or nothing to gain."
     if advice.chosen is not advice.lossless:
         return "Use it if no text may be removed."
-    return "Keep it." if advice.current is advice.lossless else "Use it now."
+    return "Keep it." if _verb(advice, advice.lossless) == "Keep" else "Use it now."
 
 
 def _about_trimming(advice: Recommendation, trimming: PolicyResult) -> str:
     if not advice.tolerates(trimming):
         return f"Do not use it. It loses more than the {percent(advice.tolerance)} of values that --tolerance allows."
     if advice.trusts(trimming):
-        return f"{'Keep' if trimming is advice.current else 'Use'} it if you accept its losses."
+        return f"{_verb(advice, trimming)} it if you accept its losses."
     if trimming.values_tested:
         return "It is not yet proven. Replay more traffic, or test it with trimline trial."
     return "It is not yet proven. Test it with trimline trial."
@@ -201,17 +240,18 @@ def _facts(advice: Recommendation, result: PolicyResult) -> dict[str, str]:
 
 
 def _effect(advice: Recommendation, result: PolicyResult) -> str:
-    """Return what a policy does to the bill, as the rest of a sentence that begins with "It"."""
-    if abs(1 - result.warm_bill) < MIN_SAVING / 10:
+    return _effect_of(advice, result.warm_bill)
+
+
+def _effect_of(advice: Recommendation, bill: float) -> str:
+    """Return what a warm bill means, as the rest of a sentence that begins with "It"."""
+    if abs(1 - bill) < MIN_SAVING / 10:
         return "saves nothing"
-    share = percent(abs(1 - result.warm_bill))
-    saved = advice.saved_dollars(result)
-    money = ""
-    if saved is not None:
-        money = f" ({dollars(abs(saved))} of {dollars(advice.everything.warm_dollars)})"
-    if result.warm_bill < 1:
-        return f"saves {share} of the prompt bill{money}"
-    return f"ADDS {share} to the prompt bill{money}"
+    share, total = abs(1 - bill), advice.everything.warm_dollars
+    money = "" if total is None else f" ({dollars(share * total)} of {dollars(total)})"
+    if bill < 1:
+        return f"saves {percent(share)} of the prompt bill{money}"
+    return f"ADDS {percent(share)} to the prompt bill{money}"
 
 
 def sentences_gone(result: PolicyResult) -> str:

@@ -3,26 +3,25 @@
 import asyncio
 import contextlib
 import os
-import time
 from collections.abc import AsyncIterator, Sequence
 
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.applications import Starlette
 from starlette.requests import Request
-from starlette.responses import JSONResponse, RedirectResponse, Response
+from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from trimline.console.page import page_response, setup_of
 from trimline.engine import Engine
 from trimline.ledger.ledger import Ledger
-from trimline.ledger.savings import hours_since, savings
 from trimline.model_table import load_table
 from trimline.server.bookkeeping import Bookkeeper, Observer
 from trimline.server.client import Client
+from trimline.server.console import Console
 from trimline.server.errors import ProxyError
 from trimline.server.handler import Handler
 from trimline.server.reload import LiveConfig, Source
+from trimline.telemetry.archiver import Archiver
 from trimline.telemetry.log import STDOUT, Log
 from trimline.telemetry.metrics import Metrics
 from trimline.telemetry.tracing import tracing_from_environment
@@ -53,16 +52,15 @@ class App:
         if self._tracing:
             observers = [*observers, self._tracing.add]
         engine = Engine(tokenizers, live.current.config.limits.cache)
-        self._bookkeeper = Bookkeeper(engine, log, metrics, self._ledger, observers)
+        archiver = Archiver(lambda: live.current.config, log, metrics)
+        self._bookkeeper = Bookkeeper(engine, log, metrics, self._ledger, archiver, observers)
         self._handler = Handler(live, engine, self._bookkeeper)
 
         routes = [
             Route("/healthz", _health),
             Route("/readyz", _health),  # It fails because the port closes as soon as shutdown begins.
             Route("/metrics", self._show_metrics),
-            Route("/trimline", _redirect_to_page),
-            Route("/trimline/", self._show_page),
-            Route("/trimline/savings", self._show_savings),
+            *Console(live, self._bookkeeper, self._ledger).routes,
         ]
         self._own_routes = Starlette(routes=routes, exception_handlers={ProxyError: _error}, lifespan=self._lifespan)
         self._own_paths = {route.path.rstrip("/") for route in routes}
@@ -81,10 +79,12 @@ class App:
     @contextlib.asynccontextmanager
     async def _lifespan(self, app: Starlette) -> AsyncIterator[None]:
         following = asyncio.create_task(self._live.follow())
+        sweeping = asyncio.create_task(self._bookkeeper.archiver.sweep_for_ever())
         try:
             yield
         finally:
             following.cancel()
+            sweeping.cancel()
             await self._handler.close()
             await self._bookkeeper.close()
             await self._ledger.close()
@@ -93,40 +93,15 @@ class App:
                 self._tracing.close()
 
     async def _show_metrics(self, request: Request) -> Response:
-        self._authorize(request, needs_admin=True)
+        client, authenticator = Client(request.scope, request.receive), self._live.current.authenticator
+        authenticator.check_origin(client)
+        authenticator.require_admin(client)
         await self._bookkeeper.settle()
         return Response(await asyncio.to_thread(self._metrics.render), media_type=CONTENT_TYPE_PLAIN_0_0_4)
-
-    async def _show_page(self, request: Request) -> Response:
-        self._authorize(request, needs_admin=False)
-        return page_response()
-
-    async def _show_savings(self, request: Request) -> Response:
-        self._authorize(request, needs_admin=True)
-        config = self._live.current.config
-        try:
-            hours = hours_since(request.query_params.get("since", "7d"), time.time())
-        except ValueError as error:
-            raise ProxyError(400, "invalid_since", str(error)) from None
-        await self._bookkeeper.settle()
-        figures = await asyncio.to_thread(savings, await self._ledger.read(hours), hours, config)
-        figures |= {"store": self._ledger.health(), "setup": setup_of(config)}
-        return JSONResponse(figures, headers={"Cache-Control": "no-store"})
-
-    def _authorize(self, request: Request, *, needs_admin: bool) -> None:
-        client = Client(request.scope, request.receive)
-        authenticator = self._live.current.authenticator
-        authenticator.check_origin(client)
-        if needs_admin:
-            authenticator.require_admin(client)
 
 
 async def _health(request: Request) -> Response:
     return JSONResponse({"status": "ok"})
-
-
-async def _redirect_to_page(request: Request) -> Response:
-    return RedirectResponse("trimline/")  # The address is relative, so that it also holds behind a path prefix.
 
 
 async def _error(request: Request, error: Exception) -> Response:

@@ -29,6 +29,14 @@ class Caller(NamedTuple):
     has_team_key: bool
 
 
+class Viewer(NamedTuple):
+    """What a caller of the console may see."""
+
+    team: Team | None = None  # It sees only this team's figures.
+    may_read_prompts: bool = False
+    is_demo: bool = False  # It has no key, and may read only what was sent to `echo`.
+
+
 class Authenticator:
     """The access rules of one version of the configuration."""
 
@@ -38,6 +46,10 @@ class Authenticator:
         self._admin_key = hashlib.sha256(config.admin_key.encode()).digest() if config.admin_key else None
         self._allowed_hosts = config.allowed_hosts
         self._is_loopback = is_loopback
+        is_all_echo = all(config.upstream_of(team).url == "echo" for team in (None, *config.teams.values()))
+        self._is_demo = (
+            is_loopback and is_all_echo and not (self._admin_key or self._teams_by_key or self._allowed_hosts)
+        )
 
     def identify(self, keys: Sequence[bytes], name: str | None) -> Caller:
         """Return the team that owns one of the keys, or else the team that the request names."""
@@ -55,6 +67,17 @@ class Authenticator:
             message = "This team needs one of its keys, as a bearer token or in api-key."
             raise ProxyError(401, "invalid_api_key", message)
         return Caller(team, False)
+
+    def viewer(self, client: Client) -> Viewer:
+        """Return what a caller may see. Every copy of an app holds its team's key, so that shows no prompt text."""
+        if self._is_demo:
+            return Viewer(may_read_prompts=True, is_demo=True)
+        if self._admin_key in _digests(client.keys):
+            return Viewer(may_read_prompts=True)
+        if team := self.identify(client.keys, None).team:
+            return Viewer(team)
+        self.require_admin(client)
+        return Viewer()
 
     def require_admin(self, client: Client) -> None:
         if self._admin_key is None and self._teams:

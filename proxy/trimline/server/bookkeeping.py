@@ -15,10 +15,15 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
 from trimline.engine import Engine
+from trimline.engine.report import Report
 from trimline.formats.answers import Usage
+from trimline.formats.message import checksum_of
 from trimline.ledger.cost import cost_of, cost_of_summaries
+from trimline.ledger.hints import Hints
 from trimline.ledger.ledger import Ledger
 from trimline.ledger.losses import loss_causes
+from trimline.ledger.misses import Clues, MissFinder, miss_of, with_miss
+from trimline.ledger.rollout import cohort_of
 from trimline.ledger.sharing import Sharing
 from trimline.ledger.versions import CacheHistory, Versions
 from trimline.pricing.models import model_named
@@ -27,10 +32,11 @@ from trimline.server.capabilities import Scope, UpstreamCapabilities
 from trimline.server.exchange import Exchange
 from trimline.storage.prefixes import Write
 from trimline.telemetry.activity import activity_of
+from trimline.telemetry.archiver import Archiver
 from trimline.telemetry.log import Log
 from trimline.telemetry.metrics import Metrics
 from trimline.telemetry.record import LIFETIME_IGNORED, Cost, RequestRecord, merge_alike
-from trimline.telemetry.recording import Recorder
+from trimline.telemetry.recording import RecordedRequest, Recorder
 
 T = TypeVar("T")
 Observer = Callable[[RequestRecord], None]  # It is told of each request that has ended, once its cost is known.
@@ -48,22 +54,33 @@ class _Answered(NamedTuple):
     gateway_adds_breakpoints: bool
     scope: Scope
     regret: Candidate  # The store has a use of this key whenever a worker regrets that it turned a cache write off.
+    clues: Clues | None
+    conversation: Candidate | None
 
 
 class Bookkeeper:
     def __init__(
-        self, engine: Engine, log: Log, metrics: Metrics, ledger: Ledger, observers: Sequence[Observer]
+        self,
+        engine: Engine,
+        log: Log,
+        metrics: Metrics,
+        ledger: Ledger,
+        archiver: Archiver,
+        observers: Sequence[Observer],
     ) -> None:
         self.metrics = metrics
-        self.recorder = Recorder(log, metrics)
+        self.archiver = archiver
+        self.hints = Hints(ledger.store)
         self.capabilities = UpstreamCapabilities()
         self.in_flight = 0
         self._engine = engine
         self._log = log
         self._ledger = ledger
-        self._observers = observers
+        self._recorder = Recorder(log, metrics)
+        self._observers = [*observers, archiver.finish]
         self._sharing = Sharing(ledger.store, self._write_late_costs)
         self._history = CacheHistory(self._sharing.publish)
+        self._misses = MissFinder(self._sharing.publish, self.hints.note)
         self._answered: list[Exchange] = []
         self._unremembered: list[Exchange] = []  # those of `_answered` whose prefixes the tracker still lacks
         self._ended: list[Exchange] = []
@@ -74,6 +91,12 @@ class Bookkeeper:
         self._remember_prefixes()  # This request may continue one of them.
         self.in_flight += 1
         self.metrics.in_flight.set(self.in_flight)
+
+    def record(self, record: RequestRecord, request: RecordedRequest, report: Report) -> None:
+        if request.recording.path:
+            self._recorder.begin(record.id, request)
+        else:
+            self.archiver.begin(record, request, report)
 
     def answer_began(self, exchange: Exchange) -> None:
         self._answered.append(exchange)
@@ -106,7 +129,9 @@ class Bookkeeper:
     async def close(self) -> None:
         self.flush()
         await self._sharing.close()
-        self.recorder.close()
+        self._recorder.close()
+        await self.archiver.close()
+        await self.hints.close()
 
     def _schedule(self) -> None:
         if not self._is_scheduled:
@@ -127,18 +152,24 @@ class Bookkeeper:
         report, exchange.report = exchange.report, None
         assert report and exchange.client.api_format
         scope, model = exchange.scope, model_named(report.model, exchange.models)
-        exchange.record.activity = activity_of(report)
+        record, now = exchange.record, time.time()
+        record.activity = activity_of(report)
         by_gateway = self.capabilities.gateway_adds_breakpoints(scope, model)
-        exchange.versions = self._history.note_answer(
-            scope.account, report, model, exchange.sent_at, time.time(), by_gateway=by_gateway
-        )
+        versions = self._history.note_answer(scope.account, report, model, exchange.sent_at, now, by_gateway=by_gateway)
+        exchange.versions = versions
         self._engine.prepare_next_turn(report, exchange.client.api_format)
+        if report.rollout:
+            record.cohort = cohort_of(report)
+            key = hash((scope.account, report.rollout_place.conversation, checksum_of(record.cohort.version)))
+            exchange.conversation = self._misses.note_conversation(key, exchange.sent_at)
+        exchange.clues = self._misses.note_answer(record.team, report, versions)
 
     def _note_end(self, exchange: Exchange) -> None:
         """Read the usage. Price the request now, unless its price depends on what other workers have sent."""
         record, versions, scope = exchange.record, exchange.versions, exchange.scope
         if exchange.relay:
             record.usage, record.is_answered = exchange.relay.outcome()
+            self.archiver.note_answer(record.id, exchange.relay.said())
         summaries = cost_of_summaries(exchange.summary_calls, exchange.models)
         if not (versions and record.is_answered):
             if exchange.summary_calls:
@@ -152,11 +183,15 @@ class Bookkeeper:
             record.reasons = (*record.reasons, LIFETIME_IGNORED)
         by_gateway = self.capabilities.gateway_adds_breakpoints(scope, versions.model)
         regret = Candidate(0, hash((scope.account, versions.model_key)), 0, math.inf)
-        answered = _Answered(record, versions, usage, summaries, by_gateway, scope, regret)
+        clues, conversation = exchange.clues, exchange.conversation
+        answered = _Answered(record, versions, usage, summaries, by_gateway, scope, regret, clues, conversation)
+        unknown = clues.unknown(versions, usage) if clues else []
+        if conversation and conversation.age == math.inf:
+            unknown.append(conversation)
         depends_on_others = versions.differ or (versions.sent.previous and not usage)
-        if depends_on_others and versions.sent.pricing.cache != "none":
+        if unknown or (depends_on_others and versions.sent.pricing.cache != "none"):
             record.awaits_cost = True
-            self._sharing.complete(answered, [*versions.unknown(), regret], versions.sent_at)
+            self._sharing.complete(answered, [*unknown, *versions.unknown(), regret], versions.sent_at)
             self._share_regret(answered)
         else:
             self._add_cost(answered, is_shared=True)
@@ -164,10 +199,15 @@ class Bookkeeper:
     def _add_cost(self, answered: _Answered, is_shared: bool) -> None:
         record, versions, usage, summaries, by_gateway, *_ = answered
         self._share_regret(answered)
-        record.cost = cost_of(
+        cost = cost_of(
             versions, usage, self._history, summaries, gateway_adds_breakpoints=by_gateway, is_shared=is_shared
         )
-        record.loss_causes = loss_causes(versions, record.cost)
+        if answered.clues:
+            miss = miss_of(answered.clues, versions, cost, usage)
+            record.cache_miss, cost = miss.cause, with_miss(cost, miss, versions, usage)
+        if answered.conversation and answered.conversation.age == math.inf:
+            cost = cost._replace(conversations=1)
+        record.cost, record.loss_causes = cost, loss_causes(versions, cost)
 
     def _share_regret(self, answered: _Answered) -> None:
         """Resume OpenAI's cache writes if this request missed one, or if another worker's request has."""
@@ -183,7 +223,7 @@ class Bookkeeper:
 
     def _write(self, records: list[RequestRecord]) -> None:
         self._log.requests(records)
-        _for_each(records, self.recorder.finish)
+        _for_each(records, self._recorder.finish)
         self.metrics.time_rewrites(records)
         merged = merge_alike(records)
         for each in merged:

@@ -5,7 +5,9 @@ import msgspec
 from trimline.config.schema import Config, Models, Upstream
 from trimline.engine.report import Report
 from trimline.ledger.cost import SummaryCall
+from trimline.ledger.misses import Clues
 from trimline.ledger.versions import Versions
+from trimline.prompt_cache.cache import Candidate
 from trimline.server.auth import Caller
 from trimline.server.capabilities import Scope
 from trimline.server.client import Client
@@ -28,5 +30,7 @@ class Exchange(msgspec.Struct):
     sent_at: float = 0  # by the wall clock
     report: Report | None = None  # It holds the messages, so it is replaced by `versions` once it is answered.
     versions: Versions | None = None
+    clues: Clues | None = None
+    conversation: Candidate | None = None  # in a rollout, with the time since its previous request
     # The upstream's latest response
     relay: Relay | None = None

@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Mapping
 
 from starlette.types import Receive, Scope, Send
 
-from trimline.config.schema import Policy
+from trimline.config.schema import Policy, Recording
 from trimline.engine import Engine, RewriteRequest
 from trimline.engine.executors import call_on_body
 from trimline.engine.report import Report, outcome_of
@@ -32,6 +32,7 @@ from trimline.server.relay import Relay, trimline_headers
 from trimline.server.reload import LiveConfig
 from trimline.server.retries import Attempts
 from trimline.server.summary_calls import SummaryCalls
+from trimline.telemetry.archiver import IN_MEMORY
 from trimline.telemetry.record import RequestRecord
 from trimline.telemetry.recording import RecordedRequest, metadata_of
 
@@ -156,13 +157,16 @@ class Handler:
             attempts.remember(relay.response)
         finally:
             _add_to_record(record, attempts)
-            if team and team.record and has_history and not record.is_token_count:
-                metadata = metadata_of(record, team.record, policy, api_format, betas_in(client.headers))
-                recorded = RecordedRequest(team.record, api_format, body.plain, attempts.result.body, metadata)
-                self._bookkeeper.recorder.begin(record.id, recorded)
+            recordings = _recordings_of(exchange) if has_history else []
+            for recording in recordings:
+                metadata = metadata_of(record, recording, policy, api_format, betas_in(client.headers))
+                recorded = RecordedRequest(recording, api_format, body.plain, attempts.result.body, metadata)
+                self._bookkeeper.record(record, recorded, attempts.result.report)
 
         if relay.response.is_success and not record.is_token_count:
             exchange.report = report
+        if recordings and any(recording.keep for recording in recordings):
+            relay.keep_text(api_format.answers)
         if attempts.asks_usage:
             relay.hide_usage()
         return relay
@@ -231,6 +235,14 @@ def _new_record(client: Client, config_version: str) -> RequestRecord:
         record.provider = client.route.api_format.provider
         record.is_token_count = client.route.is_token_count
     return record
+
+
+def _recordings_of(exchange: Exchange) -> list[Recording]:
+    team, record = exchange.caller.team, exchange.record
+    if record.is_token_count:
+        return []
+    own = [team.record] if team and team.record else []
+    return [*own, IN_MEMORY] if record.is_mock else own
 
 
 def _add_to_record(record: RequestRecord, attempts: Attempts) -> None:

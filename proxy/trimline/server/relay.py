@@ -17,8 +17,8 @@ from starlette.types import Send
 from trimline.config.schema import Upstream
 from trimline.formats import CHAT
 from trimline.formats.addresses import REQUEST_ID_HEADERS
-from trimline.formats.answers import AnswerFormat, Usage, as_dollars
-from trimline.formats.usage import UsageHider, UsageReader
+from trimline.formats.answers import AnswerFormat, Said, Usage, as_dollars
+from trimline.formats.usage import TextReader, UsageHider, UsageReader
 from trimline.server import outgoing
 from trimline.server.client import Client, Headers
 from trimline.server.connections import failure
@@ -73,6 +73,15 @@ class Relay:
         self._length = -1 if self._is_chunked else int(self._header.get(b"content-length", -1))
         self._hider: UsageHider | None = None
         self._copy: _AnswerCopy | None = None
+        self._text: TextReader | None = None
+
+    def keep_text(self, answers: AnswerFormat) -> None:
+        """Collect what the model says, for `said`."""
+        self._text = TextReader(answers, is_events=self.is_events)
+
+    def said(self) -> list[Said]:
+        """Return the answer's texts and calls if they were collected. Call it once, after `outcome`."""
+        return self._text.said() if self._text else []
 
     def hide_usage(self) -> None:
         """Take out of a chat stream the usage that Trimline asked for and the caller did not."""
@@ -102,7 +111,7 @@ class Relay:
         takes_events = self.is_events and not encoding and length < 0
         ending = _Ending(api_format.answers.stream_ends if api_format and takes_events and not is_end_signalled else ())
         if api_format and not self._record.is_token_count:
-            self._copy = _AnswerCopy(api_format.answers, encoding, is_events=self.is_events)
+            self._copy = _AnswerCopy(api_format.answers, encoding, self._text, is_events=self.is_events)
 
         last = b""  # The chunk that completes a stated length is sent together with the end of the response.
         try:
@@ -192,9 +201,10 @@ class _Ending:
 
 
 class _AnswerCopy:
-    """Reads the usage, and any error, from a copy of an answer."""
+    """Reads the usage, any error, and perhaps the text from a copy of an answer."""
 
-    def __init__(self, answers: AnswerFormat, encoding: bytes, *, is_events: bool) -> None:
+    def __init__(self, answers: AnswerFormat, encoding: bytes, text: TextReader | None, *, is_events: bool) -> None:
+        self._text = text
         self.has_error = False  # It is final once `usage` has been called.
         self._reader = UsageReader(answers, is_events=is_events)
         self._inflater = Inflater(encoding)
@@ -217,6 +227,8 @@ class _AnswerCopy:
         try:
             for plain in self._inflater.feed(chunk):
                 self._reader.feed(plain)
+                if self._text:
+                    self._text.feed(plain)
                 self.has_error |= _ERROR_OBJECT.search(plain) is not None
                 size += len(plain)
                 if size > _MAX_INFLATED_BYTES:

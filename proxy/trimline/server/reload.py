@@ -62,7 +62,7 @@ class Source:
         config = parse_config(files.main, str(self.path), files.policies, preset=self.preset, upstream=self.upstream)
         if not self.routes:
             return config
-        recording = Recording(self.record, _MAX_RECORDED_BYTES, names_team=False) if self.record else None
+        recording = Recording(path=self.record, max_size=_MAX_RECORDED_BYTES, names_team=False) if self.record else None
         teams = {
             name: Team(name, upstream=Upstream(url, ask_usage=config.upstream.ask_usage), record=recording)
             for name, url in self.routes

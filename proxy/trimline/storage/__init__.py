@@ -1,7 +1,7 @@
 """The stores that workers share: SQLite on one machine (`sqlite.py`), and Redis on several (`redis.py`).
 
 Each holds a few tables of keys and values, whose entries expire once they go unused. `store.py` has their interface.
-The ledger uses the same connections for a table of its own kind.
+The ledger, `prefixes.py` and `recordings.py` use the same connections for tables of other kinds.
 """
 
 from typing import NamedTuple
@@ -17,6 +17,7 @@ class StoredTable(NamedTuple):
 
 
 SUMMARIES = StoredTable("summaries", "trimline:summary:", IDLE_EXPIRY)
+HINTS = StoredTable("hints", "trimline:hint:1:", IDLE_EXPIRY)
 OWNERS = StoredTable("owners", "trimline:owner:1:", 35 * 24 * 3600)  # Providers keep a response for 30 days.
 
 

@@ -32,7 +32,8 @@ class FileGone(sqlite3.Error):
 class SqliteFile:
     """One file, which is created on first use and worked on in a thread of its own."""
 
-    def __init__(self, path: Path, version: int, schema: str) -> None:
+    def __init__(self, path: Path | None, version: int, schema: str) -> None:
+        """Without a path, the database is in memory."""
         self._path, self._version, self._schema = path, version, schema
         self._connection: sqlite3.Connection | None = None
         self._opened: os.stat_result | None = None
@@ -55,6 +56,10 @@ class SqliteFile:
         return await asyncio.wrap_future(self._thread.submit(run))
 
     def _connect(self) -> sqlite3.Connection:
+        if self._path is None:
+            self._connection = sqlite3.connect(":memory:", isolation_level=None)
+            self._create(self._connection)
+            return self._connection
         self._path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
         if not self._path.exists():  # Closing a descriptor would drop the locks that this process holds on the file.
             os.close(os.open(self._path, os.O_CREAT | os.O_RDWR, 0o600))
@@ -69,6 +74,8 @@ class SqliteFile:
         return db
 
     def _is_in_place(self) -> bool:
+        if self._path is None:
+            return True
         return bool(self._opened and self._path.exists() and os.path.samestat(self._opened, self._path.stat()))
 
     def _create(self, db: sqlite3.Connection) -> None:

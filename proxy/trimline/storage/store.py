@@ -8,7 +8,7 @@ import sqlite3
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import Generic, Protocol, TypeVar
 
 FORMAT_VERSION = 1
 IDLE_EXPIRY = 7 * 24 * 3600
@@ -29,6 +29,32 @@ class StoreBackend(Protocol):
     async def replace(self, key: str, entry: bytes) -> None: ...
 
     async def close(self) -> None: ...
+
+
+class _Closable(Protocol):
+    async def close(self) -> None: ...
+
+
+Backend = TypeVar("Backend", bound=_Closable)
+
+
+class PerStore(Generic[Backend]):
+    """Opens a backend on first use, and another when a reload has changed the setting `store`."""
+
+    def __init__(self, store: Callable[[], str | None], open_backend: Callable[[str | None], Backend]) -> None:
+        self._store, self._open = store, open_backend
+        self._backends: dict[str | None, Backend] = {}
+
+    @property
+    def current(self) -> Backend:
+        store = self._store()
+        if store not in self._backends:
+            self._backends[store] = self._open(store)
+        return self._backends[store]
+
+    async def close(self) -> None:
+        for backend in self._backends.values():
+            await backend.close()
 
 
 class StoreUnavailable(Exception):
@@ -57,8 +83,8 @@ def _decode(entry: bytes | None) -> str | None:
 class Guard:
     """Bounds the time of a store's operations, and leaves a failing store alone for a moment."""
 
-    def __init__(self, name: str) -> None:
-        self._name = name
+    def __init__(self, name: str, timeout: float = _TIMEOUT_SECONDS) -> None:
+        self._name, self._timeout = name, timeout
         self._resting_until = 0.0
         self._last_error = ""
         self._quiet_until: dict[str, float] = {}
@@ -71,7 +97,7 @@ class Guard:
         if time.monotonic() < self._resting_until:
             raise StoreUnavailable(self._last_error)
         try:
-            async with asyncio.timeout(_TIMEOUT_SECONDS):
+            async with asyncio.timeout(self._timeout):
                 return await operation()
         except Exception as error:
             now, cause = time.monotonic(), _cause(error)

@@ -26,6 +26,7 @@ _TEAM_COUNTERS = {
     "summary_calls": ("Calls for a model summary.", "result"),
     "prompt_usd": ("The cost of prompts.", "rollout"),
     "summary_usd": ("The cost of calls for a model summary.", "rollout"),
+    "cache_miss_usd": ("What missing the prompt cache added to the cost of prompts.", "cause"),
     "gained_usd": ("The savings of the requests that cost less than they would have without Trimline.", "mode"),
     "lost_usd": ("The losses of the requests that cost more than they would have without Trimline.", "mode"),
     "doubt_usd": ("The error bounds of the savings: how much less or more they may be.", "mode", "side"),
@@ -132,6 +133,8 @@ class Metrics:
     def _add_dollars(self, record: RequestRecord, cost: Cost) -> None:
         self._count(record, "prompt_usd", cost.prompt_usd, record.rollout)
         self._count(record, "summary_usd", cost.summary_usd, record.rollout)
+        if record.cache_miss:
+            self._count(record, "cache_miss_usd", cost.missed_usd, record.cache_miss)
         for name in _SAVINGS:
             self._series(name, record.team, record.policy).inc(getattr(cost, name))
         for mode, saving, less, more in (

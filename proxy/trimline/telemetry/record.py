@@ -12,6 +12,16 @@ from trimline.telemetry.activity import Activity
 
 REWRITE_REFUSED = "rewrite_refused"  # the reason code for a rewrite that was rejected although its original was not
 LIFETIME_IGNORED = "cache_lifetime_ignored"
+BUCKETS = 20  # into which a rollout's conversations are divided
+
+
+class Cohort(NamedTuple):
+    """Where a request counts in the verdict on a rollout: see `ledger/rollout.py`."""
+
+    version: str  # of the policy, followed by a colon and its share
+    stage: int
+    bucket: int
+    is_changed: bool  # The policy changes its text, or would if it were enforced.
 
 
 class Cost(NamedTuple):
@@ -29,6 +39,9 @@ class Cost(NamedTuple):
     tokens_removed: int = 0  # by our count. In shadow mode, these are the tokens that enforcing would have removed.
     guessed: int = 0  # requests whose price is a guess, such as a similar model's
     unshared: int = 0  # requests that were priced without knowing what other workers had sent
+    missed_usd: float = 0  # what missing the prompt cache added to `prompt_usd`
+    longer_lifetime_usd: float = 0  # what `cache_lifetime` would have saved
+    conversations: int = 0  # requests that were the first of their conversation in a rollout
     # The error bounds of the savings, in dollars
     saved_less: float = 0
     saved_more: float = 0
@@ -68,6 +81,7 @@ class RequestRecord(msgspec.Struct, gc=False):
     rollout: str = ""
     warm: bool | None = None
     activity: Activity = Activity()
+    cohort: Cohort | None = None
 
     # These come from the answer.
     status: int = 0  # It is 0 until the response has begun.
@@ -78,6 +92,7 @@ class RequestRecord(msgspec.Struct, gc=False):
     cost: Cost | None = None  # None unless a model has answered or a summary call has been paid for
     awaits_cost: bool = False  # It is priced a moment after its other facts have been counted.
     loss_causes: tuple[str, str] = ("", "")  # why trimming lost money, and why it would have in shadow mode
+    cache_miss: str = ""  # why it missed the prompt cache, if it did
 
     count: int = 1  # See `merge_alike`.
 
@@ -99,9 +114,14 @@ def merge_alike(records: Sequence[RequestRecord]) -> list[RequestRecord]:
     """
     groups: dict[Hashable, list[RequestRecord]] = defaultdict(list)
     for each in records:
-        who = (each.team, each.policy, each.model, each.rollout, each.is_token_count, each.is_mock)
+        who = (each.team, each.policy, each.model, each.rollout, each.cohort, each.is_token_count, each.is_mock)
         what = (each.status, each.error, each.outcome, each.reasons, each.warm, each.is_answered, each.loss_causes)
-        basis = (each.usage is None, each.cost and (each.cost.estimated, each.cost.unpriced))
+        basis = (
+            each.method,
+            each.cache_miss,
+            each.usage is None,
+            each.cost and (each.cost.estimated, each.cost.unpriced),
+        )
         groups[who, what, basis].append(each)
     return [_sum_of(group) for group in groups.values()]
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from trimline.config.schema import Policy, Recording
 from trimline.formats import CHAT, ApiFormat
-from trimline.formats.body import POLICY_VERSION, REFUSED, SINGLE_REQUEST
+from trimline.formats.body import POLICY_VERSION, REFUSED, SINGLE_REQUEST, Body
 from trimline.telemetry.backlog import Backlog
 from trimline.telemetry.log import Log
 from trimline.telemetry.metrics import Metrics
@@ -54,6 +54,19 @@ def metadata_of(
     return metadata
 
 
+def answer_fields(record: RequestRecord) -> dict[str, object]:
+    """Return the fields that are added once the answer has ended."""
+    if not record.is_answered:
+        return {REFUSED: record.status}
+    return {"usage": record.reported_tokens()} if record.usage and not record.is_mock else {}
+
+
+def recorded_fields(body: Body, api_format: ApiFormat) -> dict[str, bytes]:
+    """Return those of a request's fields that are recorded, apart from its history."""
+    fields = {name: raw for name, raw in body.fields.items() if api_format.is_recorded(name)}
+    return fields | {name: exact_json.encode(value) for name, value in api_format.routing(body.fields).items()}
+
+
 class Recorder:
     def __init__(self, log: Log, metrics: Metrics) -> None:
         self._log = log
@@ -74,10 +87,7 @@ class Recorder:
     def finish(self, record: RequestRecord) -> None:
         if request := self._open.pop(record.id, None):
             self._open_bytes -= request.size
-            if not record.is_answered:
-                request.metadata[REFUSED] = record.status
-            elif record.usage and not record.is_mock:
-                request.metadata["usage"] = record.reported_tokens()
+            request.metadata.update(answer_fields(record))
             self._add(request)
 
     def close(self) -> None:
@@ -116,8 +126,7 @@ def _line(request: RecordedRequest) -> bytes:
     api_format = request.api_format
     body = api_format.split(request.received)
     fields = {name: exact_json.encode(value) for name, value in request.metadata.items()}
-    fields |= {name: raw for name, raw in body.fields.items() if api_format.is_recorded(name)}
-    fields |= {name: exact_json.encode(value) for name, value in api_format.routing(body.fields).items()}
+    fields |= recorded_fields(body, api_format)
     fields[api_format.history_field] = body.history
     if request.forwarded is not request.received:
         fields["forwarded"] = api_format.split(request.forwarded).history

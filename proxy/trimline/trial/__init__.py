@@ -8,5 +8,6 @@ is how much less the view agrees with the original than the original agrees with
 - `run` works through the plan. It writes `questions` and sends them to the `upstream`, within the `budget`.
 - `actions` reads the answers, and `pairs` compares them.
 - `findings` holds the statistics, and gives each policy its verdict.
+- `remedy` finds the one change to a policy that repairs the most pairs.
 - `report` puts the result into words and into HTML.
 """

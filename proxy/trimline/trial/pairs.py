@@ -1,15 +1,15 @@
 """Compares one request's three answers: two to the original, and one to a policy's view.
 
-Where the view did worse, this also finds the values that it lacked, and the policy keys that would have kept them.
+Where the view did worse, this also finds the values that it lacked, and the changes that might have kept them.
 """
 
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from trimline.config.kinds import OFF, Amount
+from trimline.config.kinds import AUTO, Amount
 from trimline.config.schema import Policy, ToolRule
 from trimline.engine.report import Report, shown
 from trimline.formats.message import Message
@@ -18,7 +18,7 @@ from trimline.text.spans import clip
 from trimline.text.tokens import ESTIMATE
 from trimline.transforms.repeats import Repeat, call_hash_of, repeat_of
 from trimline.trial.actions import REFUSAL, CallFailed, ModelAction, read_turn
-from trimline.trial.plan import Sample, SampledRequest
+from trimline.trial.plan import Sample
 from trimline.trial.questions import QuestionWriter
 from trimline.trial.upstream import ModelClient
 
@@ -37,6 +37,7 @@ _ASKS = re.compile(
     r"[?？]|\bplease (?:provide|tell|share|remind|send|give|repeat|confirm)|알려\s?주|말씀해\s?주", re.IGNORECASE
 )
 _THOUSANDS_SEPARATOR = re.compile(r"(?<=\d),(?=\d{3})")
+_DIGITS = re.compile(r"\d+")
 _MAX_SHOWN_REQUEST_CHARS = 600
 _MAX_MISSING_VALUES = 4
 _CONTEXT_CHARS = 100  # quoted on each side of a missing value
@@ -169,40 +170,63 @@ def _asks_again(on_view: ModelAction, missing: Sequence[MissingValue], report: R
     )
 
 
-def keys_that_keep(missing: MissingValue, policy: Policy, request: SampledRequest) -> list[str]:
-    """Describe the changes to a policy that keep a value in view. Each is tried on the request, so none is a guess."""
-    return [
-        description
-        for description, variant in _variants(missing, policy, request.under(policy).report)
-        if has_word(missing.value.lower(), _searchable(request.under(variant).report.forwarded))
-    ]
+class Variant(NamedTuple):
+    """A policy with one change."""
+
+    description: str
+    policy: Policy
 
 
-def _variants(missing: MissingValue, policy: Policy, report: Report) -> Iterator[tuple[str, Policy]]:
+def keeps(report: Report, missing: Sequence[MissingValue]) -> bool:
+    """Return whether a rewrite has all of these values in view."""
+    in_view = _searchable(report.forwarded)
+    return all(has_word(each.value.lower(), in_view) for each in missing)
+
+
+def variants_for(missing: MissingValue, policy: Policy, report: Report) -> Iterator[Variant]:
+    """Yield the changes to a policy that might keep a value in view. `report` is the rewrite that lacked it."""
     summary, select = policy.summary, policy.select
-    if policy.tool_results:
-        yield "a rule in tool_results that leaves this tool alone", replace(policy, tool_results=())
     calls = report.view.history[missing.message].processed.calls if report.view else ()
-    if policy.clear_beyond and calls:
-        names = tuple(dict.fromkeys([call.name for call in calls]))
+    names = tuple(dict.fromkeys([call.name for call in calls]))
+    if names and policy.may_shorten_results:
+        sparing = replace(policy, tool_results=(ToolRule(names), *policy.tool_results))
+        yield Variant(f"a first rule in tool_results that leaves {', '.join(names)} alone", sparing)
+    if names and policy.keep_lengths:
         pinning = replace(policy, tool_results=(ToolRule(names, pin=True), *policy.tool_results))
-        yield f"pin: true in a first rule of tool_results for {', '.join(names)}", pinning
+        yield Variant(f"pin: true in a first rule of tool_results for {', '.join(names)}", pinning)
     if select.keep_documents:
-        yield "select.keep_documents: null", replace(policy, select=replace(select, keep_documents=None))
+        whole = replace(select, keep_documents=None, documents_in=None)
+        yield Variant("select.keep_documents: null", replace(policy, select=whole))
     if policy.keep_lengths:
-        kept = Amount(len(report.before) - missing.message, "messages")
-        limit = " and a limit above that" if policy.beyond and not policy.cuts_by_price else ""
-        yield f"keep_last: {kept}{limit}", replace(policy, keep_last=(kept,))
+        yield _keeping(policy, len(report.before) - missing.message)
     if (policy.beyond or policy.is_sliding_window) and not policy.summarizes:
         beyond = policy.beyond or policy.cut_thresholds[0]
         instead = " in place of drop_beyond" if policy.drop_beyond else ""
-        yield f"summarize_beyond: {beyond}{instead}", replace(policy, summarize_beyond=beyond, drop_beyond=None)
+        yield Variant(
+            f"summarize_beyond: {beyond}{instead}", replace(policy, summarize_beyond=beyond, drop_beyond=None)
+        )
     if report.summary:
-        larger = replace(summary, max_tokens=_LARGER_SUMMARY_FACTOR * summary.max_tokens)
-        yield f"summary.max_tokens: {larger.max_tokens}", replace(policy, summary=larger)
-        carrying = replace(summary, carry=(*summary.carry, re.escape(missing.value)))
-        yield "a pattern in summary.carry that matches it", replace(policy, summary=carrying)
+        max_tokens = _LARGER_SUMMARY_FACTOR * summary.max_tokens
+        window = max(summary.window, 3 * max_tokens) if summary.model else summary.window
+        larger = replace(summary, max_tokens=max_tokens, window=window)
+        yield Variant(f"summary.max_tokens: {max_tokens}", replace(policy, summary=larger))
+        if _DIGITS.search(missing.value):  # The pattern must also match other conversations' values.
+            pattern = _DIGITS.sub(r"\\d+", re.escape(missing.value))
+            carrying = replace(summary, carry=(*summary.carry, pattern))
+            yield Variant(f"the pattern {pattern} in summary.carry", replace(policy, summary=carrying))
     if not select.recall:
-        yield f"select.recall: {_SUGGESTED_RECALL}", replace(policy, select=replace(select, recall=_SUGGESTED_RECALL))
-    if report.cut_rule == "window":
-        yield "a larger window, if the model accepts one", replace(policy, window=OFF)
+        recalling = replace(select, recall=_SUGGESTED_RECALL)
+        yield Variant(f"select.recall: {_SUGGESTED_RECALL}", replace(policy, select=recalling))
+    if report.cut_rule == "window" and policy.window != AUTO:
+        yield Variant("window: auto", replace(policy, window=AUTO))
+
+
+def _keeping(policy: Policy, messages: int) -> Variant:
+    """Return the policy that keeps so many messages, with any limit raised that would then contradict it."""
+    kept, higher = Amount(messages, "messages"), Amount(2 * messages, "messages")
+    limits = {key: getattr(policy, key) for key in ("clear_beyond", "summarize_beyond", "drop_beyond")}
+    raised: dict[str, Any] = {
+        key: higher for key, limit in limits.items() if limit and limit.unit == kept.unit and limit.size <= kept.size
+    }
+    description = " and ".join([f"keep_last: {kept}", *(f"{key}: {higher}" for key in raised)])
+    return Variant(description, replace(policy, keep_last=(kept,), **raised))

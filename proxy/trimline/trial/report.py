@@ -1,16 +1,18 @@
 """Puts a trial's result into words. The terminal and the page (`page.html`) both show these sentences."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from statistics import fmean
 from typing import NamedTuple
 
+from trimline.config.edits import Traffic, as_written, as_yaml
 from trimline.replay.page import render_template
 from trimline.text.display import counted, dollars, percent
 from trimline.text.spans import clip
 from trimline.trial.findings import HARM, NO_HARM, TOO_FEW, Findings
-from trimline.trial.pairs import MissingValue, Pair, keys_that_keep
+from trimline.trial.pairs import MissingValue, Pair, keeps, variants_for
 from trimline.trial.plan import Plan
+from trimline.trial.remedy import best_remedy
 from trimline.trial.run import BUDGET, ERRORS, INTERRUPTED, TrialRun
 
 CAUTION = (
@@ -45,9 +47,48 @@ class Difference(NamedTuple):
     rules: list[str]  # those that changed the request
 
 
+class Fix(NamedTuple):
+    """The one change that repairs the most pairs. The fields are named in the JSON report."""
+
+    why: str
+    yaml: str | None = None
+    repaired: int = 0
+
+
+def _fix_for(findings: Findings, run: TrialRun, traffic: Traffic) -> Fix | None:
+    """Return the fix for a policy that may do harm, or None if there is no sign of any."""
+    worse = sum(pair.loss > 0 for pair in findings.pairs)
+    if findings.verdict == NO_HARM or (findings.loss or 0) <= 0:
+        return None
+    remedy = best_remedy(findings, run.request_of)
+    if not remedy:
+        return Fix(
+            f"No single change was found that repairs any of the {counted(worse, 'pair')} in which the view did worse."
+        )
+    why = (
+        f"The change that repairs the most pairs is {remedy.variant.description}. The view did worse in "
+        f"{counted(worse, 'pair')}. The change brings back every missing value in {remedy.repaired:,} of the "
+        f"{remedy.tried:,} that were checked for one, and then sends {percent(remedy.tokens)} of their tokens. "
+        "Merge these lines into the configuration, and run the trial again:"
+    )
+    wanted = as_written(findings.policy, remedy.variant.policy)
+    return Fix(why, as_yaml(traffic.settings(wanted)), remedy.repaired)
+
+
 class TrialReport:
-    def __init__(self, run: TrialRun, plan: Plan, estimates: list[float], skipped: Counter[str]) -> None:
-        """`estimates` has the dollars for each conversation in the plan, and `skipped` counts records by cause."""
+    def __init__(
+        self,
+        run: TrialRun,
+        plan: Plan,
+        estimates: list[float],
+        skipped: Counter[str],
+        traffic_of: Callable[[str], Traffic],
+    ) -> None:
+        """`estimates` has the dollars for each conversation in the plan, and `skipped` counts records by cause.
+
+        `traffic_of` returns the requests for which a policy of that name is meant.
+        """
+        self.fixes = {each.policy.name: _fix_for(each, run, traffic_of(each.policy.name)) for each in run.findings}
         self.run, self.plan, self.estimates, self.skipped = run, plan, estimates, skipped
         self.budget = run.client.budget
         self.worst_verdict = min([each.verdict for each in run.findings], key=(HARM, TOO_FEW, NO_HARM).index)
@@ -150,9 +191,14 @@ class TrialReport:
         worse = [pair for pair in findings.pairs if pair.loss > 0]
         for pair in sorted(worse, key=lambda pair: (not pair.missing, -pair.loss))[:limit]:
             request = self.run.request_of(pair.sample)
-            missing = [(value, keys_that_keep(value, findings.policy, request)) for value in pair.missing]
+            report = request.under(findings.policy).report
+            missing = []
+            for value in pair.missing:
+                variants = variants_for(value, findings.policy, report)
+                keys = [each.description for each in variants if keeps(request.under(each.policy).report, [value])]
+                missing.append((value, keys))
             rules = []
-            for change in request.under(findings.policy).report.changes():
+            for change in report.changes():
                 if change.before and change.after is not change.before:
                     rules += change.rules
             yield Difference(pair, missing, list(dict.fromkeys(rules)))

@@ -1,5 +1,7 @@
+const endOf = until => (new Date(until) > new Date() ? "now" : when(until));
+
 // The saving over time: in dollars, or in tokens if nothing has a price.
-function chart({ series, step_hours: step, total }) {
+function chart({ series, step_hours: step, total, until }) {
   const [unit, written] = hasNoPrice(total) ? ["tokens", count] : ["usd", dollars];
   const points = series.map(point => ({ ...point, saved: point[`saved_${unit}`], would: point[`would_save_${unit}`] }));
   const title = `${unit === "usd" ? "Saved" : "Tokens saved"} every ${step > 1 ? `${step} hours` : "hour"}`;
@@ -7,11 +9,11 @@ function chart({ series, step_hours: step, total }) {
     [when(point.time), amount(written(point.saved)), amount(written(point.would))]);
   return card(title,
     el("p", "legend", el("span", "gain", "■ Saved"), el("span", "loss", "■ Lost"), el("span", "shadow", "■ In shadow mode")),
-    plot(points, written),
+    plot(points, written, until),
     el("details", "", el("summary", "", "Show the values"), table(["From", "Saved", "Would save"], rows)));
 }
 
-function plot(points, written) {
+function plot(points, written, until) {
   const extent = sign => Math.max(...points.map(({ saved, would }) => Math.max(0, sign * saved) + Math.max(0, sign * would)));
   const down = extent(-1), up = extent(1) || (down ? 0 : 1);
   const share = value => `${(100 * value) / (up + down)}%`;
@@ -30,6 +32,6 @@ function plot(points, written) {
   const drawing = el("div", "plot quiet",
     axis,
     el("div", "bars", ticks.map(value => at(el("hr", ""), value)), points.map(column)),
-    el("div", "x", el("span", "", when(points[0].time)), el("span", "", "now")));
+    el("div", "x", el("span", "", when(points[0].time)), el("span", "", endOf(until))));
   return Object.assign(drawing, { role: "img", ariaLabel: "A bar chart. Its values follow." });
 }

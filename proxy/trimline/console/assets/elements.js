@@ -5,8 +5,9 @@ const MOST_COLUMNS = 3; // that fit side by side on a phone
 const find = selector => document.querySelector(selector);
 const count = number => number.toLocaleString("en-US");
 const percent = (part, whole) => (whole > 0 ? `${Math.round((100 * part) / whole)}%` : "–");
-const when = time => new Date(time).toLocaleString("en-US", { month: "short", day: "numeric", hour: "numeric" });
-const requests = number => `${count(number)} request${number === 1 ? "" : "s"}`;
+const when = time => new Date(time).toLocaleString("en-US", { month: "short", day: "numeric", hour: "numeric", minute: "2-digit" });
+const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+const requests = number => plural(number, "request");
 
 function dollars(amount) {
   const digits = amount && Math.abs(amount) < 0.1 ? { maximumSignificantDigits: 3 } : {};
@@ -20,6 +21,8 @@ function el(tag, className, ...children) {
 }
 
 const card = (title, ...children) => el("section", "card", el("h2", "", title), ...children);
+const link = (words, view, query) => Object.assign(el("a", "", words), { href: `#${view}?${new URLSearchParams(query)}` });
+const yamlBlock = yaml => yaml && el("div", "yaml", el("pre", "", yaml), el("button", "", "Copy"));
 
 function table(heads, rows) {
   const cell = (content, column) => {

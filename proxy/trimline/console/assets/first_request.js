@@ -19,7 +19,7 @@ curl -sS '${base}/chat/completions' -H "Authorization: Bearer $${key}" \\
 };
 const KEYS = { echo: "", openai: "OPENAI_API_KEY", anthropic: "ANTHROPIC_API_KEY", other: "OPENAI_API_KEY" };
 const ABOUT_COMMANDS = {
-  echo: "This sends a long conversation to the built-in echo upstream.",
+  echo: "This sends a long conversation to the built-in echo upstream, which calls no model. To reach your provider, start Trimline with --upstream URL, or set upstream in the configuration.",
   openai: "This sends one short request to OpenAI.",
   anthropic: "This sends one short request to Anthropic.",
   other: "This sends one short request to your upstream, for the first model that it lists, or for $MODEL.",
@@ -31,6 +31,7 @@ function firstRequest({ setup, made_up: isMock }) {
   const holding = setup.needs_team_key ? `a key of the team ${setup.team}` : "your key";
   return card(`No ${isMock ? "real" : "answered"} requests in this period`,
     el("p", "", "Set your app's base URL to ", el("code", "", base), ". For Anthropic's clients, leave out /v1."),
-    el("p", "", ABOUT_COMMANDS[setup.upstream], key && ` First put ${holding} into the variable ${key}.`, " Its figures appear here in a few seconds."),
-    el("pre", "", COMMANDS[setup.upstream](base, key)));
+    el("p", "", ABOUT_COMMANDS[setup.upstream], key && ` First put ${holding} into the variable ${key}.`, " The request's figures appear here in a few seconds."),
+    el("pre", "", COMMANDS[setup.upstream](base, key)),
+    setup.upstream !== "echo" && el("p", "quiet", "To forward to another provider, start Trimline with --upstream URL, or set upstream in the configuration."));
 }

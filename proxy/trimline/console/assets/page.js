@@ -1,9 +1,26 @@
-// Asks for the figures, with the admin key if one is needed, and keeps them fresh.
+// Shows the view that the address names after its "#", asks for a key if one is needed, and keeps the savings fresh.
 const REFRESH_MS = 5000;
+const TIMEOUT_MS = 20000;
+const VIEWS = {
+  savings: { controls: "#periods", tab: "#savings", cards: sections },
+  requests: { controls: "#search", tab: "#requests", cards: requestList },
+  request: { tab: "#requests", cards: requestCards },
+};
 
-let key = "", since = "7d", latest = 0, timer;
+let key = "", latest = 0, timer;
 
-function storeFault({ error, dropped_requests: dropped }) {
+function address() {
+  const [name, ...rest] = location.hash.slice(1).split("?");
+  const view = Object.hasOwn(VIEWS, name) ? name : "savings";
+  return { view, query: rest.join("?") || (view === "savings" ? "since=7d" : "") };
+}
+
+function ask(path) {
+  const headers = key ? { Authorization: `Bearer ${String.fromCharCode(...new TextEncoder().encode(key))}` } : {};
+  return fetch(path, { headers, cache: "no-store", signal: AbortSignal.timeout(TIMEOUT_MS) });
+}
+
+function storeFault({ error, dropped_requests: dropped } = {}) {
   return [
     error && `The ledger's store is failing (${error}), so these figures are less sure, and may be incomplete. Requests are still served, and new figures wait in memory. Check the store setting.`,
     dropped && `${count(dropped)} requests were left out while the store was failing.`,
@@ -15,39 +32,41 @@ function announce(selector, words) {
   if (find(selector).textContent !== words) find(selector).textContent = words;
 }
 
-function askForKey(refusal) {
-  find("form").hidden = false;
+function showControls(shown) {
+  for (const selector of ["#login", "#periods", "#search"]) find(selector).hidden = selector !== shown;
+}
+
+function askForKey(refusal, status) {
+  const isWrong = Boolean(key) && status === 401;
+  showControls("#login");
   announce("#fault", "");
   find("#need").textContent = refusal.message;
-  announce("#refusal", key ? "That key is not the admin key." : "");
-  find("#key").ariaInvalid = Boolean(key);
-  find("#empty").replaceChildren();
+  announce("#refusal", isWrong ? "That key is not the admin key." : "");
+  find("#key").ariaInvalid = isWrong;
   find("main").replaceChildren();
   find("#key").focus();
 }
 
-function show(data) {
-  if (find("form").contains(document.activeElement)) find("[aria-pressed=true]").focus();
-  find("form").hidden = true;
-  announce("#fault", storeFault(data.store));
-  const hasFigures = data.total.requests > 0 || data.total.summary_usd > 0;
-  const awaitsRequest = !hasFigures || (data.made_up && data.setup.upstream !== "echo");
-  patchChildren(find("#empty"), awaitsRequest && !data.store.error ? [firstRequest(data)] : []);
-  patchChildren(find("main"), hasFigures ? sections(data) : []);
+function show(view, query, data) {
+  const wasInForm = find("#login").contains(document.activeElement);
+  showControls(VIEWS[view].controls);
+  announce("#fault", data.error ? data.error.message : storeFault(data.store));
+  const cards = data.error ? [] : VIEWS[view].cards(data, new URLSearchParams(query));
+  if (view === "savings") patchChildren(find("main"), cards);
+  else find("main").replaceChildren(...cards);
+  if (wasInForm) find("[aria-current=page]").focus();
 }
 
 async function refresh() {
-  const turn = ++latest;
+  const turn = ++latest, { view, query } = address();
   clearTimeout(timer);
-  for (const button of find("nav").children) button.ariaPressed = button.value === since;
   try {
-    const headers = key ? { Authorization: `Bearer ${String.fromCharCode(...new TextEncoder().encode(key))}` } : {};
-    const response = await fetch(`savings?since=${since}`, { headers, signal: AbortSignal.timeout(20000) });
-    if (!response.ok && response.status !== 401) throw new Error(`status ${response.status}`);
+    const response = await ask(`${view}?${query}`);
     const data = await response.json();
     if (turn !== latest) return;
-    if (!response.ok) return askForKey(data.error);
-    show(data);
+    if ([401, 403].includes(response.status)) return askForKey(data.error, response.status);
+    show(view, query, data);
+    if (view !== "savings") return;
   } catch (error) {
     if (turn !== latest) return;
     announce("#fault", `Trimline is not answering (${error.message}). Any figures below are out of date.`);
@@ -55,18 +74,63 @@ async function refresh() {
   timer = setTimeout(refresh, REFRESH_MS);
 }
 
-find("form").onsubmit = event => {
+// The old view goes at once, so that its figures never stand under another period's name.
+function openView() {
+  const { view, query } = address();
+  const hadFocus = find("main").contains(document.activeElement);
+  find("main").replaceChildren();
+  if (hadFocus) find("main").focus();
+  for (const link of find("nav").children) link.ariaCurrent = link.hash === VIEWS[view].tab ? "page" : null;
+  for (const button of document.querySelectorAll("#periods [value]")) button.ariaPressed = button.value === query;
+  refresh();
+}
+
+function go(view, query) {
+  const before = location.hash;
+  location.hash = `${view}?${query}`;
+  if (location.hash === before) openView();
+}
+
+async function download() {
+  try {
+    const response = await ask(`savings?${address().query}&format=csv`);
+    if (!response.ok) throw new Error((await response.json()).error.message);
+    const href = URL.createObjectURL(await response.blob());
+    Object.assign(el("a", ""), { href, download: "trimline-savings.csv" }).click();
+    setTimeout(() => URL.revokeObjectURL(href), TIMEOUT_MS);
+  } catch (error) {
+    announce("#fault", `The download failed (${error.message}).`);
+  }
+}
+
+function lastMonth() {
+  const now = new Date();
+  const day = (month, date) => new Date(Date.UTC(now.getUTCFullYear(), month, date)).toISOString().slice(0, 10);
+  return `from=${day(now.getUTCMonth() - 1, 1)}&until=${day(now.getUTCMonth(), 0)}`;
+}
+
+// The newer clipboard API needs HTTPS, which a proxy inside a company often lacks.
+function copy(button) {
+  getSelection().selectAllChildren(button.previousElementSibling);
+  if (!document.execCommand("copy")) return;
+  getSelection().removeAllRanges();
+  button.textContent = "Copied";
+}
+
+find("#login").onsubmit = event => {
   event.preventDefault();
   key = find("#key").value.trim();
   find("#key").value = "";
   announce("#refusal", "");
   refresh();
 };
-for (const button of find("nav").children) {
-  button.onclick = () => {
-    since = button.value;
-    getSelection().removeAllRanges(); // or its card would keep the figures of another period
-    refresh();
-  };
-}
-refresh();
+find("#search").onsubmit = event => {
+  event.preventDefault();
+  go("requests", searchQuery());
+};
+find("#last-month").value = lastMonth();
+for (const button of document.querySelectorAll("#periods [value]")) button.onclick = () => go("savings", button.value);
+find("#download").onclick = download;
+find("main").onclick = ({ target }) => { if (target.matches(".yaml button")) copy(target); };
+onhashchange = openView;
+openView();

@@ -1,30 +1,31 @@
 // The cards of the page, from the answer of /trimline/savings.
-const MAX_NAMED = 3; // teams in a notice, and warnings that are not folded away
+const MAX_UNFOLDED = 3; // warnings, or causes of cache misses
+const VERDICT_TONES = { worse: "loss", "no sign of harm": "gain" };
+const MERGING = "Put this into the configuration. It replaces the value that is there:";
 
-const notice = (title, words) => el("p", "notice", el("strong", "", title), " ", words);
+const notice = (title, words, yaml) => el("div", "notice", el("strong", "", title), " ", words, yamlBlock(yaml));
+const policyYaml = yaml => (yaml ? [el("p", "quiet", MERGING), yamlBlock(yaml)] : []);
 
-function notices({ total, teams, made_up: isMock, made_up_requests: mockRequests, setup }) {
-  const remedy = setup.asks_usage
-    ? "Trimline asks for usage, so these answers were cut short, ran in mode off, or came from a server that reports none."
-    : "Chat streams report usage only when asked, so remove ask_usage: false from the upstream.";
-  const estimating = Object.keys(teams).filter(name => teams[name].estimated).sort((a, b) => teams[b].estimated - teams[a].estimated);
-  const ignoring = Object.keys(teams).filter(name => teams[name].reasons.cache_lifetime_ignored);
-  const share = total.prompt_usd ? ` and ${percent(total.estimated_usd, total.prompt_usd)} of the cost` : "";
+function folded(all, title, shown = MAX_UNFOLDED) {
+  const rest = all.slice(shown);
+  return el("div", "stack", all.slice(0, shown), rest.length > 0 &&
+    el("details", "", el("summary", "", `${title}: ${rest.length}`), el("div", "stack", rest)));
+}
+
+function failures({ failed, total }) {
+  const causes = Object.entries(failed).sort(([, a], [, b]) => b - a);
+  const number = causes.reduce((sum, [, n]) => sum + n, 0);
+  const statuses = causes.map(([cause, n]) => `${count(n)} with status ${cause}`).join(", ");
+  return number > 0 && el("p", total.requests ? "quiet" : "warning",
+    el("strong", "", `${requests(number)} arrived and failed`),
+    `: ${statuses}. A status without a code is the upstream's own. The log has a line for each request.`);
+}
+
+function notices({ notices: others, made_up: isMock, made_up_requests: mockRequests }) {
   return [
-    isMock && notice("These dollars are not real.", "The mock upstream echo answered, so nobody was billed. These figures disappear when the first real request arrives."),
+    isMock && notice("These dollars are not real.", "The mock upstream echo answered, so nobody was billed. To reach your provider, start Trimline with --upstream URL, or set upstream in the configuration."),
     !isMock && mockRequests > 0 && el("p", "quiet", `Left out: ${requests(mockRequests)} to the mock upstream echo, which bills nobody.`),
-    total.estimated > 0 && notice(
-      `Estimated: ${count(total.estimated)} of ${requests(total.requests)}${share}.`,
-      `Answers to ${estimating.slice(0, MAX_NAMED).join(", ")}${estimating.length > MAX_NAMED ? " and others" : ""} reported no usage, so the real bill may be far from this. ${remedy}`),
-    total.unshared > 0 && notice(
-      `Less sure: ${count(total.unshared)} of ${requests(total.requests)}.`,
-      "The store was failing, so each worker priced them without knowing what the others had sent. The ranges are wider for that reason."),
-    total.guessed > 0 && notice(
-      `Guessed prices: ${count(total.guessed)} of ${requests(total.requests)}.`,
-      "The price table lacks their model or their service tier. To state the prices, add them under models in the configuration."),
-    total.reasons.cache_lifetime_ignored > 0 && notice(
-      `The upstream ignored cache_lifetime on ${requests(total.reasons.cache_lifetime_ignored)}.`,
-      `Its usage shows writes with the short lifetime for ${ignoring.slice(0, MAX_NAMED).join(", ")}. Check whether your gateway passes ttl on, or remove cache_lifetime.`),
+    ...others.map(({ title, remedy, yaml }) => notice(title, remedy, yaml)),
   ];
 }
 
@@ -37,7 +38,7 @@ function tiles({ total }) {
   return el("div", "tiles",
     tile("Saved", savingIn(total, "saved"), against, partsOf(total), notesOn(total, "saved")),
     isShadowed
-      ? tile("Would save", savingIn(total, "would_save"), "more, if shadow mode were enforced", notesOn(total, "would_save"))
+      ? tile("Would save", savingIn(total, "would_save"), `${total.would_save_usd < 0 ? "a loss" : "more"}, if shadow mode were enforced`, notesOn(total, "would_save"))
       : tile("Would save", "–", "Nothing ran in shadow mode"),
     tile("Prompts cost", hasNoPrice(total) ? "no price" : amount(dollars(total.prompt_usd)),
       requests(total.requests), total.summary_usd && el("small", "", "Summaries: ", amount(dollars(total.summary_usd)))),
@@ -51,14 +52,20 @@ function warning(loss) {
   const bound = least === lost || !loss.certain ? "" : ` (at least ${least})`;
   const against = isEnforced && loss.against === "caching" ? ", compared with caching alone" : "";
   const title = `Policy “${loss.policy}” ${verb} ${lost}${bound} to the bill of ${loss.team}${against}`;
-  return el("p", "warning",
-    el("strong", "", title), `, between ${when(loss.from)} and ${when(loss.until)}. ${loss.cause} ${loss.remedy}`);
+  return el("div", "warning",
+    el("strong", "", title), `, between ${when(loss.from)} and ${endOf(loss.until)}. ${loss.cause} ${loss.remedy}`,
+    policyYaml(loss.yaml));
 }
 
-function warnings(all) {
-  const smaller = all.slice(MAX_NAMED);
-  return el("div", "stack", all.slice(0, MAX_NAMED), smaller.length > 0 &&
-    el("details", "", el("summary", "", `Smaller losses: ${smaller.length}`), el("div", "stack", smaller)));
+function cacheMisses(all) {
+  const blocks = all.map(miss => el("div", "advice",
+    el("p", "", el("strong", "", `${miss.team}: ${MISSES[miss.cause] ?? miss.cause}`),
+      miss.usd > 0 && [", which cost ", amount(dollars(miss.usd), "loss")], ` on ${requests(miss.requests)}`),
+    el("p", "", miss.remedy, " ", el("span", "quiet", `The policy is “${miss.policy}”. `,
+      link("Recorded misses", "requests", { team: miss.team, outcome: "missed" }))),
+    policyYaml(miss.yaml)));
+  const shown = Math.max(all.filter(miss => miss.yaml).length, MAX_UNFOLDED);
+  return all.length > 0 && card("Why the prompt cache missed", folded(blocks, "Other misses", shown));
 }
 
 function ranking(title, rows) {
@@ -75,62 +82,59 @@ function ranking(title, rows) {
 }
 
 function rollout(row) {
-  const groups = [row.rollout.in, row.rollout.out];
+  const judged = row.rollout_verdict, groups = [row.rollout.in, row.rollout.out];
   const line = (name, of) => [name, ...groups.map(group => (group?.requests ? of(group) : "–"))];
   const saving = (group, kind) => [savingIn(group, kind), ...notesOn(group, kind)];
-  const priced = of => group => (hasNoPrice(group) ? "no price" : of(group));
-  const repeats = figure => group =>
-    (group.calls ? [`${((100 * group[figure]) / group.calls).toFixed(1)}%`, el("small", "", `${count(group[figure])} of ${count(group.calls)}`)] : "–");
-  return groups.some(Boolean) && card(`Rollout of “${row.policy}” for ${row.team}`, table(["", "Enforced", "In shadow"], [
-    line("Saved", group => saving(group, "saved")),
-    line("As a share of sending everything", priced(group => percent(group.saved_usd, spent(group) + group.saved_usd))),
-    line("Enforcing would also save", group => (group === row.rollout.out ? saving(group, "would_save") : "–")),
-    line("Cost per request", priced(group => amount(dollars(spent(group) / group.requests)))),
-    line("Cache hit rate", group => percent(group.cached_tokens, group.prompt_tokens)),
-    line("Requests", group => count(group.requests)),
-    line("Model replies for each user turn", group => (group.user_turns ? (group.steps / group.user_turns).toFixed(2) : "–")),
-    line("Repeated tool calls whose earlier result was trimmed", repeats("repeats_out_of_view")),
-    line("Repeated tool calls whose earlier result was in view", repeats("repeats_in_view")),
-  ]));
+  const measure = (name, values, written) => {
+    const signed = value => `${value < 0 ? "−" : "+"}${written(Math.abs(value))}`;
+    const interval = judged.has_interval && values && el("small", "", `The true difference is between ${signed(values.low)} and ${signed(values.high)}`);
+    return [[name, interval], ...[values?.enforced, values?.shadow].map(value => (values ? written(value) : "–"))];
+  };
+  const evidence = judged ? [
+    ["Conversations", ...judged.conversations.map(count)],
+    ["Requests", ...judged.requests.map(count)],
+    ["Requests that the policy changed, or would change", ...judged.changed.map(count)],
+    measure("Model replies for each user turn", judged.steps_per_turn, value => value.toFixed(2)),
+    measure("Repeated tool calls in 100 replies", judged.repeats_per_step, value => (100 * value).toFixed(1)),
+  ] : [line("Requests", group => count(group.requests))];
+  const share = judged ? ` to ${judged.share}% of the conversations` : "";
+  return groups.some(Boolean) && card(`Rollout of “${row.policy}”${share} of ${row.team}`,
+    judged && el("p", "", el("strong", VERDICT_TONES[judged.verdict] ?? "", `Verdict: ${judged.verdict}.`), " ", judged.remedy),
+    table(["", "Enforced", "In shadow"], [
+      ...evidence,
+      line("Saved", group => saving(group, "saved")),
+      line("Enforcing would also save", group => (group === row.rollout.out ? saving(group, "would_save") : "–")),
+    ]),
+    policyYaml(judged?.yaml));
 }
 
 function tally(heading, counts, words, all) {
-  const inWords = name => {
-    const [, family, detail] = name.match(/^(summary|[^:]*)[_:]?(.*)$/s);
-    return words[name] ?? (words[family] ? `${words[family]} (${detail})` : name);
-  };
   const rows = Object.entries(counts).sort(([, a], [, b]) => b - a);
   return rows.length > 0 &&
-    table([heading, "Requests", "Share"], rows.map(([name, n]) => [inWords(name), count(n), percent(n, all)]));
-}
-
-function certainty({ total, models }) {
-  const assumed = Object.entries(models).filter(([, model]) => model.assumed_from);
-  const line = (words, n) => [words, count(n), percent(n, total.requests)];
-  return card("How sure the figures are",
-    table(["Basis", "Requests", "Share"], [
-      line("Estimated: the answer reported no usage", total.estimated),
-      line("No known price, so not counted in dollars. Add the prices under models in the configuration", total.unpriced),
-      ...assumed.map(([name, model]) => line(`Guessed: ${name} is priced as ${model.assumed_from}`, model.requests)),
-    ]),
-    el("p", "quiet", "A saving is shown as a range when Trimline cannot know what the provider's cache held, for example after a long pause. A warning says “probably” if the range also allows a gain."));
+    table([heading, "Requests", "Share"], rows.map(([name, n]) => [inWords(name, words), count(n), percent(n, all)]));
 }
 
 // Each part keeps its place, even when empty, so that a refresh patches like with like.
 function sections(data) {
   const { total } = data;
-  return [
+  const hasFigures = total.requests > 0 || total.summary_usd > 0;
+  const awaitsRequest = !hasFigures || (data.made_up && data.setup.upstream !== "echo");
+  const opening = [
+    el("p", "quiet", `From ${when(data.from)} until ${endOf(data.until)}. The page refreshes every few seconds, except where you have selected text.`),
+    el("div", "stack", failures(data), awaitsRequest && !data.store.error && firstRequest(data)),
+  ];
+  return !hasFigures ? opening : [
+    ...opening,
     el("div", "stack", notices(data)),
     tiles(data),
-    warnings(data.warnings.map(warning)),
+    folded(data.warnings.map(warning), "Smaller losses"),
+    el("div", "stack", cacheMisses(data.cache_misses)),
+    el("div", "pair", data.policies.map(rollout)),
     chart(data),
     ranking("Teams", data.teams),
     ranking("Models", data.models),
-    el("div", "pair", data.policies.map(rollout)),
-    el("div", "pair",
-      card("What was done",
-        tally("Outcome", total.outcomes, OUTCOMES, total.requests), tally("Reason", total.reasons, REASONS, total.requests)),
-      certainty(data)),
-    el("p", "quiet", `Since ${when(data.from)}. Refreshes every few seconds, except where you have selected text.`),
+    card("What was done",
+      tally("Outcome", total.outcomes, OUTCOMES, total.requests), tally("Reason", total.reasons, REASONS, total.requests)),
+    el("p", "quiet", "A saving is shown as a range when Trimline cannot know what the provider's cache held, for example after a long pause. A warning says “probably” if the range also allows a gain."),
   ];
 }

@@ -1,4 +1,4 @@
-// Outcomes and reasons, in words.
+// Codes, in words.
 const OUTCOMES = {
   rewritten: "Trimmed, repaired, or given cache breakpoints",
   unchanged: "Left as it was",
@@ -41,8 +41,42 @@ const REASONS = {
   whole_document_over_window: "A document that was asked for whole did not fit the context window",
   conditions_left_out: "The summary had no room for a rule or limit that the user stated",
   store_unavailable: "The summary store was unavailable",
+  whole_for_compaction: "Sent whole, so that the agent can compact its history",
+  client_compaction: "Sent whole, because it is the agent's own compaction",
   deadline: "The rewrite ran out of time",
   summary: "The built-in summary was used in place of a model summary",
   check_failed: "The rewrite failed a validity check",
   error: "The rewrite hit a bug",
 };
+const MISSES = {
+  changed_system_prompt: "The system prompt changed",
+  changed_tools: "The tools changed",
+  pause: "The cache expired in a pause",
+  moved_cut: "Trimline moved the cut",
+  no_breakpoints: "No cache breakpoint",
+  other: "Another cause",
+};
+const FATES = { stays: "unchanged", changes: "changed", goes: "removed", added: "added" };
+const RULES = {
+  summarize_beyond: "Old messages were replaced by a summary.",
+  drop_beyond: "Old messages were dropped.",
+  keep_last: "Only the last messages were kept.",
+  window: "Text was removed to fit the context window.",
+  clear_beyond: "Old, large tool results were shortened.",
+  tool_results: "This rule of the policy changed tool results. The rules are counted from 0.",
+  summary: "The summary of the removed messages stands here.",
+  "select.recall": "Removed text that matches the question was brought back.",
+  "select.keep_documents": "Only the parts of documents that match the question were kept.",
+  move_to_end: "Lines of the system prompt were sent after the last message.",
+  sort_tools: "The tools were sorted.",
+  drop_tools: "Tools were removed.",
+  "mark of the cut": "A notice tells the model that messages were removed.",
+};
+
+const ruleInWords = rule => RULES[rule.replace(/\[.*/s, "")] ?? "This keeps the request valid and clear after trimming.";
+
+// A code that has no words of its own may belong to a family, as summary_timeout does.
+function inWords(name, words) {
+  const [, family, detail] = name.match(/^(summary|[^:]*)[_:]?(.*)$/s);
+  return words[name] ?? (words[family] ? `${words[family]} (${detail})` : name);
+}

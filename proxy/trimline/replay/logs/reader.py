@@ -61,16 +61,17 @@ def _read_file(file: io.BufferedReader, name: str, billed: set[int], warn: Warn)
                 messages.append(record)
                 continue
         if messages and not isinstance(record, Unreadable):
-            yield from _read_record(f"{name}:{first_line}", {"messages": messages}, warn)
+            yield from read_record(f"{name}:{first_line}", {"messages": messages}, warn)
             messages = []
         if is_export(record):
             yield from read_export(f"{name}:{line}", record, billed)
         elif record is not LIST_END:
-            yield from _read_record(f"{name}:{line}", record, warn)
+            yield from read_record(f"{name}:{line}", record, warn)
     yield from session.conversations(billed)
 
 
-def _read_record(source: str, record: Any, warn: Warn) -> list[Transcript | BadLine]:
+def read_record(source: str, record: Any, warn: Warn) -> list[Transcript | BadLine]:
+    """Return the transcripts in one record."""
     if isinstance(record, Unreadable):
         return [BadLine(source, record.cause)]
     if isinstance(record, dict) and REFUSED in record:

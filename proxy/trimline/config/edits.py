@@ -1,0 +1,76 @@
+"""Writes advice as YAML that can be merged into a configuration. The console, replay and trial all use this."""
+
+from typing import NamedTuple
+
+import yaml
+
+from trimline.config.describe import plain
+from trimline.config.policies import Settings
+from trimline.config.reader import VARIABLE
+from trimline.config.schema import Config, Policy
+
+_UNSET = {"rollout": "100%"}  # Any other key is cleared with null.
+
+
+class Traffic(NamedTuple):
+    """The requests that get one policy: a team's, or those that match one pattern of its `by_model`."""
+
+    team: str | None = None
+    pattern: str | None = None
+    policy: str = ""  # the name of the policy that the configuration gives these requests
+
+    def __str__(self) -> str:
+        if self.pattern:
+            return f"{self.team} ({self.pattern})"
+        return self.team or ""
+
+    def settings(self, policy: str | Settings) -> Settings:
+        """Return the configuration that chooses this policy for these requests."""
+        if not self.team:
+            return {"default_policy": policy}
+        choice = {"by_model": {self.pattern: policy}} if self.pattern else {"policy": policy}
+        return {"teams": {self.team: choice}}
+
+
+def traffic_under(team: str | None, policy: str, config: Config) -> Traffic | None:
+    """Return those of a team's requests that get the named policy, or None if none do."""
+    found = config.teams.get(team or "")
+    if team and not found:
+        return None
+    for pattern, name in [(None, config.policy_name(found)), *(found.by_model.items() if found else ())]:
+        if config.policies[name].name == policy:
+            return Traffic(team, pattern, name)
+    return None
+
+
+def as_written(base: Policy, wanted: Policy) -> str | Settings:
+    """Return what to write in place of `base` in order to get `wanted`: a policy's name, or an inline policy."""
+    settings = plain(base)
+    changes = _differences(settings, plain(wanted))
+    if not base.is_inline:
+        return {"extends": base.name} | changes if changes else base.name
+
+    own: Settings = {"extends": base.extends} if base.extends else {}
+    for key, inner_keys in base.own_keys.items():
+        if inner_keys:
+            own[key] = {inner: settings.get(key, {}).get(inner) for inner in inner_keys} | changes.pop(key, {})
+        else:
+            own[key] = settings.get(key, _UNSET.get(key))
+    return own | changes
+
+
+def _differences(old: Settings, new: Settings) -> Settings:
+    changes: Settings = {}
+    for key in old | new:
+        if old.get(key) == new.get(key):
+            continue
+        if isinstance(old.get(key) or new.get(key), dict):
+            changes[key] = _differences(old.get(key, {}), new.get(key, {}))
+        else:
+            changes[key] = new.get(key, _UNSET.get(key))
+    return changes
+
+
+def as_yaml(settings: Settings) -> str:
+    """Return the text of some settings. Whatever looks like a variable is escaped."""
+    return VARIABLE.sub(r"$\g<0>", yaml.safe_dump(settings, sort_keys=False, allow_unicode=True))
