@@ -2,6 +2,7 @@ import pytest
 
 from tests.support.billing import Billing, questions, turns_of
 from trimline.config.load import parse_config
+from trimline.ledger.hints import Hint
 from trimline.ledger.losses import warnings
 from trimline.ledger.rows import Key
 from trimline.replay.examples import coding_agent
@@ -9,10 +10,10 @@ from trimline.replay.examples import coding_agent
 SLIDING = {"saved_usd": -3, "saved_lost_by:fixed_limit": 3}
 
 
-def warned(rows, policy="keep_last: 4"):
+def warned(rows, policy="keep_last: 4", hint=None):
     config = f"policies: {{p: {{{policy}}}}}\nteams: {{a: {{policy: p}}, b: {{policy: p}}, c: {{policy: lossless}}}}"
     keyed = {Key(hour, team, "p", "m", ""): figures for (hour, team), figures in rows.items()}
-    return warnings(keyed, parse_config(config.encode(), "test"))
+    return warnings(keyed, parse_config(config.encode(), "test"), {("a", "p"): hint or Hint()})
 
 
 def test_the_largest_comes_first_with_the_hours_of_its_loss():
@@ -67,8 +68,15 @@ def test_each_remedy_passes_the_check_and_removes_its_cause(cause, policy):
     figures = {"saved_usd": -3, f"saved_lost_by:{cause}": 3}
     (warning,) = warned({(1, "a"): figures}, policy)
     config = parse_config(f"policies: {{p: {{{policy}}}}}\n{warning['yaml']}".encode(), "test")
-    (again,) = warnings({Key(1, "a", "teams/a", "m", ""): figures}, config)
+    (again,) = warnings({Key(1, "a", "teams/a", "m", ""): figures}, config, {})
     assert again["remedy"].startswith("The policy has been fixed") and again["yaml"] is None
+
+
+def test_a_team_with_a_clock_is_told_to_move_it_and_not_to_give_up_caching():
+    figures = {"saved_usd": -3, "saved_by_caching_usd": -3, "missed_usd:changed_system_prompt": 20}
+    (warning,) = warned({(1, "a"): figures}, hint=Hint(patterns=("^Now: .*",)))
+    repaired = pasted(warning, "keep_last: 4")
+    assert (repaired.move_to_end, repaired.add_cache_marks) == (("^Now: .*",), True)
 
 
 def test_the_few_writes_by_which_a_worker_learns_are_not_warned_of():

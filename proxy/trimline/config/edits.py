@@ -1,13 +1,13 @@
 """Writes advice as YAML that can be merged into a configuration. The console, replay and trial all use this."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import yaml
 
 from trimline.config.describe import plain
 from trimline.config.policies import Settings
 from trimline.config.reader import VARIABLE
-from trimline.config.schema import Config, Policy
+from trimline.config.schema import Config, Policy, ToolRule
 
 _UNSET = {"rollout": "100%"}  # Any other key is cleared with null.
 
@@ -45,8 +45,8 @@ def traffic_under(team: str | None, policy: str, config: Config) -> Traffic | No
 
 def as_written(base: Policy, wanted: Policy) -> str | Settings:
     """Return what to write in place of `base` in order to get `wanted`: a policy's name, or an inline policy."""
-    settings = plain(base)
-    changes = _differences(settings, plain(wanted))
+    settings = _settings_of(base)
+    changes = _differences(settings, _settings_of(wanted))
     if not base.is_inline:
         return {"extends": base.name} | changes if changes else base.name
 
@@ -59,9 +59,17 @@ def as_written(base: Policy, wanted: Policy) -> str | Settings:
     return own | changes
 
 
+def _settings_of(policy: Policy) -> Settings:
+    """Return a policy's settings. Its rules are always written out whole, so they lose the keys that they do not set."""
+    settings: Settings = plain(policy)
+    if policy.tool_results:
+        settings["tool_results"] = [_differences(plain(ToolRule()), rule) for rule in settings["tool_results"]]
+    return settings
+
+
 def _differences(old: Settings, new: Settings) -> Settings:
     changes: Settings = {}
-    for key in old | new:
+    for key in new | old:
         if old.get(key) == new.get(key):
             continue
         if isinstance(old.get(key) or new.get(key), dict):
@@ -71,6 +79,13 @@ def _differences(old: Settings, new: Settings) -> Settings:
     return changes
 
 
+class _Dumper(yaml.SafeDumper):
+    """Writes a list of plain values on one line, as the docs do."""
+
+    def represent_sequence(self, tag: str, sequence: Any, flow_style: bool | None = None) -> yaml.SequenceNode:
+        return super().represent_sequence(tag, sequence, not any(isinstance(each, dict) for each in sequence))
+
+
 def as_yaml(settings: Settings) -> str:
     """Return the text of some settings. Whatever looks like a variable is escaped."""
-    return VARIABLE.sub(r"$\g<0>", yaml.safe_dump(settings, sort_keys=False, allow_unicode=True))
+    return VARIABLE.sub(r"$\g<0>", yaml.dump(settings, Dumper=_Dumper, sort_keys=False, allow_unicode=True))

@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 
 from trimline.config.kinds import AUTO
 from trimline.config.schema import Config, Policy
-from trimline.ledger.remedies import FIXED, NOT_IN_FORCE, InForce, Remedy, in_force, with_auto
+from trimline.ledger.hints import Hint, Subject
+from trimline.ledger.misses import SYSTEM, TOOLS
+from trimline.ledger.remedies import FIXED, NOT_IN_FORCE, InForce, Remedy, for_a_change, in_force, with_auto
 from trimline.ledger.rows import NO_TEAM, SAVED, WOULD_SAVE, Figures, Rows, add_to, family, time_of, total_of
 from trimline.ledger.versions import Versions
 from trimline.telemetry.record import Cost
@@ -62,7 +64,7 @@ _CAUSES = {
     "marks": _Cause(
         lambda policy: policy.add_cache_marks,
         "Trimline misjudged which prompts would be read from the cache again, and so which to write there.",
-        "If no cache miss on this page can be repaired, stop adding cache breakpoints.",
+        "Stop adding cache breakpoints.",
         lambda policy: replace(policy, add_cache_marks=False),
     ),
     "moved_lines": _Cause(
@@ -125,7 +127,7 @@ _SHADOW_LOSSES = (
 )
 
 
-def warnings(rows: Rows, config: Config) -> list[dict[str, Any]]:
+def warnings(rows: Rows, config: Config, hints: dict[Subject, Hint]) -> list[dict[str, Any]]:
     """Return a warning for each team and policy that lost money, with the largest loss first."""
     by_hour: dict[tuple[str, str], dict[int, Figures]] = defaultdict(lambda: defaultdict(dict))
     for key, figures in rows.items():
@@ -135,7 +137,8 @@ def warnings(rows: Rows, config: Config) -> list[dict[str, Any]]:
         total = total_of(hours.values())
         for losses in (_ENFORCED_LOSSES, _SHADOW_LOSSES):
             if loss := next((each for each in losses if _is_notable(each, total)), None):
-                found.append(_warning(team, policy, loss, hours, in_force(team, policy, config)))
+                current, hint = in_force(team, policy, config), hints.get((team, policy), Hint())
+                found.append(_warning(team, policy, loss, hours, current, hint))
     return sorted(found, key=lambda warning: -warning["lost_usd"])
 
 
@@ -148,7 +151,9 @@ def _is_notable(loss: _Loss, total: Figures) -> bool:
     )
 
 
-def _warning(team: str, name: str, loss: _Loss, hours: dict[int, Figures], current: InForce | None) -> dict[str, Any]:
+def _warning(
+    team: str, name: str, loss: _Loss, hours: dict[int, Figures], current: InForce | None, hint: Hint
+) -> dict[str, Any]:
     total = total_of(hours.values())
     lost = loss.lost_in(total)
     at_least = loss.at_least(total)
@@ -156,10 +161,17 @@ def _warning(team: str, name: str, loss: _Loss, hours: dict[int, Figures], curre
 
     causes = family(total, f"{loss.saving}_lost_by:")
     cause = max(causes, key=causes.__getitem__, default=_UNKNOWN)
-    if loss.against == "direct" and -total.get("saved_by_caching_usd", 0) > lost / 2:
+    is_from_caching = loss.against == "direct" and -total.get("saved_by_caching_usd", 0) > lost / 2
+    if is_from_caching:
         cause = next((name for name in _CAUSES_IN_CACHING if current and _CAUSES[name].is_in(current.policy)), "marks")
     elif loss.saving == SAVED and total.get("summary_usd", 0) > lost:
         cause = "summary_calls"
+    words, remedy = _CAUSES[cause].words if cause in _CAUSES else "", _remedy(cause, current)
+
+    missed_usd, change = max([(total.get(f"missed_usd:{each}", 0), each) for each in (TOOLS, SYSTEM)])
+    if is_from_caching and missed_usd > lost:  # A repair then saves far more than the loss.
+        words = "The beginning of the prompt kept changing, so what Trimline wrote to the cache was not read."
+        remedy = for_a_change(change, total, hint, current) if current else NOT_IN_FORCE
     return {
         "team": team or NO_TEAM,
         "policy": name,
@@ -170,8 +182,8 @@ def _warning(team: str, name: str, loss: _Loss, hours: dict[int, Figures], curre
         "at_least_usd": round(at_least, 8),
         "from": time_of(min(losing)),
         "until": time_of(max(losing) + 1),
-        "cause": _CAUSES[cause].words if cause in _CAUSES else "",
-        **_remedy(cause, current)._asdict(),
+        "cause": words,
+        **remedy._asdict(),
     }
 
 

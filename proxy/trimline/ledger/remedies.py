@@ -75,7 +75,7 @@ def _for_a_miss(cause: str, usd: float, figures: Figures, hint: Hint, current: I
             "Trimline changes nothing in mode off. Shadow mode adds cache breakpoints.", replace(policy, mode="shadow")
         )
     if cause in (misses.TOOLS, misses.SYSTEM):
-        return _for_a_change(cause, figures, hint, current)
+        return for_a_change(cause, figures, hint, current)
     if cause == misses.NO_BREAKPOINTS:
         words = "Let Trimline add cache breakpoints."
         return FIXED if policy.add_cache_marks else current.remedy(words, replace(policy, add_cache_marks=True))
@@ -96,7 +96,7 @@ def _for_a_miss(cause: str, usd: float, figures: Figures, hint: Hint, current: I
     return Remedy("The provider may have lost the cache, or the app may have changed an earlier message.")
 
 
-def _for_a_change(cause: str, figures: Figures, hint: Hint, current: InForce) -> Remedy:
+def for_a_change(cause: str, figures: Figures, hint: Hint, current: InForce) -> Remedy:
     """Advise both repairs at once, since the cache stops at the first thing that changes."""
     policy = current.policy
     patterns = [pattern for pattern in hint.patterns if pattern not in policy.move_to_end]

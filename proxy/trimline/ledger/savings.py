@@ -91,7 +91,7 @@ class Savings:
             "made_up_requests": int(total_of(self._mock.values()).get("requests", 0)),
             "failed": {cause: int(count) for cause, count in self._failed.items()},
             "total": _shown(*points.values()),
-            "warnings": warnings(self._rows, config),
+            "warnings": warnings(self._rows, config, hints),
             "notices": notices(self._by_policy, by_model, config),
             "cache_misses": cache_misses(self._by_policy, hints, config),
             "teams": {team or NO_TEAM: _shown(each) for team, each in sorted(self._by(lambda key: key.team).items())},

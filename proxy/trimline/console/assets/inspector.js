@@ -147,8 +147,8 @@ function fold(className, title, content, isOpen) {
 // Shows a text with its cache breakpoints. The phrases that the other side lacks are put into the element `tag`.
 function textBox(title, text, breakpoints, other, tag) {
   if (text === null) return el("div", "", el("small", "", `${title}: nothing`));
-  const phrases = words => words.split(/(?<=\n|[,.!?。] |[,{[](?=["{[])|。)/);
-  const bare = phrase => phrase.replace(/[\s,]/g, "");
+  const phrases = words => words.split(/(?<=[\n,{}[\]。]|[.!?] )/);
+  const bare = phrase => phrase.replace(/[\s,{}[\]]/g, "");
   const known = other && new Set(phrases(other).map(bare));
   const box = Object.assign(el("pre", "text"), { tabIndex: 0 });
   let start = 0;

@@ -1,7 +1,7 @@
 // The cards of the page, from the answer of /trimline/savings.
 const MAX_UNFOLDED = 3; // warnings, or causes of cache misses
 const VERDICT_TONES = { worse: "loss", "no sign of harm": "gain" };
-const MERGING = "Put this into the configuration. It replaces the value that is there:";
+const MERGING = "Merge this into the configuration, in place of the policy that is there. The team's other keys stay.";
 
 const notice = (title, words, yaml) => el("div", "notice", el("strong", "", title), " ", words, yamlBlock(yaml));
 const policyYaml = yaml => (yaml ? [el("p", "quiet", MERGING), yamlBlock(yaml)] : []);
