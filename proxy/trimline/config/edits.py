@@ -60,7 +60,7 @@ def as_written(base: Policy, wanted: Policy) -> str | Settings:
 
 
 def _settings_of(policy: Policy) -> Settings:
-    """Return a policy's settings. Its rules are always written out whole, so they lose the keys that they do not set."""
+    """Return a policy's settings, in which each rule has only the keys that it sets."""
     settings: Settings = plain(policy)
     if policy.tool_results:
         settings["tool_results"] = [_differences(plain(ToolRule()), rule) for rule in settings["tool_results"]]
