@@ -35,9 +35,11 @@ class Conversation:
     def __init__(self, scope: Hashable) -> None:
         self.scope = scope  # everything besides the messages on which the entries depend, such as the policy
         self.history: list[Entry] = []
+        self.messages: list[Message] = []  # the original of each entry
         self.states: list[CutState] = []  # for each message, what was decided for the latest request before it
         self.items: list[Item] = []  # the JSON items of the messages after the system prefix
         self._item_ends: list[int] = []  # for each message, the number of items up to its end
+        self._has_links = False  # No entry is linked unless this is true.
         self._inputs: CutInputs | None = None
         self._latest = (b"", _UNDECIDED)  # the digest of the latest request, and what was decided for it
         self._memo: dict[int, Any] = {}  # See `derive`.
@@ -51,11 +53,15 @@ class Conversation:
     @functools.cached_property
     def links(self) -> LinkIndex:
         """The index of the messages that depend on each other. It must not be read before `extend` has finished."""
-        return LinkIndex(self.history)
+        return LinkIndex(self.history if self._has_links else ())
 
-    def branch(self, items: Sequence[Item], api_format: ApiFormat) -> "Conversation":
-        """Return a new conversation that holds those first messages which `items` repeat byte for byte."""
-        differences = compress(count(), map(operator.ne, self.items, items))
+    def branch(self, items: Sequence[Item], api_format: ApiFormat, *, is_continued: bool = False) -> "Conversation":
+        """Return a new conversation that holds those first messages which `items` repeat byte for byte.
+
+        With `is_continued`, the caller knows that only the last message can differ.
+        """
+        start = self._item_count(len(self.history) - 1) if is_continued and self.history else 0
+        differences = compress(count(start), map(operator.ne, self.items[start:], items[start:]))
         same_items = next(differences, min(len(self.items), len(items)))
         end = bisect_right(self._item_ends, same_items)
         if item_end := self._item_count(end):
@@ -65,9 +71,11 @@ class Conversation:
 
         new = Conversation(self.scope)
         new.history = self.history[:end]
+        new.messages = self.messages[:end]
         new.states = self.states[:end]
         new.items = self.items[: self._item_count(end)]
         new._item_ends = self._item_ends[:end]
+        new._has_links = self._has_links
         new._inputs = self._inputs
         new._latest = self._latest
         new._earlier_memo = self._memo
@@ -83,14 +91,11 @@ class Conversation:
         """Preprocess and add the request's new messages. After WorkBudgetExceeded, another call carries on."""
         for message in system_prefix[len(self.history) :]:
             placeholder = Message(b"", message.role, sent=message.sent)
-            self.history.append(next_entry(self.history, placeholder, steps, context))
-            self._item_ends.append(0)
+            self._add(next_entry(self.history, placeholder, steps, context))
 
         for group in context.api_format.group(items[len(self.items) :]):
             raw = joined(group)
-            self.history.append(next_entry(self.history, context.read(raw), steps, context))
-            self.items += items_in(raw, group)
-            self._item_ends.append(len(self.items))
+            self._add(next_entry(self.history, context.read(raw), steps, context), items_in(raw, group))
 
     def decide_past(self, inputs: CutInputs, steps: Sequence[DecideStep]) -> None:
         """Decide for each earlier request that the history shows. One was made before each message of the model."""
@@ -131,6 +136,13 @@ class Conversation:
     def forget_unused(self) -> None:
         """Drop the results that the previous request derived and this one did not need."""
         self._earlier_memo = {}
+
+    def _add(self, entry: Entry, items: Sequence[Item] = ()) -> None:
+        self.history.append(entry)
+        self.messages.append(entry.original)
+        self.items += items
+        self._item_ends.append(len(self.items))
+        self._has_links |= entry.is_linked
 
     def _memoized(self, key: Hashable, make: Callable[[], T]) -> T:
         number = hash(key)  # The key itself would hold messages in memory.

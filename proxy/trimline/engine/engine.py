@@ -13,7 +13,7 @@ from trimline.conversation.cache import ConversationCache
 from trimline.engine.executors import Executors, Overdue, Stopwatch
 from trimline.engine.parsing import WorkerState
 from trimline.engine.report import OVER_WINDOW, Report, Rewritten
-from trimline.engine.request import Destination, RewriteRequest
+from trimline.engine.request import Destination, Rebuilt, RewriteRequest
 from trimline.engine.rewrite import Rewrite
 from trimline.engine.small_requests import report_if_plain
 from trimline.formats import CHAT, ApiFormat
@@ -46,12 +46,14 @@ class Engine:
         destination: Destination = _UNKNOWN_DESTINATION,
         *,
         is_real_traffic: bool = False,
+        rebuilt: Rebuilt | None = None,
     ) -> Rewritten:
         """Rewrite a request with no I/O, so the built-in summary stands in for a model summary.
 
         The arguments are the fields of `RewriteRequest`.
         """
-        rewrite = Rewrite(RewriteRequest(data, policy, mode, api_format, destination, is_real_traffic), self._worker)
+        request = RewriteRequest(data, policy, mode, api_format, destination, is_real_traffic, rebuilt=rebuilt)
+        rewrite = Rewrite(request, self._worker)
         try:
             return rewrite.run(math.inf)
         except BadRequest:

@@ -7,8 +7,10 @@ from collections.abc import Collection, Container, Mapping
 from typing import NamedTuple
 
 from trimline.config.schema import Models, Policy
+from trimline.conversation.conversation import Conversation
 from trimline.formats import CHAT, ApiFormat
 from trimline.formats.agents import Agent
+from trimline.formats.body import Body
 from trimline.prompt_cache.tracker import PrefixTracker
 
 
@@ -37,6 +39,13 @@ class Destination(NamedTuple):
     left_whole: Collection[str] = ()  # The upstream rejected their rewrite, but accepted their original.
 
 
+class Rebuilt(NamedTuple):
+    """What replay knows of a request that it has put together itself, and that need not be worked out again."""
+
+    body: Body
+    earlier: Conversation | None = None  # The request has all of its messages unchanged, but perhaps for the last.
+
+
 class RewriteRequest(NamedTuple):
     data: bytes
     policy: Policy
@@ -45,6 +54,7 @@ class RewriteRequest(NamedTuple):
     destination: Destination = Destination()
     is_real_traffic: bool = True  # Replay, trial and explain take no shortcuts, and ignore `rollout`.
     deadline: float = math.inf  # the seconds after which the caller stops waiting
+    rebuilt: Rebuilt | None = None
 
     @property
     def policy_in_effect(self) -> Policy:

@@ -25,7 +25,7 @@ from trimline.engine.report import (
 )
 from trimline.engine.request import RewriteRequest
 from trimline.engine.small_requests import report_if_too_small
-from trimline.formats.body import BadRequest, Body, UnknownShape, joined
+from trimline.formats.body import BadRequest, UnknownShape, joined
 from trimline.formats.message import digest_of, fingerprint_of
 from trimline.formats.validity import InvalidRewrite
 from trimline.model_summary.job import Job, job_for, needs_model_summary
@@ -53,7 +53,7 @@ class Rewrite:
         self.model_summary = ModelSummary()  # The engine sets this between `summary_job` and `run`.
         self._request = request
         self._worker = worker
-        self._body: Body | None = None
+        self._body = request.rebuilt.body if request.rebuilt else None
         self._parsed: ParsedRequest | None = None
         self._earlier: Conversation | None = None  # the cached conversation that this request starts from
         self._conversation: Conversation | None = None
@@ -151,6 +151,10 @@ class Rewrite:
             context.client_breakpoints,
             placeholders,
         )
+        known = self._request.rebuilt and self._request.rebuilt.earlier
+        if known and known.scope == scope:
+            self._earlier = known
+            return known.branch(parsed.items, context.api_format, is_continued=True)
         self._earlier = self._worker.conversations.find(scope, parsed.items)
         if self._earlier is None:
             return Conversation(scope)
@@ -168,7 +172,9 @@ class Rewrite:
         warm = None
         if parsed.body.end - parsed.body.start >= _MIN_LONG_HISTORY_BYTES and totals.steps > 1:
             warm = self._earlier is not None and continues(view.conversation, self._earlier)
-        report = parsed.unchanged_report([entry.original for entry in history], totals.received, window, view.inputs)
+        prefix = parsed.params.system_prefix
+        messages = [*prefix, *view.conversation.messages[len(prefix) :]]
+        report = parsed.unchanged_report(messages, totals.received, window, view.inputs)
         report = replace(report, view=view, rollout_place=place, warm=warm)
         if mode == "enforce" and continues_any(history, self._request.destination.left_whole) and report.fits_whole:
             return replace(report, outcome="fallback", reasons=[LEFT_WHOLE])
@@ -196,6 +202,8 @@ class Rewrite:
 
     def _cache_conversation(self, view: View) -> None:
         """Cache the conversation for its next turn, in place of the one that it continues."""
+        if self._request.rebuilt and self._request.rebuilt.earlier:  # The caller holds it.
+            return
         must_stay = time.perf_counter() - self._stage_began > _EXPENSIVE_SHARE * self._request.deadline
         select = view.inputs.policy.select
         is_indexed = bool(select.recall and (view.cut.at or select.keep_documents))

@@ -153,7 +153,7 @@ class ApiFormat(ABC):
     def params(self, body: Body, model: str, measurer: Measurer, *, pins_system: bool) -> RequestParams:
         """Read everything in a request but its history. Raises BadRequest or UnknownShape."""
         fields = body.fields
-        self._check_unread(fields)
+        self._check_unread(fields, measurer)
         tools = _measured(_NO_TOOLS, _measure_tools, fields, self.tool_fields, measurer)
         end_breakpoints: tuple[Breakpoint, ...] = ()
         if CACHE_CONTROL in fields:
@@ -196,12 +196,12 @@ class ApiFormat(ABC):
     def routing(self, fields: Fields) -> Json:
         return routing_of({name: json.loads(raw) for name, raw in fields.items() if name in ROUTING_FIELDS})
 
-    def _check_unread(self, fields: Fields) -> None:
+    def _check_unread(self, fields: Fields, measurer: Measurer) -> None:
         """Check the depth and the encoding of the fields that nothing else parses. Splitting checks only syntax."""
         measured = (self.system_field, *self.tool_fields)
         for name, raw in fields.items():
             if (len(raw) > _MAX_UNCHECKED_BYTES or not raw.isascii()) and name not in measured:
-                skim(raw, 1)
+                measurer.measured(_check_field, raw)
 
     def _system_prefix(self, items: Sequence[Item], measurer: Measurer) -> tuple[Message, ...]:
         system_prefix = []
@@ -367,6 +367,11 @@ def _measured(
             fingerprint=total.fingerprint ^ field.fingerprint,
         )
     return total
+
+
+def _check_field(raw: bytes, count: Count) -> bool:
+    skim(raw, 1)
+    return True
 
 
 def _measure_text(raw: bytes, count: Count) -> Message:

@@ -45,7 +45,7 @@ def tokens_sent(report: Report) -> int:
 
 def _prompt_of(report: Report) -> Prompt:
     """Return the forwarded prompt. The model summary, which replay does not write, changes with each move."""
-    prompt, view = report.prompt, report.view
+    prompt, view = report.plan.prompt or report.prompt, report.view
     if not (view and (added := model_summary_tokens(report))):
         return prompt
     messages = list(prompt.messages)

@@ -108,7 +108,7 @@ class PolicyTotals:
         """Count which of the values that a reply used were out of view in its request."""
         self.tested.add(conversation, used)
         lost = self.lost_in_conversation
-        for value in values.lost(used, report.forwarded):
+        for value in values.lost(used, report):
             self._lost += 1
             if value not in lost and len(lost) < _MAX_EXAMPLES_PER_CONVERSATION and len(self._examples) < MAX_EXAMPLES:
                 self._examples.append(values.example(value))
@@ -265,11 +265,12 @@ class Comparison:
         prefix = SystemPrefix.of(whole.params, messages)
         if transcript.unseen_tokens:
             prefix = prefix._replace(lines=())
-        values = UsedValues(transcript.source, messages, "\n".join(instructions(transcript)))
+        values = UsedValues(transcript.source, messages, "\n".join(instructions(transcript)), self._engine.cache)
         self.spending.add_tools(transcript, whole, len(requests))
         self.requests += len(requests)
         self.timed_requests += sum(reply.time is not None for reply in requests.values())
 
+        reports: dict[PolicyTotals, Report] = {}  # the latest of each
         for end in ends:
             body = logged.body(end)
             reply = requests.get(end, LoggedReply(transcript.time))
@@ -279,7 +280,9 @@ class Comparison:
             self.evidence.add(conversation, used)
             original = None
             for totals in self._replayed:
-                report = logged.rewrite(body, totals.policy, totals.prefixes.at(reply.time)).report
+                tracker = totals.prefixes.at(reply.time)
+                previous = None if transcript.single else reports.get(totals)  # The next record finds it in the cache.
+                report = reports[totals] = logged.rewrite(body, totals.policy, tracker, previous).report
                 if end in requests:
                     billed = totals.bill.add(report, counter, reply, original)
                     totals.add_request(report, billed.usage, reply.time)

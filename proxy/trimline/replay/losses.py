@@ -12,6 +12,7 @@ from collections.abc import Hashable, Iterable, Sequence, Set
 from dataclasses import dataclass
 from statistics import NormalDist
 
+from trimline.byte_cache import ByteCache
 from trimline.engine.report import Report
 from trimline.formats.message import SYSTEM_ROLES, Message
 from trimline.replay.mentions import has_word, mentions, text_of
@@ -24,6 +25,7 @@ _Z = NormalDist().inv_cdf(0.95)
 _MIN_VALUES = 30
 _MAX_PROVABLE_SHARE = 0.99  # No number of values can prove a share of 1.
 _MAX_RARE_MESSAGES = 3  # Wording that occurs in more messages is the conversation's ordinary language.
+_BYTES_PER_KEY = 120
 _WORD = re.compile(r"\w+")
 
 
@@ -82,21 +84,22 @@ def values_needed(share: float) -> int:
 class UsedValues:
     """Finds the values that the replies of one conversation took from their history. Ask about the replies in order."""
 
-    def __init__(self, source: str, messages: Sequence[Message], instructions: str) -> None:
-        self._source, self._messages = source, messages
+    def __init__(self, source: str, messages: Sequence[Message], instructions: str, cache: ByteCache) -> None:
+        """`cache` keeps what each message mentions, as a log of single requests has each message many times."""
+        self._source, self._messages, self._cache = source, messages, cache
         self._position = 0
-        self._indexes: dict[bytes, tuple[str, dict[str, tuple[int, int]]]] = {}
+        self._texts: dict[bytes, str] = {}  # in lower case
         self._message_counts: Counter[str] = Counter()
-        self._latest: dict[str, Message] = {}
+        self._latest: dict[str, int] = {}  # the index of the last message that mentions each key
         self._always_sent = {each.key for each in mentions(instructions)}  # These would flatter every policy.
         self._from_users_or_tools: set[str] = set()
 
     def used_by(self, reply: int) -> list[str]:
         """Return the values that the message at this index took from the messages before it."""
-        for message in self._messages[self._position : reply]:
-            keys = self._index(message)[1].keys()
+        for index, message in enumerate(self._messages[self._position : reply], self._position):
+            keys = self._keys_in(message)
             self._message_counts.update(keys)
-            self._latest.update(dict.fromkeys(keys, message))
+            self._latest.update(dict.fromkeys(keys, index))
             if message.role in SYSTEM_ROLES:
                 self._always_sent.update(keys)
             elif message.role != "assistant":
@@ -117,26 +120,41 @@ class UsedValues:
                 taken_until = end
         return list(used)
 
-    def lost(self, used: list[str], forwarded: Sequence[Message]) -> list[str]:
-        """Return those of the used values that the forwarded messages do not contain."""
-        for text, spans in map(self._index, reversed(forwarded)):
-            used = [key for key in used if key not in spans and not has_word(key, text)]
+    def lost(self, used: list[str], report: Report) -> list[str]:
+        """Return those of the used values that a rewrite's forwarded messages do not contain."""
+        as_it_came = report.view.kept if report.view else {}
+        originals = report.before
+        used = [key for key in used if as_it_came.get(index := self._latest[key]) is not originals[index]]
+        for message in reversed(report.forwarded) if used else ():
+            text = self._lowered(message)
+            if found := [key for key in used if key in text]:
+                used = [key for key in used if key not in found or not self._is_mentioned(key, message)]
+            if not used:
+                break
         return used
 
     def example(self, key: str) -> LostValue:
         """Describe a value that the reply which was last asked about has used."""
-        message = self._latest[key]
-        start, end = self._index(message)[1][key]
+        message = self._messages[self._latest[key]]
         text = text_of(message).whole
+        start, end = {each.key: (each.start, each.end) for each in mentions(text)}[key]
         quote = clip(text[max(start - 50, 0) : end + 50], 280)
         return LostValue(self._source, self._position, text[start:end], f"{message.role}: …{quote}…")
 
-    def _index(self, message: Message) -> tuple[str, dict[str, tuple[int, int]]]:
-        """Return the message's text in lower case, and the span of each mention in it."""
-        if message.digest not in self._indexes:
-            text = text_of(message).whole
-            self._indexes[message.digest] = text.lower(), {key: (start, end) for key, start, end, _ in mentions(text)}
-        return self._indexes[message.digest]
+    def _lowered(self, message: Message) -> str:
+        if message.digest not in self._texts:
+            self._texts[message.digest] = text_of(message).whole.lower()
+        return self._texts[message.digest]
+
+    def _is_mentioned(self, key: str, message: Message) -> bool:
+        return has_word(key, self._lowered(message)) or key in self._keys_in(message)
+
+    def _keys_in(self, message: Message) -> Set[str]:
+        keys: Set[str] | None = self._cache.get((UsedValues, message.digest))
+        if keys is None:
+            keys = {mention.key for mention in mentions(text_of(message).whole)}
+            self._cache.put((UsedValues, message.digest), keys, _BYTES_PER_KEY * len(keys))
+        return keys
 
 
 class SentenceLosses:

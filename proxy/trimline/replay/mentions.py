@@ -3,6 +3,7 @@
 This deliberately shares no code with the summary's extractor. Otherwise replay would miss exactly what that misses.
 """
 
+import functools
 import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -16,13 +17,14 @@ _LETTER = rf"[^\W_가-힣ァ-ー{_UNSPACED}]"
 _TOKEN = re.compile(
     r"(?P<amount>(?:[$€£₩]\d{1,2}(?![,.]?\d)|\d{1,9}(?:,\d{3}){0,4}(?:[만천억]? ?원|[명박시월일개円元])))"
     rf"|(?P<unspaced>[{_UNSPACED}]+)|(?P<korean>[가-힣]+)|(?P<katakana>[ァ-ー]+)"
-    rf"|(?:{_LETTER}|[_\u0300-\u036f\u0900-\u0963\u0981-\u0dff]|(?<=\w)[-./@](?={_LETTER}|_)|(?<=\d),(?=\d{{3}}))+"
+    rf"|(?:{_LETTER}++|[_\u0300-\u036f\u0900-\u0963\u0981-\u0dff]|(?<=\w)[-./@](?={_LETTER}|_)|(?<=\d),(?=\d{{3}}))+"
 )
 _ID = re.compile(r"[\d_/@]|\w\w\.\w")
 _PARTICLES = re.compile(r"(?:입니다|이에요|예요|에서|에게|으로|까지|부터|이랑|[은는이가을를에의로와과도만]){1,3}$")
 _PREDICATE = re.compile(r"(?:니다|니까|[어아해세네게까나데가래워려여]요|죠|[하되있없시으리][는며면고지신실]|[할될])$")
 _RUN_CHARS = 4  # In a script without spaces, this many characters stand for a word.
 _MAX_WORD_CHARS = 200
+_MAX_CACHED_WORDS = 2**15
 _MAX_SHORT_ARGUMENT_CHARS = 80
 
 
@@ -71,28 +73,41 @@ def mentions(text: str) -> Iterator[Mention]:
             if size > 1:
                 for start in range(match.start(), match.end() - size + 1):
                     yield Mention(text[start : start + size], start, start + size, kind)
-        elif word := _word(match):
-            if previous and text[previous.end : word.start] == " " and "id" not in (previous.kind, word.kind):
-                yield Mention(f"{previous.key} {word.key}", previous.start, word.end, "phrase")
-            yield word
-            previous = word
+        elif word := _word(match[0], match.lastgroup):
+            key, length, kind = word
+            start = match.start()
+            if kind == "capital":
+                is_mid_sentence = (
+                    start > 1 and text[start - 1] == " " and (text[start - 2].isalnum() or text[start - 2] == ",")
+                )
+                kind = "name" if is_mid_sentence else "word"
+            if (
+                previous
+                and previous.end + 1 == start
+                and text[previous.end] == " "
+                and "id" not in (previous.kind, kind)
+            ):
+                yield Mention(f"{previous.key} {key}", previous.start, start + length, "phrase")
+            previous = Mention(key, start, start + length, kind)
+            yield previous
 
 
-def _word(match: re.Match[str]) -> Mention | None:
-    word, start = match[0], match.start()
+@functools.lru_cache(_MAX_CACHED_WORDS)
+def _word(word: str, script: str | None) -> tuple[str, int, str] | None:
+    """Return a word's key, length and kind. A "capital" is a name unless it begins a sentence."""
     if len(word) > _MAX_WORD_CHARS or word.lower() in STOP_WORDS:
         return None
-    if match.lastgroup == "korean":
+    if script == "korean":
         word = word[:2] + _PARTICLES.sub("", word[2:])
         if len(word) < 2 or _PREDICATE.search(word):
             return None
         kind = "name" if len(word) > 2 else "word"
-    elif match.lastgroup == "amount" or (len(word) > 2 and _ID.search(word)):
+    elif script == "amount" or (len(word) > 2 and _ID.search(word)):
         kind = "id"
     elif len(word) < 3:
         return None
+    elif script == "katakana":
+        kind = "name"
     else:
-        before = match.string[max(start - 2, 0) : start]
-        is_mid_sentence = before[1:] == " " and (before[0].isalnum() or before[0] == ",")
-        kind = "name" if match.lastgroup == "katakana" or (word[0].isupper() and is_mid_sentence) else "word"
-    return Mention(word.lower(), start, start + len(word), kind)
+        kind = "capital" if word[0].isupper() else "word"
+    return word.lower(), len(word), kind

@@ -4,15 +4,17 @@ The engine first reads the whole transcript with nothing changed. That report is
 some number of its first messages, and that number is called the request's `end`.
 """
 
+import functools
 from collections.abc import Iterable, Sequence
 from itertools import accumulate
 
 from trimline.config.schema import Policy
 from trimline.engine import Destination, Engine, Rewritten
 from trimline.engine.report import Report
+from trimline.engine.request import Rebuilt
 from trimline.formats import MESSAGES
 from trimline.formats.agents import AGENTS
-from trimline.formats.body import BadRequest
+from trimline.formats.body import BadRequest, Body, Item
 from trimline.formats.breakpoints import breakpoint_fields
 from trimline.formats.message import Message, answered_requests
 from trimline.formats.parts import as_text, is_text, objects_among
@@ -34,8 +36,10 @@ _MIN_GROWTH_TOKENS = 2000  # A conversation must grow this much before the scale
 class LoggedRequests:
     """The requests of one transcript."""
 
-    def __init__(self, engine: Engine, transcript: Transcript, whole: Report) -> None:
-        self.transcript, self.whole = transcript, whole
+    def __init__(self, engine: Engine, transcript: Transcript, whole: Report, items: list[Item]) -> None:
+        self.transcript, self.whole, self._items = transcript, whole, items
+        self._item_ends = list(accumulate(map(len, transcript.api_format.group(items))))
+        self._last_marked = max([index for index, each in enumerate(whole.before) if each.breakpoints], default=-1)
         self.replies = _replies_by_end(transcript, whole.before)
         self._engine = engine
         self._reported = {end: reply.usage.prompt for end, reply in self.replies.items() if reply.usage}
@@ -43,24 +47,38 @@ class LoggedRequests:
         largest = max(self._reported.values(), default=0)
         self._has_long_window = bool(whole.model_window and largest > whole.model_window)
 
-    def body(self, end: int) -> bytes:
+    def body(self, end: int) -> Body:
         """Return the body of one request.
 
         A client moves its last cache breakpoint along as the conversation grows. So a request that ends before that
         breakpoint gets one on its own last message.
         """
-        messages = self.whole.before
-        raws = [message.raw for message in messages[:end]]
-        marked_later = [message for message in messages[end:] if message.breakpoints]
-        if marked_later and not messages[end - 1].breakpoints:
-            raws[-1] = self.transcript.api_format.with_breakpoint(raws[-1], marked_later[-1].raw)
-        return _body(self.transcript, raws)
+        api_format, last = self.transcript.api_format, self.whole.before[end - 1]
+        items = self._items[: self._item_ends[end - 1]]
+        if self._last_marked >= end and not last.breakpoints:
+            raw = api_format.with_breakpoint(last.raw, self.whole.before[self._last_marked].raw)
+            if raw is not last.raw:
+                items[self._item_ends[end - 2] if end > 1 else 0 :] = [Item(raw)]
+        empty = self._empty_body
+        data = empty.with_history(items)
+        return Body(data, empty.start, empty.end + len(data) - len(empty.data), empty.fields, items)
 
-    def rewrite(self, body: bytes, policy: Policy, prefixes: PrefixTracker | None = None) -> Rewritten:
-        destination = Destination(
-            prefixes, has_long_window=self._has_long_window, agent=AGENTS.get(self.transcript.agent)
+    def rewrite(
+        self, body: Body, policy: Policy, prefixes: PrefixTracker | None = None, previous: Report | None = None
+    ) -> Rewritten:
+        """Rewrite one request. `previous` is the report on an earlier request of this transcript under this policy."""
+        agent = AGENTS.get(self.transcript.agent)
+        return self._engine.rewrite(
+            body.data,
+            policy,
+            api_format=self.transcript.api_format,
+            destination=Destination(prefixes, has_long_window=self._has_long_window, agent=agent),
+            rebuilt=Rebuilt(body, previous.view.conversation if previous and previous.view else None),
         )
-        return self._engine.rewrite(body, policy, api_format=self.transcript.api_format, destination=destination)
+
+    @functools.cached_property
+    def _empty_body(self) -> Body:
+        return self.transcript.api_format.split(_body(self.transcript, []))
 
     def continues(self, earlier: "LoggedRequests") -> bool:
         """Return whether this history begins with the other, wherever their cache breakpoints are."""
@@ -105,11 +123,12 @@ class LoggedRequests:
 def read_requests(engine: Engine, transcript: Transcript, policy: Policy = EVERYTHING) -> LoggedRequests | BadLine:
     """Return the transcript's requests, or the reason why the proxy could not read them."""
     try:
-        whole = engine.rewrite(whole_body(transcript), policy, api_format=transcript.api_format).report
+        body = transcript.api_format.split(whole_body(transcript))
+        whole = engine.rewrite(body.data, policy, api_format=transcript.api_format, rebuilt=Rebuilt(body)).report
     except BadRequest as error:
         return BadLine(transcript.source, str(error))
     if whole.before:
-        return LoggedRequests(engine, transcript, whole)
+        return LoggedRequests(engine, transcript, whole, body.items)
     cause = "a message's content or tool call has an unknown shape"
     if "provider_state" in whole.reasons:
         cause = "an item refers to one that the provider stores"

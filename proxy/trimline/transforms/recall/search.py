@@ -211,15 +211,14 @@ def _near_misses(
     index: PassageIndex, question: str, query: frozenset[str], postings: Iterable[dict[int, int]]
 ) -> set[int]:
     """Return the places of the passages that must not come back. `postings` has the holders of each query term."""
-    terms: dict[Wording, set[str]] = {}
-    asked_in: dict[Wording, list[int]] = defaultdict(list)
+    places_by_text: dict[str, list[int]] = defaultdict(list)
     for place, passage in enumerate(index.passages):
         if passage.wording:
-            wording = tuple(passage.wording.split())
-            terms[wording] = index.terms_of(place)
-            asked_in[wording].append(index.messages[place])
-    if not asked_in:
+            places_by_text[passage.wording].append(place)
+    asked_at = {tuple(text.split()): places for text, places in places_by_text.items()}
+    if not asked_at:
         return set()
+    terms = {wording: index.terms_of(places[-1]) for wording, places in asked_at.items()}
     question = question[-_MAX_QUESTION_CHARS:]
     clauses = {wording_of(clause): clause for clause in [question, *_CLAUSE.findall(question)]}
     terms |= {wording: set(term_counts(clause)) for wording, clause in clauses.items()}
@@ -231,11 +230,12 @@ def _near_misses(
         if all(len(subject & query) >= _MIN_NAMED_TERMS * len(subject) for subject in subjects):
             continue
         rivals = [clauses[other] for other in others if other in clauses]
-        for message in asked_in.get(wording, ()):
+        wanted = [[f" {term} " for term in _asked_about(asked)] for asked in rivals or [question]]
+        for message in map(index.messages.__getitem__, asked_at.get(wording, ())):
             exchange = [*index.places_of(message), *index.places_of(message + 1)]
             places = {place for place in exchange if not index.passages[place].pasted}
-            said = set().union(*map(index.terms_of, places))
-            if any(_asked_about(asked) <= said for asked in rivals or [question]):
+            said = "".join([index.passages[place].terms for place in places])
+            if any(all(map(said.__contains__, own)) for own in wanted):
                 continue
             # A question that is worded differently may be about something that only this exchange has.
             if rivals or not any(holders <= places for holders in holders_by_term):
