@@ -1,7 +1,8 @@
 import pytest
 
-from tests.support.messages import assistant, chatter, new_engine, policy, user
+from tests.support.messages import assistant, chatter, new_engine, policy, replayed, user
 from trimline.formats.answers import Usage
+from trimline.replay.examples import coding_agent, support_agent, trip_chat
 from trimline.replay.transcript import Transcript
 from trimline.trial.plan import Planner
 
@@ -17,6 +18,19 @@ def test_most_samples_are_just_after_a_move_and_the_longest_request_is_among_the
     (samples,) = planned([chatter(100)], "keep_last: 2, drop_beyond: 20", single=False)
     assert len(samples) == 12 and sum(sample.changes["p"].has_moved for sample in samples) >= 8
     assert [sample.end for sample in samples] == sorted(sample.end for sample in samples) and samples[-1].end == 199
+
+
+@pytest.mark.parametrize("settings", ["agent", "tight", "lossless", "rag", "clear_beyond: 30, move_to_end: [agent]"])
+@pytest.mark.parametrize(
+    "history", [coding_agent(steps=70), support_agent(), trip_chat()], ids=["code", "shop", "trip"]
+)
+def test_the_plan_finds_the_requests_that_rewriting_each_one_would(settings, history):
+    reports = {len(sent): report for sent, _, report in replayed(history, settings, "gpt-4o")}
+    planner = Planner(new_engine(), [policy(settings)])
+    planner.add(0, Transcript("c", {"model": "gpt-4o", "tools": [{"name": "read"}]}, history))
+    assert planner.changed["p"] == sum(report.changes_text for report in reports.values())
+    for sample in [sample for samples in planner.plan() for sample in samples]:
+        assert sample.changes["p"].has_moved == reports[sample.end].prompt.has_moved
 
 
 def test_conversations_that_open_alike_are_told_apart_and_a_retry_or_an_edit_is_not():

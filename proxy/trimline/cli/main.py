@@ -6,6 +6,7 @@ It is 70 after an unexpected exception, so that a crash is never taken for a ver
 
 import argparse
 import contextlib
+import gc
 import importlib
 import io
 import math
@@ -19,6 +20,7 @@ from typing import Any
 from trimline.cli.terminal import Failure, complain
 from trimline.config.load import ConfigError
 
+_ALLOCATIONS_PER_COLLECTION = 50_000  # With the default of 700, a replay spends much of its time collecting.
 _CRASHED = 70  # EX_SOFTWARE in sysexits.h
 _INTERRUPTED, _BROKEN_PIPE = 130, 141  # as a shell reports a death by SIGINT or SIGPIPE
 
@@ -149,6 +151,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     Without `arguments` this is the program itself, and an interrupted command dies of SIGINT instead of returning.
     A shell stops a loop or a script only then: it takes any exit status to mean that Ctrl-C was handled.
     """
+    if arguments is None:
+        gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     status = _run_subcommand(arguments)
     if status == _INTERRUPTED and arguments is None:
         sys.excepthook = lambda *_: None

@@ -21,6 +21,7 @@ from trimline.replay import page, report
 from trimline.replay.comparison import Comparison, PolicyResult
 from trimline.replay.examples import ABOUT_EXAMPLES
 from trimline.replay.losses import values_needed
+from trimline.replay.processes import replay_in_parallel
 from trimline.replay.recommendation import (
     AGENT,
     CANDIDATES,
@@ -33,6 +34,7 @@ from trimline.replay.recommendation import (
     with_summaries,
 )
 from trimline.replay.repairs import Repair, RepairTrial, with_repairs
+from trimline.replay.transcript import Transcript
 from trimline.text.display import counted
 from trimline.text.vocabularies import load_tokenizers
 
@@ -105,9 +107,14 @@ def _replay(
 
     def replay_more(policies: dict[Traffic, list[Policy]]) -> dict[Traffic, Comparison]:
         comparisons = {traffic: Comparison(engine, each, None, prices) for traffic, each in policies.items() if each}
-        for transcript in tqdm(logs if comparisons else (), desc="trying repairs", leave=False, disable=None):
-            if comparison := comparisons.get(traffic_of[transcript.team, transcript.model]):
-                comparison.add(transcript)
+
+        def replay(is_main: bool) -> None:
+            for transcript in _with_progress(logs, "trying repairs", is_main):
+                if comparison := comparisons.get(traffic_of[transcript.team, transcript.model]):
+                    comparison.add(transcript)
+
+        if comparisons:
+            replay_in_parallel(list(comparisons.values()), replay, logs.size)
         return comparisons
 
     def candidates_of(traffic: Traffic) -> list[Policy]:
@@ -120,12 +127,17 @@ def _replay(
         overall = comparisons[kinds[0]]
     elif options.json or options.max_bill is not None or options.min_kept is not None:
         overall = Comparison(engine, policies, options.window, prices)
-    for transcript in tqdm(logs, desc="replaying", leave=False, disable=None):
-        comparison = comparisons[traffic_of[transcript.team, transcript.model]]
-        if bad := comparison.add(transcript):
-            logs.skip(bad)
-        elif overall and overall is not comparison:
-            overall.add(transcript)
+
+    def replay(is_main: bool) -> None:
+        for transcript in _with_progress(logs, "replaying", is_main):
+            comparison = comparisons[traffic_of[transcript.team, transcript.model]]
+            bad = comparison.add(transcript)
+            if bad and is_main:
+                logs.skip(bad)
+            elif overall and overall is not comparison and not bad:
+                overall.add(transcript)
+
+    replay_in_parallel(list(dict.fromkeys([*comparisons.values(), *filter(None, [overall])])), replay, logs.size)
     comparisons = {traffic: each for traffic, each in comparisons.items() if each.requests}
 
     # That pass has shown which repairs may help. If some pay, the candidates are compared again with them.
@@ -138,6 +150,10 @@ def _replay(
     for traffic, comparison in replay_more(repaired).items():
         comparisons[traffic].take_candidates(comparison)
     return overall, comparisons, repairs
+
+
+def _with_progress(logs: Logs, title: str, is_shown: bool) -> Iterable[Transcript]:
+    return tqdm(logs, desc=title, leave=False, disable=None) if is_shown else logs
 
 
 def _names_in_yaml(logged: Iterable[str]) -> dict[str, str]:

@@ -1,8 +1,8 @@
 """What every step is given: the policy, token counting, and ways to edit a message."""
 
 import math
-from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeVar
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple, TypeVar, TypeVarTuple
 
 from msgspec.structs import replace
 
@@ -14,6 +14,7 @@ from trimline.formats.message import Block, Count, Message
 from trimline.formats.validity import check_edit
 from trimline.text.tokens import TokenCounter, slices
 
+Args = TypeVarTuple("Args")
 T = TypeVar("T")
 
 # Which token counts are remembered depends on the text's length.
@@ -48,6 +49,7 @@ class StepContext:
         self.counter = counter
         self.budget = budget  # The work that is left. One unit is the time that it takes to tokenize one character.
         self.client_breakpoints = ClientBreakpoints()
+        self.among_policies: dict[Hashable, Any] | None = None  # See `shared`.
         self._cache = cache
 
     def spend(self, work: int) -> None:
@@ -64,6 +66,15 @@ class StepContext:
         if read not in processed.memo:
             processed.memo[read] = read(processed, self)
         found: T = processed.memo[read]
+        return found
+
+    def shared(self, make: Callable[[*Args], T], *args: *Args) -> T:
+        """Return `make(*args)`. A replay computes that once for all the policies that it tries on a conversation."""
+        if self.among_policies is None:
+            return make(*args)
+        if (make, args) not in self.among_policies:
+            self.among_policies[make, args] = make(*args)
+        found: T = self.among_policies[make, args]
         return found
 
     # Counting tokens. Conversations share system prompts, tools and documents, so the worker's cache holds the counts.
@@ -106,7 +117,12 @@ class StepContext:
 
     def read(self, raw: bytes) -> Message:
         self.spend(len(raw) // _PARSING_SPEEDUP)
-        return self.api_format.read(raw, self.count)
+        if self.among_policies is None:
+            return self.api_format.read(raw, self.count)
+        if raw not in self.among_policies:
+            self.among_policies[raw] = self.api_format.read(raw, self.count)
+        message: Message = self.among_policies[raw]
+        return message
 
     def new_message(self, role: str, text: str) -> Message:
         return self.read(self.api_format.new_message(role, text))

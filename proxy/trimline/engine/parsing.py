@@ -60,6 +60,7 @@ class ParsedRequest:
         self._name = api_format.model(body.fields)
         self.model = model_named(self._name, policy.models)
         self.context = worker.context_for(policy, api_format, self.model.name, budget)
+        self.context.among_policies = request.rebuilt.among_policies if request.rebuilt else None
         self.params = self._params_of(body, pins_system=policy.pin_system)
 
         self.repaired = Repaired(body)

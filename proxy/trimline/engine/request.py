@@ -3,8 +3,8 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Collection, Container, Mapping
-from typing import NamedTuple
+from collections.abc import Collection, Container, Hashable, Mapping
+from typing import Any, NamedTuple
 
 from trimline.config.schema import Models, Policy
 from trimline.conversation.conversation import Conversation
@@ -43,6 +43,7 @@ class Rebuilt(NamedTuple):
     """What replay knows of a request that it has put together itself, and that need not be worked out again."""
 
     body: Body
+    among_policies: dict[Hashable, Any] | None = None  # See `StepContext.shared`.
     earlier: Conversation | None = None  # The request has all of its messages unchanged, but perhaps for the last.
 
 

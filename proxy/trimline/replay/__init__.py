@@ -7,6 +7,7 @@ and the *cold* bill without it. Every figure is compared with *sending everythin
 - `logs` reads files into the types in `transcript`. `examples` has built-in conversations.
 - `requests` rebuilds the requests that a transcript stands for.
 - `comparison` sends each request through every policy. It adds up each policy's `bill` and `losses`.
+- `processes` divides the policies among the processors.
 - `mentions` finds the candidates for values in a text.
 - `spending` and `cache_misses` explain the bill for sending everything.
 - `repairs` prices the remedies for tools and system prompts that keep changing.

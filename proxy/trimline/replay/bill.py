@@ -120,6 +120,10 @@ class Bill:
         self.models[report.model, lookup.pricing if has_cache else NO_CACHE] = model
         return billed
 
+    def finish(self) -> None:
+        """Let go of the simulated cache."""
+        self._cache = PromptCache()
+
     def cost(self, *, warm: bool) -> float:
         """Return the total, which is in dollars only if every model has a price."""
         return self._cost_of(self._warm if warm else self._cold)

@@ -6,6 +6,7 @@ Two baselines run beside the policies: sending everything, and a plain sliding w
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from trimline.config.kinds import Amount
 from trimline.config.schema import FULL_ROLLOUT, CachePrices, Policy
@@ -114,6 +115,13 @@ class PolicyTotals:
                 self._examples.append(values.example(value))
             lost.add(value)
 
+    def sums(self) -> dict[str, Any]:
+        """Return the attributes that `result` reads, once the last request has been added."""
+        self.bill.finish()
+        return {
+            name: value for name, value in vars(self).items() if not isinstance(value, PolicyTotals | PrefixTracker)
+        }
+
     def result(self, everything: "PolicyTotals", evidence: Evidence, requests: int) -> PolicyResult:
         kept = kept_at_least = None
         if evidence.uses:
@@ -206,6 +214,7 @@ class Comparison:
             alone = _caching_alone(each.policy)
             each.caching_alone = self._totals_like(alone, prices)
             each.in_shadow = self._totals_like(replace(alone, sort_tools=False, move_to_end=()), prices)
+        self._own = self._replayed  # those that this process replays
         self.prices = prices
         self.conversations = self.requests = 0
         self.single_requests = self.timed_requests = self.requests_with_usage = 0
@@ -237,6 +246,26 @@ class Comparison:
             self.lacks_prompts = True
         return None
 
+    def take_part(self, number: int, count: int) -> None:
+        """Replay only one of so many parts of the policies. Every part needs the bill for sending everything.
+
+        Policies that clear results share much of their work, and so stay together in the last part.
+        """
+        others = sorted(self._replayed[1:], key=lambda totals: bool(totals.policy.clear_beyond))
+        clearing = [totals for totals in others if totals.policy.clear_beyond and count > 1]
+        parts = count - bool(clearing)
+        own = clearing if number == parts else others[number : len(others) - len(clearing) : parts]
+        self._own = [self.everything, *own]
+        self._explains &= number == 0
+
+    def own_totals(self) -> dict[int, dict[str, Any]]:
+        """Return what this process has added up, for `adopt` in the main one."""
+        return {self._replayed.index(totals): totals.sums() for totals in self._own[1:]}
+
+    def adopt(self, totals: dict[int, dict[str, Any]]) -> None:
+        for index, sums in totals.items():
+            vars(self._replayed[index]).update(sums)
+
     def take_candidates(self, other: "Comparison") -> None:
         """Replace the candidates with the policies of another comparison of the same transcripts."""
         self.tried = self.asked_for + [each for each in other.tried if not each.is_baseline]
@@ -266,7 +295,7 @@ class Comparison:
         if transcript.unseen_tokens:
             prefix = prefix._replace(lines=())
         values = UsedValues(transcript.source, messages, "\n".join(instructions(transcript)), self._engine.cache)
-        self.spending.add_tools(transcript, whole, len(requests))
+        self.spending.begin(transcript, whole, len(requests))
         self.requests += len(requests)
         self.timed_requests += sum(reply.time is not None for reply in requests.values())
 
@@ -279,7 +308,7 @@ class Comparison:
             used = values.used_by(end) if end < len(messages) else []
             self.evidence.add(conversation, used)
             original = None
-            for totals in self._replayed:
+            for totals in self._own:
                 tracker = totals.prefixes.at(reply.time)
                 previous = None if transcript.single else reports.get(totals)  # The next record finds it in the cache.
                 report = reports[totals] = logged.rewrite(body, totals.policy, tracker, previous).report

@@ -19,6 +19,7 @@ _TOKEN = re.compile(
     rf"|(?P<unspaced>[{_UNSPACED}]+)|(?P<korean>[가-힣]+)|(?P<katakana>[ァ-ー]+)"
     rf"|(?:{_LETTER}++|[_\u0300-\u036f\u0900-\u0963\u0981-\u0dff]|(?<=\w)[-./@](?={_LETTER}|_)|(?<=\d),(?=\d{{3}}))+"
 )
+_ASCII_WORD = re.compile(r"\w", re.ASCII)
 _ID = re.compile(r"[\d_/@]|\w\w\.\w")
 _PARTICLES = re.compile(r"(?:입니다|이에요|예요|에서|에게|으로|까지|부터|이랑|[은는이가을를에의로와과도만]){1,3}$")
 _PREDICATE = re.compile(r"(?:니다|니까|[어아해세네게까나데가래워려여]요|죠|[하되있없시으리][는며면고지신실]|[할될])$")
@@ -60,7 +61,12 @@ def json_leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
 
 def has_word(key: str, text: str) -> bool:
     """Return whether the text has the key as whole words. A file's name is found in its path, but 300 not in 1300."""
-    return key in text and re.search(rf"(?<!\w){re.escape(key)}(?!\w)", text, re.ASCII) is not None
+    start = -1
+    while (start := text.find(key, start + 1)) >= 0:
+        end = start + len(key)
+        if not _ASCII_WORD.search(text[start - 1 : start] + text[end : end + 1]):
+            return True
+    return False
 
 
 def mentions(text: str) -> Iterator[Mention]:

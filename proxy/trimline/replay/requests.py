@@ -5,8 +5,9 @@ some number of its first messages, and that number is called the request's `end`
 """
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from itertools import accumulate
+from typing import Any
 
 from trimline.config.schema import Policy
 from trimline.engine import Destination, Engine, Rewritten
@@ -42,6 +43,7 @@ class LoggedRequests:
         self._last_marked = max([index for index, each in enumerate(whole.before) if each.breakpoints], default=-1)
         self.replies = _replies_by_end(transcript, whole.before)
         self._engine = engine
+        self._among_policies: dict[Hashable, Any] = {}
         self._reported = {end: reply.usage.prompt for end, reply in self.replies.items() if reply.usage}
         # Claude's long window is asked for in a header, which no log keeps. A large prompt shows that it was sent.
         largest = max(self._reported.values(), default=0)
@@ -73,7 +75,9 @@ class LoggedRequests:
             policy,
             api_format=self.transcript.api_format,
             destination=Destination(prefixes, has_long_window=self._has_long_window, agent=agent),
-            rebuilt=Rebuilt(body, previous.view.conversation if previous and previous.view else None),
+            rebuilt=Rebuilt(
+                body, self._among_policies, previous.view.conversation if previous and previous.view else None
+            ),
         )
 
     @functools.cached_property

@@ -1,9 +1,10 @@
 """Splits the bill for sending everything by the parts of the prompt. Each part is priced as cached or not."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 
+from trimline.conversation.entry import Entry
 from trimline.engine.report import Report
 from trimline.formats.message import SYSTEM_ROLES
 from trimline.formats.parts import is_loaded
@@ -15,6 +16,8 @@ from trimline.text import exact_json
 
 SYSTEM, TOOLS, UNSEEN, RESULTS, REST = "system_prompt", "tools", "unseen", "results", "rest"
 _CLIENT_TOOL_TYPES = (None, "function", "custom")  # The provider runs any other type, so a history shows no call of it.
+
+_Part = tuple[str, str | None]  # a part of the bill, with the tool if it is that tool's results
 
 
 @dataclass
@@ -29,13 +32,17 @@ class SpendingPart:
 class Spending:
     def __init__(self, bill: Bill) -> None:
         self._bill = bill
-        self._tokens: dict[tuple[str, str | None], dict[str, float]] = defaultdict(lambda: defaultdict(float))
+        self._tokens: dict[_Part, dict[str, float]] = defaultdict(lambda: defaultdict(float))
         self._defined: Counter[str] = Counter()  # the characters of each tool's definition, over all requests
         self._called: set[str] = set()
         self._has_replies = False
+        self._history_tokens: dict[_Part, float] = defaultdict(float)  # of the current transcript's latest request
+        self._counted_messages = 0
 
-    def add_tools(self, transcript: Transcript, whole: Report, requests: int) -> None:
-        """Note which tools a conversation defines for the client to run, and which it calls."""
+    def begin(self, transcript: Transcript, whole: Report, requests: int) -> None:
+        """Note which tools a transcript defines for the client to run, and which it calls. Its requests follow."""
+        self._history_tokens.clear()
+        self._counted_messages = 0
         for tool in tools_in(transcript.fields, (), transcript.api_format):
             name = tool_name(tool)
             if name and tool.get("type") in _CLIENT_TOOL_TYPES and is_loaded(tool):
@@ -50,10 +57,23 @@ class Spending:
         cost_of_reads = billed.uncached_price * billed.lookup.pricing.read * usage.cached / usage.prompt
         read_price = cost_of_reads / cached if cached else 0
         other_price = (billed.price_of(usage) - cost_of_reads) / (tokens - cached) if tokens > cached else 0
-        for part, tool, size in _parts_of(report, unseen_tokens):
-            read = min(size, cached)
-            cached -= read
-            self._tokens[part, tool][report.model] += read * read_price + (size - read) * other_price
+        head = _parts_of_the_head(report, unseen_tokens)
+        history = report.view.history if report.view else ()
+        for entry in history[self._counted_messages :]:
+            for part, size in _parts_of(entry):
+                self._history_tokens[part] += size
+        self._counted_messages = len(history)
+
+        # All of it is priced as read, and then its end once more for what was not.
+        for part, size in (*head, *self._history_tokens.items()):
+            self._tokens[part][report.model] += size * read_price
+        uncached = tokens - cached
+        from_the_end = chain.from_iterable(reversed(_parts_of(entry)) for entry in reversed(history))
+        for part, size in chain(from_the_end, reversed(head)):
+            if uncached <= 0:
+                break
+            self._tokens[part][report.model] += min(size, uncached) * (other_price - read_price)
+            uncached -= size
 
     def parts(self) -> list[SpendingPart]:
         """Return the parts that cost anything, the most expensive first."""
@@ -68,23 +88,26 @@ class Spending:
         return {name: size / total for name, size in self._defined.most_common() if name not in self._called}
 
 
-def _parts_of(report: Report, unseen_tokens: int) -> Iterator[tuple[str, str | None, float]]:
-    """Yield each part of the prompt in order, with its tool and its tokens."""
-    params = report.prompt.params
+def _parts_of_the_head(report: Report, unseen_tokens: int) -> list[tuple[_Part, float]]:
+    """Return the parts of a prompt that come before its history, in order, with their tokens."""
+    assert report.params
+    params = report.params
     unseen_tokens = min(unseen_tokens, params.system.tokens)
-    yield TOOLS, None, params.tools.tokens
-    yield UNSEEN, None, unseen_tokens
-    yield SYSTEM, None, params.system.tokens - unseen_tokens
-    yield REST, None, params.fixed_tokens - params.tools.tokens - params.system.tokens
-    for entry in report.view.history if report.view else ():
-        message = entry.original
-        tools = [call.name for call in entry.processed.calls]
-        if not tools:
-            yield SYSTEM if message.role in SYSTEM_ROLES else REST, None, message.tokens
-        elif len(set(tools)) == 1 or len(tools) != len(message.results):
-            yield RESULTS, tools[0], message.tokens
-        else:  # The results of several tools share the message's tokens by their lengths.
-            texts = message.texts
-            sizes = [1 + sum(map(len, texts[result.start : result.end])) for result in message.results]
-            for tool, size in zip(tools, sizes, strict=True):
-                yield RESULTS, tool, message.tokens * size / sum(sizes)
+    return [
+        ((TOOLS, None), params.tools.tokens),
+        ((UNSEEN, None), unseen_tokens),
+        ((SYSTEM, None), params.system.tokens - unseen_tokens),
+        ((REST, None), params.fixed_tokens - params.tools.tokens - params.system.tokens),
+    ]
+
+
+def _parts_of(entry: Entry) -> list[tuple[_Part, float]]:
+    message = entry.original
+    tools = [call.name for call in entry.processed.calls]
+    if not tools:
+        return [((SYSTEM if message.role in SYSTEM_ROLES else REST, None), message.tokens)]
+    if len(set(tools)) == 1 or len(tools) != len(message.results):
+        return [((RESULTS, tools[0]), message.tokens)]
+    texts = message.texts  # The results of several tools share the message's tokens by their lengths.
+    sizes = [1 + sum(map(len, texts[result.start : result.end])) for result in message.results]
+    return [((RESULTS, tool), message.tokens * size / sum(sizes)) for tool, size in zip(tools, sizes, strict=True)]

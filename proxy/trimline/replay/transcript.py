@@ -1,6 +1,7 @@
 """The transcript, into which every kind of log is read, and a log of transcripts in the order that they were sent."""
 
 import bisect
+import mmap
 import pickle
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -93,6 +94,11 @@ class SortedLog:
         self.models[transcript.team].add(transcript.model)
         pickle.dump(transcript, self._scratch)
 
+    @property
+    def size(self) -> int:
+        """The bytes of all the transcripts."""
+        return self._scratch.tell()
+
     def __len__(self) -> int:
         return len(self._index)
 
@@ -100,8 +106,12 @@ class SortedLog:
         return map(self.__getitem__, range(len(self)))
 
     def __getitem__(self, position: int) -> Transcript:
-        self._scratch.seek(self._index[position][-1])
-        transcript: Transcript = pickle.load(self._scratch)
+        self._scratch.flush()
+        with mmap.mmap(
+            self._scratch.fileno(), 0, access=mmap.ACCESS_READ
+        ) as view:  # Processes share a file's position.
+            view.seek(self._index[position][-1])
+            transcript: Transcript = pickle.load(view)
         if transcript.single_is_guessed:
             transcript = transcript._replace(single=self._any_begin_alike)
         # API formats are compared by identity, and pickle made a copy.

@@ -104,7 +104,9 @@ def shortened_quotation(text: str, max_tokens: int, context: StepContext) -> tup
     """Return a text that is shortened to about `max_tokens` with its indents, and its tokens as it is quoted."""
     context.spend(3 * len(text))
     tokens = context.count(text)
-    shortened = within_tokens(text, max_tokens * tokens // (tokens + text.count("\n") + 1), context.counter)
+    shortened = context.shared(
+        within_tokens, text, max_tokens * tokens // (tokens + text.count("\n") + 1), context.counter
+    )
     return shortened, quoted_tokens(shortened, context)
 
 

@@ -6,9 +6,11 @@ choice and the order come from hashes of the requests. They are therefore as goo
 
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from trimline.config.schema import Models, Policy
 from trimline.conversation.entry import History
@@ -19,6 +21,7 @@ from trimline.formats.provider_state import has_hosted_tools, tools_in, uses_pro
 from trimline.pricing.models import model_named
 from trimline.replay.requests import EVERYTHING, MAX_OPENING_TOKENS, LoggedRequests, read_requests
 from trimline.replay.transcript import BadLine, SortedLog, Transcript
+from trimline.transforms.cut.positions import view_tokens
 from trimline.trial.questions import cost_of_call
 
 _ENOUGH_PAIRS = 1000  # This many suffice for most verdicts.
@@ -94,20 +97,18 @@ class Planner:
         conversation = self._conversation_of(history)
         policies = [policy for policy in self._policies if only in (None, policy.name)]
         ends = [end for end in logged.replies if whole.before[end - 1].role != "assistant"]
-        for end in ends:
-            body = logged.body(end)
-            self.requests += 1
-            changes = {}
-            for policy in policies:
-                report = logged.rewrite(body, policy).report
-                if report.changes_text:
-                    has_moved = bool(report.view and report.view.point.has_changed(report.view.cut))
-                    changes[policy.name] = PolicyEffect(report.tokens_after, has_moved)
-                    self.changed[policy.name] += 1
-            if changes:
-                digest = history[end - 1].digest
-                sample = Sample(position, end, digest, whole.model, report.tokens_before, changes)
-                self._samples[conversation][digest] = sample
+        self.requests += len(ends)
+        changes: dict[int, dict[str, PolicyEffect]] = defaultdict(dict)
+        for policy in policies if ends else ():
+            for end, effect in _effects_of(policy, logged, ends):
+                changes[end][policy.name] = effect
+                self.changed[policy.name] += 1
+        assert whole.params
+        fixed_tokens = whole.params.fixed_tokens + whole.params.system_prefix_tokens
+        for end in sorted(changes):
+            last = history[end - 1]
+            sample = Sample(position, end, last.digest, whole.model, fixed_tokens + last.totals.received, changes[end])
+            self._samples[conversation][last.digest] = sample
         return None
 
     def _conversation_of(self, history: History) -> bytes:
@@ -148,6 +149,32 @@ class Planner:
         in_turns = {sample.digest: sample for turn in zip_longest(*rankings) for sample in turn if sample}
         chosen = list(in_turns.values())[: max(limit, len(rankings))]
         return sorted(chosen, key=lambda sample: sample.tokens)
+
+
+def _effects_of(policy: Policy, logged: LoggedRequests, ends: list[int]) -> Iterator[tuple[int, PolicyEffect]]:
+    """Yield each request whose text the policy changes.
+
+    The last request's rewrite shows what was decided for all the others. Requests with the same kind of decision are
+    changed alike, so only the first of each kind is rewritten. The others' tokens are the cut's own estimate.
+    """
+    last = logged.rewrite(logged.body(ends[-1]), policy).report
+    view = last.view
+    is_changed: dict[object, bool] = {}
+    for end in ends[:-1] if view else ():
+        assert view
+        point = end - (ends[-1] - len(view.history))  # A repair may have emptied a system message.
+        cut, entry = view.state_at(point).cut, view.history[point - 1]
+        removals = map(
+            bool, (cut.removed, cut.cleared_tokens, cut.max_result_tokens, cut.is_whole, entry.totals.changed)
+        )
+        kind = (*removals, entry.order.paired, policy.select.keep_documents and entry.last_user)
+        if kind not in is_changed:
+            is_changed[kind] = logged.rewrite(logged.body(end), policy).report.changes_text
+        if is_changed[kind]:
+            tokens = view_tokens(cut, replace(view.point, history=view.history[:point]))
+            yield end, PolicyEffect(tokens, cut.changed_at == point)
+    if last.changes_text:
+        yield ends[-1], PolicyEffect(last.tokens_after, bool(view and view.point.has_changed(view.cut)))
 
 
 def _ranked(samples: list[Sample], policy: str, limit: int) -> list[Sample]:

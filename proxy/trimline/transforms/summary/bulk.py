@@ -224,11 +224,11 @@ def _step(call: Call, text: str, failed: bool, context: StepContext, *, is_runni
     if data is None:
         text = unwrapped(text)
         max_tokens = excerpt_tokens(call, text, TEXT_RESULT_TOKENS, context)
-        outcome = text_outcome(text, action.effect, max_tokens, context.counter, failed=failed)
+        outcome = context.shared(text_outcome, text, action.effect, failed, max_tokens, context.counter)
         details = [(line, Tier.DETAIL) for line in _names(call, text, action.effect, f"{action.shown} {outcome}")]
     else:
         max_tokens = min(DATA_RESULT_TOKENS, context.policy.summary.max_tokens // _DATA_DIVISOR)
-        quoted = excerpt(exact_json.dumps(tabulate(data)), max_tokens, context.counter)
+        quoted = context.shared(excerpt, exact_json.dumps(tabulate(data)), max_tokens, context.counter)
         outcome, details = CallOutcome(quoted, data_verdict(data, failed=failed)), []
         if context.count(quoted) > TEXT_RESULT_TOKENS and not outcome.verdict:  # The call's line must fit without it.
             outcome, details = CallOutcome(size_of(data)), [(quoted, Tier.CHANGE)]

@@ -49,7 +49,7 @@ def data_verdict(data: Data, *, failed: bool) -> str:
     return FAILED if failed or _has_failed(fields) else ""
 
 
-def text_outcome(result: str, effect: Effect, max_tokens: int, counter: TokenCounter, *, failed: bool) -> CallOutcome:
+def text_outcome(result: str, effect: Effect, failed: bool, max_tokens: int, counter: TokenCounter) -> CallOutcome:
     text = without_wrapper(result)
     lines = [line[:_MAX_READ_CHARS].strip() for line in text.strip().split("\n")]
     is_a_file = effect is Effect.FETCHES and len(lines) > _MAX_ERROR_LINES  # It was fetched, whatever it says.

@@ -123,7 +123,7 @@ def _cleared(processed: ProcessedMessage, context: StepContext) -> Message:
 
 def _cleared_text(call: Call, result: str, context: StepContext) -> str:
     text = split_notes(result)[0]
-    short = excerpt(text, excerpt_tokens(call, text, _usual_tokens(text), context), context.counter)
+    short = context.shared(excerpt, text, excerpt_tokens(call, text, _usual_tokens(text), context), context.counter)
     size = size_of(data_in(text) or without_wrapper(unwrapped(text)))
     action = describe_call(call)
     is_no_file = action.effect is Effect.OTHER or (action.effect is Effect.SEARCHES and action.changes)

@@ -23,7 +23,8 @@ _MAX_MEASURED_CHARS = 10_000
 _BLANK_LINE = re.compile(r"|(?:\d+[→:-]|[+-])\W{0,6}|[Ee]xit code:? 0")
 _PADDING = re.compile(r"([=\-_*#─━. \t])\1{3,}")
 # A tool's word that something is in view is false once its result is old.
-_CLAIMS_A_VIEW = re.compile(r"[^.()\n]*(?:in your context|no need to (?:re-?)?read|read it back)[^.)\n]*\.?", re.I)
+_CLAIM = re.compile(r"in your context|no need to (?:re-?)?read|read it back", re.IGNORECASE)
+_CLAIMING_SENTENCE = re.compile(rf"[^.()\n]*(?:{_CLAIM.pattern})[^.)\n]*\.?", re.IGNORECASE)
 
 
 def excerpt(text: str, max_tokens: int, counter: TokenCounter) -> str:
@@ -104,6 +105,6 @@ def _must_be_whole(line: str, *, is_best: bool) -> bool:
 
 def _without_claims(line: str) -> str:
     is_a_remark = len(line) <= _MAX_REMARK_CHARS and ("context" in line or "ead" in line)
-    return (
-        _CLAIMS_A_VIEW.sub("", line).replace("()", "").strip() if is_a_remark and _CLAIMS_A_VIEW.search(line) else line
-    )
+    if is_a_remark and _CLAIM.search(line):
+        return _CLAIMING_SENTENCE.sub("", line).replace("()", "").strip()
+    return line
