@@ -28,6 +28,9 @@ def write_view(parsed: ParsedRequest, report: Report) -> Rewritten:
     if not (report.after or report.original or plan.changes_request):
         return Rewritten(request.data, replace(report, plan=plan, reasons=reasons))
 
+    if request.rebuilt and not request.rebuilt.needs_body:
+        return Rewritten(b"", replace(report, outcome="rewritten", plan=plan, reasons=reasons))
+
     body = parsed.body
     messages, fields = _as_planned(request, body, report.forwarded, plan, report.model)
     if parsed.repaired.moved_lines:

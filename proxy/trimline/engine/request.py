@@ -45,6 +45,7 @@ class Rebuilt(NamedTuple):
     body: Body
     among_policies: dict[Hashable, Any] | None = None  # See `StepContext.shared`.
     earlier: Conversation | None = None  # The request has all of its messages unchanged, but perhaps for the last.
+    needs_body: bool = True  # Otherwise only the report is read, and the view is not written out.
 
 
 class RewriteRequest(NamedTuple):

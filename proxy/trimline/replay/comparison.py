@@ -46,6 +46,7 @@ CACHING_ALONE = "caching alone"
 _REPAIR_REASONS = (ADDED, TOOLS_SORTED, TOOLS_DROPPED, LINES_MOVED)  # These are no cause for a warning.
 _MAX_EXAMPLES_PER_CONVERSATION = 3
 _MAX_CHARTED_CONVERSATIONS = 3
+_WORK_OF_SUMMARIES = 2.5  # as a multiple of the work of a policy that changes nothing
 
 
 @dataclass
@@ -182,6 +183,12 @@ def _caching_alone(policy: Policy) -> Policy:
     )
 
 
+def _work_of(group: list[PolicyTotals]) -> float:
+    """Return about how long some policies take to replay together. A fixed limit writes summaries most often."""
+    summaries = max([bool(each.policy.summarize_beyond) * (1 + each.policy.has_fixed_limit) for each in group])
+    return len(group) + _WORK_OF_SUMMARIES * summaries
+
+
 class Comparison:
     """The totals of several policies on the same transcripts, which must be added in the order that they were sent."""
 
@@ -249,13 +256,15 @@ class Comparison:
     def take_part(self, number: int, count: int) -> None:
         """Replay only one of so many parts of the policies. Every part needs the bill for sending everything.
 
-        Policies that clear results share much of their work, and so stay together in the last part.
+        Policies that clear results share much of their work, and so stay together.
         """
-        others = sorted(self._replayed[1:], key=lambda totals: bool(totals.policy.clear_beyond))
-        clearing = [totals for totals in others if totals.policy.clear_beyond and count > 1]
-        parts = count - bool(clearing)
-        own = clearing if number == parts else others[number : len(others) - len(clearing) : parts]
-        self._own = [self.everything, *own]
+        clearing = [totals for totals in self._replayed if totals.policy.clear_beyond]
+        groups = [[totals] for totals in self._replayed[1:] if totals not in clearing] + [clearing] * bool(clearing)
+        self._own, loads = [self.everything], [0.0] * count
+        for group in sorted(groups, key=_work_of, reverse=True):
+            part = loads.index(min(loads))
+            loads[part] += _work_of(group)
+            self._own += group if part == number else []
         self._explains &= number == 0
 
     def own_totals(self) -> dict[int, dict[str, Any]]:
@@ -311,7 +320,7 @@ class Comparison:
             for totals in self._own:
                 tracker = totals.prefixes.at(reply.time)
                 previous = None if transcript.single else reports.get(totals)  # The next record finds it in the cache.
-                report = reports[totals] = logged.rewrite(body, totals.policy, tracker, previous).report
+                report = reports[totals] = logged.report_on(body, totals.policy, tracker, previous)
                 if end in requests:
                     billed = totals.bill.add(report, counter, reply, original)
                     totals.add_request(report, billed.usage, reply.time)

@@ -12,10 +12,12 @@ from collections.abc import Hashable, Iterable, Sequence, Set
 from dataclasses import dataclass
 from statistics import NormalDist
 
+from msgspec.structs import astuple
+
 from trimline.byte_cache import ByteCache
 from trimline.engine.report import Report
 from trimline.formats.message import SYSTEM_ROLES, Message
-from trimline.replay.mentions import has_word, mentions, text_of
+from trimline.replay.mentions import Mention, has_word, mentions, text_of
 from trimline.text import cues
 from trimline.text.spans import clip, sentences
 
@@ -107,9 +109,11 @@ class UsedValues:
         self._position = reply
 
         text = text_of(self._messages[reply])
+        found = list(mentions(text.whole))
+        self._remember_keys(self._messages[reply], found)
         used: dict[str, None] = {}
         taken_until = 0
-        for key, start, end, kind in mentions(text.whole):
+        for key, start, end, kind in map(astuple, found):
             if start < taken_until or key not in self._latest or key in self._always_sent:
                 continue
             # A phrase that only the assistant has used is just its manner of speaking.
@@ -151,9 +155,11 @@ class UsedValues:
 
     def _keys_in(self, message: Message) -> Set[str]:
         keys: Set[str] | None = self._cache.get((UsedValues, message.digest))
-        if keys is None:
-            keys = {mention.key for mention in mentions(text_of(message).whole)}
-            self._cache.put((UsedValues, message.digest), keys, _BYTES_PER_KEY * len(keys))
+        return self._remember_keys(message, mentions(text_of(message).whole)) if keys is None else keys
+
+    def _remember_keys(self, message: Message, found: Iterable[Mention]) -> Set[str]:
+        keys = {mention.key for mention in found}
+        self._cache.put((UsedValues, message.digest), keys, _BYTES_PER_KEY * len(keys))
         return keys
 
 

@@ -8,6 +8,8 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import msgspec
+
 from trimline.formats.message import Message
 from trimline.text import exact_json
 from trimline.text.search import STOP_WORDS
@@ -15,9 +17,10 @@ from trimline.text.search import STOP_WORDS
 _UNSPACED = "\u3041-\u3096\u3400-\u9fff\u0e00-\u0eff"  # hiragana, Han, Thai, Lao
 _LETTER = rf"[^\W_가-힣ァ-ー{_UNSPACED}]"
 _TOKEN = re.compile(
+    r"(?![\s!-#%-+:-?\[-^`{-~])(?:"  # No token begins with one of these, and saying so saves much time.
     r"(?P<amount>(?:[$€£₩]\d{1,2}(?![,.]?\d)|\d{1,9}(?:,\d{3}){0,4}(?:[만천억]? ?원|[명박시월일개円元])))"
     rf"|(?P<unspaced>[{_UNSPACED}]+)|(?P<korean>[가-힣]+)|(?P<katakana>[ァ-ー]+)"
-    rf"|(?:{_LETTER}++|[_\u0300-\u036f\u0900-\u0963\u0981-\u0dff]|(?<=\w)[-./@](?={_LETTER}|_)|(?<=\d),(?=\d{{3}}))+"
+    rf"|(?:{_LETTER}++|[_\u0300-\u036f\u0900-\u0963\u0981-\u0dff]|(?<=\w)[-./@](?={_LETTER}|_)|(?<=\d),(?=\d{{3}}))+)"
 )
 _ASCII_WORD = re.compile(r"\w", re.ASCII)
 _ID = re.compile(r"[\d_/@]|\w\w\.\w")
@@ -29,7 +32,7 @@ _MAX_CACHED_WORDS = 2**15
 _MAX_SHORT_ARGUMENT_CHARS = 80
 
 
-class Mention(NamedTuple):
+class Mention(msgspec.Struct, gc=False):
     key: str  # the same in upper and lower case, and with any Korean particle
     start: int
     end: int

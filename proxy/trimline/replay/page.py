@@ -64,7 +64,7 @@ def _sample_reports(logged: LoggedRequests, policy: Policy, limit: int) -> list[
     ends = request_ends(logged.whole.before)
     stride = math.ceil(len(ends) / limit)
     prefixes = PrefixTracker()
-    return [logged.rewrite(logged.body(end), policy, prefixes).report for end in reversed(ends[::-stride])]
+    return [logged.report_on(logged.body(end), policy, prefixes) for end in reversed(ends[::-stride])]
 
 
 def _line_chart(comparison: Comparison, logged: LoggedRequests, names: list[str]) -> tuple[int, dict[str, list[int]]]:

@@ -5,9 +5,8 @@ some number of its first messages, and that number is called the request's `end`
 """
 
 import functools
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import accumulate
-from typing import Any
 
 from trimline.config.schema import Policy
 from trimline.engine import Destination, Engine, Rewritten
@@ -37,13 +36,13 @@ _MIN_GROWTH_TOKENS = 2000  # A conversation must grow this much before the scale
 class LoggedRequests:
     """The requests of one transcript."""
 
-    def __init__(self, engine: Engine, transcript: Transcript, whole: Report, items: list[Item]) -> None:
-        self.transcript, self.whole, self._items = transcript, whole, items
-        self._item_ends = list(accumulate(map(len, transcript.api_format.group(items))))
+    def __init__(self, engine: Engine, transcript: Transcript, whole: Report, rebuilt: Rebuilt) -> None:
+        self.transcript, self.whole = transcript, whole
+        self._items, self._among_policies = rebuilt.body.items, rebuilt.among_policies
+        self._item_ends = list(accumulate(map(len, transcript.api_format.group(self._items))))
         self._last_marked = max([index for index, each in enumerate(whole.before) if each.breakpoints], default=-1)
         self.replies = _replies_by_end(transcript, whole.before)
         self._engine = engine
-        self._among_policies: dict[Hashable, Any] = {}
         self._reported = {end: reply.usage.prompt for end, reply in self.replies.items() if reply.usage}
         # Claude's long window is asked for in a header, which no log keeps. A large prompt shows that it was sent.
         largest = max(self._reported.values(), default=0)
@@ -65,20 +64,20 @@ class LoggedRequests:
         data = empty.with_history(items)
         return Body(data, empty.start, empty.end + len(data) - len(empty.data), empty.fields, items)
 
-    def rewrite(
+    def rewrite(self, body: Body, policy: Policy) -> Rewritten:
+        return self._rewrite(Rebuilt(body, self._among_policies), policy, None)
+
+    def report_on(
         self, body: Body, policy: Policy, prefixes: PrefixTracker | None = None, previous: Report | None = None
-    ) -> Rewritten:
-        """Rewrite one request. `previous` is the report on an earlier request of this transcript under this policy."""
-        agent = AGENTS.get(self.transcript.agent)
-        return self._engine.rewrite(
-            body.data,
-            policy,
-            api_format=self.transcript.api_format,
-            destination=Destination(prefixes, has_long_window=self._has_long_window, agent=agent),
-            rebuilt=Rebuilt(
-                body, self._among_policies, previous.view.conversation if previous and previous.view else None
-            ),
-        )
+    ) -> Report:
+        """Return only the report. `previous` is that on an earlier request of this transcript under this policy."""
+        earlier = previous.view.conversation if previous and previous.view else None
+        return self._rewrite(Rebuilt(body, self._among_policies, earlier, needs_body=False), policy, prefixes).report
+
+    def _rewrite(self, rebuilt: Rebuilt, policy: Policy, prefixes: PrefixTracker | None) -> Rewritten:
+        api_format, agent = self.transcript.api_format, AGENTS.get(self.transcript.agent)
+        destination = Destination(prefixes, has_long_window=self._has_long_window, agent=agent)
+        return self._engine.rewrite(rebuilt.body.data, policy, "enforce", api_format, destination, rebuilt=rebuilt)
 
     @functools.cached_property
     def _empty_body(self) -> Body:
@@ -127,12 +126,12 @@ class LoggedRequests:
 def read_requests(engine: Engine, transcript: Transcript, policy: Policy = EVERYTHING) -> LoggedRequests | BadLine:
     """Return the transcript's requests, or the reason why the proxy could not read them."""
     try:
-        body = transcript.api_format.split(whole_body(transcript))
-        whole = engine.rewrite(body.data, policy, api_format=transcript.api_format, rebuilt=Rebuilt(body)).report
+        rebuilt = Rebuilt(transcript.api_format.split(whole_body(transcript)), {})
+        whole = engine.rewrite(rebuilt.body.data, policy, api_format=transcript.api_format, rebuilt=rebuilt).report
     except BadRequest as error:
         return BadLine(transcript.source, str(error))
     if whole.before:
-        return LoggedRequests(engine, transcript, whole, body.items)
+        return LoggedRequests(engine, transcript, whole, rebuilt)
     cause = "a message's content or tool call has an unknown shape"
     if "provider_state" in whole.reasons:
         cause = "an item refers to one that the provider stores"

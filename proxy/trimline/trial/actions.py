@@ -9,6 +9,8 @@ from collections.abc import Hashable, Iterator
 from decimal import Decimal
 from typing import NamedTuple
 
+from msgspec.structs import astuple
+
 from trimline.formats import ApiFormat
 from trimline.formats.body import BadRequest, UnknownShape
 from trimline.formats.message import Call
@@ -91,7 +93,7 @@ class ActionReader:
         """Return the numbers, ids and names in a text."""
         text = _MARKDOWN.sub("", text)
         values = set(map(_normalized_number, numbers(text)))
-        for key, start, end, kind in mentions(text):
+        for key, start, end, kind in map(astuple, mentions(text)):
             word = text[start:end]
             if (kind == "id" and _LETTER.search(word)) or (kind in ("name", "word") and self._is_name(word, kind)):
                 values.add(key)
@@ -113,7 +115,7 @@ class ActionReader:
         length = len(text.split())
         if length > _MAX_SHORT_ANSWER_WORDS:
             return set()
-        words = {key for key, *_ in mentions(text) if " " not in key and not is_small_talk(key)}
+        words = {each.key for each in mentions(text) if " " not in each.key and not is_small_talk(each.key)}
         return {word for word in words if length <= _MAX_TINY_ANSWER_WORDS or has_word(word, self._lower_history)}
 
 

@@ -157,7 +157,7 @@ def _effects_of(policy: Policy, logged: LoggedRequests, ends: list[int]) -> Iter
     The last request's rewrite shows what was decided for all the others. Requests with the same kind of decision are
     changed alike, so only the first of each kind is rewritten. The others' tokens are the cut's own estimate.
     """
-    last = logged.rewrite(logged.body(ends[-1]), policy).report
+    last = logged.report_on(logged.body(ends[-1]), policy)
     view = last.view
     is_changed: dict[object, bool] = {}
     for end in ends[:-1] if view else ():
@@ -169,7 +169,7 @@ def _effects_of(policy: Policy, logged: LoggedRequests, ends: list[int]) -> Iter
         )
         kind = (*removals, entry.order.paired, policy.select.keep_documents and entry.last_user)
         if kind not in is_changed:
-            is_changed[kind] = logged.rewrite(logged.body(end), policy).report.changes_text
+            is_changed[kind] = logged.report_on(logged.body(end), policy).changes_text
         if is_changed[kind]:
             tokens = view_tokens(cut, replace(view.point, history=view.history[:point]))
             yield end, PolicyEffect(tokens, cut.changed_at == point)
