@@ -11,6 +11,8 @@ from tests.support.billing import Provider, document, questions, turns_of
 from tests.support.browser import browse
 from tests.support.messages import assistant, chatter, step, system, user
 from trimline.config.load import parse_config
+from trimline.replay import processes
+from trimline.replay.examples import coding_agent
 
 RULES = "\n".join(claude.prose(f"rule {n}", 200) for n in range(15))
 CUT = "policies: {cut: {keep_last: 2}}"
@@ -193,3 +195,15 @@ async def test_both_reports_open_with_each_teams_answer_and_have_a_row_for_every
         )
         for name in ("send everything", "lossless", "default", "chat", "agent", "rag", "tight"):
             assert len(re.findall(rf"^{name}\s+[\d,]+\s+\d\.\d\d\d", rest, re.MULTILINE)) == 2
+
+
+@pytest.mark.parametrize(
+    "usage", [{}, {"usage": {"prompt_tokens": 9000, "prompt_tokens_details": {"cached_tokens": 2048}}}]
+)
+def test_several_processes_give_the_same_report_as_one(run, monkeypatch, usage):
+    records = [*logged(turns_of(coding_agent(steps=12)), team="a", **usage), *logged(one_shots(with_time), team="b")]
+    monkeypatch.setattr(processes, "_MIN_LOG_BYTES", 10**9)
+    alone = run(records, "--json")
+    monkeypatch.setattr(processes, "_MIN_LOG_BYTES", 0)
+    monkeypatch.setattr(processes.os, "sched_getaffinity", lambda process: range(3), raising=False)
+    assert run(records, "--json") == alone

@@ -114,7 +114,7 @@ def _replay(
                     comparison.add(transcript)
 
         if comparisons:
-            replay_in_parallel(list(comparisons.values()), replay, logs.size)
+            replay_in_parallel(list(comparisons.values()), replay, logs)
         return comparisons
 
     def candidates_of(traffic: Traffic) -> list[Policy]:
@@ -137,7 +137,7 @@ def _replay(
             elif overall and overall is not comparison and not bad:
                 overall.add(transcript)
 
-    replay_in_parallel(list(dict.fromkeys([*comparisons.values(), *filter(None, [overall])])), replay, logs.size)
+    replay_in_parallel(list(dict.fromkeys([*comparisons.values(), *filter(None, [overall])])), replay, logs)
     comparisons = {traffic: each for traffic, each in comparisons.items() if each.requests}
 
     # That pass has shown which repairs may help. If some pay, the candidates are compared again with them.

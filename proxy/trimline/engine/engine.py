@@ -23,6 +23,7 @@ from trimline.pricing.models import model_named
 from trimline.text.tokens import Tokenizers
 from trimline.transforms.summary.insert import read_ahead
 from trimline.transforms.tool_results.clear import cleared
+from trimline.transforms.view import View
 
 _UNKNOWN_DESTINATION = Destination()
 
@@ -62,6 +63,10 @@ class Engine:
             return rewrite.fall_back(error)
         finally:
             self._worker.conversations.file_waiting()
+
+    def decide(self, request: RewriteRequest) -> View:
+        """Place the cut without writing a view. Unlike a rewrite, this passes any error on."""
+        return Rewrite(request, self._worker).decisions()
 
     async def serve(self, request: RewriteRequest, access: Access | None = None) -> Rewritten:
         """Rewrite a request without holding the event loop for long. `access` lets a model write the summary."""

@@ -75,6 +75,10 @@ class Rewrite:
             return write_original(request, report, parsed.params.stale_thinking)
         return write_view(parsed, report)
 
+    def decisions(self) -> View:
+        """Return what was decided for this request and for all earlier ones, in a view that is still empty."""
+        return self._decide(self._parse(math.inf))
+
     def summary_job(self, budget: float) -> Job | None:
         """Return what a model must summarize before `run` is called, if anything."""
         parsed = self._parse(budget)

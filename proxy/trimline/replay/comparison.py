@@ -253,14 +253,15 @@ class Comparison:
             self.lacks_prompts = True
         return None
 
-    def take_part(self, number: int, count: int) -> None:
-        """Replay only one of so many parts of the policies. Every part needs the bill for sending everything.
+    def take_part(self, number: int, count: int, *, has_usage: bool) -> None:
+        """Replay only one of so many parts of the policies. With a logged usage, each needs the first baseline too.
 
         Policies that clear results share much of their work, and so stay together.
         """
         clearing = [totals for totals in self._replayed if totals.policy.clear_beyond]
         groups = [[totals] for totals in self._replayed[1:] if totals not in clearing] + [clearing] * bool(clearing)
-        self._own, loads = [self.everything], [0.0] * count
+        self._own = [self.everything] if has_usage or number == 0 else []
+        loads = [0.0] * count
         for group in sorted(groups, key=_work_of, reverse=True):
             part = loads.index(min(loads))
             loads[part] += _work_of(group)
@@ -269,7 +270,7 @@ class Comparison:
 
     def own_totals(self) -> dict[int, dict[str, Any]]:
         """Return what this process has added up, for `adopt` in the main one."""
-        return {self._replayed.index(totals): totals.sums() for totals in self._own[1:]}
+        return {self._replayed.index(totals): totals.sums() for totals in self._own if totals is not self.everything}
 
     def adopt(self, totals: dict[int, dict[str, Any]]) -> None:
         for index, sums in totals.items():

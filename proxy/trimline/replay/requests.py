@@ -11,7 +11,7 @@ from itertools import accumulate
 from trimline.config.schema import Policy
 from trimline.engine import Destination, Engine, Rewritten
 from trimline.engine.report import Report
-from trimline.engine.request import Rebuilt
+from trimline.engine.request import Rebuilt, RewriteRequest
 from trimline.formats import MESSAGES
 from trimline.formats.agents import AGENTS
 from trimline.formats.body import BadRequest, Body, Item
@@ -22,6 +22,7 @@ from trimline.prompt_cache.tracker import PrefixTracker
 from trimline.replay.transcript import BadLine, LoggedReply, Transcript
 from trimline.text import exact_json
 from trimline.text.tokens import TokenCounter
+from trimline.transforms.view import View
 
 EVERYTHING = Policy("send everything", add_cache_marks=False)
 MAX_OPENING_TOKENS = 1000  # Histories that have no more in common may only have had the same greeting or menu.
@@ -74,10 +75,19 @@ class LoggedRequests:
         earlier = previous.view.conversation if previous and previous.view else None
         return self._rewrite(Rebuilt(body, self._among_policies, earlier, needs_body=False), policy, prefixes).report
 
+    def decisions(self, body: Body, policy: Policy) -> View:
+        """Return what a policy decides for a request and for all earlier ones."""
+        rebuilt, api_format = Rebuilt(body, self._among_policies), self.transcript.api_format
+        return self._engine.decide(
+            RewriteRequest(body.data, policy, "enforce", api_format, self._destination(None), False, rebuilt=rebuilt)
+        )
+
     def _rewrite(self, rebuilt: Rebuilt, policy: Policy, prefixes: PrefixTracker | None) -> Rewritten:
-        api_format, agent = self.transcript.api_format, AGENTS.get(self.transcript.agent)
-        destination = Destination(prefixes, has_long_window=self._has_long_window, agent=agent)
+        api_format, destination = self.transcript.api_format, self._destination(prefixes)
         return self._engine.rewrite(rebuilt.body.data, policy, "enforce", api_format, destination, rebuilt=rebuilt)
+
+    def _destination(self, prefixes: PrefixTracker | None) -> Destination:
+        return Destination(prefixes, has_long_window=self._has_long_window, agent=AGENTS.get(self.transcript.agent))
 
     @functools.cached_property
     def _empty_body(self) -> Body:

@@ -71,6 +71,7 @@ class SortedLog:
 
     def __init__(self, scratch: IO[bytes]) -> None:
         self.models: dict[str | None, set[str]] = defaultdict(set)  # by team
+        self.has_usage = False  # The provider's usage was logged for some request.
         self._scratch = scratch
         self._index: list[tuple[float, int, int, int]] = []  # time, group, length, and offset in the file
         self._groups: dict[int, int] = {}  # by the hash of the first user message
@@ -89,6 +90,7 @@ class SortedLog:
             self._prefixes.update(prefixes)
             self._beginnings.add(prefixes[-1])
         replies = (transcript.replies or {}).values()
+        self.has_usage |= bool(transcript.usage) or any(reply.usage for reply in replies)
         time = transcript.time or min([reply.time for reply in replies if reply.time], default=0)
         bisect.insort(self._index, (time, group, len(transcript.messages), self._scratch.tell()))
         self.models[transcript.team].add(transcript.model)

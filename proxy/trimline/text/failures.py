@@ -12,6 +12,7 @@ _STATES_A_FAILURE = re.compile(
     r"^(?:E\s+)?[\w.]*(?:Error|Exception): |^\s*(?:ERROR|error|fatal|panic):|\bFAIL(?:ED)?\b|^not ok \d"
     r"|\b[1-9]\d* failed\b|\bERROR\b.{0,20}\bfailed$"
 )
+_MAY_STATE_A_FAILURE = re.compile("rror|Exception|ERROR|FAIL|fa[ti]|panic|not ok")  # This is much quicker to rule out.
 _UNFINISHED = re.compile(
     r"\b(?:(?:was|been|operation|command) (?:\w+ )?(?:cancell?ed|interrupted|killed|terminated|aborted)|timed out"
     r"|time limit|still running|(?:running|launched|started) in (?:the )?background|status\W{1,3}(?:running|timeout))\b"
@@ -39,7 +40,7 @@ def opens_with_error(text: str) -> bool:
 
 def states_a_failure(line: str) -> bool:
     """Return whether a line reports a failure in one of the forms that compilers and test runners use."""
-    return _STATES_A_FAILURE.search(line) is not None
+    return _MAY_STATE_A_FAILURE.search(line) is not None and _STATES_A_FAILURE.search(line) is not None
 
 
 def is_unfinished(line: str) -> bool:

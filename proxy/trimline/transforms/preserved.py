@@ -80,7 +80,7 @@ def find_preserved_text(processed: ProcessedMessage, history: History, context: 
             found += _answer(call, text, failed, place, context)
         elif not failed:
             action = describe_call(call)
-            is_writing = _is_writing(text, call, action, history)
+            is_writing = _is_writing(text, call, action, history, context)
             writers += [call.name] * is_writing
             is_rare = is_writing and (_asks_for_directions(call, action) or not _is_routine(call, history))
             found += _from_a_tool(call, action, text, is_rare, place, context)
@@ -181,7 +181,7 @@ def _briefs_in(call: Call) -> list[str]:
     return [text for text in arguments if len(text) >= _MIN_BRIEF_CHARS and is_writing(text) and parsed(text) is None]
 
 
-def _is_writing(text: str, call: Call, action: CallDescription, history: History) -> bool:
+def _is_writing(text: str, call: Call, action: CallDescription, history: History, context: StepContext) -> bool:
     """Return whether somebody wrote this result for the work in hand, as opposed to code, a log or a search's hits."""
     if not _MIN_REPORT_CHARS <= len(text) <= _MAX_DATA_CHARS or action.effect in (Effect.SEARCHES, Effect.EDITS):
         return False
@@ -190,9 +190,9 @@ def _is_writing(text: str, call: Call, action: CallDescription, history: History
     data = parsed(text)
     if data is not None:
         return _holds_writing(data, len(text), call)
-    if _asks_for_directions(call, action) or (action.effect is Effect.OTHER and is_prose(text)):
+    if _asks_for_directions(call, action) or (action.effect is Effect.OTHER and context.shared(is_prose, text)):
         return True
-    return len(text) >= _MIN_BRIEF_CHARS and is_writing(text)
+    return len(text) >= _MIN_BRIEF_CHARS and context.shared(is_writing, text)
 
 
 def _asks_for_directions(call: Call, action: CallDescription) -> bool:

@@ -22,6 +22,7 @@ from trimline.pricing.models import model_named
 from trimline.replay.requests import EVERYTHING, MAX_OPENING_TOKENS, LoggedRequests, read_requests
 from trimline.replay.transcript import BadLine, SortedLog, Transcript
 from trimline.transforms.cut.positions import view_tokens
+from trimline.transforms.view import View
 from trimline.trial.questions import cost_of_call
 
 _ENOUGH_PAIRS = 1000  # This many suffice for most verdicts.
@@ -154,27 +155,28 @@ class Planner:
 def _effects_of(policy: Policy, logged: LoggedRequests, ends: list[int]) -> Iterator[tuple[int, PolicyEffect]]:
     """Yield each request whose text the policy changes.
 
-    The last request's rewrite shows what was decided for all the others. Requests with the same kind of decision are
+    The decisions for the last request include those for all the others. Requests with the same kind of decision are
     changed alike, so only the first of each kind is rewritten. The others' tokens are the cut's own estimate.
     """
-    last = logged.report_on(logged.body(ends[-1]), policy)
-    view = last.view
+    view = logged.decisions(logged.body(ends[-1]), policy) if len(ends) > 1 else None
     is_changed: dict[object, bool] = {}
-    for end in ends[:-1] if view else ():
-        assert view
-        point = end - (ends[-1] - len(view.history))  # A repair may have emptied a system message.
-        cut, entry = view.state_at(point).cut, view.history[point - 1]
-        removals = map(
-            bool, (cut.removed, cut.cleared_tokens, cut.max_result_tokens, cut.is_whole, entry.totals.changed)
-        )
-        kind = (*removals, entry.order.paired, policy.select.keep_documents and entry.last_user)
+    for end in ends:
+        kind, effect = _decided(view, len(view.history) - (ends[-1] - end)) if view else (end, None)
         if kind not in is_changed:
-            is_changed[kind] = logged.report_on(logged.body(end), policy).changes_text
-        if is_changed[kind]:
-            tokens = view_tokens(cut, replace(view.point, history=view.history[:point]))
-            yield end, PolicyEffect(tokens, cut.changed_at == point)
-    if last.changes_text:
-        yield ends[-1], PolicyEffect(last.tokens_after, bool(view and view.point.has_changed(view.cut)))
+            report = logged.report_on(logged.body(end), policy)
+            is_changed[kind] = report.changes_text
+            effect = PolicyEffect(report.tokens_after, bool(report.view and report.prompt.has_moved))
+        if effect and is_changed[kind]:
+            yield end, effect
+
+
+def _decided(view: View, point: int) -> tuple[object, PolicyEffect]:
+    """Return the kind of decision for the request of so many messages, and its effect."""
+    cut, entry = view.state_at(point).cut, view.history[point - 1]
+    removals = map(bool, (cut.removed, cut.cleared_tokens, cut.max_result_tokens, cut.is_whole, entry.totals.changed))
+    question = view.inputs.policy.select.keep_documents and entry.last_user  # Selection depends on it.
+    tokens = view_tokens(cut, replace(view.point, history=view.history[:point]))
+    return (*removals, entry.order.paired, question), PolicyEffect(tokens, cut.changed_at == point)
 
 
 def _ranked(samples: list[Sample], policy: str, limit: int) -> list[Sample]:
