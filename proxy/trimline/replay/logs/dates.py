@@ -25,7 +25,7 @@ _FIX = "Write times as 2026-01-31 09:00:00"
 def with_times(items: Iterator[Transcript | BadLine], warn: Warn) -> Iterator[Transcript | BadLine]:
     """Yield one file's items, with the `time` of each request set from its `written_times`."""
     orders = list(_ORDERS)
-    with tempfile.SpooledTemporaryFile(max_size=2**20) as scratch:
+    with tempfile.TemporaryFile() as scratch:
         ambiguous = SortedLog(scratch)
         for item in items:
             if isinstance(item, BadLine) or item.time is not None or not item.written_times:
