@@ -53,7 +53,7 @@ teams:
     policy:
       extends: agent
       keep_last: [10 steps, 6000 tokens]
-    record: {path: recordings/platform.jsonl, max_size: 200 MB}
+    record: {keep: 7d, max_size: 200 MB}
 
   # Callers choose this team by sending its key. Trimline holds the provider's key, so the team never sees it.
   payments:
