@@ -128,3 +128,24 @@ async def test_two_replicas_find_a_clock_and_shuffled_tools_and_the_pasted_yaml_
         proxy.config.write_text(base + fix.replace("  pay:\n", "  pay:\n    keys: [k]\n"))
     await eventually(lambda: all(proxy.log("config_reloaded") for proxy in replicas))
     assert await talk("park", shuffled) < bill / 1.5
+
+
+@pytest.mark.parametrize(
+    ("key", "label", "is_quoted"),
+    [
+        ("admin", "Canary time", True),
+        (None, "Canary time", False),
+        ("admin", "Canary is the secret name of the firm that we will buy at", False),
+    ],
+)
+async def test_only_a_short_label_is_quoted_and_only_to_the_admin_key(serve, upstream, key, label, is_quoted):
+    caching(upstream)
+    proxy = await serve(f"{ADMIN * bool(key)}default_policy: lossless")
+    for number in range(6):
+        await proxy.chat(turn(number, rules=f"{label}: 09:{number:02}\n{RULES}"))
+
+    async def figures_with_every_miss():
+        reply = await get(proxy, "savings", key)
+        return sum(miss["requests"] for miss in reply.json["cache_misses"]) == 5 and reply
+
+    assert (b"Canary" in (await eventually(figures_with_every_miss)).body) == is_quoted
