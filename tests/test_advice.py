@@ -33,6 +33,7 @@ def test_a_sound_policy_gets_no_warning(settings):
         ("extends: default, window: 8000", "Lower keep_last"),
         ("select: {recall_stays: true}", "Add select.recall"),
         ("select: {recall: 500}", "Add a cut"),
+        ("sort_tools: true, rollout: 10%", "only 10% of the conversations"),
     ],
 )
 def test_a_doubtful_policy_gets_one_warning_with_its_remedy(settings, remedy):

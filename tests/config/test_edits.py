@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from trimline.config.describe import plain
-from trimline.config.edits import as_written, as_yaml, traffic_under
+from trimline.config.edits import advice_as_yaml, as_written, as_yaml, traffic_under
 from trimline.config.load import parse_config
 from trimline.config.policies import overlaid
 
@@ -35,3 +35,10 @@ def test_it_may_be_merged_or_put_in_place_of_the_old_lines(config, team, model, 
     settings = overlaid(yaml.safe_load(config), advice) if is_merged else yaml.safe_load(config) | advice
     new = parse_config(yaml.safe_dump(settings).encode(), "c")
     assert plain(new.policy_of(new.teams.get(team), model)) == plain(wanted)
+
+
+def test_advice_for_one_model_keeps_the_other_models_and_their_order():
+    config = parse_config(b"teams: {a: {by_model: {'x*': lossless, 'y*': chat, '*': {keep_last: 2 turns}}}}", "c")
+    advice = yaml.safe_load(advice_as_yaml(traffic_under("a", "chat", config).settings("rag"), config))
+    expected = [("x*", "lossless"), ("y*", "rag"), ("*", {"keep_last": "2 turns"})]
+    assert list(advice["teams"]["a"]["by_model"].items()) == expected

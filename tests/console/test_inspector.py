@@ -147,10 +147,12 @@ async def test_in_a_browser_a_long_history_is_folded_and_text_stays_text(serve, 
     proxy = await serve("upstream: echo\ndefault_policy: {keep_last: 5, tool_results: [{drop: [note]}]}")
     result = json.dumps({"id": 7, "note": MARKUP, "state": "open"})
     messages = [system(MARKUP), *chatter(500), user("Which?"), *step("find", {}, result), assistant("7."), user("So?")]
-    await proxy.chat({"model": MARKUP, "user": MARKUP, "messages": messages})
+    await proxy.chat({"model": MARKUP, "user": MARKUP + "x" * 200, "messages": messages})
     async with browse(f"{proxy.url}/trimline/#requests", tmp_path / "profile") as tab:
-        await tab.resize(390)
         await tab.shows("Recorded requests")
+        for width in (1280, 800, 390):
+            await tab.resize(width)
+            assert await tab.run("document.documentElement.scrollWidth") <= width
         await tab.run("document.querySelector('td a').focus()")
         await tab.press("Enter")
         text = await tab.shows("What the model was sent")

@@ -164,6 +164,7 @@ async def test_a_rollouts_card_has_its_verdict_and_a_period_never_shows_the_figu
         assert counts[0] == counts[1] and sum(map(int, counts[0])) == 160 and "to 50% of the conversations" in text
         pasted = await tab.run("document.querySelector('.pair .yaml pre').textContent")
         assert yaml.safe_load(pasted) == {"default_policy": {"keep_last": "1 message", "rollout": "100%"}}
+        assert "Replace the default_policy block of your configuration with this one. Apply" in text
 
         await tab.send("Browser.setDownloadBehavior", behavior="allow", downloadPath=str(tmp_path))
         await tab.run("document.querySelector('#download').click()")

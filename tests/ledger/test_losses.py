@@ -87,7 +87,11 @@ def test_the_few_writes_by_which_a_worker_learns_are_not_warned_of():
     ("team", "policy", "remedy"),
     [
         ("a", "extends: agent", "The policy has been fixed since then, so there is nothing to do."),
-        ("c", "keep_last: 4", "The team no longer runs this policy, so there is nothing to do."),
+        (
+            "c",
+            "keep_last: 4",
+            "The team no longer runs this policy. If the cause remains, it will show under the new one.",
+        ),
     ],
 )
 def test_no_remedy_is_offered_that_has_been_applied(team, policy, remedy):

@@ -13,6 +13,7 @@ from tests.support.servers import CHAT, eventually
 from trimline.config.load import parse_config
 from trimline.engine import Destination
 from trimline.ledger.cost import cost_of
+from trimline.ledger.hints import Hint
 from trimline.ledger.misses import MissFinder, miss_of, with_miss
 from trimline.ledger.remedies import cache_misses
 from trimline.ledger.rows import add_to, figures_of
@@ -29,7 +30,7 @@ def shuffled(number):
     return random.Random(number).sample(TOOLS, len(TOOLS))
 
 
-def sent_through(settings, requests, pause=5):
+def sent_through(settings, requests, pause=5, ignored=("not_written",)):
     """The provider's bill in dollars, and the misses that one worker finds."""
     engine, chosen, provider, tracker = new_engine(), policy(settings), claude.Claude(), PrefixTracker()
     history, finder, row = CacheHistory(), MissFinder(lambda writes: None, lambda *change: None), {}
@@ -45,7 +46,7 @@ def sent_through(settings, requests, pause=5):
         cost = with_miss(cost, miss, versions, usage)
         add_to(row, figures_of(RequestRecord("POST", "/", is_answered=True, cost=cost, cache_miss=miss.cause), now))
     config = parse_config(f"default_policy: p\npolicies: {{p: {{{settings}}}}}".encode(), "c")
-    found = [miss for miss in cache_misses({("", "p"): row}, {}, config) if miss["cause"] != "other"]
+    found = [miss for miss in cache_misses({("", "p"): row}, {}, config) if miss["cause"] not in ignored]
     return provider.bill * model.rates.plain, found
 
 
@@ -84,6 +85,21 @@ def test_each_cause_is_named_and_only_a_repair_that_lowers_the_bill_is_offered(s
         assert offered == (fix and {"extends": "p"} | fix)
     if fix:
         assert sent_through(json.dumps(yaml.safe_load(f"{{{settings}}}") | fix)[1:-1], requests, pause)[0] < 0.9 * bill
+
+
+def test_the_wait_for_a_second_request_is_not_blamed_on_the_provider():
+    (miss,) = sent_through("window: auto", chat(), ignored=())[1]
+    assert (miss["cause"], miss["requests"]) == ("not_written", 1)
+
+
+def test_after_one_repair_the_next_is_written_on_top_of_it():
+    row = {"prompt_usd": 9, "longer_lifetime_usd": 2, "misses:pause": 5, "misses:changed_tools": 5}
+    config = parse_config(b"teams: {a: {policy: {extends: lossless, sort_tools: true}}}", "c")
+    hints = {("a", "lossless"): Hint(tools_change_order=True)}
+    pause, tools = cache_misses({("a", "lossless"): row}, hints, config)
+    both = {"extends": "lossless", "sort_tools": True, "cache_lifetime": "1h"}
+    assert yaml.safe_load(pause["yaml"]) == {"teams": {"a": {"policy": both}}}
+    assert (tools["repaired"], tools["yaml"]) == (True, None)
 
 
 def test_the_cost_of_a_clock_is_what_the_provider_billed_for_it():

@@ -6,6 +6,8 @@ from collections import Counter
 import pytest
 
 from tests.support.messages import assistant, body_of, chatter, new_engine, policy, step, user
+from trimline.config.load import parse_config
+from trimline.ledger.remedies import for_a_rollout, in_force
 from trimline.ledger.rollout import NO_HARM, TOO_FEW, WORSE, rollouts
 from trimline.ledger.rows import Key, add_to, figures_of
 from trimline.telemetry.activity import Activity
@@ -33,9 +35,11 @@ def test_a_second_message_after_a_long_turn_does_not_move_an_agent_to_the_other_
         assert group_of(turn[:1]) == group_of([*turn, assistant("Done."), user("Thanks.")])
 
 
-def add(rows, group, bucket, activity, *, version="v:10", stage=2, is_changed=True, hour=0):
+def add(rows, group, bucket, activity, *, version="v:10", stage=2, is_changed=True, hour=0, saved=0):
     cohort = Cohort(version, stage, bucket, is_changed)
-    record = RequestRecord("POST", "/", is_answered=True, cost=Cost(conversations=1), activity=activity, cohort=cohort)
+    record = RequestRecord(
+        "POST", "/", is_answered=True, cost=Cost(saved_usd=saved, conversations=1), activity=activity, cohort=cohort
+    )
     add_to(rows.setdefault(Key(hour, "t", "p", "m", group), {}), figures_of(record, 1))
 
 
@@ -83,3 +87,20 @@ def test_canned_first_turns_in_one_group_do_not_hide_the_verdict_and_a_changed_p
     add(rows, "in", 0, Activity(1, 1), version="w:50", hour=1)
     found = rollouts(rows)["t", "p"]
     assert (found["verdict"], found["share"], found["requests"]) == (TOO_FEW, 50, [1, 0])
+
+
+@pytest.mark.parametrize(
+    ("groups", "saved", "words"),
+    [
+        (("in", "out"), 0.01, "enforce it for everyone"),
+        (("in", "out"), -0.01, "do not raise"),
+        (("out",), 0, "user field"),
+    ],
+)
+def test_only_a_harmless_policy_that_saves_money_is_advised_for_everyone(groups, saved, words):
+    rows, config = {}, parse_config(b"policies: {p: {keep_last: 2, rollout: 10%}}\nteams: {t: {policy: p}}", "c")
+    for number in range(400):
+        for group in groups:
+            add(rows, group, number % BUCKETS, Activity(3, 3, 0, 0, 0), saved=saved)
+    advice = for_a_rollout(rollouts(rows)["t", "p"], in_force("t", "p", config))
+    assert words in advice.remedy and bool(advice.yaml) == (saved > 0)

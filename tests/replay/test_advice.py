@@ -11,6 +11,7 @@ from tests.support.billing import Provider, document, questions, turns_of
 from tests.support.browser import browse
 from tests.support.messages import assistant, chatter, step, system, user
 from trimline.config.load import parse_config
+from trimline.config.policies import overlaid
 from trimline.replay import processes
 from trimline.replay.examples import coding_agent
 
@@ -78,6 +79,15 @@ def test_advice_leads_from_shadow_mode_or_a_rollout_to_the_promised_saving(advic
     assert (enforced.mode, enforced.rollout, str(*enforced.keep_last)) == ("enforce", 100, "2 messages")
     again = advice(ORDERS, config=followed)
     assert again["why"].startswith("Keep") and again["saved"] == pytest.approx(proven["saved"]) and again["saved"] > 0.2
+
+
+@pytest.mark.parametrize("held_back", ["mode: shadow", "rollout: 10%"])
+def test_advice_for_another_policy_ends_shadow_mode_or_a_rollout_even_if_it_is_merged(advice, held_back):
+    config = f"default_policy: {{add_cache_marks: false, {held_back}}}"
+    found = advice(logged(one_shots(lambda n: f"Time now: 09:{n:02}\n{RULES}"), claude.MODEL), config=config)
+    merged = overlaid(yaml.safe_load(config), yaml.safe_load(found["yaml"]))
+    policy = parse_config(yaml.safe_dump(merged).encode(), "c").policy_of(None)
+    assert (policy.mode, policy.rollout, policy.extends) == ("enforce", 100, "lossless") and policy.move_to_end
 
 
 def test_a_team_whose_name_is_not_valid_is_told_its_new_one_and_shares_it_with_no_other(run):
@@ -187,7 +197,7 @@ async def test_both_reports_open_with_each_teams_answer_and_have_a_row_for_every
         pasted = await tab.run("document.querySelector('.yaml').textContent")
     assert {team.policy for team in parse_config(pasted.encode(), "c").teams.values()} == {"lossless"}
     for text in (output, page):
-        opening, _, rest = text.partition("merge these lines")
+        opening, _, rest = text.partition("To follow this advice")
         assert "<b>clock</b>" in opening and "line 2 of the system prompt changes" in opening
         assert (
             re.search(r"Use lossless\. It saves \d\d% of the prompt bill \(\$0\.\d+ of \$0\.\d+\)", opening)

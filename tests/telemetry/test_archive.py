@@ -153,7 +153,8 @@ async def test_nothing_is_stored_unless_a_team_asks(serve, upstream, tmp_path):
 
     proxy = await serve(f"{ADMIN}store: {tmp_path / 's.db'}\nteams: {{a: {{}}, b: {{record: {{keep: 1d}}}}}}")
     await proxy.chat(path=f"/t/a{CHAT}")
-    assert (await get(proxy, "requests")).json["teams"] == [] and not (tmp_path / "recordings.db").exists()
+    assert (await get(proxy, "requests")).json == {"teams": ["b"], "requests": [], "next_until": None}
+    assert (await get(proxy, "requests?team=c")).status == 404 and not (tmp_path / "recordings.db").exists()
     upstream.handler = refuse
     await proxy.chat(path=f"/t/b{CHAT}")
     assert [each["status"] for each in (await get(proxy, "requests?outcome=failed")).json["requests"]] == [429]
@@ -227,3 +228,13 @@ def test_an_answers_text_and_calls_are_read_from_any_chunks(api_format, answer):
     for byte in "".join(lines).encode():
         reader.feed(bytes([byte]))
     assert reader.said() == [Said("", "찾을게요."), Said("find", '{"n":1}')]
+
+
+@pytest.mark.parametrize(
+    ("record", "words"),
+    [("7d", "Write record: {keep: 7d}"), ("true", "Write record: {keep: 7d}"), ("{keep: 1w}", 'a value such as "7d"')],
+)
+def test_a_slip_in_record_is_refused_and_does_not_name_a_file(record, words):
+    with pytest.raises(ConfigError) as error:
+        parse_config(f"teams: {{a: {{record: {record}}}}}".encode(), "c")
+    assert words in str(error.value)

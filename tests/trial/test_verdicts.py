@@ -43,6 +43,13 @@ async def test_the_report_opens_with_the_one_change_that_makes_the_harm_go_away(
     assert (fixed["verdict"], fixed["fix"]) == ("no_harm", None)
 
 
+async def test_the_fix_keeps_the_cache_repairs_of_the_policy_that_it_replaces(trial):
+    config = "  p: {keep_last: 1}\ndefault_policy: {sort_tools: true}\n"
+    conversations = [record(conversation(number, 3)) for number in range(30)]
+    result = await trial(conversations, "p", "--margin", "30", config=config)
+    assert "extends: p" in result["fix"]["yaml"] and "sort_tools: true" in result["fix"]["yaml"]
+
+
 async def test_a_missing_name_is_quoted_as_it_was_written_in_any_alphabet(trial, upstream):
     upstream.handler.says = lambda prompt: "It is with Émile." if "mile" in prompt else "I don't know."
     result = await trial([record(conversation(0, 1, said="I left my key with Émile."))])

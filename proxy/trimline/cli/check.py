@@ -34,6 +34,9 @@ def run(options: argparse.Namespace) -> int:
         _show_policy(f"team {name}", config.policy_of(team), upstream)
         for pattern, policy in team.by_model.items():
             _show_policy(f"team {name}, model {pattern}", config.policies[policy], upstream)
+        if team.record:
+            place = team.record.path or f"the store for {team.record.keep / 3600:g} hours"
+            say(f"# Team {name} records its requests into {place}, up to {team.record.max_size:,} bytes.\n")
     _show_models(config, options.model)
     warnings = config_warnings(config)
     for warning in warnings:

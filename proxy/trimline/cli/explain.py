@@ -363,7 +363,9 @@ def _find_stored(config_path: str, request_id: str) -> tuple[str, dict[str, Any]
     with contextlib.closing(StoredRecordings(load_config(config_path, secrets=False))) as store:
         request = store.request(request_id)
     if not request:
-        raise Failure(f'No request in {store.name} has the id "{request_id}". It may have expired. {_WHICH_ID}')
+        raise Failure(
+            f'No request in {store.name} has the id "{request_id}". It may have expired.{store.about_files} {_WHICH_ID}'
+        )
     record, sent = as_record(request), parse(request.body(request.forwarded), 0)
     if field := request.api_format.system_field:
         record[field] = sent.get(field)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from trimline.cli.inputs import files_in, open_input
+from trimline.cli.inputs import files_in, open_input, team_named
 from trimline.cli.stored import StoredRecordings, as_record
 from trimline.cli.terminal import Failure, complain, failing_with
 from trimline.config.schema import Config
@@ -101,6 +101,8 @@ def read_logs(
 def _add_stored(logs: Logs, config: Config, teams: Sequence[str], options: argparse.Namespace) -> None:
     if not options.config:
         raise Failure("Name a file of conversations, or pass --config to read the recordings in its store.")
+    for team in teams:
+        team_named(team, config)
     with contextlib.closing(StoredRecordings(config)) as store:
         for request in tqdm(store.requests(teams), desc="reading", unit=" requests", leave=False, disable=None):
             for item in read_record(f"request {request.entry['id']}", as_record(request), lambda value, cause: None):

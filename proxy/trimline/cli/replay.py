@@ -12,7 +12,7 @@ from tqdm import tqdm
 from trimline.cli.inputs import policies_in
 from trimline.cli.logs import Logs, read_logs, write_page
 from trimline.cli.terminal import Failure, aligned, complain, one_line, say, say_json, say_labelled, say_wrapped
-from trimline.config.edits import Traffic, as_yaml
+from trimline.config.edits import Traffic, advice_as_yaml, as_yaml
 from trimline.config.load import load_config
 from trimline.config.policies import as_name, fault_in_name
 from trimline.config.schema import FULL_ROLLOUT, CachePrices, Config, Policy
@@ -339,5 +339,5 @@ def _step_as_json(advice: Recommendation, result: PolicyResult) -> dict[str, Any
         "lost": result.lost,
         "within_tolerance": advice.tolerates(result),
         "evidence": "strong" if is_proven(result) else "weak",
-        "yaml": as_yaml(advice.settings(result)),
+        "yaml": advice_as_yaml(advice.settings(result), advice.config),
     }

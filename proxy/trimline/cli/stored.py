@@ -30,6 +30,8 @@ class StoredRecordings:
             raise Failure(f"store: the environment variable {unset[2]} is not set, or is empty")
         place = locate(config.store)
         self.name = "the Redis store" if isinstance(place, str) else f"the store in {place.parent}"
+        paths = [team.record.path for team in config.teams.values() if team.record and team.record.path]
+        self.about_files = f" Some teams record into a file, such as {paths[0]}, which you must name." if paths else ""
         self._backend = PerStore(lambda: config.store, open_recordings)
         self._guard = Guard("Reading the store", _TIMEOUT_SECONDS)
         self._runner = asyncio.Runner()
@@ -48,9 +50,8 @@ class StoredRecordings:
                     yield request
         if is_empty:
             whose = f" of {' or '.join(teams)}" if teams else ""
-            raise Failure(
-                f"There is no recorded request{whose} in {self.name}. Name a file, or give a team record: {{keep: 7d}}."
-            )
+            advice = self.about_files or " Name a file, or give a team record: {keep: 7d}."
+            raise Failure(f"There is no recorded request{whose} in {self.name}.{advice}")
 
     def request(self, request_id: str) -> StoredRequest | None:
         found = (self._run(archive.request, request_id) for archive in self._archives())

@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import contextlib
+import dataclasses
 import functools
 import hashlib
 import json
@@ -17,13 +18,14 @@ from tqdm import tqdm
 from trimline.cli.inputs import policies_in, team_named
 from trimline.cli.logs import read_logs, write_page
 from trimline.cli.terminal import Failure, complain, one_line, say, say_json, say_labelled, say_wrapped
-from trimline.config.edits import Traffic, traffic_under
+from trimline.config.edits import Traffic, advice_as_yaml, as_written, traffic_under
 from trimline.config.load import load_config, upstream_option
-from trimline.config.schema import Config, Models
+from trimline.config.schema import Config, Models, Policy
 from trimline.engine import Engine
 from trimline.pricing.models import model_named
 from trimline.replay.transcript import Transcript
 from trimline.storage.sqlite import NewerFormat
+from trimline.storage.store import locate
 from trimline.text.display import counted, dollars
 from trimline.text.vocabularies import load_tokenizers
 from trimline.trial.budget import Budget, journal_path
@@ -36,6 +38,8 @@ from trimline.trial.upstream import ModelClient, upstream_for
 
 _MAX_PRINTED_PAIRS, _MAX_JSON_PAIRS = 3, 20  # for each policy
 _MAX_QUOTE_COLUMNS = 150
+
+_REPAIR_KEYS = ("sort_tools", "drop_tools", "move_to_end", "cache_lifetime")
 
 
 def run(options: argparse.Namespace) -> int:
@@ -74,9 +78,10 @@ def run(options: argparse.Namespace) -> int:
             Findings(each, margin, planner.changed[each.name], planner.requests, is_judged=is_judged)
             for each in policies
         ]
-        complain(_describe_estimate(plan, estimates, findings[0], options.max_usd))
+        uncached = sum([estimate_cost(samples, models, options.judge, is_reused=False) for samples in plan])
+        complain(_describe_estimate(plan, estimates, uncached, findings[0], options.max_usd))
 
-        client = ModelClient(Budget(options.max_usd, _trial_id(logs[0], options)))
+        client = ModelClient(Budget(options.max_usd, _trial_id(logs[0], options, config)))
         request_of = functools.partial(SampledRequest, engine, logs)
         trial = TrialRun(findings, client, request_of, writer_for, Breakpoints(engine, models), options.judge)
         try:
@@ -88,7 +93,7 @@ def run(options: argparse.Namespace) -> int:
             ) from None
         logged_teams = [name for name in logs.models if name in config.teams]
         meant_for = options.team or (logged_teams[0] if len(logged_teams) == len(logs.models) == 1 else None)
-        report = TrialReport(trial, plan, estimates, planner.skipped, lambda name: _traffic_of(name, meant_for, config))
+        report = TrialReport(trial, plan, estimates, planner.skipped, functools.partial(_yaml_for, config, meant_for))
         if options.html:
             write_page(options.html, report.as_html())
         if options.json:
@@ -98,10 +103,14 @@ def run(options: argparse.Namespace) -> int:
     return _exit_status(report)
 
 
-def _traffic_of(policy: str, team: str | None, config: Config) -> Traffic:
-    """Return the requests that have a policy now, or else those of the team for which it was tried."""
+def _yaml_for(config: Config, team: str | None, tried: Policy, wanted: Policy) -> str:
+    """Give a policy to the requests that have the tried one, or else to the team. Their cache repairs stay."""
     teams = [team] if team else [None, *config.teams]
-    return next(filter(None, [traffic_under(each, policy, config) for each in teams]), Traffic(team))
+    traffic = next(filter(None, [traffic_under(each, tried.name, config) for each in teams]), None)
+    traffic = traffic or Traffic(team, None, config.policy_name(config.teams.get(team or "")))
+    in_force = config.policies[traffic.policy]
+    repairs = {key: getattr(wanted, key) or getattr(in_force, key) for key in _REPAIR_KEYS}
+    return advice_as_yaml(traffic.settings(as_written(tried, dataclasses.replace(wanted, **repairs))), config)
 
 
 def _check_prices(names: Iterable[str | None], models: Models) -> None:
@@ -116,27 +125,28 @@ def _check_prices(names: Iterable[str | None], models: Models) -> None:
             )
 
 
-def _describe_estimate(plan: Plan, estimates: list[float], findings: Findings, max_usd: float) -> str:
+def _describe_estimate(plan: Plan, estimates: list[float], uncached: float, findings: Findings, max_usd: float) -> str:
     if not plan:
         return "Estimate: there is no request to test, so nothing will be spent."
     fewest = findings.more_conversations() or 0
     text = (
         f"Estimate: about {dollars(sum(estimates))} for {counted(sum(map(len, plan)), 'request')} from "
-        f"{counted(len(plan), 'conversation')}. The trial stops early if it reaches a verdict, or if a call might take "
-        f"it over {dollars(max_usd)}. At this --margin, no_harm needs at least {fewest:,} conversations"
+        f"{counted(len(plan), 'conversation')}, or {dollars(uncached)} if each request misses the prompt cache. "
+        f"The trial stops early if it reaches a verdict, or if a call might take it over {dollars(max_usd)}. "
+        f"At this --margin, no_harm needs at least {fewest:,} conversations"
     )
     if fewest > len(plan):
         return f"{text}, so this log can only show harm."
     return f"{text}, which cost about {dollars(sum(estimates[:fewest]))}."
 
 
-def _trial_id(first: Transcript, options: argparse.Namespace) -> str:
+def _trial_id(first: Transcript, options: argparse.Namespace, config: Config) -> str:
     """Return the name under which runs share a budget, whatever their policies and even while their files grow.
 
     A pipe has no path, so it is known by its first record.
     """
     files = {os.path.realpath(name) if name != "-" else ascii(first.messages) for name in options.files}
-    files = files or {f"the store of {os.path.realpath(options.config)}"}
+    files = files or {f"the store at {locate(config.store)}"}
     return hashlib.sha256(ascii((sorted(files), options.team, options.model)).encode()).hexdigest()
 
 

@@ -33,14 +33,24 @@ class Traffic(NamedTuple):
 
 
 def traffic_under(team: str | None, policy: str, config: Config) -> Traffic | None:
-    """Return those of a team's requests that get the named policy, or None if none do."""
+    """Return those of a team's requests that get the named policy, or else one that extends it. There may be none."""
     found = config.teams.get(team or "")
     if team and not found:
         return None
-    for pattern, name in [(None, config.policy_name(found)), *(found.by_model.items() if found else ())]:
-        if config.policies[name].name == policy:
-            return Traffic(team, pattern, name)
-    return None
+    choices = [(None, config.policy_name(found)), *(found.by_model.items() if found else ())]
+    lineages = {Traffic(team, pattern, name): _lineage(name, config) for pattern, name in choices}
+    heirs = [traffic for traffic, names in lineages.items() if policy in names]
+    return min(heirs, key=lambda traffic: lineages[traffic].index(policy), default=None)
+
+
+def _lineage(name: str, config: Config) -> list[str]:
+    """Return a policy's name, and those of all that it extends."""
+    names = []
+    policy = config.policies.get(name)
+    while policy and policy.name not in names:
+        names.append(policy.name)
+        policy = config.policies.get(policy.extends or "")
+    return names
 
 
 def as_written(base: Policy, wanted: Policy) -> str | Settings:
@@ -84,6 +94,15 @@ class _Dumper(yaml.SafeDumper):
 
     def represent_sequence(self, tag: str, sequence: Any, flow_style: bool | None = None) -> yaml.SequenceNode:
         return super().represent_sequence(tag, sequence, not any(isinstance(each, dict) for each in sequence))
+
+
+def advice_as_yaml(settings: Settings, config: Config) -> str:
+    """Return the text of some traffic's new policies. A `by_model` is written whole, to replace the old one."""
+    for name, own in settings.get("teams", {}).items():
+        if "by_model" in own:
+            old = {pattern: config.policies[policy] for pattern, policy in config.teams[name].by_model.items()}
+            own["by_model"] = {pattern: as_written(policy, policy) for pattern, policy in old.items()} | own["by_model"]
+    return as_yaml(settings)
 
 
 def as_yaml(settings: Settings) -> str:

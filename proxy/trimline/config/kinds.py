@@ -180,7 +180,7 @@ def _scaled(units: Mapping[str, float], example: str, *, whole: bool, least: flo
         value = count * units.get(unit, 0)
         is_fraction = whole and not unit and count % 1
         if unit not in units or value < least or is_fraction:
-            expected = "a value" if least < 1 else f"at least {least:g},"
+            expected = "a value" if least < 1 or "" not in units else f"at least {least:g},"
             raise ValueError(f'{expected} such as "{example}"')
         return int(value) if whole else value
 

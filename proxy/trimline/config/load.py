@@ -21,6 +21,7 @@ from trimline.model_table import listing_of
 __all__ = ["ConfigError", "load_config", "parse_config", "policy_document", "policy_named", "upstream_option"]
 
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
+_NOT_A_PATH = re.compile(r"\d+ ?(?:[smhdw]|hours?|days?)|true|false|yes|no|on|off", re.IGNORECASE)
 
 
 def load_config(path: str | os.PathLike[str] | None, *, secrets: bool = True) -> Config:
@@ -148,6 +149,8 @@ def _record_problems(record: Fields | None) -> Iterator[Problem]:
         return
     if not (record.get("keep") or record.get("path")):
         yield Problem(record.line, "record needs a path, or keep (as in keep: 7d) to record into the store")
+    if _NOT_A_PATH.fullmatch(record.get("path") or ""):
+        yield Problem(record.line, f'record would write a file named "{record["path"]}". Write record: {{keep: 7d}}')
     for key in ("path", "rotate"):
         if record.get("keep") and record.get(key):
             yield Problem(record.line_of(key), f"{key} is for a file, and keep is for the store. Remove one of them")

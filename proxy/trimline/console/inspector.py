@@ -30,7 +30,7 @@ class Search(NamedTuple):
 
     def matches(self, entry: Entry) -> bool:
         outcomes = {entry["outcome"], "cache_miss" in entry and MISSED, (REFUSED in entry or entry["error"]) and FAILED}
-        return self.user in ("", entry["user"]) and (not self.outcome or self.outcome in outcomes)
+        return self.user.strip() in ("", entry["user"].strip()) and (not self.outcome or self.outcome in outcomes)
 
 
 async def find(archives: Sequence[Archive], search: Search) -> list[Entry]:

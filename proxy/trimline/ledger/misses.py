@@ -3,6 +3,7 @@
 A request shows how much of its prompt the conversation's previous request had. That one may have gone to another
 worker, so each request leaves three hashes in the shared table of prefixes: of its last messages, of those with its
 tools, and of those with its tools and its system prompt. The first that the next request does not find names the cause.
+A request that was not written to the provider's cache leaves a fourth hash.
 
 A request that opens a conversation is compared with the team's recent requests on this worker instead. That comparison
 also shows what keeps changing, from which `hints.py` keeps what is needed for a repair.
@@ -28,7 +29,7 @@ from trimline.telemetry.record import Cost
 
 # The causes. Their names are stored in the ledger.
 TOOLS, SYSTEM, PAUSE, CUT = "changed_tools", "changed_system_prompt", "pause", "moved_cut"
-NO_BREAKPOINTS, OTHER = "no_breakpoints", "other"
+NO_BREAKPOINTS, NOT_WRITTEN, OTHER = "no_breakpoints", "not_written", "other"
 
 _DAY = 24 * HOUR
 _MAX_HASHES = 30_000
@@ -39,7 +40,7 @@ _MAX_COMPARED_BYTES = 2**18  # of one request's
 class Clues(msgspec.Struct):
     """What is known of the request that came before one. It holds no text."""
 
-    hashes: Sequence[Candidate] = ()  # the three that the conversation's previous request left, if there was one
+    hashes: Sequence[Candidate] = ()  # those that the conversation's previous request may have left
     previous_tokens: int = 0  # the part of the sent prompt that is as old as that request
     changed: str = ""  # TOOLS or SYSTEM, if a recent request differed only there
     alike_tokens: int = 0  # what it has in common with that request
@@ -81,7 +82,7 @@ class MissFinder:
         def hashes_of(history: Sequence[Message]) -> list[int]:
             key = hash((versions.scope, params.model_hash, *[message.fingerprint for message in history]))
             with_tools = hash((key, fingerprints[0])) if params.tools.raw else key
-            return [key, with_tools, hash((key, *fingerprints, 0))]
+            return [key, with_tools, hash((key, *fingerprints, 0)), hash((key, 1))]
 
         start, end = len(head) - 2, next(answered_requests(messages), 0)
         clues = Clues()
@@ -89,7 +90,9 @@ class MissFinder:
             keys = hashes_of(messages[max(end - 2, start) : end])
             clues.hashes = [self._hashes.candidate(key, sent_at) for key in keys]
             clues.previous_tokens = sent.tokens - _new_tokens(report, len(messages) - end, versions.is_shadow)
-        own = set(hashes_of(messages[max(len(messages) - 2, start) :]))
+        *always, if_not_written = hashes_of(messages[max(len(messages) - 2, start) :])
+        is_written = sent.pricing.cache != "marks" or not is_a_miss(sent.tokens, sent.reach, sent)
+        own = set(always) if is_written else {*always, if_not_written}
         self._publish([self._hashes.note_use(key, sent_at, sent_at, sent.pricing.lifetime, HOUR) for key in own])
 
         changes: PrefixChanges = self._changes.get((team, report.policy)) or PrefixChanges()
@@ -127,7 +130,7 @@ def miss_of(clues: Clues, versions: Versions, cost: Cost, reported: Usage | None
     longest = sent.longest(math.inf)
     expected, pause, changed = (longest.tokens, longest.age, "") if longest else (0, 0, "")
     if clues.hashes and clues.hashes[0].age < math.inf:
-        history, with_tools, with_system = clues.hashes
+        history, with_tools, with_system, _ = clues.hashes
         expected, pause = max(expected, clues.previous_tokens), history.age
         if with_system.age == math.inf:
             changed = TOOLS if with_tools.age == math.inf else SYSTEM
@@ -144,6 +147,8 @@ def miss_of(clues: Clues, versions: Versions, cost: Cost, reported: Usage | None
         cause = PAUSE
     elif versions.is_rearranged:
         cause = CUT
+    elif clues.hashes and clues.hashes[-1].age <= sent.pricing.lifetime:
+        cause = NOT_WRITTEN
     elif is_reported:
         cause = OTHER
     else:

@@ -4,7 +4,7 @@ import glob
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from trimline.config.edits import Traffic, as_written, as_yaml, traffic_under
+from trimline.config.edits import Traffic, advice_as_yaml, as_written, as_yaml, traffic_under
 from trimline.config.kinds import AUTO
 from trimline.config.policies import Settings
 from trimline.config.schema import FULL_ROLLOUT, Config, Policy
@@ -27,7 +27,7 @@ class Remedy(NamedTuple):
     yaml: str | None = None
 
 
-NOT_IN_FORCE = Remedy("The team no longer runs this policy, so there is nothing to do.")
+NOT_IN_FORCE = Remedy("The team no longer runs this policy. If the cause remains, it will show under the new one.")
 FIXED = Remedy("The policy has been fixed since then, so there is nothing to do.")
 
 
@@ -36,14 +36,15 @@ class InForce(NamedTuple):
 
     traffic: Traffic
     policy: Policy
+    config: Config
 
     def remedy(self, words: str, wanted: Policy) -> Remedy:
-        return Remedy(words, as_yaml(self.traffic.settings(as_written(self.policy, wanted))))
+        return Remedy(words, advice_as_yaml(self.traffic.settings(as_written(self.policy, wanted)), self.config))
 
 
 def in_force(team: str, name: str, config: Config) -> InForce | None:
     traffic = traffic_under(team, name, config)
-    return traffic and InForce(traffic, config.policies[traffic.policy])
+    return traffic and InForce(traffic, config.policies[traffic.policy], config)
 
 
 def with_auto(policy: Policy) -> Policy:
@@ -56,7 +57,7 @@ def with_auto(policy: Policy) -> Policy:
 
 
 def cache_misses(by_policy: dict[Subject, Figures], hints: dict[Subject, Hint], config: Config) -> list[dict[str, Any]]:
-    """Return what each cause of misses cost each team. Those that a setting repairs are first, by their cost."""
+    """Return what each cause of misses cost each team. Those that a setting repairs, or has repaired, are first."""
     found = []
     for (team, policy), figures in by_policy.items():
         current, hint = in_force(team, policy, config), hints.get((team, policy), Hint())
@@ -64,8 +65,8 @@ def cache_misses(by_policy: dict[Subject, Figures], hints: dict[Subject, Hint], 
             usd = figures.get(f"missed_usd:{cause}", 0)
             remedy = _for_a_miss(cause, usd, figures, hint, current) if current else NOT_IN_FORCE
             about = {"team": team or NO_TEAM, "policy": policy, "cause": cause, "requests": int(requests)}
-            found.append(about | {"usd": round(usd, 8)} | remedy._asdict())
-    return sorted(found, key=lambda miss: (not miss["yaml"], -miss["usd"]))
+            found.append(about | {"usd": round(usd, 8), "repaired": remedy is FIXED} | remedy._asdict())
+    return sorted(found, key=lambda miss: (not (miss["yaml"] or miss["repaired"]), -miss["usd"]))
 
 
 def _for_a_miss(cause: str, usd: float, figures: Figures, hint: Hint, current: InForce) -> Remedy:
@@ -79,12 +80,14 @@ def _for_a_miss(cause: str, usd: float, figures: Figures, hint: Hint, current: I
     if cause == misses.NO_BREAKPOINTS:
         words = "Let Trimline add cache breakpoints."
         return FIXED if policy.add_cache_marks else current.remedy(words, replace(policy, add_cache_marks=True))
+    if cause == misses.NOT_WRITTEN:
+        return Remedy("Trimline pays for a cache write only once such prompts are being reused. No change is needed.")
     if cause == misses.PAUSE:
         saving = figures.get("longer_lifetime_usd", 0)
         if policy.cache_lifetime:
             return Remedy("The policy already asks for the longer cache lifetime.")
         if saving <= _MIN_SAVING * figures.get("prompt_usd", 0):
-            return Remedy("The model offers no longer cache lifetime that would have paid for itself.")
+            return Remedy("A longer cache lifetime is not offered for this model, or would cost more than it saves.")
         words = f"A longer cache lifetime would have saved about {dollars(saving)}, after its higher price."
         return current.remedy(words, replace(policy, cache_lifetime="1h"))
     if cause == misses.CUT:
@@ -92,7 +95,7 @@ def _for_a_miss(cause: str, usd: float, figures: Figures, hint: Hint, current: I
         wanted = replace(with_auto(policy), clear_beyond=policy.clear_beyond and AUTO)
         if wanted != policy and trimming < usd:
             return current.remedy("A fixed limit moves the cut whatever that costs. auto waits until it pays.", wanted)
-        return Remedy("This is the price of trimming. The saving is shown after it.")
+        return Remedy("Each move of the cut costs one miss. The team's saving already allows for that.")
     return Remedy("The provider may have lost the cache, or the app may have changed an earlier message.")
 
 
@@ -105,9 +108,10 @@ def for_a_change(cause: str, figures: Figures, hint: Hint, current: InForce) -> 
     if sorts:
         sentences.append("The tools come in a changing order, so sort them.")
     if patterns:
+        others = ", and so do others" * (len(patterns) > 1)
         sentences.append(
-            f"Line {hint.line} of the system prompt keeps changing, so send it after the last message. "
-            "It then counts as the user's text, so check that the pattern matches no instruction."
+            f"Line {hint.line} of the system prompt keeps changing{others}. Send what changes after the last message. "
+            "It then counts as the user's text, so check that no pattern matches an instruction."
         )
     unless_enforced = "Repairs apply only to the conversations for which the policy is enforced."
     is_enforced = policy.mode == "enforce" and policy.rollout == FULL_ROLLOUT
@@ -135,9 +139,16 @@ def for_a_rollout(verdict: dict[str, Any], current: InForce | None) -> Remedy:
     if verdict["verdict"] == rollout.WORSE:
         words = "The model does more work under the policy. Stop enforcing it, and find the cause with trimline trial."
         return current.remedy(words, replace(policy, mode="shadow"))
+    if verdict["verdict"] == rollout.NO_HARM and verdict["saved_usd"] < 0:
+        return Remedy("But so far the policy has cost more than it has saved, so do not raise its share yet.")
     if verdict["verdict"] == rollout.NO_HARM:
         words = "These figures cannot judge the answers themselves. If nobody has complained, enforce it for everyone."
         return current.remedy(words, replace(policy, rollout=FULL_ROLLOUT))
+    if not all(verdict["conversations"]):
+        return Remedy(
+            "One group has no conversation yet. If all your conversations open with the same two user messages, "
+            "they stay in one group until the app sends the user field."
+        )
     if not verdict["changed"][0]:
         return Remedy("The policy has not yet changed the text of any request. Wait for longer conversations.")
     return Remedy("Any difference may be chance. Wait for more conversations.")

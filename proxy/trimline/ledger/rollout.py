@@ -73,7 +73,8 @@ def judged(enforced: Figures, shadow: Figures) -> dict[str, Any]:
     totals = {
         name: [sum(stage[name][group] for stage in stages) for group in (0, 1)] for name in ("requests", "changed")
     }
-    return max(stages, key=weight) | totals
+    saved_usd = enforced.get("saved_usd", 0) + shadow.get("saved_usd", 0)  # if it were enforced for everyone
+    return max(stages, key=weight) | totals | {"saved_usd": round(saved_usd, 8)}
 
 
 def _judged_stage(enforced: Figures, shadow: Figures) -> dict[str, Any]:

@@ -85,6 +85,7 @@ def _figures_of_cost(record: RequestRecord, cost: Cost, now: float) -> Figures:
         steps, user_turns, _, *repeats = record.activity
         own = {
             "time": record.count * (now % HOUR) / HOUR,  # It tells which of two versions in one hour is the later.
+            "saved_usd": cost.saved_by_trimming_usd + cost.would_save_usd,
             f"{stage}:requests": record.count,
             f"{stage}:conversations": conversations,
             f"{stage}:{bucket}:changed": record.count * is_changed,

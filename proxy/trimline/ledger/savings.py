@@ -127,7 +127,9 @@ class Savings:
             own = {name: _shown(groups[team, policy, name]) for name in ("in", "out") if (team, policy, name) in groups}
             verdict = self._rollouts.get((team, policy))
             if verdict:
-                verdict |= for_a_rollout(verdict, in_force(team, policy, self._config))._asdict()
+                current = in_force(team, policy, self._config)
+                is_the_same = current and current.policy.name == policy
+                verdict |= for_a_rollout(verdict, current if is_the_same else None)._asdict()
             about = {"team": team or NO_TEAM, "policy": policy}
             policies.append(about | _shown(figures) | {"rollout": own, "rollout_verdict": verdict})
         return policies

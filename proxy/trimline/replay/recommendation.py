@@ -10,7 +10,7 @@ from typing import Any
 
 import yaml
 
-from trimline.config.edits import Traffic, as_written, as_yaml
+from trimline.config.edits import Traffic, advice_as_yaml, as_written
 from trimline.config.kinds import AUTO
 from trimline.config.policies import overlaid, presets
 from trimline.config.schema import FULL_ROLLOUT, Config, Policy
@@ -58,7 +58,7 @@ class Recommendation:
         """
         self.traffic, self.comparison, self.tolerance = traffic, comparison, tolerance
         self.repairs, self.logged_name = repairs, logged_name or traffic.team
-        self._policies = config.policies
+        self.config = config
         self.results = comparison.results(with_candidates=True)
         self.everything = self.results[0]
         self.candidates = {result.policy: result for result in self.results if not result.baseline}
@@ -135,12 +135,18 @@ class Recommendation:
         if result is None or result.baseline:
             return self.traffic.settings({"mode": "off"})
         policy = self.comparison.tried[self.results.index(result)].policy
-        base = self._policies[
+        base = self.config.policies[
             policy.name.removesuffix(WITH_REPAIRS).removesuffix(WITH_SUMMARIES).removesuffix(FOR_EVERYONE)
         ]
         rollout = policy.rollout if policy.mode == "enforce" or in_shadow else FULL_ROLLOUT  # That is what was priced.
         wanted = replace(policy, mode="shadow" if in_shadow else "enforce", rollout=rollout)
-        return self.traffic.settings(as_written(base, wanted))
+        written = as_written(base, wanted)
+        if self.in_force and isinstance(written, dict):  # The old values must not outlive a merge, or end unseen.
+            if self.in_force.mode != wanted.mode:
+                written["mode"] = wanted.mode
+            if self.in_force.rollout != wanted.rollout:
+                written["rollout"] = f"{wanted.rollout:g}%"
+        return self.traffic.settings(written)
 
 
 def is_proven(result: PolicyResult) -> bool:
@@ -159,7 +165,8 @@ def how_to_follow(recommendations: list[Recommendation]) -> tuple[str, str]:
     """Return a sentence, and the lines that it introduces: YAML, or for an agent's own history the command to run."""
     advice, *others = recommendations
     if others or not advice.agents:
-        return "To follow this advice, merge these lines into the configuration:", merged_yaml(recommendations)
+        sentence = "To follow this advice, put each policy below in place of the old one in the configuration:"
+        return sentence, merged_yaml(recommendations)
     if advice.chosen is None:
         return "To follow this advice, run your agent without Trimline:", "\n".join(advice.agents)
     if advice.chosen.policy in presets():
@@ -177,4 +184,4 @@ def merged_yaml(recommendations: list[Recommendation]) -> str:
     settings: dict[str, Any] = {}
     for each in recommendations:
         settings = overlaid(settings, each.settings(each.chosen, in_shadow=each.runs_in_shadow))
-    return as_yaml(settings)
+    return advice_as_yaml(settings, recommendations[0].config)

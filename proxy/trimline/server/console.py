@@ -96,9 +96,11 @@ class Console:
             raise ProxyError(400, "invalid_parameter", f"outcome must be one of {', '.join(_OUTCOMES)}.")
         period = (_unix_time(query, "from", 0), _unix_time(query, "until", math.inf))
         search = inspector.Search(query.get("user", ""), query.get("outcome", ""), *period)
+        configured = self._live.current.config.teams
+        recording = [name for name, team in configured.items() if team.record and team.record.keep]
 
         async def read(archives: list[Archive]) -> dict[str, Any]:
-            teams = sorted({archive.team or NO_TEAM for archive in archives})
+            teams = sorted({*recording, *[archive.team or NO_TEAM for archive in archives]})
             archives = [each for each in archives if query.get("team") in (None, each.team or NO_TEAM)]
             if "id" in query:
                 found = await _request_in(archives, query["id"])
@@ -108,7 +110,10 @@ class Console:
             last = entries[-1]["at"] if len(entries) == inspector.PAGE_LENGTH else None
             return {"teams": teams, "requests": entries, "next_until": last}
 
-        return _json(await self._with_archives(viewer, read))
+        found = await self._with_archives(viewer, read)
+        if query.get("team") not in (None, NO_TEAM, *found["teams"], *configured):
+            raise ProxyError(404, "unknown_team", "No team has that name.")
+        return _json(found)
 
     async def _show_request(self, request: Request) -> Response:
         viewer = self._reader(request)
@@ -118,9 +123,9 @@ class Console:
             if not (found := await _request_in(archives, request_id)):
                 return None
             archive, stored = found
-            return stored, await inspector.request_before(
-                stored.entry, archive
-            ) if "cache_miss" in stored.entry else None
+            if "cache_miss" not in stored.entry:
+                return stored, None
+            return stored, await inspector.request_before(stored.entry, archive)
 
         requests = await self._with_archives(viewer, read)
         if not requests:

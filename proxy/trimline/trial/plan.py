@@ -199,11 +199,16 @@ def _reason_to_skip(transcript: Transcript, whole: Report) -> str | None:
     return None if whole.model else "no_model"
 
 
-def estimate_cost(samples: Sequence[Sample], models: Models, judge: str | None) -> float:
-    """Return the dollars for one conversation, if the prompt cache works as documented. Every model needs a price."""
+def estimate_cost(samples: Sequence[Sample], models: Models, judge: str | None, *, is_reused: bool = True) -> float:
+    """Return the dollars for one conversation, if the prompt cache works as documented. Every model needs a price.
+
+    Without `is_reused`, no request finds an earlier one in the cache, as when the system prompt holds a clock.
+    """
     dollars = 0.0
     cached: Counter[str | None] = Counter()  # the tokens of each policy's latest request. None is the original.
     for sample in samples:
+        if not is_reused:
+            cached.clear()
         model = model_named(sample.model, models)
         calls = [(sample.tokens, cached[None]), (sample.tokens, sample.tokens)]
         cached[None] = sample.tokens

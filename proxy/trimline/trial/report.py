@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from statistics import fmean
 from typing import NamedTuple
 
-from trimline.config.edits import Traffic, as_written, as_yaml
+from trimline.config.schema import Policy
 from trimline.replay.page import render_template
 from trimline.text.display import counted, dollars, percent
 from trimline.text.spans import clip
@@ -55,7 +55,7 @@ class Fix(NamedTuple):
     repaired: int = 0
 
 
-def _fix_for(findings: Findings, run: TrialRun, traffic: Traffic) -> Fix | None:
+def _fix_for(findings: Findings, run: TrialRun, yaml_for: Callable[[Policy, Policy], str]) -> Fix | None:
     """Return the fix for a policy that may do harm, or None if there is no sign of any."""
     worse = sum(pair.loss > 0 for pair in findings.pairs)
     if findings.verdict == NO_HARM or (findings.loss or 0) <= 0:
@@ -69,10 +69,11 @@ def _fix_for(findings: Findings, run: TrialRun, traffic: Traffic) -> Fix | None:
         f"The change that repairs the most pairs is {remedy.variant.description}. The view did worse in "
         f"{counted(worse, 'pair')}. The change brings back every missing value in {remedy.repaired:,} of the "
         f"{remedy.tried:,} that were checked for one, and then sends {percent(remedy.tokens)} of their tokens. "
-        "Merge these lines into the configuration, and run the trial again:"
+        "Put the policy below in place of the old one, in a copy of the configuration. Then run trimline replay to "
+        "see whether it still saves money, and run the trial again. Pass the copy as --config, name the team with "
+        "--team if there is one, and leave out --policy:"
     )
-    wanted = as_written(findings.policy, remedy.variant.policy)
-    return Fix(why, as_yaml(traffic.settings(wanted)), remedy.repaired)
+    return Fix(why, yaml_for(findings.policy, remedy.variant.policy), remedy.repaired)
 
 
 class TrialReport:
@@ -82,13 +83,13 @@ class TrialReport:
         plan: Plan,
         estimates: list[float],
         skipped: Counter[str],
-        traffic_of: Callable[[str], Traffic],
+        yaml_for: Callable[[Policy, Policy], str],
     ) -> None:
         """`estimates` has the dollars for each conversation in the plan, and `skipped` counts records by cause.
 
-        `traffic_of` returns the requests for which a policy of that name is meant.
+        `yaml_for` takes a policy that was tried and a better one, and returns the configuration that has the latter.
         """
-        self.fixes = {each.policy.name: _fix_for(each, run, traffic_of(each.policy.name)) for each in run.findings}
+        self.fixes = {each.policy.name: _fix_for(each, run, yaml_for) for each in run.findings}
         self.run, self.plan, self.estimates, self.skipped = run, plan, estimates, skipped
         self.budget = run.client.budget
         self.worst_verdict = min([each.verdict for each in run.findings], key=(HARM, TOO_FEW, NO_HARM).index)

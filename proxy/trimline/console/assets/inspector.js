@@ -27,18 +27,22 @@ function fillSearch(teams, query) {
 
 function requestList({ teams, requests: entries, next_until: nextUntil }, query) {
   fillSearch(teams, query);
-  if (!teams.length) {
+  const team = query.get("team");
+  if (team ? !teams.includes(team) : !teams.length) {
     return [card("No request has been recorded",
-      el("p", "", "Trimline records only the teams that ask for it. Add this to a team, under its own name:"),
-      yamlBlock("teams:\n  support:\n    record: {keep: 7d}\n"),
+      el("p", "", "Trimline records only the teams that ask for it. Add the last line below to the team's keys:"),
+      yamlBlock(`teams:\n  ${/^[\w.-]+$/.test(team ?? "") ? JSON.stringify(team) : "support"}:\n    record: {keep: 7d}\n`),
       el("p", "quiet", "A recording in a file is not shown here. Read it with trimline explain --id."))];
   }
-  if (!entries.length) return [card("No recorded request matches", el("p", "", "The user and the id must match exactly."))];
+  if (!entries.length) {
+    const advice = query.has("user") || query.has("id") ? "The user and the id must match exactly." : "A request is listed once its answer has ended.";
+    return [card("No recorded request matches", el("p", "", advice))];
+  }
   const rows = entries.map(entry => [
     link(moment(entry.at), "request", { id: entry.id }),
     entry.team || "–",
-    entry.user ? link(entry.user, "requests", { user: entry.user }) : "–",
-    entry.model,
+    entry.user ? el("span", "name", link(entry.user, "requests", { user: entry.user })) : "–",
+    el("span", "name", entry.model),
     hasFailed(entry) ? el("span", "loss", `failed (${entry.error || entry.status})`) : entry.outcome,
     amount(`${count(entry.tokens_before)} → ${count(entry.tokens_after)}`),
     entry.cache_miss ? el("span", "loss", MISSES[entry.cache_miss]) : "–",
@@ -50,11 +54,12 @@ function requestList({ teams, requests: entries, next_until: nextUntil }, query)
 
 function requestCards(request) {
   const answer = request.answer.map(said).join("\n");
+  const absence = hasFailed(request) ? "The request failed. The error's text is not recorded." : "No text or tool call was recorded.";
   return [
     factsCard(request),
     request.cache_miss && missCard(request),
     card("What the model was sent", changesInWords(request), el("div", "messages", stretches(request))),
-    card("The answer", answer ? textBox("", answer, []) : el("p", "quiet", "No text or tool call came back.")),
+    card("The answer", answer ? textBox("", answer, []) : el("p", "quiet", absence)),
   ].filter(Boolean);
 }
 
@@ -66,8 +71,8 @@ function factsCard(request) {
     User: request.user && link(request.user, "requests", { user: request.user }),
     Model: request.model,
     Policy: request.policy,
-    Tokens: `${count(request.tokens_before)} → ${count(request.tokens_after)}${isShadow ? " if enforced" : ""}`,
-    "Read from the cache": usage && `${count(usage.cached)} of ${count(usage.prompt)}`,
+    "Tokens, as Trimline counts": `${count(request.tokens_before)} → ${count(request.tokens_after)}${isShadow ? " if enforced" : ""}`,
+    "Read from the cache, as the provider counts": usage && `${count(usage.cached)} of ${count(usage.prompt)}`,
     Status: `${request.status} ${request.error}`,
   };
   const list = Object.entries(facts).filter(([, value]) => value).map(([name, value]) => el("div", "", el("small", "", name), value));
@@ -76,13 +81,13 @@ function factsCard(request) {
 }
 
 function missCard({ cache_miss: cause, missed_usd: usd, previous }) {
-  const title = `It missed the prompt cache: ${MISSES[cause].toLowerCase()}`;
-  const cost = usd > 0 && el("p", "", `That cost ${dollars(usd)}. `, link("The savings page", "savings"), " shows any repair.");
+  const title = `It missed the prompt cache. ${MISSES[cause]}`;
+  const cost = usd > 0 && el("p", "", `That cost ${dollars(usd)}. `, link("The Savings tab", "savings"), " says whether there is anything to do.");
   if (!previous) return card(title, cost, el("p", "", "The request before it is not recorded."));
   const { difference, seconds } = previous;
   const which = previous.is_same_conversation ? "The conversation's previous request" : "The team's previous request";
   const pause = seconds < 120 ? `${seconds.toFixed(1)} seconds` : `${Math.round(seconds / 60)} minutes`;
-  const finding = difference ? `The first difference is in ${difference.place}.` : "This one begins with all of its text.";
+  const finding = difference ? `The first difference is in ${difference.place}.` : "Nothing in it was changed: this request only adds to it.";
   return card(title, cost,
     el("p", "", link(which, "request", { id: previous.id }), ` came ${pause} earlier. ${finding}`),
     difference && el("div", "sides",

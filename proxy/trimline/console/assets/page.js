@@ -40,7 +40,7 @@ function askForKey(refusal, status) {
   const isWrong = Boolean(key) && status === 401;
   showControls("#login");
   announce("#fault", "");
-  find("#need").textContent = refusal.message;
+  find("#need").textContent = status === 403 || refusal.message.includes("admin_key") ? refusal.message : "";
   announce("#refusal", isWrong ? "That key is not the admin key." : "");
   find("#key").ariaInvalid = isWrong;
   find("main").replaceChildren();
@@ -48,13 +48,16 @@ function askForKey(refusal, status) {
 }
 
 function show(view, query, data) {
-  const wasInForm = find("#login").contains(document.activeElement);
+  const focused = document.activeElement, wasInForm = find("#login").contains(focused);
+  const focusedYaml = () => focused.closest(".yaml")?.firstChild.textContent, yamlBefore = focusedYaml();
   showControls(VIEWS[view].controls);
   announce("#fault", data.error ? data.error.message : storeFault(data.store));
   const cards = data.error ? [] : VIEWS[view].cards(data, new URLSearchParams(query));
   if (view === "savings") patchChildren(find("main"), cards);
   else find("main").replaceChildren(...cards);
   if (wasInForm) find("[aria-current=page]").focus();
+  // A Copy button that has gone, or that would now copy something else, must not keep the focus.
+  if (!focused.isConnected || focusedYaml() !== yamlBefore) find("main").focus({ preventScroll: true });
 }
 
 async function refresh() {
@@ -126,6 +129,7 @@ find("#login").onsubmit = event => {
 };
 find("#search").onsubmit = event => {
   event.preventDefault();
+  find("main").focus({ preventScroll: true });
   go("requests", searchQuery());
 };
 find("#last-month").value = lastMonth();

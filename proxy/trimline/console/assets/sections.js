@@ -1,10 +1,16 @@
 // The cards of the page, from the answer of /trimline/savings.
 const MAX_UNFOLDED = 3; // warnings, or causes of cache misses
 const VERDICT_TONES = { worse: "loss", "no sign of harm": "gain" };
-const MERGING = "Merge this into the configuration, in place of the policy that is there. The team's other keys stay.";
 
 const notice = (title, words, yaml) => el("div", "notice", el("strong", "", title), " ", words, yamlBlock(yaml));
-const policyYaml = yaml => (yaml ? [el("p", "quiet", MERGING), yamlBlock(yaml)] : []);
+
+function policyYaml(yaml) {
+  if (!yaml) return [];
+  const [, key] = yaml.match(/^(?: {4})?(\w+):(?<!^teams:)/m);
+  const where = key === "default_policy" ? "" : " The two lines above it only show where it belongs.";
+  const words = [" block of your configuration with this one.", where, " Apply one change at a time, and the others here will allow for it."];
+  return [el("p", "quiet", "Replace the ", el("code", "", key), words), yamlBlock(yaml)];
+}
 
 function folded(all, title, shown = MAX_UNFOLDED) {
   const rest = all.slice(shown);
@@ -18,7 +24,7 @@ function failures({ failed, total }) {
   const statuses = causes.map(([cause, n]) => `${count(n)} with status ${cause}`).join(", ");
   return number > 0 && el("p", total.requests ? "quiet" : "warning",
     el("strong", "", `${requests(number)} arrived and failed`),
-    `: ${statuses}. A status without a code is the upstream's own. The log has a line for each request.`);
+    `: ${statuses}. Where no error code is named, the upstream gave that status. The log has a line for each request.`);
 }
 
 function notices({ notices: others, made_up: isMock, made_up_requests: mockRequests }) {
@@ -61,10 +67,10 @@ function cacheMisses(all) {
   const blocks = all.map(miss => el("div", "advice",
     el("p", "", el("strong", "", `${miss.team}: ${MISSES[miss.cause] ?? miss.cause}`),
       miss.usd > 0 && [", which cost ", amount(dollars(miss.usd), "loss")], ` on ${requests(miss.requests)}`),
-    el("p", "", miss.remedy, " ", el("span", "quiet", `The policy is “${miss.policy}”. `,
+    el("p", "", el("span", miss.repaired ? "gain" : "", miss.remedy), " ", el("span", "quiet", `The policy is “${miss.policy}”. `,
       link("Recorded misses", "requests", { team: miss.team, outcome: "missed" }))),
     policyYaml(miss.yaml)));
-  const shown = Math.max(all.filter(miss => miss.yaml).length, MAX_UNFOLDED);
+  const shown = Math.max(all.filter(miss => miss.yaml || miss.repaired).length, MAX_UNFOLDED);
   return all.length > 0 && card("Why the prompt cache missed", folded(blocks, "Other misses", shown));
 }
 
@@ -118,10 +124,12 @@ function tally(heading, counts, words, all) {
 function sections(data) {
   const { total } = data;
   const hasFigures = total.requests > 0 || total.summary_usd > 0;
-  const awaitsRequest = !hasFigures || (data.made_up && data.setup.upstream !== "echo");
+  const isOver = new Date(data.until) < new Date();
+  const awaitsRequest = !isOver && (!hasFigures || (data.made_up && data.setup.upstream !== "echo"));
   const opening = [
     el("p", "quiet", `From ${when(data.from)} until ${endOf(data.until)}. The page refreshes every few seconds, except where you have selected text.`),
-    el("div", "stack", failures(data), awaitsRequest && !data.store.error && firstRequest(data)),
+    el("div", "stack", failures(data), awaitsRequest && !data.store.error && firstRequest(data),
+      isOver && !hasFigures && card("No answered requests in this period")),
   ];
   return !hasFigures ? opening : [
     ...opening,

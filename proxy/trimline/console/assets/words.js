@@ -54,6 +54,7 @@ const MISSES = {
   pause: "The cache expired in a pause",
   moved_cut: "Trimline moved the cut",
   no_breakpoints: "No cache breakpoint",
+  not_written: "The request before had not been cached",
   other: "Another cause",
 };
 const FATES = { stays: "unchanged", changes: "changed", goes: "removed", added: "added" };
