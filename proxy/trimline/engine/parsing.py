@@ -130,7 +130,8 @@ class ParsedRequest:
             may_add = caches_by_breakpoints and bool(breakpoints or adds_breakpoints)
 
         longer = None
-        asks_for_longer = Breakpoint(field, policy.cache_lifetime or "").lifetime > model.pricing.lifetime
+        asked = policy.cache_lifetime
+        asks_for_longer = asked and Breakpoint(field, asked).lifetime > model.pricing.lifetime
         if asks_for_longer and is_supported and caches_by_breakpoints and (breakpoints or adds_breakpoints):
             longer = LONGEST[field]
         # Clients vary the lifetime of their breakpoints too, so the cut is priced by the usual one.

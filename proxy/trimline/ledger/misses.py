@@ -11,7 +11,6 @@ also shows what keeps changing, from which `hints.py` keeps what is needed for a
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 import msgspec
 
@@ -19,7 +18,7 @@ from trimline.byte_cache import ByteCache
 from trimline.engine.report import Report
 from trimline.formats.answers import Usage
 from trimline.formats.breakpoints import HOUR, LONGEST
-from trimline.formats.message import Message, answered_requests
+from trimline.formats.message import answered_requests
 from trimline.ledger.versions import Versions
 from trimline.pricing.tariff import Tariff
 from trimline.prompt_cache.cache import Candidate, PromptCache
@@ -47,13 +46,15 @@ class Clues(msgspec.Struct):
 
     def unknown(self, versions: Versions, reported: Usage | None) -> list[Candidate]:
         """Return the hashes that other workers must be asked about. There are none if the cache has surely hit."""
+        if not self.hashes:
+            return []
         sent = versions.sent
         if reported and not is_a_miss(self.previous_tokens, reported.cached * sent.tokens / reported.prompt, sent):
             return []
         return [each for each in self.hashes if each.age > sent.pricing.lifetime]
 
 
-class Miss(NamedTuple):
+class Miss(msgspec.Struct, frozen=True):
     cause: str = ""
     tokens: int = 0  # by the provider's count
     pause: float = 0  # in seconds
@@ -78,22 +79,24 @@ class MissFinder:
         params, messages = report.original if report.original and versions.is_shadow else (report.params, report.before)
         head = [params.tools, params.system, *system_prefix_of(messages)]
         fingerprints = [segment.fingerprint for segment in head]
+        start, end = len(head) - 2, next(answered_requests(messages), 0)
 
-        def hashes_of(history: Sequence[Message]) -> list[int]:
-            key = hash((versions.scope, params.model_hash, *[message.fingerprint for message in history]))
+        def hashes_up_to(length: int) -> list[int]:
+            last = [message.fingerprint for message in messages[max(length - 2, start) : length]]
+            key = hash((versions.scope, params.model_hash, *last))
             with_tools = hash((key, fingerprints[0])) if params.tools.raw else key
             return [key, with_tools, hash((key, *fingerprints, 0)), hash((key, 1))]
 
-        start, end = len(head) - 2, next(answered_requests(messages), 0)
         clues = Clues()
         if end > start:
-            keys = hashes_of(messages[max(end - 2, start) : end])
-            clues.hashes = [self._hashes.candidate(key, sent_at) for key in keys]
+            clues.hashes = [self._hashes.candidate(key, sent_at) for key in hashes_up_to(end)]
             clues.previous_tokens = sent.tokens - _new_tokens(report, len(messages) - end, versions.is_shadow)
-        *always, if_not_written = hashes_of(messages[max(len(messages) - 2, start) :])
-        is_written = sent.pricing.cache != "marks" or not is_a_miss(sent.tokens, sent.reach, sent)
-        own = set(always) if is_written else {*always, if_not_written}
-        self._publish([self._hashes.note_use(key, sent_at, sent_at, sent.pricing.lifetime, HOUR) for key in own])
+        # Many first requests have no second. If they need no breakpoints, their prefixes already show a pause.
+        if end > start or sent.pricing.cache == "marks":
+            *always, if_not_written = hashes_up_to(len(messages))
+            is_written = sent.pricing.cache != "marks" or not is_a_miss(sent.tokens, sent.reach, sent)
+            own = dict.fromkeys(always if is_written else [*always, if_not_written], HOUR)
+            self._publish(self._hashes.note_uses(own, sent_at, sent_at, sent.pricing.lifetime))
 
         changes: PrefixChanges = self._changes.get((team, report.policy)) or PrefixChanges()
         key = hash((params.model, *fingerprints))
@@ -109,7 +112,7 @@ class MissFinder:
         """Remember a conversation of a rollout, and return its hash with the time since its previous request."""
         candidate = self._hashes.candidate(conversation, sent_at)
         just_after = sent_at + 0.001  # The request must not find its own use.
-        self._publish([self._hashes.note_use(conversation, sent_at, just_after, _DAY, _DAY)])
+        self._publish(self._hashes.note_uses({conversation: _DAY}, sent_at, just_after, _DAY))
         return candidate
 
 
@@ -160,11 +163,11 @@ def with_miss(cost: Cost, miss: Miss, versions: Versions, reported: Usage | None
     """Add what a miss cost, and what the longer cache lifetime would have saved on this request."""
     sent, model = versions.sent, versions.model
     pricing = sent.pricing
-    longer = pricing.under(LONGEST[model.breakpoint_field])
     written = reported.written if reported else 0
-    if not (miss.cause or (written and longer != pricing)):
+    if not (miss.cause or written):
         return cost
 
+    longer = pricing.under(LONGEST[model.breakpoint_field])
     usage = Usage(cost.prompt_tokens, 0, 0)
     token_usd = Tariff(model, reported, versions.sent_at).of_prompt(usage, pricing) / usage.prompt
     missed_usd = miss.tokens * token_usd * ((pricing.write if written else 1) - pricing.read)

@@ -7,8 +7,7 @@ another worker may know of a later use, and because a cache may outlive its docu
 
 import math
 from collections import OrderedDict
-from collections.abc import Sequence
-from itertools import product
+from collections.abc import Mapping, Sequence
 
 import msgspec
 
@@ -57,8 +56,11 @@ class Lookup(msgspec.Struct):
     fixed_error: int = 0  # The provider's count may differ from ours by so many tokens, however long the messages are.
 
     def longest(self, max_age: float) -> Candidate | None:
-        usable = [each for each in self.candidates if each.age <= max_age and each.age < math.inf]
-        return max(usable, key=lambda each: each.tokens, default=None)
+        longest = None
+        for each in self.candidates:
+            if each.age <= max_age and each.age < math.inf and (longest is None or each.tokens > longest.tokens):
+                longest = each
+        return longest
 
     def found(self, max_age: float | None = None) -> int:
         """Return the tokens that the cache finds if it keeps a prefix for so long. The default is its lifetime."""
@@ -177,30 +179,29 @@ class PromptCache:
 
         A request that was sent before the answer began cannot find it.
         """
-        lifetime = lookup.pricing.lifetime
-        return [
-            self.note_use(prefix ^ scope, sent_at, answered_at, lifetime, seconds)
-            for (prefix, seconds), scope in product(lookup.writes.items(), scopes)
-        ]
+        keys = {prefix ^ scope: seconds for prefix, seconds in lookup.writes.items() for scope in scopes}
+        return self.note_uses(keys, sent_at, answered_at, lookup.pricing.lifetime)
 
-    def note_use(
-        self, key: int, sent_at: float | None, answered_at: float | None, lifetime: float, seconds: float
-    ) -> Write:
-        """Note one use of a key, and return that for other workers, who are to know of it for so many `seconds`."""
+    def note_uses(
+        self, keys: Mapping[int, float], sent_at: float | None, answered_at: float | None, lifetime: float
+    ) -> list[Write]:
+        """Note a use of each key, and return that for other workers. `keys` says for how many seconds each matters."""
         last = math.nan if sent_at is None else sent_at
-        first = answered_at or last
-        old = self._uses.pop(key, None)
-        if old is None or (abs(last - old.last) > lifetime and age_of(old, sent_at) > lifetime):
-            use = Use(first, last, old.last if old else 0)
-        else:
-            use = Use(min(old.first, first), max(last, old.last), old.before)
-        self._uses[key] = use
-        if len(self._uses) > self._max_prefixes:
+        first, writes = answered_at or last, []
+        for key, seconds in keys.items():
+            old = self._uses.pop(key, None)
+            if old is None or (abs(last - old.last) > lifetime and age_of(old, sent_at) > lifetime):
+                use = Use(first, last, old.last if old else 0)
+            else:
+                use = Use(min(old.first, first), max(last, old.last), old.before)
+            self._uses[key] = use
+            writes.append(Write(key, use.first, use.last, lifetime, seconds))
+        while len(self._uses) > self._max_prefixes:
             self._uses.popitem(last=False)
-        return Write(key, use.first, use.last, lifetime, seconds)
+        return writes
 
     def candidate(self, key: int, time: float) -> Candidate:
-        """Return a key that was given to `note_use`, with its age."""
+        """Return a key that was given to `note_uses`, with its age."""
         return Candidate(key, key, 0, age_of(self._uses.get(key), time))
 
 
