@@ -334,8 +334,9 @@ class Comparison:
                 if used and report.removes_text:
                     totals.test_values(conversation, used, values, report)
                 if end == ends[-1]:
-                    totals.sentences.add(conversation, transcript.source, report, totals.lost_in_conversation)
-                    totals.lost_in_conversation.clear()
+                    lost = totals.lost_in_conversation
+                    totals.sentences.add(conversation, transcript.source, report, lost, self._engine.cache)
+                    lost.clear()
 
     def _note_length(self, logged: LoggedRequests) -> None:
         """Keep the longest conversations. A recording holds one at many lengths, and only the longest is kept."""

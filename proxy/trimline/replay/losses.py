@@ -171,11 +171,12 @@ class SentenceLosses:
         self.gone: Counter[Hashable] = Counter()
         self._examples: dict[str, tuple[tuple[int, ...], UserSentence]] = {}
 
-    def add(self, conversation: Hashable, source: str, report: Report, lost_values: Set[str]) -> None:
-        typed = _typed_sentences(source, report)
+    def add(self, conversation: Hashable, source: str, report: Report, lost_values: Set[str], cache: ByteCache) -> None:
+        typed = _typed_sentences(report, cache)
         if len(typed) < self.typed[conversation]:
             return
-        gone = _out_of_view(typed, report) if report.removes_text else []
+        texts = _out_of_view(typed, report) if report.removes_text else []
+        gone = [UserSentence(source, typed[text], text) for text in texts]
         self.typed[conversation] = len(typed)
         self.gone[conversation] = len(gone)
         self._examples |= {sentence.text: (_importance(sentence.text, lost_values), sentence) for sentence in gone}
@@ -186,23 +187,27 @@ class SentenceLosses:
         return [sentence for _, sentence in self._examples.values()]
 
 
-def _typed_sentences(source: str, report: Report) -> list[UserSentence]:
-    """Return each sentence once, with the last message that says it. Small talk is left out."""
+def _typed_sentences(report: Report, cache: ByteCache) -> dict[str, int]:
+    """Return each sentence with the last message that says it. Small talk is left out."""
     typed = {}
     for index, entry in enumerate(report.view.history if report.view else ()):
-        if not entry.processed.by_person:
+        processed = entry.processed
+        if not processed.by_person:
             continue
-        for words in entry.processed.own_words:
-            for text in sentences(words):
-                if _WORD.search(text) and not cues.is_small_talk(text):
-                    typed[text] = UserSentence(source, index, text)
-    return list(typed.values())
+        key = ("sentences", processed.message.digest, processed.words)  # Every later request has the message too.
+        if (own := cache.get(key)) is None:
+            found = [text for words in processed.own_words for text in sentences(words)]
+            own = [text for text in found if _WORD.search(text) and not cues.is_small_talk(text)]
+            cache.put(key, own, sum([_BYTES_PER_KEY + 2 * len(text) for text in found]))
+        for text in own:
+            typed[text] = index
+    return typed
 
 
-def _out_of_view(typed: Sequence[UserSentence], report: Report) -> list[UserSentence]:
+def _out_of_view(typed: Iterable[str], report: Report) -> list[str]:
     # The summary and recall are in user and system messages. An assistant's echo is not the person's own word.
     in_view = "".join(_words_of(message.text) for message in report.forwarded if message.role != "assistant")
-    return [sentence for sentence in typed if _words_of(sentence.text) not in in_view]
+    return [text for text in typed if _words_of(text) not in in_view]
 
 
 def _words_of(text: str) -> str:
