@@ -6,6 +6,7 @@ from tests.support.messages import assistant, chatter, report_of, step, system, 
 from trimline.cli.main import main
 from trimline.replay.bill import model_summary_tokens
 from trimline.replay.losses import lower_bound, values_needed
+from trimline.replay.transcript import SortedLog, Transcript
 
 
 @pytest.fixture
@@ -124,3 +125,17 @@ def test_a_model_summary_is_counted_within_the_summarys_budget():
     cut = "keep_last: 3, summarize_beyond: 21"
     built_in, by_model = (report_of(chatter(50)[:-1], cut + more) for more in ("", ", summary: {model: m}"))
     assert model_summary_tokens(built_in) == 0 < model_summary_tokens(by_model) <= 600 - by_model.summary.tokens
+
+
+def test_sentences_are_counted_in_each_request_that_no_other_continues(tmp_path):
+    def history(clock, *said):
+        messages = [{"role": "system", "content": clock}]
+        return messages + [{"role": ("user", "assistant")[n % 2], "content": text} for n, text in enumerate(said)]
+
+    histories = [history("9:00", "Hi"), history("9:01", "Hi", "A?", "Yes"), history("9:02", "Hi", "B?", "Yes")]
+    histories.append(history("9:03", "Hi", "B?", "Yes", "Done.", "Thanks"))
+    with (tmp_path / "scratch").open("w+b") as scratch:
+        log = SortedLog(scratch)
+        for time, messages in enumerate(histories, 1):
+            log.add(Transcript("", {}, messages, single=True, time=time))
+        assert [each.is_continued for each in log] == [True, False, True, False]

@@ -319,6 +319,8 @@ class Comparison:
             self.evidence.add(conversation, used)
             original = None
             for totals in self._own:
+                if not (end in requests or (used and totals.policy.may_remove_text)):
+                    continue
                 tracker = totals.prefixes.at(reply.time)
                 previous = None if transcript.single else reports.get(totals)  # The next record finds it in the cache.
                 report = reports[totals] = logged.report_on(body, totals.policy, tracker, previous)
@@ -334,9 +336,10 @@ class Comparison:
                 if used and report.removes_text:
                     totals.test_values(conversation, used, values, report)
                 if end == ends[-1]:
-                    lost = totals.lost_in_conversation
-                    totals.sentences.add(conversation, transcript.source, report, lost, self._engine.cache)
-                    lost.clear()
+                    totals.sentences.note_lost_values(conversation, totals.lost_in_conversation)
+                    totals.lost_in_conversation.clear()
+                    if not transcript.is_continued:
+                        totals.sentences.add(conversation, transcript.source, report)
 
     def _note_length(self, logged: LoggedRequests) -> None:
         """Keep the longest conversations. A recording holds one at many lengths, and only the longest is kept."""

@@ -170,13 +170,19 @@ class SentenceLosses:
         self.typed: Counter[Hashable] = Counter()  # Both are by conversation, and count its longest request.
         self.gone: Counter[Hashable] = Counter()
         self._examples: dict[str, tuple[tuple[int, ...], UserSentence]] = {}
+        self._lost_values: dict[Hashable, set[str]] = {}  # by conversation, until its last request
 
-    def add(self, conversation: Hashable, source: str, report: Report, lost_values: Set[str], cache: ByteCache) -> None:
-        typed = _typed_sentences(report, cache)
+    def note_lost_values(self, conversation: Hashable, values: Set[str]) -> None:
+        if values:
+            self._lost_values.setdefault(conversation, set()).update(values)
+
+    def add(self, conversation: Hashable, source: str, report: Report) -> None:
+        """Count the sentences of what may be a conversation's last request."""
+        lost_values = self._lost_values.pop(conversation, set())
+        typed = _typed_sentences(source, report)
         if len(typed) < self.typed[conversation]:
             return
-        texts = _out_of_view(typed, report) if report.removes_text else []
-        gone = [UserSentence(source, typed[text], text) for text in texts]
+        gone = _out_of_view(typed, report) if report.removes_text else []
         self.typed[conversation] = len(typed)
         self.gone[conversation] = len(gone)
         self._examples |= {sentence.text: (_importance(sentence.text, lost_values), sentence) for sentence in gone}
@@ -187,27 +193,23 @@ class SentenceLosses:
         return [sentence for _, sentence in self._examples.values()]
 
 
-def _typed_sentences(report: Report, cache: ByteCache) -> dict[str, int]:
-    """Return each sentence with the last message that says it. Small talk is left out."""
+def _typed_sentences(source: str, report: Report) -> list[UserSentence]:
+    """Return each sentence once, with the last message that says it. Small talk is left out."""
     typed = {}
     for index, entry in enumerate(report.view.history if report.view else ()):
-        processed = entry.processed
-        if not processed.by_person:
+        if not entry.processed.by_person:
             continue
-        key = ("sentences", processed.message.digest, processed.words)  # Every later request has the message too.
-        if (own := cache.get(key)) is None:
-            found = [text for words in processed.own_words for text in sentences(words)]
-            own = [text for text in found if _WORD.search(text) and not cues.is_small_talk(text)]
-            cache.put(key, own, sum([_BYTES_PER_KEY + 2 * len(text) for text in found]))
-        for text in own:
-            typed[text] = index
-    return typed
+        for words in entry.processed.own_words:
+            for text in sentences(words):
+                if _WORD.search(text) and not cues.is_small_talk(text):
+                    typed[text] = UserSentence(source, index, text)
+    return list(typed.values())
 
 
-def _out_of_view(typed: Iterable[str], report: Report) -> list[str]:
+def _out_of_view(typed: Sequence[UserSentence], report: Report) -> list[UserSentence]:
     # The summary and recall are in user and system messages. An assistant's echo is not the person's own word.
     in_view = "".join(_words_of(message.text) for message in report.forwarded if message.role != "assistant")
-    return [text for text in typed if _words_of(text) not in in_view]
+    return [sentence for sentence in typed if _words_of(sentence.text) not in in_view]
 
 
 def _words_of(text: str) -> str:

@@ -9,7 +9,9 @@ from typing import IO, Any, NamedTuple
 
 from trimline.formats import CHAT, FORMATS, ApiFormat
 from trimline.formats.answers import Usage
+from trimline.formats.message import SYSTEM_ROLES
 
+_MAX_ADDED_MESSAGES = 16  # A request that adds more is not noticed to continue the one before.
 _COMPARED_MESSAGES = 4  # Two histories begin alike if they share this many messages, or all of the shorter one.
 
 # Warns of a value that was guessed or ignored. The first argument names the value, and the second ends the sentence.
@@ -35,6 +37,7 @@ class Transcript(NamedTuple):
     team: str | None = None
     # An agent's session file lists the replies to bill. The key counts the assistant's turns from 0.
     replies: dict[int, LoggedReply] | None = None
+    is_continued: bool = False  # The log also has a later request of this conversation.
     single_is_guessed: bool = False  # Only the role of the last message suggests that it is a single request.
     usage: Usage | None = None  # what the provider reported for exactly this single request
     betas: tuple[str, ...] = ()  # the beta features that its header asked for, if Trimline recorded it
@@ -78,12 +81,15 @@ class SortedLog:
         self._beginnings: set[int] = set()
         self._prefixes: set[int] = set()  # of the beginnings
         self._any_begin_alike = False
+        self._histories: dict[int, int] = {}  # the hash of each single request, by its offset
+        self._continued: set[int] = set()  # the hashes of the histories that some request has added to
 
     def add(self, transcript: Transcript) -> None:
         group = len(self._index)
         if transcript.single:
             from_user = [message for message in transcript.messages if message.get("role") == "user"]
             group = self._groups.setdefault(hash(repr(from_user[:1])), group)
+            self._note_history(transcript)
         if transcript.single_is_guessed:
             prefixes = [hash(repr(transcript.messages[: n + 1])) for n in range(_COMPARED_MESSAGES)]
             self._any_begin_alike |= prefixes[-1] in self._prefixes or not self._beginnings.isdisjoint(prefixes)
@@ -95,6 +101,14 @@ class SortedLog:
         bisect.insort(self._index, (time, group, len(transcript.messages), self._scratch.tell()))
         self.models[transcript.team].add(transcript.model)
         pickle.dump(transcript, self._scratch)
+
+    def _note_history(self, request: Transcript) -> None:
+        hashes = [hash((request.team, request.model))]
+        for message in request.messages:
+            if message.get("role") not in SYSTEM_ROLES:  # They may hold a clock.
+                hashes.append(hash((hashes[-1], repr(message))))
+        self._histories[self._scratch.tell()] = hashes.pop()
+        self._continued.update(hashes[-_MAX_ADDED_MESSAGES:])
 
     @property
     def size(self) -> int:
@@ -108,13 +122,15 @@ class SortedLog:
         return map(self.__getitem__, range(len(self)))
 
     def __getitem__(self, position: int) -> Transcript:
+        offset = self._index[position][-1]
         self._scratch.flush()
-        with mmap.mmap(
-            self._scratch.fileno(), 0, access=mmap.ACCESS_READ
-        ) as view:  # Processes share a file's position.
-            view.seek(self._index[position][-1])
+        # Processes share a file's position, but each map has its own.
+        with mmap.mmap(self._scratch.fileno(), 0, access=mmap.ACCESS_READ) as view:
+            view.seek(offset)
             transcript: Transcript = pickle.load(view)
         if transcript.single_is_guessed:
             transcript = transcript._replace(single=self._any_begin_alike)
+        if transcript.single and self._histories.get(offset) in self._continued:
+            transcript = transcript._replace(is_continued=True)
         # API formats are compared by identity, and pickle made a copy.
         return transcript._replace(api_format=FORMATS[transcript.api_format.name])
