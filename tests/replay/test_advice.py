@@ -9,6 +9,7 @@ import yaml
 from tests.support import claude
 from tests.support.billing import Provider, document, questions, turns_of
 from tests.support.browser import browse
+from tests.support.console import turn
 from tests.support.messages import assistant, chatter, step, system, user
 from trimline.config.load import parse_config
 from trimline.config.policies import overlaid
@@ -217,3 +218,9 @@ def test_several_processes_give_the_same_report_as_one(run, monkeypatch, usage):
     monkeypatch.setattr(processes, "_MIN_LOG_BYTES", 0)
     monkeypatch.setattr(processes.os, "sched_getaffinity", lambda process: range(3), raising=False)
     assert run(records, "--json") == alone
+
+
+def test_a_short_cache_lifetime_does_not_make_a_policy_ask_for_the_longer_one(run):
+    records = [turn(number) | {"time": START + 120 * number} for number in range(12)]
+    report = json.loads(run(records, "--cache-lifetime", "60", "--preset", "lossless", "--json"))
+    assert 1 < report["policies"][-1]["warm_bill"] <= 1.25  # the price of an ordinary cache write
