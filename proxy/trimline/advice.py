@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 
 from trimline.config.kinds import OFF, Amount
 from trimline.config.load import load_config
-from trimline.config.schema import FULL_ROLLOUT, Config, Policy, SummarySettings, ToolRule, model_matches
+from trimline.config.schema import Config, Policy, SummarySettings, ToolRule, model_matches
 from trimline.pricing.models import model_from, model_named
 from trimline.pricing.price import USUAL_READ, USUAL_WRITE
 
@@ -141,7 +141,7 @@ def _repair_warnings(policy: Policy) -> Iterator[str]:
             "move_to_end needs a cache breakpoint before the moved lines. Without one, gpt-5.6 and later find nothing "
             "in their cache. Remove add_cache_marks: false."
         )
-    if policy.repairs_prefix and policy.mode == "enforce" and policy.rollout < FULL_ROLLOUT:
+    if policy.repairs_prefix and policy.is_partly_enforced:
         yield (
             f"sort_tools, move_to_end and drop_tools apply to only {policy.rollout:g}% of the conversations. "
             "If all had them before, the others now miss the prompt cache again. Price that with trimline replay."

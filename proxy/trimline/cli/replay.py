@@ -15,7 +15,7 @@ from trimline.cli.terminal import Failure, aligned, complain, one_line, say, say
 from trimline.config.edits import Traffic, advice_as_yaml, as_yaml
 from trimline.config.load import load_config
 from trimline.config.policies import as_name, fault_in_name
-from trimline.config.schema import FULL_ROLLOUT, CachePrices, Config, Policy
+from trimline.config.schema import CachePrices, Config, Policy
 from trimline.engine import Engine
 from trimline.replay import page, report
 from trimline.replay.comparison import Comparison, PolicyResult
@@ -118,7 +118,7 @@ def _replay(
         return comparisons
 
     def candidates_of(traffic: Traffic) -> list[Policy]:
-        in_part = [each for each in own[traffic] if each.mode == "enforce" and each.rollout < FULL_ROLLOUT]
+        in_part = [each for each in own[traffic] if each.is_partly_enforced]
         return [*candidates, *map(for_everyone, in_part)]
 
     comparisons = {each: Comparison(engine, own[each], options.window, prices, candidates_of(each)) for each in kinds}

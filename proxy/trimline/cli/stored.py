@@ -72,7 +72,10 @@ async def _ids_in(archive: Archive) -> list[str]:
 
 
 def as_record(request: StoredRequest) -> dict[str, Any]:
-    """Return a request as a recorded file has it. If it was changed, the forwarded history is still to be added."""
+    """Return a request in the form of a line of a recorded file.
+
+    If Trimline changed the request, `forwarded` is there but empty. Replay only needs to know that it was changed.
+    """
     about = {name: request.entry[name] for name in _LINE_FIELDS if request.entry.get(name)}
     record: dict[str, Any] = parse(json.dumps(about).encode(), 0) | parse(request.body(request.received), 0)
     return record if request.forwarded is request.received else record | {"forwarded": None}

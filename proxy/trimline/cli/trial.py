@@ -104,7 +104,10 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _yaml_for(config: Config, team: str | None, tried: Policy, wanted: Policy) -> str:
-    """Give a policy to the requests that have the tried one, or else to the team. Their cache repairs stay."""
+    """Return the YAML that puts `wanted` in place of `tried`, or else of the team's policy.
+
+    The cache repairs of the policy that it replaces are kept.
+    """
     teams = [team] if team else [None, *config.teams]
     traffic = next(filter(None, [traffic_under(each, tried.name, config) for each in teams]), None)
     traffic = traffic or Traffic(team, None, config.policy_name(config.teams.get(team or "")))

@@ -12,9 +12,9 @@ _AUTO_ABOVE = re.compile(r"auto\s+(?:above\s+)?(.*)", re.IGNORECASE)
 _QUANTITY = re.compile(r"(\d{1,3}(?:[,_ ]\d{3})+|\d{1,15})(\.\d{1,9})?\s*(k(?![bi]))?\s*([a-z%]*)")
 
 _SECONDS = {"": 1, "ms": 0.001, "s": 1, "sec": 1, "second": 1, "seconds": 1, "m": 60, "min": 60, "minutes": 60}
-_LONG_SECONDS = {"s": 1, "m": 60, "min": 60, "minutes": 60, "h": 3600, "hour": 3600, "hours": 3600}
-_LONG_SECONDS |= dict.fromkeys(("d", "day", "days"), 24 * 3600)
 _MINUTES = {"m": 1, "min": 1, "minutes": 1, "h": 60, "hour": 60, "hours": 60}
+_LONG_SECONDS = {"s": 1} | {unit: 60 * minutes for unit, minutes in _MINUTES.items()}
+_LONG_SECONDS |= dict.fromkeys(("d", "day", "days"), 24 * 3600)
 _BYTES = {"": 1, "b": 1, "kb": 2**10, "kib": 2**10, "mb": 2**20, "mib": 2**20, "gb": 2**30, "gib": 2**30}
 
 

@@ -175,6 +175,11 @@ class Policy:
     def beyond(self) -> Amount | None:
         return self.summarize_beyond or self.drop_beyond
 
+    @property
+    def is_partly_enforced(self) -> bool:
+        """True during a rollout, in which some conversations get the policy and the others run in shadow mode."""
+        return self.mode == "enforce" and self.rollout < FULL_ROLLOUT
+
     @cached_property
     def cuts_by_price(self) -> bool:
         """True if the cut moves only when that pays, which a policy asks for with `auto`."""

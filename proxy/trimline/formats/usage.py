@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from abc import ABC, abstractmethod
 from typing import Any
 
 from trimline.formats import CHAT
@@ -94,15 +95,13 @@ def _has_content(value: Any) -> bool:
     return bool(value)
 
 
-class UsageReader:
-    """Finds the upstream's token counts in a copy of its answer. It holds one event, or one unstreamed answer."""
+class _AnswerReader(ABC):
+    """Reads a copy of an answer. It holds one event of a stream, or a whole answer that is not streamed."""
 
     def __init__(self, answers: AnswerFormat, *, is_events: bool) -> None:
         self._answers = answers
         self._lines = LineSplitter() if is_events else None
         self._body = bytearray()
-        self._found: list[Json] = []  # the first and the latest usage object
-        self._has_outer_usage = False
 
     def feed(self, chunk: bytes) -> None:
         if self._lines:
@@ -111,9 +110,25 @@ class UsageReader:
         elif len(self._body) <= MAX_LINE_BYTES:
             self._body += chunk
 
+    def _unread(self) -> bytes:
+        return bytes(self._lines.unfinished if self._lines else self._body)
+
+    @abstractmethod
+    def _read(self, data: bytes) -> None:
+        """Read one line of a stream, or a whole answer."""
+
+
+class UsageReader(_AnswerReader):
+    """Finds the upstream's token counts in a copy of its answer."""
+
+    def __init__(self, answers: AnswerFormat, *, is_events: bool) -> None:
+        super().__init__(answers, is_events=is_events)
+        self._found: list[Json] = []  # the first and the latest usage object
+        self._has_outer_usage = False
+
     def usage(self) -> Usage | None:
         """Return the usage, once the answer has ended."""
-        rest = bytes(self._lines.unfinished if self._lines else self._body)
+        rest = self._unread()
         self._read(rest)
         if not self._found:  # Some servers send a stream under another content type.
             for line in rest.splitlines():
@@ -134,26 +149,17 @@ class UsageReader:
                     self._found[1:] = [usage]
 
 
-class TextReader:
+class TextReader(_AnswerReader):
     """Collects the text and the tool calls in a copy of an answer."""
 
     def __init__(self, answers: AnswerFormat, *, is_events: bool) -> None:
-        self._answers, self._is_events = answers, is_events
-        self._lines = LineSplitter()
-        self._body = bytearray()
+        super().__init__(answers, is_events=is_events)
         self._fragments: dict[object, list[Said]] = {}
         self._chars = 0
 
-    def feed(self, chunk: bytes) -> None:
-        if self._is_events:
-            for line in self._lines.feed(chunk):
-                self._read(line)
-        elif len(self._body) <= MAX_LINE_BYTES:
-            self._body += chunk
-
     def said(self) -> list[Said]:
         """Return the texts and calls in order, once the answer has ended."""
-        self._read(bytes(self._lines.unfinished + self._body))
+        self._read(self._unread())
         return [
             Said(max(each.tool for each in own), "".join([each.text for each in own]))
             for own in self._fragments.values()

@@ -10,7 +10,18 @@ from trimline.config.schema import Config, Policy
 from trimline.ledger.hints import Hint, Subject
 from trimline.ledger.misses import SYSTEM, TOOLS
 from trimline.ledger.remedies import FIXED, NOT_IN_FORCE, InForce, Remedy, for_a_change, in_force, with_auto
-from trimline.ledger.rows import NO_TEAM, SAVED, WOULD_SAVE, Figures, Rows, add_to, family, time_of, total_of
+from trimline.ledger.rows import (
+    MISSED_USD,
+    NO_TEAM,
+    SAVED,
+    WOULD_SAVE,
+    Figures,
+    Rows,
+    add_to,
+    family,
+    time_of,
+    total_of,
+)
 from trimline.ledger.versions import Versions
 from trimline.telemetry.record import Cost
 
@@ -168,7 +179,7 @@ def _warning(
         cause = "summary_calls"
     words, remedy = _CAUSES[cause].words if cause in _CAUSES else "", _remedy(cause, current)
 
-    missed_usd, change = max([(total.get(f"missed_usd:{each}", 0), each) for each in (TOOLS, SYSTEM)])
+    missed_usd, change = max([(total.get(MISSED_USD + each, 0), each) for each in (TOOLS, SYSTEM)])
     if is_from_caching and missed_usd > lost:  # A repair then saves far more than the loss.
         words = "The beginning of the prompt kept changing, so what Trimline wrote to the cache was not read."
         remedy = for_a_change(change, total, hint, current) if current else NOT_IN_FORCE

@@ -37,7 +37,7 @@ _MAX_COMPARED_BYTES = 2**18  # of one request's
 
 
 class Clues(msgspec.Struct):
-    """What is known of the request that came before one. It holds no text."""
+    """The facts about earlier requests that may explain why this one missed the cache. They hold no text."""
 
     hashes: Sequence[Candidate] = ()  # those that the conversation's previous request may have left
     previous_tokens: int = 0  # the part of the sent prompt that is as old as that request

@@ -8,15 +8,16 @@ from trimline.config.edits import Traffic, advice_as_yaml, as_written, as_yaml, 
 from trimline.config.kinds import AUTO
 from trimline.config.policies import Settings
 from trimline.config.schema import FULL_ROLLOUT, Config, Policy
+from trimline.engine.prefix_repairs import LINES_NOT_MOVED
 from trimline.ledger import misses, rollout
 from trimline.ledger.hints import Hint, Subject
-from trimline.ledger.rows import NO_TEAM, Figures, family, total_of
+from trimline.ledger.rows import MISSED_USD, MISSES, NO_TEAM, Figures, family, total_of
 from trimline.pricing.models import model_named
 from trimline.telemetry.record import LIFETIME_IGNORED
 from trimline.text.display import counted, dollars, percent
 
 _MIN_SAVING = 0.01  # A smaller share of the bill is not worth a change.
-_MAX_NAMED = 3  # teams or models in one notice
+_MAX_NAMED = 3  # teams in one notice
 _EXAMPLE_PRICES = {"input": 1.0, "output": 4.0}
 
 
@@ -61,8 +62,8 @@ def cache_misses(by_policy: dict[Subject, Figures], hints: dict[Subject, Hint], 
     found = []
     for (team, policy), figures in by_policy.items():
         current, hint = in_force(team, policy, config), hints.get((team, policy), Hint())
-        for cause, requests in family(figures, "misses:").items():
-            usd = figures.get(f"missed_usd:{cause}", 0)
+        for cause, requests in family(figures, MISSES).items():
+            usd = figures.get(MISSED_USD + cause, 0)
             remedy = _for_a_miss(cause, usd, figures, hint, current) if current else NOT_IN_FORCE
             about = {"team": team or NO_TEAM, "policy": policy, "cause": cause, "requests": int(requests)}
             found.append(about | {"usd": round(usd, 8), "repaired": remedy is FIXED} | remedy._asdict())
@@ -119,8 +120,8 @@ def for_a_change(cause: str, figures: Figures, hint: Hint, current: InForce) -> 
         wanted = replace(policy, sort_tools=policy.sort_tools or sorts, move_to_end=(*policy.move_to_end, *patterns))
         return current.remedy(" ".join(sentences if is_enforced else [*sentences, unless_enforced]), wanted)
 
-    if cause == misses.SYSTEM and figures.get("reason:lines_not_moved"):
-        return Remedy("The provider would have kept moved lines (lines_not_moved). Take the line out in the app.")
+    if cause == misses.SYSTEM and figures.get(f"reason:{LINES_NOT_MOVED}"):
+        return Remedy(f"The provider would have kept moved lines ({LINES_NOT_MOVED}). Take the line out in the app.")
     if hint.tools_change_order if cause == misses.TOOLS else hint.patterns:
         return FIXED if is_enforced else Remedy(f"The policy has the repair. {unless_enforced}")
     if cause == misses.TOOLS:
@@ -200,8 +201,8 @@ def notices(by_policy: dict[Subject, Figures], by_model: dict[str, Figures], con
     add("No known price", "unpriced", words, {"models": unpriced} if unpriced else None)
 
     for (team, policy), figures in by_policy.items():
-        current, ignored = in_force(team, policy, config), int(figures.get(f"reason:{LIFETIME_IGNORED}", 0))
-        if ignored:
+        if ignored := int(figures.get(f"reason:{LIFETIME_IGNORED}", 0)):
+            current = in_force(team, policy, config)
             remedy = FIXED
             if current and current.policy.cache_lifetime:
                 words = "Check whether your gateway passes ttl on, or stop asking for the longer lifetime."

@@ -18,6 +18,7 @@ WOULD_SAVE = "would_save"
 # A figure whose name has a colon belongs to a family, such as "reason:deadline".
 MOCK = "made_up:"  # All figures of the echo upstream are in this family, so that no release adds them to real ones.
 FAILED = "failed:"  # by status and error code
+MISSES, MISSED_USD = "misses:", "missed_usd:"  # Both are by the cause of a cache miss.
 COHORT = "cohort:"  # See `rollout.py`.
 
 
@@ -79,7 +80,7 @@ def _figures_of_cost(record: RequestRecord, cost: Cost, now: float) -> Figures:
         figures |= dict.fromkeys(["requests", f"outcome:{record.outcome}", *reasons], record.count)
         figures |= record.activity._asdict()
     if record.cache_miss:
-        figures |= {f"misses:{record.cache_miss}": record.count, f"missed_usd:{record.cache_miss}": cost.missed_usd}
+        figures |= {MISSES + record.cache_miss: record.count, MISSED_USD + record.cache_miss: cost.missed_usd}
     if record.cohort and record.is_answered:
         version, stage, bucket, is_changed = record.cohort
         steps, user_turns, _, *repeats = record.activity

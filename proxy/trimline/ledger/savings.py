@@ -16,6 +16,7 @@ from trimline.ledger.rollout import rollouts
 from trimline.ledger.rows import (
     COHORT,
     FAILED,
+    MISSES,
     MOCK,
     NO_TEAM,
     SAVED,
@@ -76,7 +77,7 @@ class Savings:
 
     def with_misses(self) -> list[Subject]:
         """Return each team and policy that missed the prompt cache."""
-        return [subject for subject, figures in self._by_policy.items() if family(figures, "misses:")]
+        return [subject for subject, figures in self._by_policy.items() if family(figures, MISSES)]
 
     def as_json(self, hints: dict[Subject, Hint]) -> dict[str, Any]:
         hours, config = self._hours, self._config

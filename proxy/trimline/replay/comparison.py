@@ -254,8 +254,9 @@ class Comparison:
         return None
 
     def take_part(self, number: int, count: int, *, has_usage: bool) -> None:
-        """Replay only one of so many parts of the policies. With a logged usage, each needs the first baseline too.
+        """Divide the policies into `count` parts, and from now on replay only the part with this `number`.
 
+        If the log has usage, every part also replays sending everything, since the other bills are worked out from it.
         Policies that clear results share much of their work, and so stay together.
         """
         clearing = [totals for totals in self._replayed if totals.policy.clear_beyond]

@@ -26,6 +26,7 @@ from trimline.storage.recordings import LISTED, Node, RecordingBackend
 from trimline.telemetry.recording import recorded_fields
 
 _LAYOUT, _PIECE, _RUN = "b", "p", "r"  # A key begins with one of these, or with LISTED.
+_UNCOMPRESSED = (LISTED, _RUN)
 _HASH_BYTES = 12
 _RUN_ENDS = "ABCDEFGH"  # A run ends at a key that ends in one of these, which is one key in eight.
 _MAX_RUN_LENGTH = 64
@@ -89,7 +90,7 @@ def entry_nodes(entry: Entry, answer: Sequence[Said]) -> Nodes:
 
 def compressed(nodes: Iterable[Node]) -> list[Node]:
     """Return the nodes as they are stored. Entries stay plain, so that a search is quick."""
-    return [node if node.key[0] in (LISTED, _RUN) else node._replace(data=zlib.compress(node.data)) for node in nodes]
+    return [node if node.key[0] in _UNCOMPRESSED else node._replace(data=zlib.compress(node.data)) for node in nodes]
 
 
 def _add(nodes: Nodes, kind: str, data: bytes = b"", children: Sequence[str] = ()) -> str:
@@ -172,7 +173,7 @@ class Archive:
             nodes |= {key: self._nodes[key] for key in wanted & self._nodes.keys()}
             if unknown := list(wanted - self._nodes.keys()):
                 for node in await self._backend.read(self.team, unknown):
-                    is_plain = node.key[0] in (LISTED, _RUN)
+                    is_plain = node.key[0] in _UNCOMPRESSED
                     nodes[node.key] = node if is_plain else node._replace(data=zlib.decompress(node.data))
             if not wanted <= nodes.keys():
                 return {}
